@@ -1,0 +1,15 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+namespace shardkeep {
+
+/// Configuration, metrics and small values. NaN, infinities, 64-bit integers and binary values
+/// come back as they were given. Strings must be UTF-8.
+using Json = nlohmann::json;
+
+/// A value as the files spell it, with tagged objects for what strict JSON lacks, and back.
+[[nodiscard]] Json encode(const Json& value);
+[[nodiscard]] Json decode(const Json& stored);
+
+}  // namespace shardkeep

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <mpi.h>
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include <shardkeep/options.hpp>
+#include <shardkeep/state.hpp>
+
+namespace shardkeep {
+
+/// Inspects and restores, with no write access and no lock. Every call is collective.
+class Reader {
+ public:
+  /// `address` is `RUN`, which means the version that is current at each call, or one of
+  /// `RUN@42`, `RUN@step=900`, `RUN@epoch_3`, and the folder of a version or snapshot.
+  Reader(MPI_Comm comm, const std::string& address, const ReaderOptions& options = {});
+  Reader(Reader&&) noexcept;
+  Reader& operator=(Reader&&) noexcept;
+  ~Reader();
+
+  /// Rank 0 reads the manifest and shares it. Empty if the run has never saved.
+  [[nodiscard]] std::optional<VersionInfo> info();
+
+  /// Loads the components that `state` has, and skips the others. Empty if the run has never
+  /// saved; a version that is named and does not exist is an error.
+  std::optional<Restored> restore(const State& state, const Load& load = {});
+
+  /// Checks every stored byte. The ranks share the work, and `progress` hears of this rank's.
+  [[nodiscard]] Verification verify(const Progress& progress = {});
+
+ private:
+  class Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace shardkeep

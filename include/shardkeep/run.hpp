@@ -1,0 +1,74 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <shardkeep/options.hpp>
+#include <shardkeep/version.hpp>
+
+namespace shardkeep {
+
+/// A run, and which of its versions is meant.
+struct Address {
+  std::filesystem::path run{};
+  /// `42`, `step=900` or a snapshot's name. Empty means the current version.
+  std::string selector{};
+
+  /// Splits `RUN@SELECTOR`. Text that names an existing folder is never split.
+  [[nodiscard]] static Address parse(const std::string& text);
+};
+
+/// A version or a snapshot, as `Run::list` sees it.
+struct Listing {
+  Version version = 0;
+  std::string snapshot{};  ///< Its name, if it is one.
+  bool current = false;
+  bool abandoned = false;
+  std::string problem{};  ///< Why it cannot be used. The fields below may then be empty.
+  std::int64_t step = 0;
+  std::optional<std::int64_t> epoch{};
+  double time_seconds = 0;
+  int ranks = 0;
+  std::int64_t bytes = 0;
+  Json metrics{};
+};
+
+/// How one tensor or value differs between two versions.
+struct Difference {
+  enum class Kind { only_in_first, only_in_second, dtype, shape, contents };
+
+  std::string key{};
+  Kind kind = Kind::contents;
+  std::string detail{};
+};
+
+/// Administers a run folder. It needs no MPI, and nothing here is collective.
+class Run {
+ public:
+  explicit Run(std::filesystem::path folder, Logging log = {});
+
+  /// The versions in rising order, then the snapshots. Empty if the run has never saved.
+  [[nodiscard]] std::vector<Listing> list() const;
+
+  [[nodiscard]] VersionInfo info(const std::string& selector = {}) const;
+
+  /// Checks every stored byte of one version, and the history.
+  [[nodiscard]] Verification verify(const std::string& selector = {},
+                                    const Progress& progress = {}) const;
+
+  /// Compares one version with another, by their stored bytes. Empty if they hold the same.
+  [[nodiscard]] std::vector<Difference> diff(const std::string& selector, const Address& other,
+                                             const Progress& progress = {}) const;
+
+  /// Makes a version current and abandons those above it. Fails while a writer has the run.
+  Version switch_to(const std::string& selector);
+
+ private:
+  std::filesystem::path folder_;
+  Logging log_;
+};
+
+}  // namespace shardkeep

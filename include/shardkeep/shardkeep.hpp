@@ -1,0 +1,8 @@
+// The core of shardkeep, without LibTorch. Start with checkpointer.hpp and state.hpp.
+#pragma once
+
+#include <shardkeep/checkpointer.hpp>
+#include <shardkeep/error.hpp>
+#include <shardkeep/reader.hpp>
+#include <shardkeep/run.hpp>
+#include <shardkeep/state.hpp>

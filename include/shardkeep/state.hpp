@@ -1,0 +1,161 @@
+// A State names the live objects that make up a job. Nothing here is collective.
+#pragma once
+
+#include <concepts>
+#include <functional>
+#include <memory>
+#include <string>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include <shardkeep/json.hpp>
+#include <shardkeep/names.hpp>
+#include <shardkeep/placement.hpp>
+#include <shardkeep/tensor.hpp>
+#include <shardkeep/version.hpp>
+
+namespace shardkeep {
+
+/// How a tensor is stored: its name in the files, and its placement.
+struct Slot {
+  std::string name{};
+  Placement placement{};
+  std::string own_name{};  ///< The program's name for it, where that differs.
+  /// Changes outside the optimizer step, and may differ between its holders, as BatchNorm
+  /// statistics do. The lowest rank's bytes are stored.
+  bool buffer = false;
+  bool skipped = false;  ///< This restore was asked not to load it.
+};
+
+/// What a component tells its contents to, anew at each save and restore.
+class Entries {
+ public:
+  Entries() = default;
+  Entries(const Entries&) = delete;
+  Entries& operator=(const Entries&) = delete;
+  virtual ~Entries() = default;
+
+  /// Declares a tensor that a save reads and a restore fills.
+  virtual void tensor(Slot slot, LocalTensor local) = 0;
+  /// The same, named and placed as this component was added to the state.
+  void tensor(const std::string& own_name, LocalTensor local) {
+    tensor(slot(own_name), std::move(local));
+  }
+
+  /// Declares a small value, which is replicated or per rank. A restore calls `load` with the
+  /// stored one, once every tensor has arrived.
+  virtual void value(Slot slot, Json current, std::function<void(const Json&)> load) = 0;
+  void value(const std::string& own_name, Json current, std::function<void(const Json&)> load) {
+    value(slot(own_name), std::move(current), std::move(load));
+  }
+
+  /// Applies the placements and names that a component was added with: this one, or the one that
+  /// was added from `object`.
+  [[nodiscard]] virtual Slot slot(const std::string& own_name) = 0;
+  [[nodiscard]] virtual Slot slot_of(const void* object, const std::string& own_name) = 0;
+
+  /// The version that is being restored, or null during a save.
+  [[nodiscard]] virtual const VersionInfo* stored() const = 0;
+  /// Whether this is a restore that has something for the slot, and does not skip it.
+  [[nodiscard]] virtual bool will_load(const Slot& slot) const = 0;
+  [[nodiscard]] virtual const std::string& component() const = 0;
+  [[nodiscard]] virtual int rank() const = 0;
+  /// Calls `action` at the end of a restore that has succeeded.
+  virtual void after_restore(std::function<void()> action) = 0;
+
+  /// What the version being restored has under `name` in this component, or null.
+  [[nodiscard]] const TensorInfo* stored_tensor(const std::string& name) const;
+  [[nodiscard]] const Json* stored_value(const std::string& name) const;
+};
+
+/// Walks one live object.
+using Component = std::function<void(Entries&)>;
+
+/// An object whose state is one JSON value.
+template <class T>
+concept Stateful = requires(T& object, const Json& state) {
+  { object.state_dict() } -> std::convertible_to<Json>;
+  object.load_state_dict(state);
+};
+
+/// Declares the state of such an object as the value `state`.
+template <Stateful T>
+void declare_state(Entries& entries, T& object) {
+  entries.value("state", object.state_dict(),
+                [&object](const Json& state) { object.load_state_dict(state); });
+}
+
+/// What a component is to a warm start.
+enum class Role {
+  other,
+  model,
+  scheduler,
+  derived,  ///< When it is left out it is still walked, with every slot skipped, to set itself up.
+};
+
+/// Tells `State::add` how to take a `T`. A specialisation has `component`, and may have `role`.
+template <class T>
+struct Adapter {
+  static Component component(T& object)
+    requires Stateful<T>
+  {
+    return [&object](Entries& entries) { declare_state(entries, object); };
+  }
+};
+
+/// Named components. It refers to the objects that are added, which must outlive its use, and
+/// walks them anew at each save, so state that appears later is included.
+class State {
+  template <class T>
+  using AdapterOf = Adapter<std::remove_const_t<T>>;
+
+ public:
+  /// Adds a function that declares its entries itself.
+  void add(std::string name, Component component, Placements placements = {}, Names names = {});
+
+  /// Adds a module, a scheduler, or any other object that has an `Adapter`.
+  template <class T>
+    requires requires(T& object) { AdapterOf<T>::component(object); }
+  void add(std::string name, T& object, Placements placements = {}, Names names = {}) {
+    Role role = Role::other;
+    if constexpr (requires { AdapterOf<T>::role; }) role = AdapterOf<T>::role;
+    insert({std::move(name), AdapterOf<T>::component(object), std::move(placements), std::move(names),
+            identity(object), role});
+  }
+
+  /// Adds an object whose entries follow those of another: an optimizer and its module.
+  template <class T, class Leader>
+    requires requires(T& object, Leader& leader) { AdapterOf<T>::component(object, leader); }
+  void add(std::string name, T& object, Leader& leader) {
+    add(std::move(name), AdapterOf<T>::component(object, leader));
+  }
+
+  /// The address by which `Entries::slot_of` knows an object.
+  template <class T>
+  [[nodiscard]] static const void* identity(const T& object) {
+    if constexpr (std::is_polymorphic_v<T>) {
+      return dynamic_cast<const void*>(std::addressof(object));
+    } else {
+      return std::addressof(object);
+    }
+  }
+
+ private:
+  friend class StateWalker;
+
+  struct Member {
+    std::string name;
+    Component walk;
+    Placements placements;
+    Names names;
+    const void* object = nullptr;
+    Role role = Role::other;
+  };
+
+  void insert(Member member);
+
+  std::vector<Member> members_;
+};
+
+}  // namespace shardkeep

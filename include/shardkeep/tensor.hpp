@@ -1,0 +1,58 @@
+// Tensors as the core sees them: a dtype, a shape and bytes. Nothing here is collective.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <vector>
+
+namespace shardkeep {
+
+/// Element types, named as in PyTorch. Types narrower than a byte take one byte an element.
+// clang-format off
+enum class DType : std::uint8_t {
+  boolean, uint8, uint16, uint32, uint64, int8, int16, int32, int64,
+  float16, bfloat16, float32, float64, complex32, bcomplex32, complex64, complex128,
+  float8_e4m3fn, float8_e4m3fnuz, float8_e5m2, float8_e5m2fnuz, float8_e8m0fnu, float4_e2m1fn_x2,
+  bits1x8, bits2x4, bits4x2, bits8, bits16,
+  uint1, uint2, uint3, uint4, uint5, uint6, uint7, int1, int2, int3, int4, int5, int6, int7,
+};
+// clang-format on
+
+[[nodiscard]] std::string_view dtype_name(DType dtype);
+[[nodiscard]] std::optional<DType> dtype_named(std::string_view name);
+[[nodiscard]] std::int64_t element_bytes(DType dtype);
+
+using Shape = std::vector<std::int64_t>;
+
+/// The bytes of a local tensor, in row-major order, wherever they live. Implement it for storage
+/// that `host_tensor` cannot describe. Ranges never cut an element.
+class Piece {
+ public:
+  Piece() = default;
+  Piece(const Piece&) = delete;
+  Piece& operator=(const Piece&) = delete;
+  virtual ~Piece() = default;
+
+  virtual void read(std::int64_t offset_bytes, std::span<std::byte> out) = 0;
+  virtual void write(std::int64_t offset_bytes, std::span<const std::byte> bytes) = 0;
+  /// The first byte, if all of them are contiguous in host memory. They are then used in place.
+  [[nodiscard]] virtual std::byte* address() { return nullptr; }
+};
+
+/// What one rank has of a tensor.
+struct LocalTensor {
+  DType dtype = DType::float32;
+  Shape shape{};
+  std::shared_ptr<Piece> bytes{};
+};
+
+/// Describes host memory. `strides` count elements; without them the memory is contiguous.
+/// `owner`, if given, is kept alive for as long as the memory is in use.
+[[nodiscard]] LocalTensor host_tensor(void* data, DType dtype, Shape shape,
+                                      const Shape& strides = {}, std::shared_ptr<void> owner = {});
+
+}  // namespace shardkeep

@@ -1,0 +1,80 @@
+// Facts about stored versions.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <shardkeep/json.hpp>
+#include <shardkeep/tensor.hpp>
+
+namespace shardkeep {
+
+/// Version numbers start at 1, rise, may skip after a failure, and are never reused.
+using Version = std::int64_t;
+
+struct TensorKey {
+  std::string component{};
+  std::string name{};
+  std::string holder{};  ///< The id of per-rank state; otherwise empty.
+
+  /// `component/name`, followed by `[holder]` for per-rank state.
+  [[nodiscard]] std::string text() const;
+  auto operator<=>(const TensorKey&) const = default;
+};
+
+struct TensorInfo {
+  TensorKey key{};
+  DType dtype = DType::float32;
+  Shape shape{};
+  std::string file{};
+  std::string dataset{};
+  std::int64_t offset_bytes = 0;
+  std::uint64_t digest = 0;  ///< Equal bytes in blocks of equal size have equal digests.
+  bool is_json = false;      ///< Its bytes are the JSON text of a per-rank value.
+
+  [[nodiscard]] std::int64_t bytes() const;
+};
+
+struct VersionInfo {
+  Version version = 0;
+  std::string id{};
+  std::string run_id{};
+  Version parent = 0;  ///< The version that was current when this one was saved, or 0.
+  std::int64_t step = 0;
+  std::optional<std::int64_t> epoch{};
+  double time_seconds = 0;  ///< Since 1970.
+  int ranks = 0;
+  std::int64_t block_bytes = 0;
+  Json config{};
+  Json metrics{};
+  Json extra{};
+  Json attributes{};
+  std::map<std::string, std::map<std::string, Json>> values{};  ///< By component, then name.
+  std::vector<TensorInfo> tensors{};                            ///< Sorted by key.
+
+  /// The stored tensor with this key, or null.
+  [[nodiscard]] const TensorInfo* find(const TensorKey& key) const;
+};
+
+/// One thing that `verify` found wrong.
+struct Damage {
+  std::string path{};
+  std::string tensor{};  ///< Empty if the damage is not in a tensor.
+  std::string cause{};
+};
+
+struct Verification {
+  Version version = 0;
+  std::int64_t tensors = 0;
+  std::int64_t bytes = 0;
+  std::vector<Damage> damage{};
+};
+
+/// Told how far a long operation has come.
+using Progress = std::function<void(std::int64_t done_bytes, std::int64_t total_bytes)>;
+
+}  // namespace shardkeep

@@ -1,0 +1,29 @@
+file(GLOB core_sources CONFIGURE_DEPENDS
+  base/*.cpp layout/*.cpp catalog/*.cpp comm/*.cpp hdf5/*.cpp engine/*.cpp policy/*.cpp job/*.cpp)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set_source_files_properties(base/hash_avx2.cpp PROPERTIES COMPILE_OPTIONS -mavx2)
+else()
+  list(FILTER core_sources EXCLUDE REGEX "avx2")
+endif()
+
+add_library(shardkeep-core SHARED ${core_sources})
+add_library(shardkeep::core ALIAS shardkeep-core)
+set_target_properties(shardkeep-core PROPERTIES EXPORT_NAME core)
+target_compile_features(shardkeep-core PUBLIC cxx_std_20)
+target_compile_options(shardkeep-core PRIVATE -fno-semantic-interposition)
+target_include_directories(shardkeep-core
+  PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
+  PRIVATE .)
+target_include_directories(shardkeep-core SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
+target_link_libraries(shardkeep-core
+  PUBLIC MPI::MPI_CXX nlohmann_json::nlohmann_json
+  PRIVATE HDF5::HDF5 fmt::fmt spdlog::spdlog Threads::Threads)
+
+if(Torch_FOUND)
+  file(GLOB torch_sources CONFIGURE_DEPENDS torch/*.cpp)
+  add_library(shardkeep-torch SHARED ${torch_sources})
+  add_library(shardkeep::torch ALIAS shardkeep-torch)
+  set_target_properties(shardkeep-torch PROPERTIES EXPORT_NAME torch)
+  target_include_directories(shardkeep-torch PRIVATE .)
+  target_link_libraries(shardkeep-torch PUBLIC shardkeep::core torch PRIVATE fmt::fmt)
+endif()

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <fmt/format.h>
+
+#include <filesystem>
+#include <string_view>
+#include <utility>
+
+#include <shardkeep/error.hpp>
+
+namespace shardkeep {
+
+template <class... Args>
+[[noreturn]] void fail(ErrorKind kind, fmt::format_string<Args...> cause, Args&&... args) {
+  throw Error(kind, fmt::format(cause, std::forward<Args>(args)...));
+}
+
+template <class... Args>
+[[noreturn]] void fail_at(const std::filesystem::path& path, ErrorKind kind,
+                          fmt::format_string<Args...> cause, Args&&... args) {
+  throw Error(kind, fmt::format(cause, std::forward<Args>(args)...), {.path = path.string()});
+}
+
+/// The exception being handled, as an Error whose empty site fields are taken from `site`.
+[[nodiscard]] Error current_error(const ErrorSite& site = {});
+
+/// Runs `work`, and fills the gaps in the site of what it throws.
+template <class Work>
+decltype(auto) at_site(const ErrorSite& site, Work&& work) {
+  try {
+    return std::forward<Work>(work)();
+  } catch (...) {
+    throw current_error(site);
+  }
+}
+
+}  // namespace shardkeep

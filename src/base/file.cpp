@@ -1,0 +1,243 @@
+#include "base/file.hpp"
+
+#include <fcntl.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <system_error>
+#include <utility>
+
+#include "base/error.hpp"
+
+namespace shardkeep {
+namespace {
+
+/// Repeats a system call that a signal interrupted.
+template <class Call>
+auto uninterrupted(Call call) {
+  auto result = call();
+  while (result < 0 && errno == EINTR) result = call();
+  return result;
+}
+
+struct stat status_of(const File& file) {
+  struct stat status{};
+  if (::fstat(file.descriptor(), &status) != 0) fail_system(file.path(), "inspect");
+  return status;
+}
+
+/// Going past the limit would end the process with SIGXFSZ, and no message.
+void respect_size_limit(const fs::path& path, std::int64_t end) {
+  rlimit limit{};
+  if (::getrlimit(RLIMIT_FSIZE, &limit) == 0 && std::cmp_greater(end, limit.rlim_cur)) {
+    errno = EFBIG;
+    fail_system(path, fmt::format("grow past the file size limit of {} bytes", limit.rlim_cur));
+  }
+}
+
+}  // namespace
+
+void fail_system(const fs::path& path, std::string_view action) {
+  const std::string reason = std::generic_category().message(errno);
+  fail_at(path, ErrorKind::io, "cannot {}: {}", action, reason);
+}
+
+// O_NONBLOCK keeps a named pipe from blocking the open.
+File::File(fs::path path, int flags)
+    : path_(std::move(path)), descriptor_(uninterrupted([&] {
+        return ::open(path_.c_str(), flags | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK, 0666);
+      })) {
+  if (descriptor_ < 0) {
+    if (errno == ENOENT && flags == O_RDONLY) fail_at(path_, ErrorKind::absent, "no such file");
+    if (errno == ELOOP) {
+      fail_at(path_, ErrorKind::damaged,
+              "it is a symbolic link, which is never followed; put the file itself there");
+    }
+    fail_system(path_, flags == O_RDONLY ? "open" : "open for writing");
+  }
+  struct stat status{};
+  if (::fstat(descriptor_, &status) == 0 && !S_ISREG(status.st_mode)) {
+    ::close(descriptor_);
+    fail_at(path_, ErrorKind::damaged, "it is not a regular file");
+  }
+}
+
+File File::open_to_read(const fs::path& path) { return {path, O_RDONLY}; }
+File File::open_existing(const fs::path& path) { return {path, O_RDWR}; }
+File File::open_to_write(const fs::path& path) { return {path, O_RDWR | O_CREAT}; }
+
+File::File(File&& other) noexcept
+    : path_(std::move(other.path_)), descriptor_(std::exchange(other.descriptor_, -1)) {}
+
+File& File::operator=(File&& other) noexcept {
+  std::swap(path_, other.path_);
+  std::swap(descriptor_, other.descriptor_);
+  return *this;
+}
+
+File::~File() {
+  if (descriptor_ >= 0) ::close(descriptor_);
+}
+
+void File::read(std::int64_t offset, std::span<std::byte> out) const {
+  while (!out.empty()) {
+    const auto count =
+        uninterrupted([&] { return ::pread(descriptor_, out.data(), out.size(), offset); });
+    if (count < 0) fail_system(path_, "read");
+    if (count == 0) fail_at(path_, ErrorKind::damaged, "the file is cut short at byte {}", size());
+    out = out.subspan(count);
+    offset += count;
+  }
+}
+
+void File::write(std::int64_t offset, std::span<const std::byte> bytes) {
+  respect_size_limit(path_, offset + std::ssize(bytes));
+  while (!bytes.empty()) {
+    const auto count =
+        uninterrupted([&] { return ::pwrite(descriptor_, bytes.data(), bytes.size(), offset); });
+    if (count <= 0) fail_system(path_, "write");
+    bytes = bytes.subspan(count);
+    offset += count;
+  }
+}
+
+std::int64_t File::size() const { return status_of(*this).st_size; }
+
+void File::resize(std::int64_t bytes) {
+  respect_size_limit(path_, bytes);
+  if (uninterrupted([&] { return ::ftruncate(descriptor_, bytes); }) != 0) {
+    fail_system(path_, "resize");
+  }
+}
+
+void File::reserve(std::int64_t bytes) {
+  respect_size_limit(path_, bytes);
+  if (uninterrupted([&] { return ::fallocate(descriptor_, 0, 0, bytes); }) == 0) return;
+  if (errno != EOPNOTSUPP && errno != ENOSYS && errno != EINVAL) {
+    fail_system(path_, fmt::format("reserve {} bytes", bytes));
+  }
+  resize(bytes);
+}
+
+void File::start_writeback(std::int64_t offset, std::int64_t bytes) const noexcept {
+  // Only a hint: `sync` reports whatever fails.
+  ::sync_file_range(descriptor_, offset, bytes, SYNC_FILE_RANGE_WRITE);
+}
+
+void File::sync() {
+  if (uninterrupted([&] { return ::fsync(descriptor_); }) != 0) fail_system(path_, "fsync");
+}
+
+std::optional<std::string> read_file(const fs::path& path, std::int64_t limit_bytes) {
+  try {
+    const File file = File::open_to_read(path);
+    const auto size = file.size();
+    if (size > limit_bytes) {
+      fail_at(path, ErrorKind::damaged, "it has {} bytes, above the limit of {}", size,
+              limit_bytes);
+    }
+    std::string text(size, '\0');
+    file.read(0, std::as_writable_bytes(std::span(text)));
+    return text;
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::absent) throw;
+    return std::nullopt;
+  }
+}
+
+void write_file(const fs::path& path, std::string_view text) {
+  ::unlink(path.c_str());  // What is there may be a hard link to some other file.
+  File file = File::open_to_write(path);
+  file.write(0, text);
+  file.sync();
+}
+
+void replace_file(const fs::path& path, std::string_view text) {
+  const fs::path partial = path.string() + ".partial";
+  try {
+    write_file(partial, text);
+    rename_path(partial, path);
+  } catch (const Error&) {
+    ::unlink(partial.c_str());
+    throw;
+  }
+}
+
+void sync_folder(const fs::path& folder) {
+  const int descriptor = ::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (descriptor < 0) fail_system(folder, "open");
+  const int result = uninterrupted([&] { return ::fsync(descriptor); });
+  const int cause = errno;
+  ::close(descriptor);
+  errno = cause;
+  // Some network file systems cannot sync a folder, and change one synchronously instead.
+  if (result != 0 && cause != EINVAL) fail_system(folder, "fsync");
+}
+
+void make_folders(const fs::path& folder) {
+  if (fs::is_directory(folder)) return;
+  const fs::path parent = fs::absolute(folder).parent_path();
+  make_folders(parent);
+  if (::mkdir(folder.c_str(), 0777) != 0) {
+    const int cause = errno;
+    if (cause == EEXIST && fs::is_directory(folder)) return;
+    errno = cause == EEXIST ? ENOTDIR : cause;
+    fail_system(folder, "create the folder");
+  }
+  sync_folder(parent);
+}
+
+void claim_folder(const fs::path& folder) {
+  if (::mkdir(folder.c_str(), 0777) != 0) fail_system(folder, "create the folder");
+}
+
+void rename_path(const fs::path& from, const fs::path& to) {
+  if (::rename(from.c_str(), to.c_str()) != 0) {
+    fail_system(from, fmt::format("rename to {}", to.filename().string()));
+  }
+}
+
+bool is_real_folder(const fs::path& path) { return fs::is_directory(fs::symlink_status(path)); }
+
+std::vector<std::string> names_in(const fs::path& folder) {
+  std::vector<std::string> names;
+  std::error_code failure;
+  for (fs::directory_iterator entry(folder, failure), end; !failure && entry != end;
+       entry.increment(failure)) {
+    names.push_back(entry->path().filename().string());
+  }
+  if (failure && failure != std::errc::no_such_file_or_directory) {
+    errno = failure.value();
+    fail_system(folder, "list");
+  }
+  std::ranges::sort(names);
+  return names;
+}
+
+bool try_link(const fs::path& from, const fs::path& to) {
+  if (::link(from.c_str(), to.c_str()) == 0) return true;
+  if (errno == EPERM || errno == EXDEV || errno == EMLINK || errno == EOPNOTSUPP ||
+      errno == ENOSYS) {
+    return false;
+  }
+  fail_system(from, fmt::format("link as {}", to.string()));
+}
+
+void link_or_copy(const fs::path& from, const fs::path& to) {
+  const File source = File::open_to_read(from);
+  if (try_link(from, to)) return;
+  File copy = File::open_to_write(to);
+  std::vector<std::byte> buffer(std::size_t{4} << 20);
+  const auto size = source.size();
+  for (std::int64_t at = 0; at < size; at += std::ssize(buffer)) {
+    const auto chunk = std::span(buffer).first(std::min(std::ssize(buffer), size - at));
+    source.read(at, chunk);
+    copy.write(at, chunk);
+  }
+  copy.sync();
+}
+
+}  // namespace shardkeep

@@ -1,0 +1,82 @@
+// POSIX files, with every failure turned into an Error that has the path and the cause.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace shardkeep {
+
+namespace fs = std::filesystem;
+
+/// An open regular file. Symbolic links are never followed in the last part of a path, so a
+/// checkpoint cannot lead outside its folder.
+class File {
+ public:
+  /// A file that does not exist is `absent`.
+  [[nodiscard]] static File open_to_read(const fs::path& path);
+  /// For reading and writing.
+  [[nodiscard]] static File open_existing(const fs::path& path);
+  /// Creates the file if need be, and keeps what it holds.
+  [[nodiscard]] static File open_to_write(const fs::path& path);
+
+  File(File&& other) noexcept;
+  File& operator=(File&& other) noexcept;
+  ~File();
+
+  /// Fills `out`. A file that ends too early is `damaged`.
+  void read(std::int64_t offset, std::span<std::byte> out) const;
+  void write(std::int64_t offset, std::span<const std::byte> bytes);
+  void write(std::int64_t offset, std::string_view text) {
+    write(offset, std::as_bytes(std::span(text)));
+  }
+  [[nodiscard]] std::int64_t size() const;
+  void resize(std::int64_t bytes);
+  /// Sets the size and, where the file system can, takes the space now.
+  void reserve(std::int64_t bytes);
+  /// Asks the kernel to start writing a range back, so that a later `sync` finds less to do.
+  void start_writeback(std::int64_t offset, std::int64_t bytes) const noexcept;
+  void sync();
+
+  [[nodiscard]] int descriptor() const { return descriptor_; }
+  [[nodiscard]] const fs::path& path() const { return path_; }
+
+ private:
+  File(fs::path path, int flags);
+
+  fs::path path_;
+  int descriptor_ = -1;
+};
+
+/// Throws an I/O error for `errno`.
+[[noreturn]] void fail_system(const fs::path& path, std::string_view action);
+
+/// The whole file, or nothing if it does not exist. One above `limit_bytes` is `damaged`.
+[[nodiscard]] std::optional<std::string> read_file(const fs::path& path, std::int64_t limit_bytes);
+
+/// Writes a new file and syncs it.
+void write_file(const fs::path& path, std::string_view text);
+/// Writes `PATH.partial`, syncs it and renames it. The caller syncs the folder.
+void replace_file(const fs::path& path, std::string_view text);
+
+void sync_folder(const fs::path& folder);
+/// Creates the folder and its parents durably.
+void make_folders(const fs::path& folder);
+/// Creates a folder that must not exist yet.
+void claim_folder(const fs::path& folder);
+void rename_path(const fs::path& from, const fs::path& to);
+/// Whether this is a folder itself, and not a link to one.
+[[nodiscard]] bool is_real_folder(const fs::path& path);
+/// The sorted names in a folder; none if it does not exist.
+[[nodiscard]] std::vector<std::string> names_in(const fs::path& folder);
+/// Makes a hard link. Returns false where the file system has none to give.
+[[nodiscard]] bool try_link(const fs::path& from, const fs::path& to);
+/// Makes a hard link, or else a synced copy.
+void link_or_copy(const fs::path& from, const fs::path& to);
+
+}  // namespace shardkeep

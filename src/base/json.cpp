@@ -1,0 +1,128 @@
+#include "base/json.hpp"
+
+#include <fmt/ranges.h>
+
+#include <charconv>
+#include <cmath>
+#include <limits>
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+
+namespace shardkeep {
+namespace {
+
+void require_utf8(const std::string& text) {
+  if (!is_utf8(text)) fail(ErrorKind::misuse, "the string {:?} is not UTF-8", text.substr(0, 60));
+}
+
+/// An object with one key that starts with `$` is a tag. A user's own gets one more `$`.
+bool looks_like_tag(const Json& value) {
+  return value.is_object() && value.size() == 1 && value.begin().key().starts_with('$');
+}
+
+Json encode_at(const Json& value, int depth) {
+  if (depth > max_json_depth) {
+    fail(ErrorKind::misuse, "a value nests deeper than {} levels", max_json_depth);
+  }
+  if (value.is_number_float() && !std::isfinite(value.get<double>())) {
+    const auto number = value.get<double>();
+    const char* infinity = number > 0 ? "inf" : "-inf";
+    return {{"$float", std::isnan(number) ? "nan" : infinity}};
+  }
+  if (value.is_binary()) {
+    return {{"$bytes", fmt::format("{:02x}", fmt::join(value.get_binary(), ""))}};
+  }
+  if (value.is_string()) require_utf8(value.get_ref<const std::string&>());
+  if (value.is_array()) {
+    Json array = Json::array();
+    for (const Json& item : value) array.push_back(encode_at(item, depth + 1));
+    return array;
+  }
+  if (!value.is_object()) return value;
+  Json object = Json::object();
+  for (const auto& [key, item] : value.items()) {
+    require_utf8(key);
+    object[looks_like_tag(value) ? "$" + key : key] = encode_at(item, depth + 1);
+  }
+  return object;
+}
+
+Json decode_tag(const std::string& tag, const Json& content) {
+  if (tag.starts_with("$$")) return {{tag.substr(1), decode(content)}};
+  if (tag == "$float") {
+    if (content == "nan") return std::numeric_limits<double>::quiet_NaN();
+    if (content == "inf") return std::numeric_limits<double>::infinity();
+    if (content == "-inf") return -std::numeric_limits<double>::infinity();
+  }
+  if (tag == "$bytes" && content.is_string()) {
+    const auto& digits = content.get_ref<const std::string&>();
+    std::vector<std::uint8_t> bytes(digits.size() / 2);
+    bool valid = digits.size() % 2 == 0;
+    for (std::size_t i = 0; valid && i < bytes.size(); ++i) {
+      const char* pair = &digits[2 * i];
+      valid = std::from_chars(pair, pair + 2, bytes[i], 16).ptr == pair + 2;
+    }
+    if (valid) return Json::binary(std::move(bytes));
+  }
+  fail(ErrorKind::damaged, "a value tagged {:?} is not understood", tag.substr(0, 60));
+}
+
+/// The parser builds any depth, and copying or printing the result would overflow the stack.
+void check_depth(std::string_view text) {
+  constexpr int limit = max_json_depth + 10;
+  int depth = 0;
+  bool quoted = false;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    const char letter = text[i];
+    if (letter == '"') {
+      quoted = !quoted;
+    } else if (quoted) {
+      if (letter == '\\') ++i;
+    } else if (letter == '[' || letter == '{') {
+      if (++depth > limit) fail(ErrorKind::damaged, "it nests deeper than {} levels", limit);
+    } else if (letter == ']' || letter == '}') {
+      --depth;
+    }
+  }
+}
+
+}  // namespace
+
+Json encode(const Json& value) { return encode_at(value, 0); }
+
+Json decode(const Json& stored) {
+  if (!stored.is_structured()) return stored;
+  if (looks_like_tag(stored)) return decode_tag(stored.begin().key(), stored.front());
+  if (stored.is_array()) {
+    Json array = Json::array();
+    for (const Json& item : stored) array.push_back(decode(item));
+    return array;
+  }
+  Json object = Json::object();
+  for (const auto& [key, item] : stored.items()) object[key] = decode(item);
+  return object;
+}
+
+Json parse_json(std::string_view text) {
+  check_depth(text);
+  try {
+    return Json::parse(text);
+  } catch (const Json::exception& error) {
+    fail(ErrorKind::damaged, "it is not valid JSON: {}",
+         printable(std::string_view(error.what()).substr(0, 200)));
+  }
+}
+
+std::int64_t integer_in(const Json& value, std::int64_t low, std::int64_t high) {
+  const bool fits = value.is_number_unsigned()
+                        ? std::cmp_less_equal(value.get<std::uint64_t>(), high)
+                        : value.is_number_integer() && value.get<std::int64_t>() <= high;
+  if (!fits || value.get<std::int64_t>() < low) {
+    fail(ErrorKind::damaged, "{} is not an integer from {} to {}",
+         printable(value.dump().substr(0, 60)), low, high);
+  }
+  return value.get<std::int64_t>();
+}
+
+}  // namespace shardkeep

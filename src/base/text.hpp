@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <shardkeep/error.hpp>
+
+namespace shardkeep {
+
+[[nodiscard]] bool is_utf8(std::string_view text);
+
+/// Whether `text` fits `pattern`, in which `*` matches anything.
+[[nodiscard]] bool matches(std::string_view pattern, std::string_view text);
+
+/// The whole text as a decimal integer, or nothing.
+[[nodiscard]] std::optional<std::int64_t> parse_integer(std::string_view text);
+
+/// One indented line for each item, each after a newline.
+[[nodiscard]] std::string bullets(const std::vector<std::string>& items);
+
+}  // namespace shardkeep

@@ -1,0 +1,95 @@
+// Packs values into messages between ranks of one job. It is never stored, and trusts its input.
+#pragma once
+
+#include <cstring>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <tuple>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include <shardkeep/version.hpp>
+
+namespace shardkeep::wire {
+
+/// A struct joins through a static `fields(self)` that ties its members.
+template <class T>
+auto fields_of(T& value) {
+  if constexpr (std::is_same_v<std::remove_const_t<T>, TensorKey>) {
+    return std::tie(value.component, value.name, value.holder);
+  } else if constexpr (requires { value.second; }) {
+    return std::tie(value.first, value.second);
+  } else {
+    return T::fields(value);
+  }
+}
+
+template <class T>
+concept Plain = std::is_arithmetic_v<T> || std::is_enum_v<T>;
+
+template <class T>
+concept Sequence = requires(T sequence) { sequence.resize(0); };
+
+template <class T>
+void append(std::string& out, const T& value) {
+  if constexpr (Plain<T>) {
+    out.append(reinterpret_cast<const char*>(&value), sizeof value);
+  } else if constexpr (Sequence<T>) {
+    append(out, value.size());
+    if constexpr (Plain<typename T::value_type>) {
+      if (value.empty()) return;
+      out.append(reinterpret_cast<const char*>(value.data()), value.size() * sizeof value[0]);
+    } else {
+      for (const auto& item : value) append(out, item);
+    }
+  } else {
+    std::apply([&](const auto&... field) { (append(out, field), ...); }, fields_of(value));
+  }
+}
+
+template <class T>
+void take(std::string_view& in, T& value) {
+  if constexpr (Plain<T>) {
+    std::memcpy(&value, in.data(), sizeof value);
+    in.remove_prefix(sizeof value);
+  } else if constexpr (Sequence<T>) {
+    std::size_t size = 0;
+    take(in, size);
+    value.resize(size);
+    if constexpr (Plain<typename T::value_type>) {
+      if (size == 0) return;
+      std::memcpy(value.data(), in.data(), size * sizeof value[0]);
+      in.remove_prefix(size * sizeof value[0]);
+    } else {
+      for (auto& item : value) take(in, item);
+    }
+  } else {
+    std::apply([&](auto&... field) { (take(in, field), ...); }, fields_of(value));
+  }
+}
+
+template <class... T>
+[[nodiscard]] std::string pack(const T&... values) {
+  std::string out;
+  (append(out, values), ...);
+  return out;
+}
+
+template <class T>
+[[nodiscard]] T unpack(std::string_view in) {
+  T value{};
+  take(in, value);
+  return value;
+}
+
+/// Unpacks values that were appended one after another.
+template <class T>
+[[nodiscard]] std::vector<T> unpack_all(std::string_view in) {
+  std::vector<T> values;
+  while (!in.empty()) take(in, values.emplace_back());
+  return values;
+}
+
+}  // namespace shardkeep::wire

@@ -1,0 +1,276 @@
+#include "catalog/catalog.hpp"
+
+#include <algorithm>
+#include <ranges>
+
+#include "base/error.hpp"
+#include "base/hash.hpp"
+#include "base/text.hpp"
+
+namespace shardkeep {
+namespace {
+
+Located load(const fs::path& folder) {
+  return at_site({.path = folder / manifest_name}, [&] {
+    Located located{folder, read_manifest_text(folder), {}};
+    located.manifest = parse_manifest(located.text);
+    return located;
+  });
+}
+
+/// Nothing if the version is damaged. Other failures may pass, and must not be taken for damage.
+std::optional<Manifest> sound_manifest(const fs::path& folder) {
+  try {
+    return read_manifest(folder);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::damaged) throw;
+    return std::nullopt;
+  }
+}
+
+template <class Load>
+Listing try_listing(Load load_one) {
+  try {
+    return listing_of(load_one().manifest);
+  } catch (const Error& error) {
+    return {.problem = error.what()};
+  }
+}
+
+}  // namespace
+
+Catalog::Catalog(const fs::path& run) : paths_(run) {
+  if (run.empty()) fail(ErrorKind::misuse, "the run folder's name is empty");
+  if (fs::exists(run) && !fs::is_directory(run)) {
+    fail_at(run, ErrorKind::misuse, "it is a file, and a run is a folder");
+  }
+  if (!fs::exists(paths_.history()) && fs::exists(run / manifest_name)) {
+    single_version_ = true;
+    return;
+  }
+  for (const auto& folder : {paths_.versions(), paths_.snapshots()}) {
+    if (fs::is_symlink(folder)) {
+      fail_at(folder, ErrorKind::misuse,
+              "it is a symbolic link, which is never followed; link the whole run folder instead");
+    }
+  }
+  // `latest` is written after the history, so it is read before it.
+  const auto latest = read_latest(paths_);
+  try {
+    const auto text = read_file(paths_.history(), max_history_bytes);
+    if (!text) fail(ErrorKind::damaged, "the file is missing");
+    history_ = parse_history(*text);
+    if (latest > history_.highest && is_real_folder(paths_.version(latest.value_or(0)))) {
+      fail(ErrorKind::damaged, "it is older than the rest of the run");
+    }
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::damaged) throw current_error({.path = paths_.history()});
+    history_problem_ = current_error({.path = paths_.history()});
+    rebuild_history();
+  }
+}
+
+void Catalog::rebuild_history() {
+  history_ = {};
+  std::vector<Version> whole;
+  for (const auto [version, stage] : paths_.version_folders()) {
+    history_.highest = std::max(history_.highest, version);
+    if (stage == Stage::whole) whole.push_back(version);
+  }
+  const auto latest = read_latest(paths_);
+  if (latest && (whole.empty() || std::ranges::binary_search(whole, *latest))) {
+    history_.current = *latest;
+  } else if (!whole.empty()) {
+    history_.current = whole.back();
+  }
+
+  // The nearest sound manifest at or below the current version knows the run and its past.
+  for (const Version version : whole | std::views::reverse) {
+    const auto manifest = sound_manifest(paths_.version(version));
+    if (!manifest) continue;
+    history_.sequence = std::max(history_.sequence, manifest->sequence);
+    history_.run_id = manifest->run_id;
+    if (version > history_.current) continue;
+    history_.abandoned = manifest->abandoned;
+    if (version == history_.current) history_.current_id = manifest->id;
+    break;
+  }
+  // Snapshots outlive their versions, whose numbers stay taken.
+  for (const auto& name : paths_.snapshot_names()) {
+    const auto manifest = sound_manifest(paths_.snapshot(name));
+    if (manifest && history_.run_id.empty()) history_.run_id = manifest->run_id;
+    const Version version = manifest ? manifest->version : 1;
+    history_.highest = std::max(history_.highest, version);
+    if (whole.empty() && !latest) history_.current = std::max(history_.current, version);
+  }
+  history_.highest = std::max({history_.highest, history_.current});
+  history_.abandoned.add(history_.current + 1, history_.highest);
+  if (history_.run_id.empty()) history_.run_id = random_id();
+  // No folder can match this id, so a current version without a sound manifest stays damaged.
+  if (history_.current > 0 && history_.current_id.empty()) history_.current_id = random_id();
+  if (history_.current == 0 && !fs::exists(paths_.history())) history_problem_.reset();
+}
+
+std::vector<Version> Catalog::versions() const {
+  std::vector<Version> numbers;
+  for (const auto [version, stage] : paths_.version_folders()) {
+    if (stage == Stage::whole && version <= history_.highest) numbers.push_back(version);
+  }
+  return numbers;
+}
+
+std::vector<Listing> Catalog::list() const {
+  if (single_version_) return {try_listing([&] { return locate({}); })};
+  auto numbers = versions();
+  if (has_saved() && !std::ranges::binary_search(numbers, history_.current)) {
+    numbers.insert(std::ranges::upper_bound(numbers, history_.current), history_.current);
+  }
+  std::vector<Listing> listings;
+  for (const Version version : numbers) {
+    Listing listing = try_listing([&] { return load_version(version); });
+    listing.version = version;
+    listing.current = version == history_.current;
+    listing.abandoned = history_.abandoned.contains(version);
+    if (!listing.current && !fs::exists(paths_.version(version))) continue;  // Pruned just now.
+    if (listing.problem.empty() && history_.damaged.contains(version)) {
+      listing.problem = "a restore found it damaged";
+    }
+    listings.push_back(std::move(listing));
+  }
+  for (const auto& name : paths_.snapshot_names()) {
+    listings.push_back(try_listing([&] { return load_snapshot(name); }));
+    listings.back().snapshot = name;
+  }
+  return listings;
+}
+
+Located Catalog::load_version(Version version) const {
+  const fs::path folder = paths_.version(version);
+  if (version != history_.current && (version > history_.highest || !fs::exists(folder))) {
+    fail_at(paths_.root(), ErrorKind::absent, "there is no version {}", version);
+  }
+  Located located = load(folder);
+  const Manifest& manifest = located.manifest;
+  if (manifest.version != version || manifest.run_id != history_.run_id ||
+      (version == history_.current && manifest.id != history_.current_id)) {
+    fail_at(folder / manifest_name, ErrorKind::damaged, "it belongs to another {}",
+            manifest.run_id == history_.run_id ? "version" : "run");
+  }
+  return located;
+}
+
+Located Catalog::load_snapshot(const std::string& name) const {
+  if (!fs::exists(paths_.snapshot(name))) {
+    fail_at(paths_.root(), ErrorKind::absent, "there is no snapshot named {:?}", name);
+  }
+  return load(paths_.snapshot(name));
+}
+
+Located Catalog::locate_step(std::int64_t step) const {
+  const auto listings = list();
+  std::string problems;
+  for (const bool snapshots : {false, true}) {
+    for (const Listing& listing : listings | std::views::reverse) {
+      if (listing.snapshot.empty() == snapshots || listing.abandoned) continue;
+      if (listing.ranks == 0) {
+        problems += "; " + listing.problem;
+      } else if (listing.step == step) {
+        return snapshots ? load_snapshot(listing.snapshot) : load_version(listing.version);
+      }
+    }
+  }
+  fail_at(paths_.root(), problems.empty() ? ErrorKind::absent : ErrorKind::damaged,
+          "there is no version of step {}{}", step, problems);
+}
+
+Located Catalog::locate(const std::string& selector) const {
+  if (single_version_) {
+    if (!selector.empty()) {
+      fail_at(paths_.root(), ErrorKind::misuse, "it is one version, and takes no @{}", selector);
+    }
+    return load(fs::canonical(paths_.root()));
+  }
+  if (!has_saved() && versions().empty()) {
+    fail_at(paths_.root(), ErrorKind::absent, "there is no checkpoint here");
+  }
+  if (selector.empty()) {
+    if (!has_saved()) fail_at(paths_.root(), ErrorKind::absent, "no save was ever committed here");
+    return load_version(history_.current);
+  }
+  if (const auto version = parse_integer(selector)) {
+    if (*version < 1) fail_at(paths_.root(), ErrorKind::absent, "there is no version {}", *version);
+    return load_version(*version);
+  }
+  if (selector.starts_with("step=")) {
+    const auto step = parse_integer(std::string_view(selector).substr(5));
+    if (!step) fail(ErrorKind::misuse, "{:?} should be like step=900", selector);
+    return locate_step(*step);
+  }
+  return load_snapshot(selector);
+}
+
+std::optional<Located> locate(const Address& address) {
+  constexpr int attempts = 10;
+  for (int attempt = 1;; ++attempt) {
+    const Catalog catalog(address.run);
+    if (address.selector.empty() && !catalog.has_saved()) {
+      if (const auto& problem = catalog.history_problem()) throw Error(*problem);
+      return std::nullopt;
+    }
+    try {
+      return catalog.locate(address.selector);
+    } catch (const Error&) {
+      const bool moved_on = !catalog.history_problem() && catalog.has_saved() &&
+                            Catalog(address.run).history() != catalog.history();
+      if (attempt == attempts || !moved_on) throw;
+    }
+  }
+}
+
+Located require(const Address& address) {
+  auto located = locate(address);
+  if (!located) fail_at(address.run, ErrorKind::absent, "there is no checkpoint here");
+  return std::move(*located);
+}
+
+std::optional<Version> read_latest(const RunPaths& paths) {
+  std::string text;
+  try {
+    text = read_file(paths.latest(), 4096).value_or("");
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::damaged) throw;
+  }
+  constexpr std::string_view padding = " \t\r\n\xEF\xBB\xBF";
+  text.erase(text.find_last_not_of(padding) + 1);
+  text.erase(0, text.find_first_not_of(padding));
+  const auto version = parse_integer(text);
+  return version >= 1 && version <= max_version ? version : std::nullopt;
+}
+
+Listing listing_of(const Manifest& manifest) {
+  Listing listing{.version = manifest.version,
+                  .step = manifest.step,
+                  .epoch = manifest.epoch,
+                  .time_seconds = manifest.time_seconds,
+                  .ranks = manifest.ranks,
+                  .metrics = manifest.metrics};
+  for (const auto& [name, file] : manifest.files) {
+    listing.bytes += std::min(file.bytes, std::numeric_limits<std::int64_t>::max() - listing.bytes);
+  }
+  return listing;
+}
+
+Address Address::parse(const std::string& text) {
+  const auto at = text.rfind('@');
+  std::error_code unknown;
+  if (at == std::string::npos || text.find('/', at) != std::string::npos ||
+      fs::is_directory(text, unknown)) {
+    return {text, {}};
+  }
+  if (at + 1 == text.size()) {
+    fail(ErrorKind::misuse, "{:?} should name a version, step=N or a snapshot after the @", text);
+  }
+  return {text.substr(0, at), text.substr(at + 1)};
+}
+
+}  // namespace shardkeep

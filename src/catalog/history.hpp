@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "catalog/version_set.hpp"
+
+namespace shardkeep {
+
+inline constexpr std::int64_t max_history_bytes = std::int64_t{16} << 20;
+
+/// The authority on a run. Replacing its file is what commits a save or a switch.
+struct History {
+  std::string run_id;
+  std::int64_t sequence = 0;  ///< Rises by one whenever the current version changes.
+  Version current = 0;        ///< 0 until the first commit.
+  std::string current_id;
+  Version highest = 0;   ///< No number up to it is issued again.
+  VersionSet abandoned;  ///< Left behind by a switch, or never committed.
+  VersionSet damaged;    ///< Found damaged by a restore, and kept for inspection.
+
+  /// Whether the version counts for retention and fallback.
+  [[nodiscard]] bool is_live(Version version) const {
+    return version <= current && !abandoned.contains(version) && !damaged.contains(version);
+  }
+  bool operator==(const History&) const = default;
+};
+
+[[nodiscard]] std::string history_text(const History& history);
+[[nodiscard]] History parse_history(std::string_view text);
+
+}  // namespace shardkeep

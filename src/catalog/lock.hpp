@@ -1,0 +1,40 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "base/log.hpp"
+#include "catalog/paths.hpp"
+
+namespace shardkeep {
+
+/// Makes one process the writer of a run, until it is destroyed or the process ends.
+///
+/// It is an `fcntl` lock, because a forked child would keep an `flock` alive. `writer.json` says
+/// who has it, and holds a token by which a writer notices a successor where locks do not work.
+class WriterLock {
+ public:
+  /// Waits up to `wait_seconds` for another writer to go, and is `busy` after that.
+  WriterLock(RunPaths paths, double wait_seconds, const Log& log);
+  WriterLock(const WriterLock&) = delete;
+  WriterLock& operator=(const WriterLock&) = delete;
+  ~WriterLock();
+
+  /// Writes `writer.json`. It is apart from locking so that a full disk can be cleared first.
+  void announce();
+  /// `busy` if another writer has announced itself since.
+  void require_still_ours() const;
+
+  [[nodiscard]] const std::string& token() const { return token_; }
+
+ private:
+  RunPaths paths_;
+  std::string folder_key_;
+  std::optional<File> file_;
+  std::string token_;
+};
+
+/// What `writer.json` says of the last writer, or an empty object.
+[[nodiscard]] Json last_writer(const RunPaths& paths);
+
+}  // namespace shardkeep

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "catalog/version_set.hpp"
+#include "layout/region.hpp"
+
+namespace shardkeep {
+
+inline constexpr std::int64_t max_manifest_bytes = std::int64_t{512} << 20;
+inline constexpr std::int64_t max_tensors = 1'000'000;
+inline constexpr std::int64_t min_block_bytes = 64;
+inline constexpr std::int64_t max_block_bytes = std::int64_t{64} << 20;
+
+struct DataFile {
+  std::int64_t bytes = 0;
+  std::string version_id;       ///< Of the version that made it.
+  std::vector<Range> metadata;  ///< Where HDF5's own structures lie.
+  std::uint64_t metadata_checksum = 0;
+};
+
+/// All that is known about a version.
+struct Manifest : VersionInfo {
+  std::int64_t sequence = 0;  ///< The history's, once this version is committed.
+  VersionSet abandoned;       ///< As of this version.
+  std::map<std::string, DataFile> files;
+  /// For each tensor, where the checksums of its blocks start in its file.
+  std::vector<std::int64_t> checksum_offsets;
+};
+
+/// A manifest that `parse_manifest` would refuse for its size is `misuse`.
+[[nodiscard]] std::string manifest_text(const Manifest& manifest);
+/// Validates every field, so that the result can be used without further checks.
+[[nodiscard]] Manifest parse_manifest(std::string_view text);
+
+/// The text of the manifest in a version's folder. If there is none, the version is `damaged`.
+[[nodiscard]] std::string read_manifest_text(const fs::path& folder);
+[[nodiscard]] Manifest read_manifest(const fs::path& folder);
+
+}  // namespace shardkeep

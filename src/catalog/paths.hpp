@@ -1,0 +1,63 @@
+// Builds and parses every name in a run folder and in its HDF5 files.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include <shardkeep/version.hpp>
+
+#include "base/file.hpp"
+
+namespace shardkeep {
+
+inline constexpr Version max_version = 999'999'999'999'999;
+inline constexpr std::string_view manifest_name = "manifest.json";
+inline constexpr std::string_view stats_name = "stats.jsonl";
+inline constexpr std::string_view checksums_dataset = ".shardkeep/checksums";
+
+/// What a folder under `versions` is, by the end of its name.
+enum class Stage { whole, partial, trash, leftovers };
+
+struct VersionFolder {
+  Version version = 0;
+  Stage stage = Stage::whole;
+};
+
+class RunPaths {
+ public:
+  explicit RunPaths(fs::path root) : root_(std::move(root)) {}
+
+  [[nodiscard]] const fs::path& root() const { return root_; }
+  [[nodiscard]] fs::path history() const { return root_ / "history.json"; }
+  [[nodiscard]] fs::path latest() const { return root_ / "latest"; }
+  [[nodiscard]] fs::path config() const { return root_ / "config.json"; }
+  [[nodiscard]] fs::path lock() const { return root_ / "writer.lock"; }
+  [[nodiscard]] fs::path writer() const { return root_ / "writer.json"; }
+  [[nodiscard]] fs::path versions() const { return root_ / "versions"; }
+  [[nodiscard]] fs::path version(Version number, Stage stage = Stage::whole) const;
+  [[nodiscard]] fs::path snapshots() const { return root_ / "snapshots"; }
+  [[nodiscard]] fs::path snapshot(std::string_view name) const;
+
+  /// The folders under `versions` that have one of our names, in rising order.
+  [[nodiscard]] std::vector<VersionFolder> version_folders() const;
+  [[nodiscard]] std::vector<std::string> snapshot_names() const;
+
+ private:
+  fs::path root_;
+};
+
+/// Text as one harmless file name, with `%XX` for what a file system or MPI-IO would misread.
+[[nodiscard]] std::string escape_file_name(std::string_view text);
+[[nodiscard]] std::string unescape(std::string_view name);
+
+[[nodiscard]] std::string data_file_name(std::string_view component);
+/// Whether a manifest may name this as a file beside it.
+[[nodiscard]] bool is_data_file_name(std::string_view name);
+
+/// The HDF5 path of each tensor of one component. A `/` in a name makes a group where it can.
+[[nodiscard]] std::vector<std::string> dataset_paths(const std::vector<TensorKey>& keys);
+
+}  // namespace shardkeep

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <vector>
+
+#include <shardkeep/run.hpp>
+
+namespace shardkeep {
+
+/// A policy that is malformed, or would keep nothing, is `misuse`.
+void check_keep(const Keep& keep);
+
+[[nodiscard]] bool keeps_everything(const Keep& keep);
+
+/// Which of the versions, given in rising order, the policy no longer keeps. The current one and
+/// those with a problem always stay.
+[[nodiscard]] std::vector<Version> expired(const std::vector<Listing>& versions, const Keep& keep);
+
+}  // namespace shardkeep

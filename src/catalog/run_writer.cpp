@@ -1,0 +1,207 @@
+#include "catalog/run_writer.hpp"
+
+#include "base/clock.hpp"
+#include "base/error.hpp"
+#include "base/hash.hpp"
+#include "catalog/debris.hpp"
+#include "catalog/retention.hpp"
+
+namespace shardkeep {
+namespace {
+
+RunPaths prepare_folder(const fs::path& run) {
+  if (Catalog(run).is_single_version()) {
+    fail_at(run, ErrorKind::misuse, "it has a manifest.json, so it is one version and not a run");
+  }
+  make_folders(run);
+  return RunPaths(run);
+}
+
+/// Whether a derived file holds this JSON, however an editor has laid it out.
+bool holds_json(const std::string& text, const Json& wanted) {
+  try {
+    return parse_json(text) == encode(wanted);
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+std::optional<std::string> read_derived(const fs::path& path) {
+  try {
+    return read_file(path, max_manifest_bytes);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::damaged) throw;
+    return "";
+  }
+}
+
+}  // namespace
+
+RunWriter::RunWriter(const fs::path& run, double lock_wait_seconds, Log log)
+    : log_(std::move(log)), lock_(prepare_folder(run), lock_wait_seconds, log_), catalog_(run) {
+  recover();
+  if (history().current == 0) return;
+  std::optional<Json> config;
+  try {
+    config = catalog_.load_version(history().current).manifest.config;
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::damaged) throw;  // Damage is for `restore` to report.
+  }
+  derive(config, true);
+}
+
+void RunWriter::recover() {
+  const auto folders = paths().version_folders();
+  // Space comes first, since a full disk may be what ended the last writer.
+  for (const auto [version, stage] : folders) {
+    if (stage == Stage::partial) empty_partial(paths().version(version, stage));
+    if (stage == Stage::trash) delete_trash(paths(), version, log_);
+  }
+  lock_.announce();
+
+  History next = history();
+  for (const auto [version, stage] : folders) {
+    if (version <= next.highest) continue;
+    if (stage == Stage::whole) log_.warning("version {} was never committed", version);
+    next.abandoned.add(next.highest + 1, version);
+    next.highest = version;
+  }
+  const auto& problem = catalog_.history_problem();
+  if (problem && next.current == 0) throw Error(*problem);
+  if (problem) {
+    log_.warning("{}; rebuilt it, with version {} as the current one", problem->what(),
+                 next.current);
+  }
+  if (problem || next != history() || !fs::exists(paths().history())) store(next);
+  catalog_.history_problem_.reset();
+  issued_ = next.highest;
+
+  make_folders(paths().versions());
+  for (const auto [version, stage] : folders) {
+    if (stage == Stage::partial) fs::remove(paths().version(version, stage));
+  }
+}
+
+void RunWriter::store(const History& history) {
+  lock_.require_still_ours();
+  replace_file(paths().history(), history_text(history));
+  catalog_.history_ = history;  // Readers see it now, even if it turns out not to be durable.
+  sync_folder(paths().root());
+}
+
+void RunWriter::derive(const std::optional<Json>& config, bool expect_agreement) {
+  const auto rewrite = [&](const fs::path& path, const std::string& text, bool disagreed) {
+    if (expect_agreement && disagreed) {
+      log_.warning("{} disagreed with the history and is rewritten; editing it changes nothing",
+                   path.string());
+    }
+    replace_file(path, text);
+  };
+  try {
+    const std::string number = fmt::format("{}\n", history().current);
+    if (const auto text = read_derived(paths().latest()); text != number) {
+      rewrite(paths().latest(), number, text && read_latest(paths()) != history().current);
+    }
+    if (config) {
+      const Json wanted = config->is_null() ? Json::object() : *config;
+      if (const auto text = read_derived(paths().config()); !text || !holds_json(*text, wanted)) {
+        rewrite(paths().config(), encode(wanted).dump(2) + "\n", text.has_value());
+      }
+    }
+  } catch (const Error& error) {
+    log_.warning("{}; the next writer will repair it", error.what());
+  }
+}
+
+void RunWriter::claim(Manifest& manifest) {
+  lock_.require_still_ours();
+  if (issued_ == max_version) fail(ErrorKind::misuse, "the run has used up its version numbers");
+  manifest.version = ++issued_;
+  manifest.id = random_id();
+  manifest.run_id = history().run_id;
+  manifest.parent = history().current;
+  manifest.sequence = history().sequence + 1;
+  manifest.abandoned = history().abandoned;
+  manifest.abandoned.add(history().highest + 1, manifest.version - 1);
+  manifest.time_seconds = wall_seconds();
+  claim_folder(paths().version(manifest.version, Stage::partial));
+}
+
+void RunWriter::discard(Version version) noexcept {
+  std::error_code ignored;
+  fs::remove_all(paths().version(version, Stage::partial), ignored);
+}
+
+void RunWriter::commit(const Manifest& manifest) {
+  const fs::path partial = paths().version(manifest.version, Stage::partial);
+  lock_.require_still_ours();
+  write_file(partial / manifest_name, manifest_text(manifest));
+  sync_folder(partial);
+  rename_path(partial, paths().version(manifest.version));
+  sync_folder(paths().versions());
+
+  History next = history();
+  next.sequence = manifest.sequence;
+  next.current = next.highest = manifest.version;
+  next.current_id = manifest.id;
+  next.abandoned = manifest.abandoned;
+  store(next);
+  listings_[manifest.version] = listing_of(manifest);
+  derive(manifest.config, false);
+}
+
+void RunWriter::switch_to(Version version) {
+  const Manifest manifest = catalog_.locate(std::to_string(version)).manifest;
+  History next = history();
+  ++next.sequence;
+  next.current = version;
+  next.current_id = manifest.id;
+  next.highest = std::max(next.highest, issued_);
+  // The target's own past comes back to life, which is how a switch is undone.
+  next.abandoned = manifest.abandoned;
+  next.abandoned.add(version + 1, next.highest);
+  next.damaged.remove(version);
+  store(next);
+  derive(manifest.config, false);
+}
+
+std::vector<Listing> RunWriter::listings() {
+  std::map<Version, Listing> known;
+  std::vector<Listing> result;
+  for (const Version version : catalog_.versions()) {
+    Listing listing{.version = version, .problem = "damaged"};
+    if (const auto cached = listings_.find(version); cached != listings_.end()) {
+      listing = known[version] = cached->second;
+    } else {
+      try {
+        listing = known[version] = listing_of(catalog_.load_version(version).manifest);
+      } catch (const Error& error) {
+        log_.debug("retention passes over version {}: {}", version, error.what());
+      }
+    }
+    listing.current = version == history().current;
+    listing.abandoned = history().abandoned.contains(version);
+    if (history().damaged.contains(version)) listing.problem = "damaged";
+    result.push_back(std::move(listing));
+  }
+  listings_ = std::move(known);
+  return result;
+}
+
+std::vector<Version> RunWriter::prune(const Keep& keep) {
+  if (keeps_everything(keep)) return {};
+  auto versions = expired(listings(), keep);
+  if (versions.empty()) return {};
+  lock_.require_still_ours();
+  for (const Version version : versions) {
+    rename_path(paths().version(version), paths().version(version, Stage::trash));
+  }
+  // A version must not come back after a power loss with some of its files gone.
+  sync_folder(paths().versions());
+  for (const auto [version, stage] : paths().version_folders()) {
+    if (stage == Stage::trash) delete_trash(paths(), version, log_);
+  }
+  return versions;
+}
+
+}  // namespace shardkeep

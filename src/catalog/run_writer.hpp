@@ -1,0 +1,50 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "catalog/catalog.hpp"
+#include "catalog/lock.hpp"
+
+namespace shardkeep {
+
+/// Changes a run folder, under its lock. In a job only rank 0 has one.
+class RunWriter {
+ public:
+  /// Creates the folder if need be, locks it, clears debris and repairs the derived files.
+  RunWriter(const fs::path& run, double lock_wait_seconds, Log log);
+
+  [[nodiscard]] const Catalog& catalog() const { return catalog_; }
+  [[nodiscard]] const History& history() const { return catalog_.history_; }
+  [[nodiscard]] const RunPaths& paths() const { return catalog_.paths_; }
+  [[nodiscard]] const WriterLock& lock() const { return lock_; }
+
+  /// Issues the next number and creates its `.partial` folder. Fills in the manifest's identity.
+  void claim(Manifest& manifest);
+  /// Removes the `.partial` folder of a save that failed. The next writer does what this cannot.
+  void discard(Version version) noexcept;
+  /// Makes a version current whose data files are durable. If it throws, the version may or may not
+  /// be committed, and nothing is removed.
+  void commit(const Manifest& manifest);
+
+  void switch_to(Version version);
+
+  /// Removes the versions that `keep` no longer keeps, and returns their numbers.
+  std::vector<Version> prune(const Keep& keep);
+
+ private:
+  void recover();
+  void store(const History& history);
+  /// Rewrites `latest` and `config.json` where they differ. Neither is needed, so it only warns.
+  void derive(const std::optional<Json>& config, bool expect_agreement);
+  [[nodiscard]] std::vector<Listing> listings();
+
+  Log log_;
+  WriterLock lock_;
+  Catalog catalog_;
+  Version issued_ = 0;
+  std::map<Version, Listing> listings_;  // Manifests never change, so each is read once.
+};
+
+}  // namespace shardkeep

@@ -1,0 +1,196 @@
+#include "comm/comm.hpp"
+
+#include <algorithm>
+#include <array>
+#include <limits>
+#include <thread>
+
+#include "base/hash.hpp"
+#include "base/wire.hpp"
+
+namespace shardkeep {
+namespace {
+
+struct WireError {
+  ErrorKind kind = ErrorKind::io;
+  std::string cause;
+  std::string path;
+  std::string tensor;
+
+  static auto fields(auto& self) { return std::tie(self.kind, self.cause, self.path, self.tensor); }
+};
+
+int to_count(std::size_t size) {
+  if (size > std::numeric_limits<int>::max()) {
+    fail(ErrorKind::misuse, "the description of the state is above MPI's limit of 2 GiB");
+  }
+  return static_cast<int>(size);
+}
+
+/// Where each part starts when they are joined, and then the total.
+std::vector<int> starts_of(const std::vector<int>& sizes) {
+  std::vector<int> starts{0};
+  for (const int size : sizes) {
+    starts.push_back(to_count(static_cast<std::size_t>(starts.back()) + size));
+  }
+  return starts;
+}
+
+void sort_unique(std::vector<std::string>& items) {
+  std::ranges::sort(items);
+  items.erase(std::ranges::unique(items).begin(), items.end());
+}
+
+}  // namespace
+
+void Pause::operator()() const {
+  const double idle = idle_.seconds();
+  if (idle < eager_seconds_) {
+    std::this_thread::yield();
+  } else {
+    std::this_thread::sleep_for(std::chrono::duration<double>(std::min(idle / 16, 0.002)));
+  }
+}
+
+bool mpi_is_running() {
+  int initialised = 0;
+  int finalised = 0;
+  MPI_Initialized(&initialised);
+  MPI_Finalized(&finalised);
+  return initialised != 0 && finalised == 0;
+}
+
+Comm::Comm(MPI_Comm parent) {
+  if (!mpi_is_running()) fail(ErrorKind::misuse, "MPI is not initialised, or is finalised");
+  if (parent == MPI_COMM_NULL) fail(ErrorKind::misuse, "the communicator is MPI_COMM_NULL");
+  MPI_Comm_rank(parent, &rank_);
+  MPI_Comm_size(parent, &size_);
+  MPI_Request request = MPI_REQUEST_NULL;
+  MPI_Comm_idup(parent, &handle_, &request);
+  wait(request);
+  // Ranks that cannot reach each other cannot agree on an error either.
+  MPI_Comm_set_errhandler(handle_, MPI_ERRORS_ARE_FATAL);
+}
+
+Comm::~Comm() {
+  if (mpi_is_running()) MPI_Comm_free(&handle_);
+}
+
+void Comm::wait(MPI_Request& request) {
+  const Pause pause(0.0005);
+  for (int done = 0;; pause()) {
+    MPI_Test(&request, &done, MPI_STATUS_IGNORE);
+    if (done != 0) return;
+  }
+}
+
+void Comm::agree(std::string_view phase, const std::optional<Error>& error,
+                 std::string_view terms) {
+  const std::string doing =
+      terms.empty() ? std::string(phase) : fmt::format("{} ({})", phase, terms);
+  const std::uint64_t mark = checksum(doing);
+  // The least of a number and of its complement agree only if all ranks gave the same.
+  std::array<std::uint64_t, 3> least{static_cast<std::uint64_t>(error ? rank_ : size_), mark,
+                                     ~mark};
+  MPI_Request request = MPI_REQUEST_NULL;
+  MPI_Iallreduce(MPI_IN_PLACE, least.data(), least.size(), MPI_UINT64_T, MPI_MIN, handle_,
+                 &request);
+  wait(request);
+
+  if (least[1] != ~least[2]) {
+    const auto all = wire::unpack_all<std::string>(all_gather(wire::pack(doing)));
+    const auto other = std::ranges::find_if(all, [&](const auto& text) { return text != all[0]; });
+    fail(ErrorKind::misuse, "the ranks disagree: rank 0 is at {}, and rank {} at {}", all[0],
+         other - all.begin(), *other);
+  }
+  if (const auto failed = static_cast<int>(least[0]); failed < size_) {
+    std::string packed;
+    if (error) {
+      packed = wire::pack(
+          WireError{error->kind(), error->cause(), error->site().path, error->site().tensor});
+    }
+    const auto theirs = wire::unpack<WireError>(broadcast(std::move(packed), failed));
+    throw Error(theirs.kind, theirs.cause,
+                {std::string(phase), failed, theirs.path, theirs.tensor});
+  }
+}
+
+bool Comm::all(bool mine) {
+  int flag = mine ? 1 : 0;
+  MPI_Request request = MPI_REQUEST_NULL;
+  MPI_Iallreduce(MPI_IN_PLACE, &flag, 1, MPI_INT, MPI_MIN, handle_, &request);
+  wait(request);
+  return flag == 1;
+}
+
+std::string Comm::broadcast(std::string bytes, int root) {
+  std::uint64_t size = bytes.size();
+  MPI_Request request = MPI_REQUEST_NULL;
+  MPI_Ibcast(&size, 1, MPI_UINT64_T, root, handle_, &request);
+  wait(request);
+  bytes.resize(size);
+  MPI_Ibcast(bytes.data(), to_count(size), MPI_BYTE, root, handle_, &request);
+  wait(request);
+  return bytes;
+}
+
+std::vector<int> Comm::all_sizes(std::size_t mine) {
+  const int size = to_count(mine);
+  std::vector<int> sizes(size_);
+  MPI_Request request = MPI_REQUEST_NULL;
+  MPI_Iallgather(&size, 1, MPI_INT, sizes.data(), 1, MPI_INT, handle_, &request);
+  wait(request);
+  return sizes;
+}
+
+std::string Comm::gather(std::string_view mine) {
+  const auto sizes = all_sizes(mine.size());
+  const auto starts = starts_of(sizes);
+  std::string joined(is_root() ? starts.back() : 0, '\0');
+  MPI_Request request = MPI_REQUEST_NULL;
+  MPI_Igatherv(mine.data(), sizes[rank_], MPI_BYTE, joined.data(), sizes.data(), starts.data(),
+               MPI_BYTE, 0, handle_, &request);
+  wait(request);
+  return joined;
+}
+
+std::string Comm::all_gather(std::string_view mine) { return broadcast(gather(mine)); }
+
+std::string Comm::all_to_all(const std::vector<std::string>& outgoing) {
+  std::string sent;
+  std::vector<int> sent_sizes;
+  for (const auto& bytes : outgoing) {
+    sent += bytes;
+    sent_sizes.push_back(to_count(bytes.size()));
+  }
+  std::vector<int> sizes(size_);
+  MPI_Request request = MPI_REQUEST_NULL;
+  MPI_Ialltoall(sent_sizes.data(), 1, MPI_INT, sizes.data(), 1, MPI_INT, handle_, &request);
+  wait(request);
+
+  const auto sent_starts = starts_of(sent_sizes);
+  const auto starts = starts_of(sizes);
+  std::string joined(starts.back(), '\0');
+  MPI_Ialltoallv(sent.data(), sent_sizes.data(), sent_starts.data(), MPI_BYTE, joined.data(),
+                 sizes.data(), starts.data(), MPI_BYTE, handle_, &request);
+  wait(request);
+  return joined;
+}
+
+std::vector<std::string> Comm::unite(const std::vector<std::string>& mine) {
+  std::vector<std::string> outgoing(size_);
+  for (const auto& item : mine) wire::append(outgoing[home_of(item)], item);
+  auto items = wire::unpack_all<std::string>(all_to_all(outgoing));
+  sort_unique(items);
+  std::string distinct;
+  for (const auto& item : items) wire::append(distinct, item);
+  items = wire::unpack_all<std::string>(all_gather(distinct));
+  std::ranges::sort(items);
+  return items;
+}
+
+int Comm::home_of(std::string_view key) const {
+  return static_cast<int>(checksum(key) % static_cast<std::uint64_t>(size_));
+}
+
+}  // namespace shardkeep

@@ -1,0 +1,79 @@
+#include "engine/file_set.hpp"
+
+#include "base/hash.hpp"
+#include "base/text.hpp"
+#include "catalog/document.hpp"
+#include "layout/plan.hpp"
+
+namespace shardkeep {
+namespace {
+
+std::int64_t alignment_for(const Transfer& transfer) {
+  constexpr std::int64_t page_bytes = 4096;
+  const auto stripe = transfer.hints.find("striping_unit");
+  if (stripe == transfer.hints.end()) return page_bytes;
+  return std::clamp(parse_integer(stripe->second).value_or(0), page_bytes, max_block_bytes);
+}
+
+}  // namespace
+
+FileSet arrange_files(const std::vector<TensorLayout>& layouts, const std::vector<int>& twins,
+                      const Transfer& transfer) {
+  FileSet set;
+  set.places.resize(layouts.size());
+  for (std::size_t first = 0; first < layouts.size();) {
+    const std::string& component = layouts[first].facts.key.component;
+    std::vector<TensorKey> keys;
+    for (auto i = first; i < layouts.size() && layouts[i].facts.key.component == component; ++i) {
+      keys.push_back(layouts[i].facts.key);
+    }
+    const auto paths = dataset_paths(keys);
+    const auto file = static_cast<int>(set.files.size());
+    hdf5::FileSpec spec;
+    spec.aligned_from = std::max(transfer.block_bytes, alignment_for(transfer));
+    spec.alignment_bytes = alignment_for(transfer);
+    std::int64_t blocks = 0;
+    for (std::size_t i = 0; i < paths.size(); ++i) {
+      if (twins[first + i] >= 0) continue;
+      const TensorFacts& facts = layouts[first + i].facts;
+      set.places[first + i] = {file, static_cast<int>(spec.datasets.size()), blocks, paths[i]};
+      spec.datasets.push_back({paths[i], facts.dtype, facts.shape, facts.own_name});
+      blocks += block_count(facts.bytes(), transfer.block_bytes);
+    }
+    for (std::size_t i = 0; i < paths.size(); ++i) {
+      if (twins[first + i] < 0) continue;
+      FileSet::Place& place = set.places[first + i] = set.places[twins[first + i]];
+      spec.links.push_back({paths[i], place.path, {}});
+      place.path = paths[i];
+    }
+    spec.datasets.push_back({std::string(checksums_dataset), DType::uint64, {blocks}, {}});
+    set.files.push_back({data_file_name(component), std::move(spec)});
+    first += keys.size();
+  }
+  return set;
+}
+
+Offsets create_files(const FileSet& files, const fs::path& folder, const Transfer& transfer,
+                     Manifest& manifest) {
+  Json attributes = manifest.attributes;
+  attributes["shardkeep/format"] = format_version;
+  attributes["shardkeep/version_id"] = manifest.id;
+  Offsets offsets;
+  for (const auto& [name, spec] : files.files) {
+    const fs::path path = folder / name;
+    hdf5::FileImage image = at_site({.path = path}, [&] { return lay_out(spec, attributes); });
+    if (!transfer.hints.empty()) hdf5::create_with_hints(path, transfer.hints);
+    File file = File::open_to_write(path);
+    file.reserve(image.bytes);
+    std::string_view metadata = image.metadata;
+    for (const Range extent : image.extents) {
+      file.write(extent.begin, metadata.substr(0, extent.size()));
+      metadata.remove_prefix(extent.size());
+    }
+    manifest.files[name] = {image.bytes, manifest.id, image.extents, checksum(image.metadata)};
+    offsets.push_back(std::move(image.offsets));
+  }
+  return offsets;
+}
+
+}  // namespace shardkeep

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "catalog/manifest.hpp"
+#include "engine/agreement.hpp"
+#include "hdf5/shared_file.hpp"
+
+namespace shardkeep {
+
+/// Which file and dataset each tensor of a version goes to. It is the same on all ranks.
+struct FileSet {
+  struct Place {
+    int file = 0;
+    int dataset = 0;               ///< In the file's spec. Tied tensors share one.
+    std::int64_t first_block = 0;  ///< In the file's table of checksums.
+    std::string path;
+  };
+
+  struct Member {
+    std::string name;
+    hdf5::FileSpec spec;  ///< Its last dataset is the table of checksums.
+  };
+
+  std::vector<Member> files;
+  std::vector<Place> places;
+};
+
+/// `twins` gives, for each tensor, the one whose dataset it shares, or -1.
+[[nodiscard]] FileSet arrange_files(const std::vector<TensorLayout>& layouts,
+                                    const std::vector<int>& twins, const Transfer& transfer);
+
+/// For each file, the offset of each dataset.
+using Offsets = std::vector<std::vector<std::int64_t>>;
+
+/// On one rank alone: creates the files, reserves their space, and lists them in the manifest.
+/// Doing so before any collective call is what turns a full disk into an error and not a hang.
+[[nodiscard]] Offsets create_files(const FileSet& files, const fs::path& folder,
+                                   const Transfer& transfer, Manifest& manifest);
+
+}  // namespace shardkeep

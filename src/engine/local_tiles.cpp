@@ -1,0 +1,41 @@
+#include "engine/local_tiles.hpp"
+
+#include <algorithm>
+#include <map>
+
+namespace shardkeep {
+
+LocalTiles::LocalTiles(std::span<const TensorLayout> layouts, const std::vector<Declared>& declared,
+                       int rank)
+    : tensors_(layouts.size()) {
+  std::size_t tensor = 0;
+  for (const auto& [claim, pieces] : declared) {
+    while (layouts[tensor].facts.key != claim.facts.key) ++tensor;
+    const TensorLayout& layout = layouts[tensor];
+    const auto tiles = layout.tiles_of(rank);
+    // A split has one region, and only the layout knows where it lies.
+    if (pieces.size() == 1 && tiles.size() == 1) {
+      tensors_[tensor].push_back({tiles[0], pieces[0]});
+      continue;
+    }
+    if (tiles.empty()) continue;
+    std::map<Region, std::shared_ptr<Piece>> by_region;
+    for (std::size_t i = 0; i < pieces.size(); ++i) {
+      by_region[canonical(layout.facts.shape, claim.regions[i])] = pieces[i];
+    }
+    for (const TileId tile : tiles) {
+      tensors_[tensor].push_back({tile, by_region.at(layout.region(tile))});
+    }
+  }
+}
+
+Piece& LocalTiles::piece(int tensor, TileId tile) const {
+  return *std::ranges::lower_bound(tensors_[tensor], tile, {}, &Held::tile)->piece;
+}
+
+std::byte* LocalTiles::address(int tensor, TileId tile, std::int64_t offset_bytes) const {
+  std::byte* start = piece(tensor, tile).address();
+  return start == nullptr ? nullptr : start + offset_bytes;
+}
+
+}  // namespace shardkeep

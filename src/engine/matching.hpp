@@ -1,0 +1,25 @@
+#pragma once
+
+#include <vector>
+
+#include <shardkeep/options.hpp>
+
+#include "engine/agreement.hpp"
+
+namespace shardkeep {
+
+/// What to make of a stored component that no rank's state has.
+enum class OtherComponents { unexpected, skipped };
+
+struct Matching {
+  Restored result;
+  /// For each layout, the stored tensor that fills it, or -1.
+  std::vector<int> sources;
+};
+
+/// Compares the job's state with a stored version. It is a pure function, so all ranks throw the
+/// same `mismatch`, which lists every key that is missing, unexpected or of another dtype or shape.
+[[nodiscard]] Matching match(const Agreement& state, const VersionInfo& stored, const Load& load,
+                             OtherComponents others);
+
+}  // namespace shardkeep

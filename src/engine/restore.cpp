@@ -1,0 +1,109 @@
+#include "engine/restore.hpp"
+
+#include <fmt/ranges.h>
+
+#include <ranges>
+
+#include "base/wire.hpp"
+
+namespace shardkeep {
+namespace {
+
+using Checksums = std::vector<std::vector<std::uint64_t>>;
+
+/// Rank 0 reads the checksums for all: they are 8 bytes a block.
+Checksums share_checksums(Comm& comm, Source& source, const std::vector<int>& sources) {
+  return wire::unpack<Checksums>(comm.from_root("restore: read checksums", [&] {
+    Checksums tables(sources.size());
+    for (std::size_t i = 0; i < sources.size(); ++i) {
+      if (sources[i] < 0) continue;
+      try {
+        tables[i] = source.checksums(sources[i]);
+      } catch (...) {
+        throw current_error(source.site_of(sources[i]));
+      }
+    }
+    return wire::pack(tables);
+  }));
+}
+
+}  // namespace
+
+std::unique_ptr<FolderSource> share_version(Comm& comm, std::string_view phase,
+                                            const std::function<std::optional<Located>()>& find,
+                                            std::string_view terms) {
+  std::optional<Located> located;
+  const std::string packed = comm.from_root(
+      phase,
+      [&] {
+        located = find();
+        return located ? wire::pack(fs::absolute(located->folder).string(), located->text) : "";
+      },
+      terms);
+  if (packed.empty()) return nullptr;
+  const auto [folder, text] = wire::unpack<std::pair<std::string, std::string>>(packed);
+  return std::make_unique<FolderSource>(
+      folder, located ? std::move(located->manifest) : parse_manifest(text));
+}
+
+std::string load_terms(const Load& load) {
+  return fmt::format("strict {}, leave out {}, skip {}, cast {}, rename {}", load.strict,
+                     load.leave_out, load.skip, load.cast, load.rename | std::views::keys);
+}
+
+Restored restore_state(Comm& comm, Source& source, const State& state, const Load& load,
+                       OtherComponents others, Scratch& scratch) {
+  const VersionInfo& stored = source.info();
+  Walked walked;
+  comm.together("restore: declare",
+                [&] { walked = walk_to_restore(state, comm.rank(), comm.size(), stored, load); });
+  Agreement agreement = agree_on_state(comm, walked, Direction::restore);
+  Matching matching = match(agreement, stored, load, others);
+  const std::vector<int>& sources = matching.sources;
+
+  LocalTiles tiles;
+  std::vector<Round> rounds;
+  FirstError errors;
+  std::optional<Mover> mover;
+  comm.together("restore: open", [&] {
+    tiles = LocalTiles(agreement.layouts, walked.tensors, comm.rank());
+    for (std::size_t i = 0; i < sources.size(); ++i) {
+      if (sources[i] < 0) {
+        agreement.layouts[i].tilings.clear();
+      } else {
+        source.open(sources[i]);
+      }
+    }
+    rounds = plan_rounds(agreement.layouts,
+                         {Direction::restore, comm.rank(), comm.size(), stored.block_bytes,
+                          scratch.round_bytes(stored.block_bytes)});
+    mover.emplace(comm, agreement.layouts, tiles, stored.block_bytes, scratch, errors);
+  });
+  const Checksums checksums = share_checksums(comm, source, sources);
+
+  try {
+    for (const Round& round : rounds) {
+      const auto blocks = mover->blocks_of(round);
+      for (std::size_t i = 0; i < blocks.size(); ++i) {
+        const OwnedBlock& block = round.owned[i];
+        const int tensor = sources[block.tensor];
+        errors.attempt(
+            [&] {
+              source.read_block(tensor, block.bytes.begin, blocks[i], checksums[block.tensor]);
+            },
+            [&] { return source.site_of(tensor); });
+      }
+      mover->distribute(round, blocks);
+    }
+    comm.agree("restore: read", errors.get());
+    comm.together("restore: load values", [&] {
+      for (const auto& action : walked.actions) action();
+    });
+  } catch (const Error& error) {
+    throw Error(error.kind(), error.cause() + "; the tensors' contents are now unspecified",
+                error.site());
+  }
+  return std::move(matching.result);
+}
+
+}  // namespace shardkeep

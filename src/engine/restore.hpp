@@ -1,0 +1,27 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "catalog/catalog.hpp"
+#include "engine/matching.hpp"
+#include "engine/mover.hpp"
+#include "engine/source.hpp"
+
+namespace shardkeep {
+
+/// Collective. Rank 0 finds a version with `find`, and every rank gets a source for it, or null if
+/// there was none.
+[[nodiscard]] std::unique_ptr<FolderSource> share_version(
+    Comm& comm, std::string_view phase, const std::function<std::optional<Located>()>& find,
+    std::string_view terms = {});
+
+/// For `Comm::agree`.
+[[nodiscard]] std::string load_terms(const Load& load);
+
+/// Collective. Validates everything, then reads each needed block once in the whole job, checks
+/// it, and gives its fragments to the ranks that want them.
+Restored restore_state(Comm& comm, Source& source, const State& state, const Load& load,
+                       OtherComponents others, Scratch& scratch);
+
+}  // namespace shardkeep

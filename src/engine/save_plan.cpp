@@ -1,0 +1,38 @@
+#include "engine/save_plan.hpp"
+
+#include "base/wire.hpp"
+
+namespace shardkeep {
+
+std::shared_ptr<const SavePlan> SavePlanner::plan(Comm& comm, const Walked& walked,
+                                                  const Transfer& transfer,
+                                                  const Scratch& scratch) {
+  std::string claims = wire::pack(walked.remarks);
+  for (const Declared& tensor : walked.tensors) wire::append(claims, tensor.claim);
+  if (comm.all(plan_ && claims == claims_)) return plan_;
+
+  plan_.reset();
+  Agreement agreement = agree_on_state(comm, walked, Direction::save);
+  auto plan = std::make_shared<SavePlan>();
+  comm.together("save: plan", [&] {
+    if (std::ssize(agreement.layouts) > max_tensors) {
+      fail(ErrorKind::misuse, "{} tensors are above the limit of {}", agreement.layouts.size(),
+           max_tensors);
+    }
+    for (int tensor = 0; tensor < std::ssize(agreement.layouts); ++tensor) {
+      plan->twins.push_back(agreement.twin_of(tensor));
+    }
+    plan->layouts = std::move(agreement.layouts);
+    for (std::size_t tensor = 0; tensor < plan->twins.size(); ++tensor) {
+      if (plan->twins[tensor] >= 0) plan->layouts[tensor].tilings.clear();
+    }
+    plan->files = arrange_files(plan->layouts, plan->twins, transfer);
+    plan->rounds =
+        plan_rounds(plan->layouts, {Direction::save, comm.rank(), comm.size(), transfer.block_bytes,
+                                    scratch.round_bytes(transfer.block_bytes)});
+  });
+  claims_ = std::move(claims);
+  return plan_ = std::move(plan);
+}
+
+}  // namespace shardkeep

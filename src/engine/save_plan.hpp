@@ -1,0 +1,32 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "engine/file_set.hpp"
+#include "engine/mover.hpp"
+
+namespace shardkeep {
+
+/// All about a save that follows from the placements alone.
+struct SavePlan {
+  std::vector<TensorLayout> layouts;  ///< A tied tensor has no tilings: its twin's bytes serve.
+  std::vector<int> twins;
+  FileSet files;
+  std::vector<Round> rounds;
+};
+
+/// Agrees on a plan, and reuses it for as long as no rank's placements change.
+class SavePlanner {
+ public:
+  /// Collective. With unchanged placements it is one reduction.
+  [[nodiscard]] std::shared_ptr<const SavePlan> plan(Comm& comm, const Walked& walked,
+                                                     const Transfer& transfer,
+                                                     const Scratch& scratch);
+
+ private:
+  std::string claims_;
+  std::shared_ptr<const SavePlan> plan_;
+};
+
+}  // namespace shardkeep

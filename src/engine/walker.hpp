@@ -1,0 +1,56 @@
+// Turns a live State into this rank's declarations. Nothing here is collective.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include <shardkeep/options.hpp>
+#include <shardkeep/state.hpp>
+
+#include "engine/declared.hpp"
+
+namespace shardkeep {
+
+/// Something about a rank's state that only has a meaning together with the other ranks' remarks.
+struct Remark {
+  enum class Kind : std::uint8_t {
+    component,        ///< The state has this component.
+    value,            ///< It wants this value.
+    skipped,          ///< It has this key, and was told not to load it.
+    resizable,        ///< This per-rank state may gain and lose ranks.
+    pattern,          ///< It was given this placement pattern,
+    matched_pattern,  ///< and a name matched it.
+  };
+
+  Kind kind = Kind::component;
+  TensorKey key;
+
+  auto operator<=>(const Remark&) const = default;
+  static auto fields(auto& self) { return std::tie(self.kind, self.key); }
+};
+
+struct DeclaredValue {
+  TensorKey key;
+  std::string text;
+  int rank = 0;
+
+  static auto fields(auto& self) { return std::tie(self.key, self.text, self.rank); }
+};
+
+struct Walked {
+  std::vector<Declared> tensors;      ///< Sorted by key. Per-rank values are among them.
+  std::vector<DeclaredValue> values;  ///< For a save.
+  std::vector<Remark> remarks;
+  /// For a restore: what to do, in order, once every tensor has arrived.
+  std::vector<std::function<void()>> actions;
+};
+
+[[nodiscard]] Walked walk_to_save(const State& state, int rank);
+[[nodiscard]] Walked walk_to_restore(const State& state, int rank, int ranks,
+                                     const VersionInfo& stored, const Load& load);
+
+[[nodiscard]] bool is_left_out(const Load& load, const std::string& component);
+[[nodiscard]] bool is_skipped(const Load& load, const TensorKey& key);
+
+}  // namespace shardkeep

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "catalog/catalog.hpp"
+
+namespace shardkeep {
+
+/// Finds the version that `verify` is to check. Damage to the history or the manifest goes into
+/// `damage`, and in the second case there is no version.
+[[nodiscard]] std::optional<Located> locate_to_verify(const Address& address,
+                                                      std::vector<Damage>& damage);
+
+}  // namespace shardkeep

@@ -1,0 +1,102 @@
+#include "layout/pieces.hpp"
+
+#include <cstring>
+#include <utility>
+
+#include "base/error.hpp"
+#include "layout/strided.hpp"
+
+namespace shardkeep {
+namespace {
+
+class HostPiece final : public Piece {
+ public:
+  HostPiece(void* data, Strided places, std::shared_ptr<void> owner)
+      : data_(static_cast<std::byte*>(data)),
+        places_(std::move(places)),
+        owner_(std::move(owner)) {}
+
+  void read(std::int64_t offset, std::span<std::byte> out) override {
+    places_.for_each_run({offset, offset + std::ssize(out)}, [&](auto place, auto done, auto size) {
+      std::memcpy(&out[done], data_ + place, size);
+    });
+  }
+  void write(std::int64_t offset, std::span<const std::byte> in) override {
+    places_.for_each_run({offset, offset + std::ssize(in)}, [&](auto place, auto done, auto size) {
+      std::memcpy(data_ + place, &in[done], size);
+    });
+  }
+  std::byte* address() override { return places_.contiguous() ? data_ : nullptr; }
+
+ private:
+  std::byte* data_;
+  Strided places_;
+  std::shared_ptr<void> owner_;
+};
+
+/// Byte `i` is at `places(skip + i) + shift` in another piece.
+class ViewPiece final : public Piece {
+ public:
+  ViewPiece(std::shared_ptr<Piece> base, Strided places, std::int64_t skip, std::int64_t shift)
+      : base_(std::move(base)), places_(std::move(places)), skip_(skip), shift_(shift) {}
+
+  void read(std::int64_t offset, std::span<std::byte> out) override {
+    visit(offset, out, [&](auto place, auto run) { base_->read(place, run); });
+  }
+  void write(std::int64_t offset, std::span<const std::byte> in) override {
+    visit(offset, in, [&](auto place, auto run) { base_->write(place, run); });
+  }
+  std::byte* address() override {
+    std::byte* base = places_.contiguous() ? base_->address() : nullptr;
+    return base == nullptr ? nullptr : base + (places_.origin_bytes() + skip_ + shift_);
+  }
+
+ private:
+  void visit(std::int64_t offset, auto bytes, auto action) const {
+    places_.for_each_run({skip_ + offset, skip_ + offset + std::ssize(bytes)},
+                         [&](auto place, auto done, auto size) {
+                           action(place + shift_, bytes.subspan(done, size));
+                         });
+  }
+
+  std::shared_ptr<Piece> base_;
+  Strided places_;
+  std::int64_t skip_;
+  std::int64_t shift_;
+};
+
+}  // namespace
+
+LocalTensor host_tensor(void* data, DType dtype, Shape shape, const Shape& strides,
+                        std::shared_ptr<void> owner) {
+  if (const auto problem = shape_problem(shape, dtype)) fail(ErrorKind::misuse, "{}", *problem);
+  if (!strides.empty() && strides.size() != shape.size()) {
+    fail(ErrorKind::misuse, "the strides {} do not fit the shape {}", shape_text(strides),
+         shape_text(shape));
+  }
+  if (data == nullptr && volume(shape) > 0) {
+    fail(ErrorKind::misuse, "a tensor of shape {} has no memory", shape_text(shape));
+  }
+  Strided places(shape, strides.empty() ? row_major_strides(shape) : strides, 0,
+                 element_bytes(dtype));
+  return {dtype, std::move(shape),
+          std::make_shared<HostPiece>(data, std::move(places), std::move(owner))};
+}
+
+std::shared_ptr<Piece> piece_from(std::shared_ptr<Piece> piece, std::int64_t offset_bytes) {
+  if (offset_bytes == 0) return piece;
+  return std::make_shared<ViewPiece>(std::move(piece), Strided({max_tensor_bytes}, {1}, 0, 1), 0,
+                                     offset_bytes);
+}
+
+std::shared_ptr<Piece> piece_of_region(std::shared_ptr<Piece> piece, const Shape& shape,
+                                       std::int64_t first, const Region& region, DType dtype) {
+  const auto size = element_bytes(dtype);
+  if (const Range range = bounds(shape, region); range.size() == region.size()) {
+    return piece_from(std::move(piece), (range.begin - first) * size);
+  }
+  return std::make_shared<ViewPiece>(std::move(piece), Strided(shape, region.box, size),
+                                     region.elements.begin * size, -first * size);
+}
+
+}  // namespace shardkeep

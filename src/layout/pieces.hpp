@@ -1,0 +1,25 @@
+// Pieces that are views of other pieces.
+#pragma once
+
+#include <memory>
+
+#include "layout/region.hpp"
+
+namespace shardkeep {
+
+/// The bytes of `piece` from `offset_bytes` on.
+[[nodiscard]] std::shared_ptr<Piece> piece_from(std::shared_ptr<Piece> piece,
+                                                std::int64_t offset_bytes);
+
+/// The bytes of a region of a tensor of `shape`, whose elements from number `first` on are `piece`.
+[[nodiscard]] std::shared_ptr<Piece> piece_of_region(std::shared_ptr<Piece> piece,
+                                                     const Shape& shape, std::int64_t first,
+                                                     const Region& region, DType dtype);
+
+[[nodiscard]] bool can_cast(DType from, DType to);
+
+/// Takes and gives elements of `outer`, and keeps them in `piece` as `inner`.
+[[nodiscard]] std::shared_ptr<Piece> cast_piece(std::shared_ptr<Piece> piece, DType inner,
+                                                DType outer);
+
+}  // namespace shardkeep

@@ -1,0 +1,130 @@
+#include "layout/tensor_layout.hpp"
+
+#include <algorithm>
+#include <map>
+
+#include "base/error.hpp"
+
+namespace shardkeep {
+namespace {
+
+/// Gives the claims of one split their places, and the tensor's global shape.
+void place_slabs(std::vector<Claim*>& slabs) {
+  std::ranges::sort(slabs, {}, &Claim::position);
+  const Claim first = *slabs.front();
+  const int axis = first.split_axis;
+  Shape shape = first.facts.shape;
+  shape[axis] = 0;
+  for (Claim* slab : slabs) {
+    if (slab->split_axis != axis) {
+      fail(ErrorKind::misuse, "rank {} splits axis {} and rank {} axis {}", first.rank, axis,
+           slab->rank, slab->split_axis);
+    }
+    Shape across = slab->facts.shape;
+    across[axis] = shape[axis];
+    if (across != shape) {
+      fail(ErrorKind::misuse, "rank {} has {} and rank {} has {}, which differ outside axis {}",
+           first.rank, shape_text(first.facts.shape), slab->rank, shape_text(slab->facts.shape),
+           axis);
+    }
+    for (Region& region : slab->regions) region.box.offset[axis] = shape[axis];
+    shape[axis] += slab->facts.shape[axis];
+    if (const auto problem = shape_problem(shape, first.facts.dtype)) {
+      fail(ErrorKind::misuse, "{}", *problem);
+    }
+  }
+  for (Claim* slab : slabs) slab->facts.shape = shape;
+}
+
+TensorFacts agreed_facts(const std::vector<Claim>& claims) {
+  const Claim& first = claims.front();
+  TensorFacts facts = first.facts;
+  for (const Claim& claim : claims) {
+    if (claim.facts.dtype != facts.dtype || claim.facts.shape != facts.shape) {
+      fail(ErrorKind::misuse, "rank {} has it as {} {} and rank {} as {} {}", first.rank,
+           dtype_name(facts.dtype), shape_text(facts.shape), claim.rank,
+           dtype_name(claim.facts.dtype), shape_text(claim.facts.shape));
+    }
+    if (claim.facts.tied_to != facts.tied_to) facts.tied_everywhere = false;
+    if (facts.tied_to.empty()) facts.tied_to = claim.facts.tied_to;
+    facts.buffer = facts.buffer || claim.facts.buffer;
+  }
+  return facts;
+}
+
+std::vector<HeldRegion> distinct_regions(std::vector<Claim>& claims, bool lowest_holder_only) {
+  std::map<Region, RankSet> holders;
+  for (Claim& claim : claims) {
+    for (Region& region : claim.regions) {
+      auto& [held, ranks] = *holders.try_emplace(canonical(claim.facts.shape, region)).first;
+      if (ranks.contains(claim.rank)) {
+        fail(ErrorKind::misuse, "rank {} lists {} twice", claim.rank, region_text(held));
+      }
+      if (ranks.size() == 0 || !lowest_holder_only) ranks.push_back(claim.rank);
+    }
+  }
+  std::vector<HeldRegion> regions;
+  regions.reserve(holders.size());
+  for (auto& [region, ranks] : holders) regions.push_back({region, std::move(ranks)});
+  return regions;
+}
+
+[[noreturn]] void fail_overlap(const Shape& shape, const Tiling& first, const Tiling& second) {
+  int one = 0;
+  while (!overlap(shape, first.tile(one), second.whole)) ++one;
+  int other = 0;
+  while (!overlap(shape, first.tile(one), second.tile(other))) ++other;
+  fail(ErrorKind::misuse, "{} on rank {} partly overlaps {} on rank {}",
+       region_text(first.tile(one)), first.holder(one, 0), region_text(second.tile(other)),
+       second.holder(other, 0));
+}
+
+void check_cover(const TensorLayout& layout) {
+  const Shape& shape = layout.facts.shape;
+  std::vector<std::pair<Range, const Tiling*>> sorted;
+  sorted.reserve(layout.tilings.size());
+  for (const Tiling& tiling : layout.tilings) {
+    sorted.emplace_back(bounds(shape, tiling.whole), &tiling);
+  }
+  std::ranges::sort(sorted);
+  std::int64_t covered = 0;
+  for (auto one = sorted.begin(); one != sorted.end(); ++one) {
+    for (auto other = one + 1; other != sorted.end() && other->first.begin < one->first.end;
+         ++other) {
+      if (overlap(shape, one->second->whole, other->second->whole)) {
+        fail_overlap(shape, *one->second, *other->second);
+      }
+    }
+    covered += one->second->whole.size();
+  }
+  if (covered != volume(shape)) {
+    fail(ErrorKind::misuse, "there is a gap: the ranks hold {} of the {} elements of {}", covered,
+         volume(shape), shape_text(shape));
+  }
+}
+
+}  // namespace
+
+std::vector<TileId> TensorLayout::tiles_of(int rank) const {
+  std::vector<TileId> tiles;
+  for (int tiling = 0; tiling < std::ssize(tilings); ++tiling) {
+    for (const int index : tilings[tiling].tiles_of(rank)) tiles.push_back({tiling, index});
+  }
+  return tiles;
+}
+
+TensorLayout merge_claims(std::vector<Claim> claims, Direction direction) {
+  std::map<int, std::vector<Claim*>> groups;
+  for (Claim& claim : claims) {
+    if (claim.split_axis != Claim::unsplit) groups[claim.group].push_back(&claim);
+  }
+  for (auto& [group, slabs] : groups) place_slabs(slabs);
+
+  TensorLayout layout{agreed_facts(claims), {}};
+  const bool saving = direction == Direction::save;
+  layout.tilings = tile_regions(distinct_regions(claims, saving && layout.facts.buffer));
+  if (saving) check_cover(layout);
+  return layout;
+}
+
+}  // namespace shardkeep

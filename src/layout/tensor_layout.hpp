@@ -1,0 +1,73 @@
+// From what each rank claims of a tensor to one description of it that all ranks share.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include <shardkeep/version.hpp>
+
+#include "layout/tiling.hpp"
+
+namespace shardkeep {
+
+enum class Direction { save, restore };
+
+/// What every holder of a tensor says about it.
+struct TensorFacts {
+  TensorKey key;
+  DType dtype = DType::float32;
+  Shape shape;
+  std::string own_name;
+  std::string tied_to;          ///< A tensor of the same component that has the very same memory.
+  bool tied_everywhere = true;  ///< Whether every holder has it tied so.
+  bool buffer = false;
+  bool is_json = false;
+
+  [[nodiscard]] std::int64_t bytes() const { return volume(shape) * element_bytes(dtype); }
+  static auto fields(auto& self) {
+    return std::tie(self.key, self.dtype, self.shape, self.own_name, self.tied_to,
+                    self.tied_everywhere, self.buffer, self.is_json);
+  }
+};
+
+/// What one rank says about a tensor.
+struct Claim {
+  static constexpr int unsplit = -1;
+
+  /// For a split, the shape is that of the rank's slab, and a region is a range of that slab.
+  TensorFacts facts;
+  std::vector<Region> regions;  ///< None is empty.
+  int rank = 0;
+  int split_axis = unsplit;
+  int group = 0;     ///< The ranks of one group hold the whole tensor between them,
+  int position = 0;  ///< in this order.
+
+  static auto fields(auto& self) {
+    return std::tie(self.facts, self.regions, self.rank, self.split_axis, self.group,
+                    self.position);
+  }
+};
+
+struct TileId {
+  int tiling = 0;
+  int index = 0;
+
+  auto operator<=>(const TileId&) const = default;
+};
+
+struct TensorLayout {
+  TensorFacts facts;
+  std::vector<Tiling> tilings;
+
+  [[nodiscard]] Region region(TileId tile) const { return tilings[tile.tiling].tile(tile.index); }
+  /// In rising order.
+  [[nodiscard]] std::vector<TileId> tiles_of(int rank) const;
+  static auto fields(auto& self) { return std::tie(self.facts, self.tilings); }
+};
+
+/// Merges the claims on one tensor, which are in rank order. Claims that disagree are `misuse`,
+/// and for a save so are gaps and partial overlaps.
+[[nodiscard]] TensorLayout merge_claims(std::vector<Claim> claims, Direction direction);
+
+}  // namespace shardkeep
