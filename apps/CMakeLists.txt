@@ -1,0 +1,26 @@
+# Builds the program `name` from every source in `folder`.
+function(add_program target name folder)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  add_executable(${target} ${sources})
+  set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name})
+  target_link_libraries(${target} PRIVATE CLI11::CLI11 fmt::fmt ${ARGN})
+  install(TARGETS ${target})
+endfunction()
+
+add_program(shardkeep-cli shardkeep cli shardkeep::core indicators::indicators)
+target_compile_definitions(shardkeep-cli PRIVATE SHARDKEEP_VERSION="${PROJECT_VERSION}")
+
+if(TARGET shardkeep::torch)
+  add_program(shardkeep-train shardkeep-train train shardkeep::torch)
+
+  # The default text to train on is some of the manual, built in.
+  foreach(page architecture format)
+    set(page ${PROJECT_SOURCE_DIR}/docs/${page}.md)
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${page})
+    file(READ ${page} text)
+    string(APPEND default_text "${text}")
+  endforeach()
+  file(CONFIGURE OUTPUT default_text.inc CONTENT "R\"manual(@default_text@)manual\"\n" @ONLY)
+  set_source_files_properties(train/text.cpp PROPERTIES
+    INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR} COMPILE_OPTIONS -Wno-overlength-strings)
+endif()

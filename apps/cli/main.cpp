@@ -1,0 +1,78 @@
+#include <CLI/CLI.hpp>
+#include <cstdio>
+
+#include <shardkeep/shardkeep.hpp>
+
+#include "verbs.hpp"
+
+namespace sk = shardkeep;
+
+namespace cli {
+
+std::filesystem::path whole_run(const std::string& address) {
+  auto parsed = sk::Address::parse(address);
+  if (!parsed.selector.empty()) {
+    throw sk::Error(sk::ErrorKind::misuse, "this takes a whole run; leave out the part from @ on");
+  }
+  return std::move(parsed.run);
+}
+
+int report_failure(bool speak) {
+  try {
+    throw;
+  } catch (const std::exception& failure) {
+    if (speak) std::fprintf(stderr, "shardkeep: %s\n", failure.what());
+    const auto* error = dynamic_cast<const sk::Error*>(&failure);
+    if (error != nullptr && error->kind() == sk::ErrorKind::absent) return exit_absent;
+    if (error != nullptr && error->kind() == sk::ErrorKind::misuse) return exit_usage;
+    return exit_failed;
+  }
+}
+
+namespace {
+
+int run(int argc, char** argv) {
+  CLI::App app("Inspects and administers shardkeep runs.", "shardkeep");
+  app.footer(
+      "RUN is a run folder, and means its current version. RUN@42, RUN@step=900 and RUN@epoch_3\n"
+      "name a version or snapshot.\n"
+      "Exit codes: 0 fine; 1 damaged, different or failed; 2 wrong usage; 3 no checkpoint there.");
+  app.require_subcommand(1);
+  app.set_version_flag("--version", SHARDKEEP_VERSION);
+
+  Arguments arguments;
+  int (*chosen)(const Arguments&) = nullptr;
+  const auto verb = [&](const char* name, const char* help, auto function) {
+    CLI::App* command = app.add_subcommand(name, help);
+    command->add_option("RUN", arguments.address, "The run or version")->required();
+    command->add_flag("--json", arguments.json, "Print JSON");
+    command->callback([&chosen, function] { chosen = function; });
+    return command;
+  };
+  verb("ls", "List the versions and snapshots", list);
+  verb("show", "Show one version's metadata and tensors", show);
+  verb("verify", "Check every stored byte; under mpirun the ranks share the work", verify)
+      ->add_flag("--all", arguments.all, "Check all versions and snapshots");
+  verb("diff", "Compare two versions, tensor by tensor", diff)
+      ->add_option("OTHER", arguments.second, "The version to compare with")
+      ->required();
+  verb("switch", "Make a version current, and abandon those above it", switch_to);
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? exit_fine : exit_usage;
+  }
+  return chosen(arguments);
+}
+
+}  // namespace
+}  // namespace cli
+
+int main(int argc, char** argv) {
+  try {
+    return cli::run(argc, argv);
+  } catch (...) {
+    return cli::report_failure(true);
+  }
+}

@@ -1,0 +1,33 @@
+// Each verb returns the program's exit code, or throws.
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+namespace cli {
+
+inline constexpr int exit_fine = 0;
+inline constexpr int exit_failed = 1;
+inline constexpr int exit_usage = 2;
+inline constexpr int exit_absent = 3;
+
+struct Arguments {
+  std::string address;
+  std::string second;
+  bool json = false;
+  bool all = false;
+};
+
+int list(const Arguments& arguments);
+int show(const Arguments& arguments);
+int diff(const Arguments& arguments);
+int verify(const Arguments& arguments);
+int switch_to(const Arguments& arguments);
+
+/// The folder that an address names, which must be a run and not one of its versions.
+[[nodiscard]] std::filesystem::path whole_run(const std::string& address);
+
+/// Prints the exception being handled, if `speak`, and returns its exit code.
+int report_failure(bool speak);
+
+}  // namespace cli

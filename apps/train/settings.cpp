@@ -1,0 +1,58 @@
+#include "settings.hpp"
+
+#include <CLI/CLI.hpp>
+#include <map>
+
+namespace train {
+
+std::optional<int> parse_flags(int argc, char** argv, bool speak, Settings& settings) {
+  CLI::App app(
+      "Trains a byte-level transformer under mpirun, and resumes when --dir has a version.",
+      "shardkeep-train");
+  app.option_defaults()->always_capture_default();
+  const auto from = [](std::int64_t least) {
+    return CLI::Range(least, std::int64_t{1} << 40).description("");
+  };
+  const std::map<std::string, Shard> shards{
+      {"none", Shard::none}, {"rows", Shard::rows}, {"flat", Shard::flat}};
+  std::string shard = "none";
+
+  app.add_option("--dir", settings.dir, "The run folder")->required();
+  app.add_option("--steps", settings.steps, "Train up to this step")->check(from(0));
+  app.add_option("--save-every", settings.save_every, "Steps between saves; 0 saves only the last")
+      ->check(from(0));
+  app.add_option("--keep-last", settings.keep_last, "Versions to keep; all by default")
+      ->check(from(1));
+  app.add_option("--text", settings.text, "The file to train on; part of the manual by default")
+      ->check(CLI::ExistingFile);
+  app.add_option("--shard", shard, "What each rank owns; it may change on resume")
+      ->check(CLI::IsMember(shards));
+  app.add_option("--seed", settings.seed, "For the weights and the order of the data")
+      ->check(CLI::NonNegativeNumber.description(""));
+  app.add_option("--batch", settings.batch, "Sequences in a step, over all ranks")->check(from(1));
+  app.add_option("--lr", settings.learning_rate, "The learning rate at the start")
+      ->check(CLI::PositiveNumber.description(""));
+  app.add_option("--log-every", settings.log_every, "Steps between printed losses")->check(from(1));
+  app.add_option("--threads", settings.threads, "Compute threads of each rank")->check(from(1));
+
+  auto* size = app.add_option_group(
+      "Model", "GPT-2 small is --layers 12 --width 768 --heads 12 --context 1024");
+  size->add_option("--layers", settings.size.layers, "Transformer blocks")->check(from(1));
+  size->add_option("--width", settings.size.width, "Size of an embedding")->check(from(1));
+  size->add_option("--heads", settings.size.heads, "Attention heads")->check(from(1));
+  size->add_option("--context", settings.size.context, "Bytes in a sequence")->check(from(1));
+
+  try {
+    app.parse(argc, argv);
+    if (settings.size.width % settings.size.heads != 0) {
+      throw CLI::ValidationError("--width", "must be a multiple of --heads");
+    }
+  } catch (const CLI::ParseError& error) {
+    if (speak) app.exit(error);
+    return error.get_exit_code() == 0 ? 0 : 2;
+  }
+  settings.shard = shards.at(shard);
+  return std::nullopt;
+}
+
+}  // namespace train

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+namespace train {
+
+enum class Shard { none, rows, flat };
+
+struct ModelSize {
+  std::int64_t layers = 2;
+  std::int64_t width = 64;
+  std::int64_t heads = 4;
+  std::int64_t context = 64;
+};
+
+struct Settings {
+  std::string dir;
+  std::int64_t steps = 20;
+  std::int64_t save_every = 10;
+  std::optional<int> keep_last;
+  std::string text;
+  Shard shard = Shard::none;
+  std::uint64_t seed = 0;
+  ModelSize size;
+  std::int64_t batch = 12;
+  double learning_rate = 3e-3;
+  std::int64_t log_every = 1;
+  int threads = 1;
+};
+
+/// Returns the exit code if the program should end, as after `--help`. Only `speak` prints.
+[[nodiscard]] std::optional<int> parse_flags(int argc, char** argv, bool speak, Settings& settings);
+
+}  // namespace train

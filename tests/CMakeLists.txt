@@ -1,0 +1,62 @@
+find_package(Catch2 3 REQUIRED)
+find_package(Python3 REQUIRED COMPONENTS Interpreter)
+
+# Tests spend their time in the library, so they are built for a short build.
+add_compile_options(-O0)
+
+add_library(test-support STATIC support/sample.cpp)
+target_include_directories(test-support PUBLIC . ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(test-support PUBLIC shardkeep::core fmt::fmt)
+
+add_library(test-mpi-main OBJECT support/mpi_main.cpp)
+target_link_libraries(test-mpi-main PUBLIC test-support Catch2::Catch2)
+
+function(add_test_program name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LINK")
+  file(GLOB sources CONFIGURE_DEPENDS ${arg_SOURCES})
+  add_executable(${name} ${sources})
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  target_link_libraries(${name} PRIVATE ${arg_LINK})
+endfunction()
+
+# Runs the cases of `program` that `filter` selects, once at each rank count.
+function(add_mpi_test name program filter)
+  foreach(ranks IN LISTS ARGN)
+    add_test(NAME ${name}-${ranks}-ranks
+      COMMAND ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} ${ranks} $<TARGET_FILE:${program}> ${filter})
+    set_tests_properties(${name}-${ranks}-ranks PROPERTIES TIMEOUT 300)
+  endforeach()
+endfunction()
+
+function(add_python_test name)
+  add_test(NAME ${name}
+    COMMAND ${Python3_EXECUTABLE} -m pytest -q -rs -p no:cacheprovider ${ARGN}
+    WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+  set_tests_properties(${name} PROPERTIES
+    TIMEOUT 900 ENVIRONMENT "SHARDKEEP_BUILD=${PROJECT_BINARY_DIR};PYTHONDONTWRITEBYTECODE=1")
+endfunction()
+
+add_test_program(unit-tests SOURCES base/*.cpp layout/*.cpp catalog/*.cpp
+  LINK test-support Catch2::Catch2WithMain)
+add_test(NAME unit COMMAND unit-tests)
+
+add_test_program(core-tests SOURCES engine/*.cpp job/*.cpp LINK test-mpi-main HDF5::HDF5 ${CMAKE_DL_LIBS})
+set_target_properties(core-tests PROPERTIES ENABLE_EXPORTS ON)
+add_mpi_test(core core-tests "~[large]" 1 2 3 4)
+add_mpi_test(large core-tests "[large]" 2)
+
+add_test_program(write-sample SOURCES apps/write_sample.cpp LINK test-support)
+add_python_test(format apps/test_format.py)
+add_python_test(cli apps/test_cli.py)
+add_python_test(setup setup)
+# Its test builds it against an installed package. It is listed here for the linter.
+add_library(downstream-source OBJECT EXCLUDE_FROM_ALL setup/downstream/main.cpp)
+target_link_libraries(downstream-source PRIVATE shardkeep::core)
+
+if(TARGET shardkeep::torch)
+  add_test_program(torch-tests SOURCES torch/*.cpp LINK test-mpi-main shardkeep::torch)
+  # LibTorch's headers take most of the time to compile, so they are read once.
+  set_target_properties(torch-tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  add_mpi_test(torch torch-tests "~[large]" 1 2 3 4)
+  add_python_test(train apps/test_train.py)
+endif()

@@ -1,0 +1,116 @@
+import json
+import os
+import pty
+import subprocess
+
+import pytest
+from support.programs import (
+    CLI,
+    cli,
+    cli_json,
+    flip_bit,
+    manifest_of,
+    mpirun,
+    version_folder,
+    write_sample,
+)
+
+
+def damage(run, version, *names):
+    for tensor in manifest_of(run, version)["tensors"]:
+        if tensor["name"] in names:
+            flip_bit(version_folder(run, version) / tensor["file"], tensor["offset"] + 1)
+
+
+def test_ls_lists_the_versions(sample_run):
+    listed = cli_json("ls", sample_run)
+    assert [(v["version"], v["step"], v["current"]) for v in listed] == [
+        (1, 10, False),
+        (2, 20, True),
+    ]
+    assert cli("ls", sample_run).stdout.splitlines()[2].endswith("current  loss=0.5")
+
+
+def test_show_gives_metadata_and_tensors_and_keeps_names_as_text(sample_run):
+    shown = cli_json("show", f"{sample_run}@step=10")
+    assert (shown["version"], shown["ranks"], shown["metrics"]) == (1, 3, {"loss": 1.0})
+    text = cli("show", sample_run).stdout
+    assert ["model/int16", "int16", "[7,", "50]", "700", "B"] in [
+        line.split()[:6] for line in text.splitlines()
+    ]
+    assert "\x1b" not in text
+    assert r"model/\x1b[31mred" in text
+
+
+@pytest.mark.parametrize("ranks", [0, 3])
+def test_verify_names_each_damaged_tensor(run, ranks):
+    def verify(code):
+        words = (CLI, "verify", run, "--json")
+        result = mpirun(ranks, *words, code=code) if ranks else cli(*words[1:], code=code)
+        return json.loads(result.stdout)
+
+    assert verify(0)["ok"]
+    damage(run, 2, "bfloat16", "uint8")
+    assert [one["tensor"] for one in verify(1)["damage"]] == ["model/bfloat16", "model/uint8"]
+
+
+def test_verify_all_reaches_older_versions(run):
+    damage(run, 1, "int8")
+    cli("verify", run)
+    assert [one["ok"] for one in cli_json("verify", run, "--all", code=1)] == [False, True]
+
+
+def test_verify_draws_a_bar_on_a_terminal_only(tmp_path):
+    write_sample(tmp_path, 1, mebibytes=1024, ranks=1)
+    assert cli("verify", tmp_path).stderr == ""
+    with open(version_folder(tmp_path, 1) / "other%3Apart.h5", "rb") as file:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    ours, theirs = pty.openpty()
+    with subprocess.Popen([CLI, "verify", tmp_path], stderr=theirs) as process:
+        os.close(theirs)
+        drawn = b""
+        with pytest.raises(OSError, match="Input/output error"):  # The terminal has closed.
+            while True:
+                drawn += os.read(ours, 4096)
+    os.close(ours)
+    assert process.returncode == 0
+    assert b"verifying [" in drawn
+
+
+def test_diff_compares_tensor_by_tensor(run, tmp_path):
+    write_sample(tmp_path / "again", 2, ranks=2)
+    assert cli("diff", run, f"{run}@2").stdout == "identical\n"
+    assert cli_json("diff", run, tmp_path / "again", code=1)["differences"] == [
+        {"key": "other:part/own[2]", "kind": "only_in_first", "detail": ""}
+    ]
+    found = {one["key"]: one for one in cli_json("diff", f"{run}@1", run, code=1)["differences"]}
+    assert found["model/int64"]["detail"] == "350 of 350 elements"
+    assert found["other:part/shared"]["detail"] == "1 and 2"
+    assert "other:part/half" not in found
+    damage(run, 2, "int8")
+    assert "model/int8" in cli("diff", run, run, code=1).stderr
+
+
+def test_switch_rolls_back_and_forward(run):
+    cli("switch", f"{run}@1")
+    assert (run / "latest").read_text() == "1\n"
+    assert [v["abandoned"] for v in cli_json("ls", run)] == [False, True]
+    assert cli_json("switch", f"{run}@2") == {"current": 2}
+    assert [v["abandoned"] for v in cli_json("ls", run)] == [False, False]
+
+
+def test_exit_codes(run, tmp_path):
+    nowhere = tmp_path / "nowhere"
+    for verb in ("ls", "show", "verify"):
+        assert "no checkpoint" in cli(verb, nowhere, code=3).stderr
+        cli(verb, code=2)
+    cli("switch", f"{nowhere}@1", code=3)
+    assert not nowhere.exists()
+    cli("show", f"{run}@7", code=3)
+    cli("diff", run, nowhere, code=3)
+    cli("switch", run, code=2)
+    cli("frobnicate", run, code=2)
+    cli("--help")
+    (version_folder(run, 2) / "manifest.json").write_text("{}")
+    for verb in ("ls", "show", "verify"):
+        cli(verb, run, code=1)

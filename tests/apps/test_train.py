@@ -1,0 +1,52 @@
+import re
+
+import pytest
+from support.programs import TRAINER, Job, cli, cli_json, mpirun
+
+SMALL = ("--width", 32, "--context", 16, "--batch", 6)
+
+
+def train(ranks, run, steps, *flags, **options):
+    return mpirun(ranks, TRAINER, "--dir", run, "--steps", steps, *SMALL, *flags, **options)
+
+
+def losses(output):
+    return {
+        int(s): float(x) for s, x in re.findall(r"^step (\d+) loss (\S+)", output, re.MULTILINE)
+    }
+
+
+@pytest.mark.parametrize("shard", ["none", "rows", "flat"])
+def test_a_killed_run_ends_bit_identical_to_an_unbroken_one(tmp_path, shard):
+    flags = ("--shard", shard, "--save-every", 7, "--keep-last", 2)
+    with Job(3, TRAINER, "--dir", tmp_path / "killed", "--steps", 10**6, *SMALL, *flags) as job:
+        job.read_until("as version 2")
+    last = cli_json("show", tmp_path / "killed")["step"]
+    assert min(losses(train(3, tmp_path / "killed", last + 20, *flags).stdout)) == last + 1
+    train(3, tmp_path / "unbroken", last + 20, *flags)
+    assert cli("diff", tmp_path / "killed", tmp_path / "unbroken").stdout == "identical\n"
+
+
+def test_the_loss_carries_on_across_rank_counts_and_layouts(tmp_path):
+    reference = losses(train(1, tmp_path / "one", 32).stdout)
+    resumed = {}
+    for ranks, shard, steps in [(4, "rows", 8), (3, "flat", 16), (2, "none", 24), (7, "rows", 32)]:
+        resumed |= losses(train(ranks, tmp_path / "many", steps, "--shard", shard).stdout)
+    assert resumed == pytest.approx(reference, abs=2e-3)
+    assert reference[32] < reference[1] - 1
+
+
+def test_a_live_writer_keeps_the_cli_from_switching(tmp_path):
+    with Job(1, TRAINER, "--dir", tmp_path, "--steps", 10**6, *SMALL) as job:
+        job.read_until("as version 1")
+        assert f"pid {job.rank_pids()[0]}" in cli("switch", f"{tmp_path}@1", code=1).stderr
+
+
+def test_bad_input_gets_a_clear_error(tmp_path):
+    (tmp_path / "short.txt").write_text("too short")
+    run = tmp_path / "run"
+    assert "needs at least 17" in train(2, run, 1, "--text", tmp_path / "short.txt", code=1).stderr
+    assert "--shard" in train(2, run, 1, "--shard", "columns", code=2).stderr
+    assert not run.exists()
+    train(1, run, 1)
+    assert "missing: model/layers.2" in train(2, run, 2, "--layers", 3, code=1).stderr

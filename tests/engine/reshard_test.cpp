@@ -1,0 +1,140 @@
+#include <dlfcn.h>
+#include <hdf5.h>
+#include <sys/resource.h>
+
+#include "support/job.hpp"
+
+namespace {
+
+std::vector<H5D_mpio_actual_io_mode_t> write_modes;
+
+}  // namespace
+
+/// Stands between the library and HDF5, and asks HDF5 how it did each write.
+extern "C" herr_t H5Dwrite_multi(size_t count, hid_t dset_id[], hid_t mem_type_id[],
+                                 hid_t mem_space_id[], hid_t file_space_id[], hid_t dxpl_id,
+                                 const void* buf[]) {
+  const auto real = reinterpret_cast<decltype(&H5Dwrite_multi)>(dlsym(RTLD_NEXT, "H5Dwrite_multi"));
+  const herr_t result =
+      real(count, dset_id, mem_type_id, mem_space_id, file_space_id, dxpl_id, buf);
+  H5Pget_mpio_actual_io_mode(dxpl_id, &write_modes.emplace_back());
+  return result;
+}
+
+namespace test {
+namespace {
+
+TEST_CASE("every placement restores into every other, from N ranks to M") {
+  // Over the launches at 1 to 4 ranks, this covers every pair of counts once.
+  const int world = size_of();
+  for (const Layout saved : all_layouts) {
+    for (int savers = 1; savers <= world; ++savers) {
+      const TempRun run;
+      on_ranks(savers, [&](MPI_Comm comm) {
+        save_once(run, Sample(comm).add_assorted(saved).fill(1).state(), 1, comm);
+      });
+      for (int loaders = savers == world ? 1 : world; loaders <= world; ++loaders) {
+        on_ranks(loaders, [&](MPI_Comm comm) {
+          for (const Layout loaded : all_layouts) {
+            CAPTURE(saved, savers, loaded, loaders);
+            Sample sample(comm);
+            read_into(run, sample.add_assorted(loaded).state(), {}, comm);
+            REQUIRE(sample.holds(1));
+          }
+        });
+      }
+    }
+  }
+}
+
+TEST_CASE("checksums depend on neither the rank count nor the placement") {
+  const auto digests = [](int ranks, Layout layout, int generation) {
+    const TempRun run;
+    on_ranks(ranks, [&](MPI_Comm comm) {
+      save_once(run, Sample(comm).add_assorted(layout).fill(generation).state(), 1, comm);
+    });
+    std::vector<std::uint64_t> found;
+    for (const auto& tensor : sk::Run(run).info().tensors) found.push_back(tensor.digest);
+    return found;
+  };
+  const auto reference = digests(1, Layout::replicated, 1);
+  REQUIRE(reference.size() == 7);
+  REQUIRE(digests(1, Layout::replicated, 2) != reference);
+  for (const Layout layout : all_layouts) REQUIRE(digests(size_of(), layout, 1) == reference);
+}
+
+TEST_CASE("HDF5 says that every write was collective") {
+  for (const Layout layout : all_layouts) {
+    const TempRun run;
+    write_modes.clear();
+    save_once(run, Sample(MPI_COMM_WORLD).add_assorted(layout).fill(1).state());
+    REQUIRE(write_modes.size() > 1);
+    for (const auto mode : write_modes) REQUIRE(mode == H5D_MPIO_CONTIGUOUS_COLLECTIVE);
+  }
+}
+
+TEST_CASE("groups of ranks may each split the same tensor, in their own order") {
+  MPI_Comm group = MPI_COMM_NULL;
+  MPI_Comm_split(MPI_COMM_WORLD, rank_in() % 2, -rank_in(), &group);
+  const TempRun run;
+  save_once(run, Sample(group).add_assorted(Layout::columns).fill(1).state());
+  Sample loaded(MPI_COMM_WORLD);
+  read_into(run, loaded.add_assorted(Layout::rows).state());
+  REQUIRE(loaded.holds(1));
+  MPI_Comm_free(&group);
+}
+
+TEST_CASE("ranks that hold nothing take part") {
+  const TempRun run;
+  Sample sample(MPI_COMM_SELF);
+  const bool holder = rank_in() == size_of() - 1;
+  if (holder) sample.add_assorted(Layout::replicated);
+  save_once(run, holder ? sample.fill(1).state() : sk::State());
+  REQUIRE(read_into(run, holder ? sample.fill(2).state() : sk::State()).loaded.size() == 7);
+  REQUIRE(sample.holds(1));
+}
+
+std::int64_t peak_memory_bytes() {
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  return usage.ru_maxrss * 1024;
+}
+
+TEST_CASE("a shard above 4 GiB moves to another rank within the memory budget", "[large]") {
+  constexpr std::int64_t columns = 1 << 16;
+  constexpr std::int64_t rows = (1 << 13) + 5;
+  std::vector<std::uint64_t> shard;
+  bool padded = false;
+  sk::State state;
+  state.add("model",
+            [&](sk::Entries& entries) {
+              // Padding after each row keeps the memory from being used in place.
+              const std::int64_t mine = std::ssize(shard) / (columns + 1);
+              const sk::Shape strides{padded ? columns + 1 : columns, 1};
+              entries.tensor("table", sk::host_tensor(shard.data(), sk::DType::uint64,
+                                                      {mine, columns}, strides));
+            },
+            {{"table", sk::split(0)}});
+
+  const TempRun run;
+  sk::Checkpointer ckpt(MPI_COMM_WORLD, run);
+  if (rank_in() == 0) shard.resize(rows * (columns + 1));
+  for (std::uint64_t i = 0, *at = shard.data(), size = shard.size(); i < size; ++i) at[i] = i;
+  auto before = peak_memory_bytes();
+  ckpt.save(state, 1);
+  REQUIRE(peak_memory_bytes() - before < sk::Transfer{}.budget_bytes);
+
+  shard = std::vector<std::uint64_t>(rank_in() == 1 ? rows * (columns + 1) : 0);
+  padded = true;
+  before = peak_memory_bytes();
+  REQUIRE(ckpt.restore(state).has_value());
+  REQUIRE(peak_memory_bytes() - before < sk::Transfer{}.budget_bytes);
+  std::uint64_t wrong = 0;
+  const std::uint64_t* at = shard.data();
+  for (std::uint64_t i = 0; rank_in() == 1 && i < rows * columns; ++i)
+    wrong += at[i + i / columns] != i ? 1 : 0;
+  REQUIRE(wrong == 0);
+}
+
+}  // namespace
+}  // namespace test

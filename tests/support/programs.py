@@ -1,0 +1,115 @@
+"""Runs the built programs from outside, as a user would."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("SHARDKEEP_BUILD", ROOT / ".build"))
+CLI = BUILD / "bin/shardkeep"
+TRAINER = BUILD / "bin/shardkeep-train"
+
+
+def call(*command, code=0, timeout=120, **options):
+    """Runs a command and checks its exit code, unless `code` is None."""
+    result = subprocess.run(
+        [str(word) for word in command],
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        errors="replace",
+        timeout=timeout,
+        check=False,
+        **options,
+    )
+    assert code in (None, result.returncode), f"{result.returncode}\n{result.stdout}{result.stderr}"
+    return result
+
+
+def mpirun(ranks, *command, **options):
+    return call("mpirun", "-n", ranks, *command, **options)
+
+
+def cli(*words, **options):
+    return call(CLI, *words, **options)
+
+
+def cli_json(*words, **options):
+    return json.loads(cli(*words, "--json", **options).stdout)
+
+
+def write_sample(run, generation, mebibytes=0, ranks=3):
+    mpirun(ranks, BUILD / "tests/write-sample", run, generation, mebibytes)
+
+
+def version_folder(run, number):
+    return run / "versions" / f"v{number:08}"
+
+
+def manifest_of(run, number):
+    return json.loads((version_folder(run, number) / "manifest.json").read_text())
+
+
+def flip_bit(path, offset, bit=0):
+    with open(path, "r+b") as file:
+        file.seek(offset)
+        byte = file.read(1)[0]
+        file.seek(offset)
+        file.write(bytes([byte ^ (1 << bit)]))
+
+
+def wait_for(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.01)
+
+
+class Job:
+    """An mpirun in the background, which is killed at the end of a `with` block."""
+
+    def __init__(self, ranks, *command, **options):
+        self.process = subprocess.Popen(
+            ["mpirun", "-n", str(ranks), *map(str, command)],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            **options,
+        )
+        self.output = ""
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+        self.process.stdout.close()
+
+    def read_until(self, text):
+        for line in self.process.stdout:
+            self.output += line
+            if text in line:
+                return
+        raise AssertionError(f"the job ended without {text!r}:\n{self.output}")
+
+    def rank_pids(self):
+        tasks = Path(f"/proc/{self.process.pid}/task").glob("*/children")
+        return [int(pid) for task in tasks for pid in task.read_text().split()]
+
+    def kill(self):
+        if self.process.poll() is not None:
+            return
+        for pid in [*self.rank_pids(), self.process.pid]:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        self.process.wait()
+
+    def finish(self):
+        """Waits for the job, and returns its exit code."""
+        self.output += self.process.stdout.read()
+        return self.process.wait()
