@@ -6,7 +6,7 @@
 
 #include <algorithm>
 #include <array>
-#include <chrono>
+
 #include <indicators/progress_bar.hpp>
 #include <memory>
 
@@ -33,15 +33,15 @@ class Bar {
   void show(std::int64_t done, std::int64_t total) {
     // A full bar would end its line, and could no longer be erased.
     const auto percent = std::min<std::int64_t>(done / (total / 100 + 1), 99);
-    if (percent == shown_ || std::chrono::steady_clock::now() < not_before_) return;
+    if (percent == shown_ || total < least_bytes) return;
     bar_.set_progress(shown_ = percent);
   }
 
  private:
+  static constexpr std::int64_t least_bytes = 32 << 20;
+
   indicators::ProgressBar bar_;
   std::int64_t shown_ = -1;
-  std::chrono::steady_clock::time_point not_before_ =
-      std::chrono::steady_clock::now() + std::chrono::milliseconds(100);
 };
 
 }  // namespace

@@ -21,7 +21,7 @@ using Row = std::vector<std::string>;
 void print_table(const std::vector<Row>& rows);
 void print_json(const sk::Json& value);
 
-/// Draws a bar on standard error if that is a terminal and the work takes a while.
+/// Draws a bar on standard error if that is a terminal and there is much to read.
 [[nodiscard]] sk::Progress progress_bar(const std::string& label);
 
 }  // namespace cli

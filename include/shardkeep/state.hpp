@@ -120,8 +120,8 @@ class State {
   void add(std::string name, T& object, Placements placements = {}, Names names = {}) {
     Role role = Role::other;
     if constexpr (requires { AdapterOf<T>::role; }) role = AdapterOf<T>::role;
-    insert({std::move(name), AdapterOf<T>::component(object), std::move(placements), std::move(names),
-            identity(object), role});
+    insert({std::move(name), AdapterOf<T>::component(object), std::move(placements),
+            std::move(names), identity(object), role});
   }
 
   /// Adds an object whose entries follow those of another: an optimizer and its module.

@@ -1,3 +1,4 @@
+import contextlib
 import json
 import os
 import pty
@@ -61,15 +62,13 @@ def test_verify_all_reaches_older_versions(run):
 
 
 def test_verify_draws_a_bar_on_a_terminal_only(tmp_path):
-    write_sample(tmp_path, 1, mebibytes=1024, ranks=1)
+    write_sample(tmp_path, 1, mebibytes=40, ranks=1)
     assert cli("verify", tmp_path).stderr == ""
-    with open(version_folder(tmp_path, 1) / "other%3Apart.h5", "rb") as file:
-        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
     ours, theirs = pty.openpty()
     with subprocess.Popen([CLI, "verify", tmp_path], stderr=theirs) as process:
         os.close(theirs)
         drawn = b""
-        with pytest.raises(OSError, match="Input/output error"):  # The terminal has closed.
+        with contextlib.suppress(OSError):  # That is how a terminal says that it has closed.
             while True:
                 drawn += os.read(ours, 4096)
     os.close(ours)

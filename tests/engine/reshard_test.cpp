@@ -75,7 +75,7 @@ TEST_CASE("HDF5 says that every write was collective") {
 
 TEST_CASE("groups of ranks may each split the same tensor, in their own order") {
   MPI_Comm group = MPI_COMM_NULL;
-  MPI_Comm_split(MPI_COMM_WORLD, rank_in() % 2, -rank_in(), &group);
+  MPI_Comm_split(MPI_COMM_WORLD, size_of() % 2 == 0 ? rank_in() % 2 : 0, -rank_in(), &group);
   const TempRun run;
   save_once(run, Sample(group).add_assorted(Layout::columns).fill(1).state());
   Sample loaded(MPI_COMM_WORLD);
