@@ -7,6 +7,7 @@ if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
 endif()
 
 set(SHARDKEEP_TORCH AUTO CACHE STRING "Build the LibTorch adapters and trainers: ON, OFF or AUTO")
+set(SHARDKEEP_PLOTS AUTO CACHE STRING "Draw metric plots with PLplot: ON, OFF or AUTO")
 option(SHARDKEEP_TESTS "Build the tests" OFF)
 
 set(CMAKE_CXX_STANDARD 20)

@@ -20,6 +20,7 @@ dependencies:
   - xxhash=0.8.3
   - cli11=2.7.2
   - indicators=2.3
+  - plplot=5.15.0
   # Tests
   - catch2=3.16.0
   - python=3.13.16

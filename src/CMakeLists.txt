@@ -19,11 +19,21 @@ target_link_libraries(shardkeep-core
   PUBLIC MPI::MPI_CXX nlohmann_json::nlohmann_json
   PRIVATE HDF5::HDF5 fmt::fmt spdlog::spdlog Threads::Threads)
 
+target_sources(shardkeep-core PRIVATE plot/plot.cpp)
+if(with_plots)
+  target_sources(shardkeep-core PRIVATE plot/draw_plplot.cpp)
+  set_source_files_properties(plot/draw_plplot.cpp PROPERTIES COMPILE_OPTIONS "-isystem;${PLPLOT_INCLUDE_DIR}")
+  target_link_libraries(shardkeep-core PRIVATE ${PLPLOT_LIBRARY})
+else()
+  target_sources(shardkeep-core PRIVATE plot/draw_none.cpp)
+endif()
+
 if(Torch_FOUND)
   file(GLOB torch_sources CONFIGURE_DEPENDS torch/*.cpp)
   add_library(shardkeep-torch SHARED ${torch_sources})
   add_library(shardkeep::torch ALIAS shardkeep-torch)
-  set_target_properties(shardkeep-torch PROPERTIES EXPORT_NAME torch)
+  # LibTorch's headers take most of the time to compile, so they are read once.
+  set_target_properties(shardkeep-torch PROPERTIES EXPORT_NAME torch UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
   target_include_directories(shardkeep-torch PRIVATE .)
   target_link_libraries(shardkeep-torch PUBLIC shardkeep::core torch PRIVATE fmt::fmt)
 endif()

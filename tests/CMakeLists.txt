@@ -36,17 +36,18 @@ function(add_python_test name)
     TIMEOUT 900 ENVIRONMENT "SHARDKEEP_BUILD=${PROJECT_BINARY_DIR};PYTHONDONTWRITEBYTECODE=1")
 endfunction()
 
-add_test_program(unit-tests SOURCES base/*.cpp layout/*.cpp catalog/*.cpp
+add_test_program(unit-tests SOURCES base/*.cpp layout/*.cpp catalog/*.cpp policy/*.cpp
   LINK test-support Catch2::Catch2WithMain)
 add_test(NAME unit COMMAND unit-tests)
 
 add_test_program(core-tests SOURCES engine/*.cpp job/*.cpp LINK test-mpi-main HDF5::HDF5 ${CMAKE_DL_LIBS})
 set_target_properties(core-tests PROPERTIES ENABLE_EXPORTS ON)
 add_mpi_test(core core-tests "~[large]" 1 2 3 4)
+add_mpi_test(ballot core-tests "[ballot]" 7)
 add_mpi_test(large core-tests "[large]" 2)
 
 add_test_program(write-sample SOURCES apps/write_sample.cpp LINK test-support)
-add_python_test(format apps/test_format.py)
+add_python_test(format apps/test_format.py apps/test_docs.py)
 add_python_test(cli apps/test_cli.py)
 add_python_test(setup setup)
 # Its test builds it against an installed package. It is listed here for the linter.
@@ -57,6 +58,12 @@ if(TARGET shardkeep::torch)
   add_test_program(torch-tests SOURCES torch/*.cpp LINK test-mpi-main shardkeep::torch)
   # LibTorch's headers take most of the time to compile, so they are read once.
   set_target_properties(torch-tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-  add_mpi_test(torch torch-tests "~[large]" 1 2 3 4)
+  add_mpi_test(torch torch-tests "~[.]" 1 2 3 4)
+  add_mpi_test(first-half torch-tests "[first-half]" 2)
+  add_mpi_test(second-half torch-tests "[second-half]" 2)
+  set_tests_properties(first-half-2-ranks PROPERTIES FIXTURES_SETUP halves)
+  set_tests_properties(second-half-2-ranks PROPERTIES FIXTURES_REQUIRED halves)
+  add_mpi_test(optimizers torch-tests "[five]" 5)
+  add_mpi_test(mesh torch-tests "[eight]" 8)
   add_python_test(train apps/test_train.py)
 endif()

@@ -18,6 +18,7 @@ sk::Json listing_json(const sk::Listing& listing) {
           {"snapshot", listing.snapshot.empty() ? sk::Json() : sk::Json(listing.snapshot)},
           {"current", listing.current},
           {"abandoned", listing.abandoned},
+          {"pinned", listing.pinned},
           {"problem", listing.problem.empty() ? sk::Json() : sk::Json(listing.problem)},
           {"step", listing.step},
           {"epoch", optional_json(listing.epoch)},
@@ -31,6 +32,7 @@ Row listing_row(const sk::Listing& listing) {
   std::string status = listing.snapshot.empty() ? "" : "snapshot " + listing.snapshot;
   if (listing.current) status = "current";
   if (listing.abandoned) status = "abandoned";
+  if (listing.pinned) status += status.empty() ? "pinned" : ", pinned";
   if (!listing.problem.empty()) {
     return {fmt::to_string(listing.version), "", "", "", "", status, listing.problem};
   }

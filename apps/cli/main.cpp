@@ -57,12 +57,38 @@ int run(int argc, char** argv) {
       ->add_option("OTHER", arguments.second, "The version to compare with")
       ->required();
   verb("switch", "Make a version current, and abandon those above it", switch_to);
+  verb("snapshot", "Keep a version under a name", snapshot)
+      ->add_option("NAME", arguments.second, "A new name that is not a number")
+      ->required();
+  verb("stats", "Print the logged metrics", stats)
+      ->add_flag("--csv", arguments.csv, "Print CSV")
+      ->excludes("--json");
+  verb("plot", "Draw one PNG for each metric", plot)
+      ->add_option("--out", arguments.second, "The folder to draw into, in place of RUN/plots");
+
+  CLI::App* pruning = verb("prune", "Remove the versions that no rule keeps", prune);
+  pruning->add_flag("--dry-run", arguments.dry_run, "Only say what would go");
+  std::optional<int> best;
+  std::string metric = "loss";
+  std::string goal = "min";
+  auto* rules = pruning->add_option_group("Rules")->require_option(1, 0);
+  rules->add_option("--keep-last", arguments.keep.last, "The last N versions");
+  rules->add_option("--keep-every", arguments.keep.every_steps,
+                    "The first at or after every Kth step");
+  rules->add_option("--keep-best", best, "The best K by --metric");
+  rules->add_option("--keep-younger", arguments.keep.younger_than_seconds,
+                    "Those younger than this many seconds");
+  pruning->add_option("--metric", metric, "For --keep-best")->capture_default_str();
+  pruning->add_option("--goal", goal, "For --keep-best")
+      ->check(CLI::IsMember({"min", "max"}))
+      ->capture_default_str();
 
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? exit_fine : exit_usage;
   }
+  if (best) arguments.keep.best = {*best, metric, goal == "min" ? sk::Goal::min : sk::Goal::max};
   return chosen(arguments);
 }
 

@@ -4,6 +4,8 @@
 #include <filesystem>
 #include <string>
 
+#include <shardkeep/options.hpp>
+
 namespace cli {
 
 inline constexpr int exit_fine = 0;
@@ -16,13 +18,20 @@ struct Arguments {
   std::string second;
   bool json = false;
   bool all = false;
+  bool csv = false;
+  bool dry_run = false;
+  shardkeep::Keep keep;
 };
 
 int list(const Arguments& arguments);
 int show(const Arguments& arguments);
 int diff(const Arguments& arguments);
 int verify(const Arguments& arguments);
+int stats(const Arguments& arguments);
+int plot(const Arguments& arguments);
 int switch_to(const Arguments& arguments);
+int snapshot(const Arguments& arguments);
+int prune(const Arguments& arguments);
 
 /// The folder that an address names, which must be a run and not one of its versions.
 [[nodiscard]] std::filesystem::path whole_run(const std::string& address);

@@ -3,10 +3,10 @@
 #include <ATen/Parallel.h>
 #include <fmt/format.h>
 #include <torch/optim/adamw.h>
+#include <torch/optim/schedulers/step_lr.h>
 #include <torch/utils.h>
 
 #include <cstdio>
-#include <random>
 
 #include <shardkeep/torch.hpp>
 
@@ -18,58 +18,65 @@ namespace sk = shardkeep;
 namespace train {
 namespace {
 
-/// This rank's part of a step's sequences. Together they are the same at any rank count.
-torch::Tensor sequences_of(const torch::Tensor& text, const Settings& settings, std::int64_t step,
-                           int rank, int ranks) {
-  std::mt19937_64 random(settings.seed * 1'000'003 + step);
-  const auto windows = text.unfold(0, settings.size.context + 1, 1);
-  std::vector<std::int64_t> mine;
-  for (std::int64_t i = 0; i < settings.batch; ++i) {
-    const auto start = static_cast<std::int64_t>(random() % windows.size(0));
-    if (i % ranks == rank) mine.push_back(start);
-  }
-  return windows.index_select(0, torch::tensor(mine, torch::kLong)).to(torch::kLong);
-}
+/// Saved and stopped by a signal, with steps left to do: EX_TEMPFAIL.
+constexpr int exit_stopped = 75;
 
 sk::Json config_of(const Settings& settings) {
-  return {{"layers", settings.size.layers}, {"width", settings.size.width},
-          {"heads", settings.size.heads},   {"context", settings.size.context},
-          {"batch", settings.batch},        {"seed", settings.seed}};
+  return {{"layers", settings.size.layers},   {"width", settings.size.width},
+          {"heads", settings.size.heads},     {"context", settings.size.context},
+          {"batch", settings.batch},          {"seed", settings.seed},
+          {"dropout", settings.size.dropout}, {"lr", settings.learning_rate}};
 }
 
-void train(const Settings& settings, int rank, int ranks) {
+int train(const Settings& settings, int rank, int ranks) {
   std::string bytes = load_text(settings.text, settings.size.context);
-  const auto text = torch::from_blob(bytes.data(), {std::ssize(bytes)}, torch::kByte);
+  const auto context = settings.size.context;
+  const auto sequences = torch::from_blob(bytes.data(), {std::ssize(bytes)}, torch::kByte)
+                             .unfold(0, context + 1, context);
+  sk::Sampler sampler(sequences.size(0), settings.seed);
+
   at::set_num_threads(settings.threads);
-  torch::manual_seed(settings.seed);
+  torch::manual_seed(settings.seed);  // The same weights on all ranks,
   DataParallel parallel(MPI_COMM_WORLD, settings.size, settings.shard);
+  torch::manual_seed(settings.seed + 1 + rank);  // and different dropout.
   Transformer& model = parallel.model();
   torch::optim::AdamW optimizer(parallel.trained(), settings.learning_rate);
+  torch::optim::StepLR scheduler(optimizer, 100, 0.95);
 
   sk::Checkpointer ckpt(MPI_COMM_WORLD, settings.dir,
-                        {.keep = {.last = settings.keep_last}, .config = config_of(settings)});
+                        {.every = settings.every,
+                         .keep = settings.keep,
+                         .stop = {.on_signal = true},
+                         .config = config_of(settings),
+                         .plots = settings.plots});
   sk::State state;
-  sk::Weights flat;
   state.add("model", model,
             {{"*", settings.shard == Shard::rows ? sk::split(0) : sk::replicated()}});
+  sk::Weights flat;
   if (settings.shard == Shard::flat) {
     flat = sk::flat_buffer(model, parallel.flat_shard(), parallel.flat_begin());
     state.add("optimizer", optimizer, flat);
   } else {
     state.add("optimizer", optimizer, model);
   }
+  state.add("scheduler", scheduler);
+  state.add("sampler", sampler);
+  state.add("rng", sk::rng());
 
-  const auto resumed = ckpt.restore(state);
+  const auto resumed = ckpt.restore(state, {.init_from = settings.init_from});
   for (auto step = resumed ? resumed->step + 1 : 1; step <= settings.steps; ++step) {
-    const double loss = parallel.step(optimizer, sequences_of(text, settings, step, rank, ranks),
-                                      settings.batch * settings.size.context);
+    const auto predicted = sampler.next_size(settings.batch) * context;
+    const auto mine = torch::tensor(sampler.next(settings.batch, rank, ranks), torch::kLong);
+    const double loss =
+        parallel.step(optimizer, sequences.index_select(0, mine).to(torch::kLong), predicted);
+    scheduler.step();
     if (rank == 0 && step % settings.log_every == 0)
       fmt::println("step {} loss {:.4f}", step, loss);
-    if (step == settings.steps || (settings.save_every > 0 && step % settings.save_every == 0)) {
-      ckpt.save(state, step, {{"loss", loss}});
-    }
+    if (ckpt.step(state, step, {{"loss", loss}}, {.epoch = sampler.epoch()}).stop)
+      return exit_stopped;
   }
-  ckpt.close();
+  ckpt.finish(state);
+  return 0;
 }
 
 }  // namespace
@@ -90,7 +97,7 @@ int main(int argc, char** argv) {
     if (const auto early = train::parse_flags(argc, argv, rank == 0, settings)) {
       code = *early;
     } else {
-      train::train(settings, rank, ranks);
+      code = train::train(settings, rank, ranks);
     }
   } catch (const sk::Error& error) {
     // Every rank has this error, so they can all leave in order.

@@ -16,6 +16,7 @@ class Block : public nn::Module {
  public:
   explicit Block(const ModelSize& size)
       : heads_(size.heads),
+        dropout_(size.dropout),
         norm1_(register_module("norm1", nn::LayerNorm(nn::LayerNormOptions({size.width})))),
         qkv_(register_module("qkv", nn::Linear(size.width, 3 * size.width))),
         out_(register_module("out", nn::Linear(size.width, size.width))),
@@ -27,11 +28,12 @@ class Block : public nn::Module {
     const auto qkv = qkv_(norm1_(x)).unflatten(2, {3, heads_, -1}).permute({2, 0, 3, 1, 4});
     const auto heard = at::scaled_dot_product_attention(qkv[0], qkv[1], qkv[2], {}, 0, true);
     x = x + out_(heard.transpose(1, 2).flatten(2));
-    return x + down_(torch::gelu(up_(norm2_(x))));
+    return x + torch::dropout(down_(torch::gelu(up_(norm2_(x)))), dropout_, is_training());
   }
 
  private:
   std::int64_t heads_;
+  double dropout_;
   nn::LayerNorm norm1_;
   nn::Linear qkv_;
   nn::Linear out_;

@@ -16,13 +16,32 @@ std::optional<int> parse_flags(int argc, char** argv, bool speak, Settings& sett
   const std::map<std::string, Shard> shards{
       {"none", Shard::none}, {"rows", Shard::rows}, {"flat", Shard::flat}};
   std::string shard = "none";
+  using shardkeep::Scope;
+  const std::map<std::string, Scope> scopes{{"model", Scope::model},
+                                            {"scheduler", Scope::model_and_scheduler},
+                                            {"everything", Scope::everything}};
+  std::string scope = "model";
+  std::optional<int> keep_best;
 
   app.add_option("--dir", settings.dir, "The run folder")->required();
   app.add_option("--steps", settings.steps, "Train up to this step")->check(from(0));
-  app.add_option("--save-every", settings.save_every, "Steps between saves; 0 saves only the last")
+  app.add_option("--save-every", settings.every.steps, "Steps between saves; 0 saves only the last")
       ->check(from(0));
-  app.add_option("--keep-last", settings.keep_last, "Versions to keep; all by default")
+  app.add_option("--keep-last", settings.keep.last, "Versions to keep; all by default")
       ->check(from(1));
+  app.add_option("--keep-best", keep_best, "Also keep this many versions of the lowest loss")
+      ->check(from(1));
+  app.add_option("--keep-every", settings.keep.every_steps,
+                 "Also keep a version for every Kth step")
+      ->check(from(1));
+  app.add_option("--save-minutes", settings.every.minutes, "Also save this often")
+      ->check(CLI::NonNegativeNumber.description(""));
+  app.add_option("--snapshot-every", settings.every.snapshot_epochs, "Epochs between snapshots")
+      ->check(from(0));
+  app.add_option("--init-from", settings.init_from.address,
+                 "A run, version or snapshot to start from");
+  app.add_option("--init-scope", scope, "What to take from it")->check(CLI::IsMember(scopes));
+  app.add_flag("!--no-plots", settings.plots, "Draw no plots");
   app.add_option("--text", settings.text, "The file to train on; part of the manual by default")
       ->check(CLI::ExistingFile);
   app.add_option("--shard", shard, "What each rank owns; it may change on resume")
@@ -42,6 +61,9 @@ std::optional<int> parse_flags(int argc, char** argv, bool speak, Settings& sett
   size->add_option("--heads", settings.size.heads, "Attention heads")->check(from(1));
   size->add_option("--context", settings.size.context, "Bytes in a sequence")->check(from(1));
 
+  size->add_option("--dropout", settings.size.dropout, "Its probability")
+      ->check(CLI::Range(0.0, 0.99));
+
   try {
     app.parse(argc, argv);
     if (settings.size.width % settings.size.heads != 0) {
@@ -52,6 +74,8 @@ std::optional<int> parse_flags(int argc, char** argv, bool speak, Settings& sett
     return error.get_exit_code() == 0 ? 0 : 2;
   }
   settings.shard = shards.at(shard);
+  settings.init_from.scope = scopes.at(scope);
+  if (keep_best) settings.keep.best = {*keep_best, "loss"};
   return std::nullopt;
 }
 

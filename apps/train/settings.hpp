@@ -4,6 +4,8 @@
 #include <optional>
 #include <string>
 
+#include <shardkeep/options.hpp>
+
 namespace train {
 
 enum class Shard { none, rows, flat };
@@ -13,13 +15,16 @@ struct ModelSize {
   std::int64_t width = 64;
   std::int64_t heads = 4;
   std::int64_t context = 64;
+  double dropout = 0;
 };
 
 struct Settings {
   std::string dir;
   std::int64_t steps = 20;
-  std::int64_t save_every = 10;
-  std::optional<int> keep_last;
+  shardkeep::Every every{.steps = 10};
+  shardkeep::Keep keep;
+  shardkeep::WarmStart init_from;
+  bool plots = true;
   std::string text;
   Shard shard = Shard::none;
   std::uint64_t seed = 0;

@@ -7,16 +7,20 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include <shardkeep/options.hpp>
 #include <shardkeep/state.hpp>
 
 namespace shardkeep {
 
+class Job;
+
 /// The one writer of a run folder. Use it from one thread at a time.
 ///
 /// All ranks make the collective calls in the same order, and get the same result or the same
 /// `Error`. After an error the last committed version is whole and the Checkpointer can be used.
+/// `metrics` is a JSON object, and rank 0's counts.
 class Checkpointer {
  public:
   /// Collective. Creates the folder if need be, takes its lock, and clears what a crash left.
@@ -24,32 +28,54 @@ class Checkpointer {
   Checkpointer(MPI_Comm comm, const std::filesystem::path& run, Options options = {});
   Checkpointer(Checkpointer&&) noexcept;
   Checkpointer& operator=(Checkpointer&&) noexcept;
-  /// Releases the run. It may run after `MPI_Finalize`.
+  /// Waits for work in progress and releases the run, but can only log an error; prefer `close`.
   ~Checkpointer();
 
-  /// Collective. Loads the current version into `state`, in place. The result is empty only if the
-  /// run has never saved. Names, dtypes and shapes are checked before a tensor is touched.
-  std::optional<Restored> restore(const State& state, const Load& load = {});
+  /// Collective. Loads the run's current version into `state`, in place; if the run has never
+  /// saved, `resume.init_from`; and if there is none, nothing, and the result is empty. Names,
+  /// dtypes and shapes are checked before a tensor is touched.
+  std::optional<Restored> restore(const State& state, const Resume& resume = {});
 
-  /// Collective. Returns when the version is durable and current. `metrics` is rank 0's object.
+  /// Collective. Call it after each training step. It logs the metrics, and saves if a save is due.
+  /// Unless it saves, it does not wait for any rank's current step.
+  Stepped step(const State& state, std::int64_t step, const Json& metrics = {},
+               const Notes& notes = {});
+
+  /// Collective. Returns when the version is durable and current.
   Version save(const State& state, std::int64_t step, const Json& metrics = {},
                const Notes& notes = {});
+
+  /// Collective. Saves the last step given to `step` if it is unsaved, and waits for all work.
+  void finish(const State& state);
+
+  /// Collective. Keeps the current version under a name that is new and is not a number.
+  void snapshot(const std::string& name);
 
   /// Collective. Makes a version current and abandons those above it. Nothing is deleted until the
   /// next save, and no tensor changes until `restore`.
   void switch_to(Version version);
 
-  /// Collective. Releases the run.
+  /// Collective. The current version's metadata, with its config: one read and a broadcast.
+  [[nodiscard]] std::optional<VersionInfo> info();
+
+  /// Collective. Waits for all work and releases the run.
   void close();
 
   /// Local, and reads no file.
   [[nodiscard]] bool has_checkpoint() const;
 
- private:
-  class Impl;
-  [[nodiscard]] Impl& impl() const;
+  /// Local. Adds an object to the stats of the next version. Rank 0's calls count.
+  void log(std::int64_t step, const Json& stats);
 
-  std::unique_ptr<Impl> impl_;
+  /// Local, from any thread of any one rank. All ranks act on it at the same later `step`.
+  void request_save();
+  void request_stop();
+
+ private:
+  friend class PeriodicSaver;
+  [[nodiscard]] Job& job() const;
+
+  std::unique_ptr<Job> job_;
 };
 
 }  // namespace shardkeep

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <map>
 #include <nlohmann/json.hpp>
+#include <string>
 
 namespace shardkeep {
 
@@ -11,5 +13,8 @@ using Json = nlohmann::json;
 /// A value as the files spell it, with tagged objects for what strict JSON lacks, and back.
 [[nodiscard]] Json encode(const Json& value);
 [[nodiscard]] Json decode(const Json& stored);
+
+/// The leaves of nested objects, with their keys joined by `/`. This is how metrics are named.
+[[nodiscard]] std::map<std::string, Json> flatten(const Json& value);
 
 }  // namespace shardkeep

@@ -1,22 +1,54 @@
-// Options and results. They are plain structs, meant for designated initialisers, and grow only at
-// the end.
+// Options. They are plain structs, meant for designated initialisers, and grow only at the end.
+// Unless it says otherwise, an option must be the same on all ranks.
 #pragma once
 
+#include <csignal>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include <shardkeep/error.hpp>
 #include <shardkeep/json.hpp>
 #include <shardkeep/names.hpp>
-#include <shardkeep/version.hpp>
+#include <shardkeep/results.hpp>
 
 namespace shardkeep {
 
-/// Which versions survive a save. With nothing set, all do.
+/// When `step` saves. Zero turns a rule off.
+struct Every {
+  std::int64_t steps = 0;  ///< At each multiple of this.
+  double seconds = 0;      ///< Since the last save, by rank 0's clock. The two add up.
+  double minutes = 0;
+  /// When the epoch reaches a multiple of this, save and make the snapshot `epoch_N`.
+  std::int64_t snapshot_epochs = 0;
+};
+
+enum class Goal { min, max };
+
+struct Best {
+  int count = 1;
+  std::string metric{};  ///< Only versions that have a finite value of it compete.
+  Goal goal = Goal::min;
+};
+
+/// Which versions survive a save: the current one, and those that any rule keeps. With no rule
+/// set, all do.
 struct Keep {
   std::optional<int> last{};
+  /// The first version at or after each multiple of this step.
+  std::optional<std::int64_t> every_steps{};
+  std::optional<Best> best{};
+  std::optional<double> younger_than_seconds{};
+};
+
+/// What makes `step` save and say stop, beside `request_stop`.
+struct Stop {
+  /// Catch `signals` on every rank until the Checkpointer closes. One rank getting one is enough.
+  bool on_signal = false;
+  std::vector<int> signals{SIGUSR1, SIGTERM};
 };
 
 enum class LogLevel { debug, info, warning, error, off };
@@ -27,7 +59,7 @@ struct Logging {
   bool all_ranks = false;
 };
 
-/// How bytes move. It must be the same on all ranks.
+/// How bytes move.
 struct Transfer {
   /// What a save or restore may use on each rank, beside the rank's own tensors.
   std::int64_t budget_bytes = std::int64_t{256} << 20;
@@ -37,10 +69,34 @@ struct Transfer {
   std::map<std::string, std::string> hints{};
 };
 
+/// Each rank's own are called on that rank, and must not call the Checkpointer. What one throws
+/// becomes the error of the operation on all ranks.
+struct Hooks {
+  std::function<void(std::int64_t step)> on_save_start{};
+  /// These two run on the I/O thread for a background save.
+  std::function<void(Version version, std::int64_t step)> on_commit{};
+  std::function<void(const Error&)> on_failure{};  ///< Of a save or a restore.
+  std::function<void()> on_restore_start{};
+  std::function<void(const std::optional<Restored>&)> on_restore_end{};
+};
+
 struct Options {
+  Every every{};
   Keep keep{};
+  Stop stop{};
   /// Stored with each version. Rank 0's counts.
   Json config{};
+  /// Called on rank 0 at each save. The members of the objects that they return become attributes
+  /// of the manifest and of the HDF5 files.
+  std::vector<std::function<Json()>> metadata{};
+  Hooks hooks{};
+  /// Draw `plots/METRIC.png` after each save, on a thread of rank 0.
+  bool plots = false;
+  /// Allow a save into a run that has versions without a restore from it first.
+  bool save_without_restore = false;
+  /// The job may hold any subset of the run's components, as a server of some experts does. The
+  /// others are carried from each version into the next, and new ones need not be stored yet.
+  bool carry_components = false;
   Transfer transfer{};
   Logging log{};
 };
@@ -50,41 +106,44 @@ struct ReaderOptions {
   Logging log{};
 };
 
-/// Stored with one version. Rank 0's counts.
+/// Stored with a version.
 struct Notes {
+  /// How many epochs are complete once this step is done.
   std::optional<std::int64_t> epoch{};
-  Json extra{};
+  Json extra{};  ///< Rank 0's counts.
 };
 
-/// What a restore loads. It must be the same on all ranks.
+/// What a restore loads.
 struct Load {
   /// If false, keys that only the state or only the checkpoint has are reported, not refused.
   bool strict = true;
   /// Components that are not loaded.
   std::vector<std::string> leave_out{};
-  /// Patterns of `component/name` that are not loaded, such as `model/head.*`.
+  /// Patterns of `component/name` that are not loaded, such as `model/head.*`. An optimizer's state
+  /// for a parameter is skipped with it. A run's own resume cannot skip.
   std::vector<std::string> skip{};
-  /// Convert floating-point tensors whose dtype differs from the stored one.
+  /// Convert tensors between float16, bfloat16, float32 and float64 where the dtypes differ.
   bool cast = false;
   /// By component: from the names under which the state is saved to those in this checkpoint.
   std::map<std::string, Names> rename{};
 };
 
-/// What a restore did. Keys are `component/name`, sorted, and the same on all ranks.
-struct Restored {
-  Version version = 0;
-  std::int64_t step = 0;
-  std::optional<std::int64_t> epoch{};
-  int saved_ranks = 0;
-  Json config{};
-  Json metrics{};
-  Json extra{};
-  std::vector<std::string> loaded{};
-  std::vector<std::string> skipped{};     ///< Left out or skipped on request.
-  std::vector<std::string> missing{};     ///< In the state only.
-  std::vector<std::string> unexpected{};  ///< In the checkpoint only.
-  std::vector<std::string> started{};     ///< Per-rank state of ranks that are new.
-  std::vector<std::string> dropped{};     ///< Per-rank state of ranks that are gone.
+/// The model is every module, and the scheduler every scheduler. A component of another type counts
+/// as one if it is named `model` or `scheduler`.
+enum class Scope { model, model_and_scheduler, everything };
+
+struct WarmStart {
+  /// Another run, version or snapshot, named as for `Reader`. Empty means none.
+  std::string address{};
+  Scope scope = Scope::model;
+  Load load{};
+};
+
+struct Resume {
+  /// Used only if this run has never saved.
+  WarmStart init_from{};
+  /// For the run's own version.
+  Load load{};
 };
 
 }  // namespace shardkeep

@@ -2,6 +2,7 @@
 
 #include <mpi.h>
 
+#include <chrono>
 #include <memory>
 #include <optional>
 #include <string>
@@ -30,6 +31,17 @@ class Reader {
 
   /// Checks every stored byte. The ranks share the work, and `progress` hears of this rank's.
   [[nodiscard]] Verification verify(const Progress& progress = {});
+
+  /// Waits for a current version above the one that this Reader last waited for or restored, and
+  /// from then on means that version. Empty if none comes in time.
+  [[nodiscard]] std::optional<Version> wait_for_newer(std::chrono::duration<double> timeout);
+
+  /// These need write access, and are about the version that was last waited for or restored. A pin
+  /// keeps it from being pruned until the pin expires, moves to another version, or is removed.
+  /// Attached metrics count for `Keep::best`. A version that is pruned already is `absent`.
+  void pin(std::chrono::duration<double> expiry);
+  void unpin();
+  void attach_metrics(const Json& metrics);
 
  private:
   class Impl;

@@ -33,7 +33,8 @@ struct Listing {
   double time_seconds = 0;
   int ranks = 0;
   std::int64_t bytes = 0;
-  Json metrics{};
+  Json metrics{};  ///< With those that readers have attached.
+  bool pinned = false;
 };
 
 /// How one tensor or value differs between two versions.
@@ -63,8 +64,25 @@ class Run {
   [[nodiscard]] std::vector<Difference> diff(const std::string& selector, const Address& other,
                                              const Progress& progress = {}) const;
 
-  /// Makes a version current and abandons those above it. Fails while a writer has the run.
+  /// The lines of stats that lead up to a version. Each has `version`, `step` and `metrics`, and
+  /// may have `epoch` and `resumed`.
+  [[nodiscard]] std::vector<Json> stats(const std::string& selector = {}) const;
+
+  /// Draws one PNG for each metric, by default into the run's `plots`, and returns their paths.
+  std::vector<std::filesystem::path> plot(const std::string& selector = {},
+                                          const std::filesystem::path& folder = {}) const;
+
+  /// The versions that `prune` would remove.
+  [[nodiscard]] std::vector<Version> prunable(const Keep& keep) const;
+
+  // The calls below change the run, and are `busy` while a job is writing it.
+
+  /// Makes a version current and abandons those above it.
   Version switch_to(const std::string& selector);
+  /// Keeps a version under a name that is new and is not a number.
+  Version snapshot(const std::string& name, const std::string& selector = {});
+  /// Returns the versions that it removed.
+  std::vector<Version> prune(const Keep& keep);
 
  private:
   std::filesystem::path folder_;

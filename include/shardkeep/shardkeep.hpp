@@ -3,6 +3,9 @@
 
 #include <shardkeep/checkpointer.hpp>
 #include <shardkeep/error.hpp>
+#include <shardkeep/periodic_saver.hpp>
+#include <shardkeep/random.hpp>
 #include <shardkeep/reader.hpp>
 #include <shardkeep/run.hpp>
+#include <shardkeep/sampler.hpp>
 #include <shardkeep/state.hpp>

@@ -114,6 +114,23 @@ Json parse_json(std::string_view text) {
   }
 }
 
+std::map<std::string, Json> flatten(const Json& value) {
+  std::map<std::string, Json> leaves;
+  if (!value.is_object()) {
+    if (!value.is_null()) leaves[""] = value;
+    return leaves;
+  }
+  for (const auto& [key, item] : value.items()) {
+    if (!item.is_object() || item.empty()) {
+      leaves[key] = item;
+      continue;
+    }
+    for (auto& [inner, leaf] : flatten(item))
+      leaves.try_emplace(fmt::format("{}/{}", key, inner), std::move(leaf));
+  }
+  return leaves;
+}
+
 std::int64_t integer_in(const Json& value, std::int64_t low, std::int64_t high) {
   const bool fits = value.is_number_unsigned()
                         ? std::cmp_less_equal(value.get<std::uint64_t>(), high)

@@ -6,6 +6,7 @@
 #include "base/error.hpp"
 #include "base/hash.hpp"
 #include "base/text.hpp"
+#include "catalog/marks.hpp"
 
 namespace shardkeep {
 namespace {
@@ -16,16 +17,6 @@ Located load(const fs::path& folder) {
     located.manifest = parse_manifest(located.text);
     return located;
   });
-}
-
-/// Nothing if the version is damaged. Other failures may pass, and must not be taken for damage.
-std::optional<Manifest> sound_manifest(const fs::path& folder) {
-  try {
-    return read_manifest(folder);
-  } catch (const Error& error) {
-    if (error.kind() != ErrorKind::damaged) throw;
-    return std::nullopt;
-  }
 }
 
 template <class Load>
@@ -125,6 +116,7 @@ std::vector<Listing> Catalog::list() const {
   if (has_saved() && !std::ranges::binary_search(numbers, history_.current)) {
     numbers.insert(std::ranges::upper_bound(numbers, history_.current), history_.current);
   }
+  const Marks marks = read_marks(paths_);
   std::vector<Listing> listings;
   for (const Version version : numbers) {
     Listing listing = try_listing([&] { return load_version(version); });
@@ -135,6 +127,7 @@ std::vector<Listing> Catalog::list() const {
     if (listing.problem.empty() && history_.damaged.contains(version)) {
       listing.problem = "a restore found it damaged";
     }
+    apply_marks(marks, listing);
     listings.push_back(std::move(listing));
   }
   for (const auto& name : paths_.snapshot_names()) {

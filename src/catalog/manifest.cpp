@@ -100,6 +100,7 @@ void parse_header(const Json& stored, Manifest& manifest) {
   manifest.parent = integer_in(stored.at("parent"), 0, manifest.version - 1);
   manifest.sequence = integer_in(stored.at("sequence"), 0, max_version);
   manifest.abandoned = VersionSet::from_json(stored.at("abandoned"));
+  if (!stored.at("snapshot").is_null()) manifest.snapshot = stored["snapshot"];
   manifest.step = integer_in(stored.at("step"), lowest, highest);
   if (!stored.at("epoch").is_null()) manifest.epoch = integer_in(stored["epoch"], lowest, highest);
   manifest.time_seconds = stored.at("time");
@@ -135,6 +136,7 @@ std::string manifest_text(const Manifest& manifest) {
       {"parent", manifest.parent},
       {"sequence", manifest.sequence},
       {"abandoned", manifest.abandoned.to_json()},
+      {"snapshot", manifest.snapshot.empty() ? Json() : Json(manifest.snapshot)},
       {"step", manifest.step},
       {"epoch", manifest.epoch ? Json(*manifest.epoch) : Json()},
       {"time", manifest.time_seconds},
@@ -201,6 +203,15 @@ std::string read_manifest_text(const fs::path& folder) {
 Manifest read_manifest(const fs::path& folder) {
   return at_site({.path = folder / manifest_name},
                  [&] { return parse_manifest(read_manifest_text(folder)); });
+}
+
+std::optional<Manifest> sound_manifest(const fs::path& folder) {
+  try {
+    return read_manifest(folder);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::damaged) throw;
+    return std::nullopt;
+  }
 }
 
 }  // namespace shardkeep

@@ -27,6 +27,7 @@ struct DataFile {
 struct Manifest : VersionInfo {
   std::int64_t sequence = 0;  ///< The history's, once this version is committed.
   VersionSet abandoned;       ///< As of this version.
+  std::string snapshot;       ///< The name of a snapshot that is due, if one is.
   std::map<std::string, DataFile> files;
   /// For each tensor, where the checksums of its blocks start in its file.
   std::vector<std::int64_t> checksum_offsets;
@@ -40,5 +41,7 @@ struct Manifest : VersionInfo {
 /// The text of the manifest in a version's folder. If there is none, the version is `damaged`.
 [[nodiscard]] std::string read_manifest_text(const fs::path& folder);
 [[nodiscard]] Manifest read_manifest(const fs::path& folder);
+/// Nothing if the version is damaged. Other failures may pass, and are not taken for damage.
+[[nodiscard]] std::optional<Manifest> sound_manifest(const fs::path& folder);
 
 }  // namespace shardkeep

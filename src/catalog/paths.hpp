@@ -34,6 +34,12 @@ class RunPaths {
   [[nodiscard]] fs::path history() const { return root_ / "history.json"; }
   [[nodiscard]] fs::path latest() const { return root_ / "latest"; }
   [[nodiscard]] fs::path config() const { return root_ / "config.json"; }
+  [[nodiscard]] fs::path stats() const { return root_ / stats_name; }
+  [[nodiscard]] fs::path abandoned_stats() const { return root_ / "stats.abandoned.jsonl"; }
+  [[nodiscard]] fs::path plots() const { return root_ / "plots"; }
+  [[nodiscard]] fs::path marks() const { return root_ / "marks"; }
+  [[nodiscard]] fs::path pruning() const { return root_ / ".pruning"; }
+  [[nodiscard]] fs::path partial_snapshot() const { return snapshots() / ".partial"; }
   [[nodiscard]] fs::path lock() const { return root_ / "writer.lock"; }
   [[nodiscard]] fs::path writer() const { return root_ / "writer.json"; }
   [[nodiscard]] fs::path versions() const { return root_ / "versions"; }

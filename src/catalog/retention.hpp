@@ -11,8 +11,9 @@ void check_keep(const Keep& keep);
 
 [[nodiscard]] bool keeps_everything(const Keep& keep);
 
-/// Which of the versions, given in rising order, the policy no longer keeps. The current one and
-/// those with a problem always stay.
-[[nodiscard]] std::vector<Version> expired(const std::vector<Listing>& versions, const Keep& keep);
+/// Which of the versions, given in rising order, the policy no longer keeps at the time `now`. The
+/// current one, pinned ones and those with a problem always stay.
+[[nodiscard]] std::vector<Version> expired(const std::vector<Listing>& versions, const Keep& keep,
+                                           double now_seconds);
 
 }  // namespace shardkeep

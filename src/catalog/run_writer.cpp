@@ -4,7 +4,9 @@
 #include "base/error.hpp"
 #include "base/hash.hpp"
 #include "catalog/debris.hpp"
+#include "catalog/marks.hpp"
 #include "catalog/retention.hpp"
+#include "catalog/snapshots.hpp"
 
 namespace shardkeep {
 namespace {
@@ -43,11 +45,18 @@ RunWriter::RunWriter(const fs::path& run, double lock_wait_seconds, Log log)
   if (history().current == 0) return;
   std::optional<Json> config;
   try {
-    config = catalog_.load_version(history().current).manifest.config;
+    const Manifest current = catalog_.load_version(history().current).manifest;
+    config = current.config;
+    if (!current.snapshot.empty()) snapshots_due_.insert(current.version);
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::damaged) throw;  // Damage is for `restore` to report.
   }
   derive(config, true);
+  try {
+    make_due_snapshots();
+  } catch (...) {
+    log_.warning("a snapshot is still due: {}", current_error().what());
+  }
 }
 
 void RunWriter::recover() {
@@ -57,6 +66,8 @@ void RunWriter::recover() {
     if (stage == Stage::partial) empty_partial(paths().version(version, stage));
     if (stage == Stage::trash) delete_trash(paths(), version, log_);
   }
+  if (is_real_folder(paths().snapshots())) fs::remove_all(paths().partial_snapshot());
+  fs::remove(paths().pruning());
   lock_.announce();
 
   History next = history();
@@ -89,6 +100,11 @@ void RunWriter::store(const History& history) {
   sync_folder(paths().root());
 }
 
+void RunWriter::align_stats_file() {
+  if (!stats_aligned_) align_stats(paths(), history());
+  stats_aligned_ = true;
+}
+
 void RunWriter::derive(const std::optional<Json>& config, bool expect_agreement) {
   const auto rewrite = [&](const fs::path& path, const std::string& text, bool disagreed) {
     if (expect_agreement && disagreed) {
@@ -98,6 +114,7 @@ void RunWriter::derive(const std::optional<Json>& config, bool expect_agreement)
     replace_file(path, text);
   };
   try {
+    align_stats_file();
     const std::string number = fmt::format("{}\n", history().current);
     if (const auto text = read_derived(paths().latest()); text != number) {
       rewrite(paths().latest(), number, text && read_latest(paths()) != history().current);
@@ -145,7 +162,17 @@ void RunWriter::commit(const Manifest& manifest) {
   next.current = next.highest = manifest.version;
   next.current_id = manifest.id;
   next.abandoned = manifest.abandoned;
-  store(next);
+  if (!manifest.snapshot.empty()) snapshots_due_.insert(manifest.version);
+  try {
+    align_stats_file();
+    append_stats(paths(), stats_.stamped(manifest.version));
+    store(next);
+  } catch (const Error&) {
+    stats_aligned_ = false;
+    if (history() == next) stats_.clear();
+    throw;
+  }
+  stats_.clear();
   listings_[manifest.version] = listing_of(manifest);
   derive(manifest.config, false);
 }
@@ -161,11 +188,35 @@ void RunWriter::switch_to(Version version) {
   next.abandoned = manifest.abandoned;
   next.abandoned.add(version + 1, next.highest);
   next.damaged.remove(version);
+  stats_.clear();
+  stats_aligned_ = false;
   store(next);
   derive(manifest.config, false);
 }
 
+Version RunWriter::snapshot(const std::string& selector, const std::string& name) {
+  lock_.require_still_ours();
+  const Located version = catalog_.locate(selector);
+  make_snapshot(paths(), version, name);
+  return version.manifest.version;
+}
+
+void RunWriter::make_due_snapshots() {
+  for (; !snapshots_due_.empty(); snapshots_due_.erase(snapshots_due_.begin())) {
+    if (!history().is_live(*snapshots_due_.begin())) continue;
+    const Located version = catalog_.load_version(*snapshots_due_.begin());
+    const std::string name = make_due_snapshot(paths(), version);
+    if (name == version.manifest.snapshot) {
+      log_.info("version {} is the snapshot {}", version.manifest.version, printable(name));
+    } else if (!name.empty()) {
+      log_.warning("the name {} is taken, so version {} is the snapshot {}",
+                   printable(version.manifest.snapshot), version.manifest.version, printable(name));
+    }
+  }
+}
+
 std::vector<Listing> RunWriter::listings() {
+  const Marks marks = read_marks(paths());
   std::map<Version, Listing> known;
   std::vector<Listing> result;
   for (const Version version : catalog_.versions()) {
@@ -182,6 +233,7 @@ std::vector<Listing> RunWriter::listings() {
     listing.current = version == history().current;
     listing.abandoned = history().abandoned.contains(version);
     if (history().damaged.contains(version)) listing.problem = "damaged";
+    apply_marks(marks, listing);
     result.push_back(std::move(listing));
   }
   listings_ = std::move(known);
@@ -190,17 +242,22 @@ std::vector<Listing> RunWriter::listings() {
 
 std::vector<Version> RunWriter::prune(const Keep& keep) {
   if (keeps_everything(keep)) return {};
-  auto versions = expired(listings(), keep);
-  if (versions.empty()) return {};
   lock_.require_still_ours();
-  for (const Version version : versions) {
-    rename_path(paths().version(version), paths().version(version, Stage::trash));
+  std::vector<Version> versions;
+  {
+    const PruningNotice notice(paths());
+    versions = expired(listings(), keep, wall_seconds());
+    for (const Version version : versions) {
+      rename_path(paths().version(version), paths().version(version, Stage::trash));
+    }
   }
+  if (versions.empty()) return {};
   // A version must not come back after a power loss with some of its files gone.
   sync_folder(paths().versions());
   for (const auto [version, stage] : paths().version_folders()) {
     if (stage == Stage::trash) delete_trash(paths(), version, log_);
   }
+  tidy_marks(paths());
   return versions;
 }
 

@@ -2,10 +2,12 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "catalog/catalog.hpp"
 #include "catalog/lock.hpp"
+#include "catalog/stats.hpp"
 
 namespace shardkeep {
 
@@ -20,6 +22,9 @@ class RunWriter {
   [[nodiscard]] const RunPaths& paths() const { return catalog_.paths_; }
   [[nodiscard]] const WriterLock& lock() const { return lock_; }
 
+  /// The lines that go with the next commit.
+  [[nodiscard]] UnsavedStats& stats() { return stats_; }
+
   /// Issues the next number and creates its `.partial` folder. Fills in the manifest's identity.
   void claim(Manifest& manifest);
   /// Removes the `.partial` folder of a save that failed. The next writer does what this cannot.
@@ -30,13 +35,19 @@ class RunWriter {
 
   void switch_to(Version version);
 
+  /// Returns the number of the version that `selector` names.
+  Version snapshot(const std::string& selector, const std::string& name);
+  /// Makes the snapshots that committed versions call for. One that fails stays due.
+  void make_due_snapshots();
+
   /// Removes the versions that `keep` no longer keeps, and returns their numbers.
   std::vector<Version> prune(const Keep& keep);
 
  private:
   void recover();
   void store(const History& history);
-  /// Rewrites `latest` and `config.json` where they differ. Neither is needed, so it only warns.
+  void align_stats_file();
+  /// Brings the stats, `latest` and `config.json` into line. A failure is only a warning.
   void derive(const std::optional<Json>& config, bool expect_agreement);
   [[nodiscard]] std::vector<Listing> listings();
 
@@ -44,6 +55,9 @@ class RunWriter {
   WriterLock lock_;
   Catalog catalog_;
   Version issued_ = 0;
+  UnsavedStats stats_;
+  bool stats_aligned_ = false;
+  std::set<Version> snapshots_due_;
   std::map<Version, Listing> listings_;  // Manifests never change, so each is read once.
 };
 

@@ -60,6 +60,12 @@ bool mpi_is_running() {
   return initialised != 0 && finalised == 0;
 }
 
+bool mpi_has_threads() {
+  int level = MPI_THREAD_SINGLE;
+  MPI_Query_thread(&level);
+  return level == MPI_THREAD_MULTIPLE;
+}
+
 Comm::Comm(MPI_Comm parent) {
   if (!mpi_is_running()) fail(ErrorKind::misuse, "MPI is not initialised, or is finalised");
   if (parent == MPI_COMM_NULL) fail(ErrorKind::misuse, "the communicator is MPI_COMM_NULL");
@@ -73,7 +79,12 @@ Comm::Comm(MPI_Comm parent) {
 }
 
 Comm::~Comm() {
-  if (mpi_is_running()) MPI_Comm_free(&handle_);
+  if (handle_ != MPI_COMM_NULL && mpi_is_running()) MPI_Comm_free(&handle_);
+}
+
+void Comm::abandon(std::shared_ptr<void> buffers) {
+  new std::shared_ptr<void>(std::move(buffers));
+  handle_ = MPI_COMM_NULL;
 }
 
 void Comm::wait(MPI_Request& request) {

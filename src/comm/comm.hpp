@@ -2,6 +2,7 @@
 
 #include <mpi.h>
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -104,8 +105,12 @@ class Comm {
   /// The rank that collects what the others say about `key`. Local.
   [[nodiscard]] int home_of(std::string_view key) const;
 
- private:
+  /// Waits for a request of this communicator. Local.
   void wait(MPI_Request& request);
+  /// Keeps the communicator and the buffers of its unfinished requests for ever. Local.
+  void abandon(std::shared_ptr<void> buffers);
+
+ private:
   [[nodiscard]] std::vector<int> all_sizes(std::size_t mine);
 
   MPI_Comm handle_ = MPI_COMM_NULL;
@@ -113,6 +118,10 @@ class Comm {
   int size_ = 1;
 };
 
+inline constexpr int data_tag = 1;
+inline constexpr int ballot_tag = 2;
+
 [[nodiscard]] bool mpi_is_running();
+[[nodiscard]] bool mpi_has_threads();
 
 }  // namespace shardkeep

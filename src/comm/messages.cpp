@@ -8,7 +8,6 @@ namespace shardkeep {
 namespace {
 
 constexpr std::size_t max_in_flight = 256;
-constexpr int data_tag = 1;
 
 /// Posts the messages of one direction in order, and retires them in order, so that their staging
 /// is a ring.

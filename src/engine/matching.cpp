@@ -14,9 +14,8 @@ TensorKey without_holder(const TensorKey& key) { return {key.component, key.name
 
 class Matcher {
  public:
-  Matcher(const Agreement& state, const VersionInfo& stored, const Load& load,
-          OtherComponents others)
-      : state_(state), stored_(stored), load_(load), others_(others) {
+  Matcher(const Agreement& state, const VersionInfo& stored, const Selection& selection)
+      : state_(state), stored_(stored), load_(selection.load), others_(selection.others) {
     for (const auto& tensor : stored.tensors) {
       stored_keys_.insert(stored_keys_.end(), tensor.key);
       if (!tensor.key.holder.empty()) stored_per_rank_.insert(without_holder(tensor.key));
@@ -45,7 +44,9 @@ class Matcher {
       keys->erase(std::ranges::unique(*keys).begin(), keys->end());
     }
     if (load_.strict) {
-      for (const auto& key : result_.missing) problems_.push_back("missing: " + key);
+      for (const auto& key : result_.missing) {
+        if (!new_components_keys_.contains(key)) problems_.push_back("missing: " + key);
+      }
       for (const auto& key : result_.unexpected) problems_.push_back("unexpected: " + key);
     }
     if (!problems_.empty()) {
@@ -60,13 +61,14 @@ class Matcher {
     return state_.remarks.contains({kind, key});
   }
 
+  [[nodiscard]] bool is_stored(const std::string& component) const {
+    const auto first = stored_keys_.lower_bound({component});
+    return first != stored_keys_.end() && first->component == component;
+  }
+
   void check_options() const {
     const auto require_known = [&](const std::string& component) {
-      const auto first = stored_keys_.lower_bound({component});
-      if (says(Kind::component, {component}) ||
-          (first != stored_keys_.end() && first->component == component)) {
-        return;
-      }
+      if (says(Kind::component, {component}) || is_stored(component)) return;
       fail(ErrorKind::misuse, "neither the state nor the checkpoint has a component named {:?}",
            component);
     };
@@ -136,6 +138,9 @@ class Matcher {
       mismatched(key, "stored as a value, and the state has a tensor");
     } else {
       result_.missing.push_back(without_holder(key).text());
+      if (others_ == OtherComponents::carried && !is_stored(key.component)) {
+        new_components_keys_.insert(result_.missing.back());
+      }
     }
   }
 
@@ -143,7 +148,8 @@ class Matcher {
     if (state_.index_of(key) >= 0 || says(Kind::value, key)) return;
     const TensorKey plain = without_holder(key);
     if (is_left_out(load_, key.component) || is_skipped(load_, key) || says(Kind::skipped, plain) ||
-        (others_ == OtherComponents::skipped && !says(Kind::component, {key.component}))) {
+        says(Kind::left_out, {key.component}) ||
+        (others_ != OtherComponents::unexpected && !says(Kind::component, {key.component}))) {
       result_.skipped.push_back(plain.text());
     } else if (!key.holder.empty() && wanted_per_rank_.contains(plain)) {
       resized(key, result_.dropped, "would be lost");
@@ -173,6 +179,7 @@ class Matcher {
   std::set<TensorKey> stored_per_rank_;
   std::set<TensorKey> wanted_per_rank_;
   std::multimap<int, int> twins_;
+  std::set<std::string> new_components_keys_;
   std::vector<std::string> problems_;
   Restored result_;
   std::vector<int> sources_;
@@ -180,9 +187,8 @@ class Matcher {
 
 }  // namespace
 
-Matching match(const Agreement& state, const VersionInfo& stored, const Load& load,
-               OtherComponents others) {
-  Matching matching = Matcher(state, stored, load, others).run();
+Matching match(const Agreement& state, const VersionInfo& stored, const Selection& selection) {
+  Matching matching = Matcher(state, stored, selection).run();
   Restored& result = matching.result;
   result.version = stored.version;
   result.step = stored.step;

@@ -8,9 +8,6 @@
 
 namespace shardkeep {
 
-/// What to make of a stored component that no rank's state has.
-enum class OtherComponents { unexpected, skipped };
-
 struct Matching {
   Restored result;
   /// For each layout, the stored tensor that fills it, or -1.
@@ -19,7 +16,7 @@ struct Matching {
 
 /// Compares the job's state with a stored version. It is a pure function, so all ranks throw the
 /// same `mismatch`, which lists every key that is missing, unexpected or of another dtype or shape.
-[[nodiscard]] Matching match(const Agreement& state, const VersionInfo& stored, const Load& load,
-                             OtherComponents others);
+[[nodiscard]] Matching match(const Agreement& state, const VersionInfo& stored,
+                             const Selection& selection);
 
 }  // namespace shardkeep

@@ -51,14 +51,15 @@ std::string load_terms(const Load& load) {
                      load.leave_out, load.skip, load.cast, load.rename | std::views::keys);
 }
 
-Restored restore_state(Comm& comm, Source& source, const State& state, const Load& load,
-                       OtherComponents others, Scratch& scratch) {
+Restored restore_state(Comm& comm, Source& source, const State& state, const Selection& selection,
+                       Scratch& scratch) {
   const VersionInfo& stored = source.info();
   Walked walked;
-  comm.together("restore: declare",
-                [&] { walked = walk_to_restore(state, comm.rank(), comm.size(), stored, load); });
+  comm.together("restore: declare", [&] {
+    walked = walk_to_restore(state, comm.rank(), comm.size(), stored, selection);
+  });
   Agreement agreement = agree_on_state(comm, walked, Direction::restore);
-  Matching matching = match(agreement, stored, load, others);
+  Matching matching = match(agreement, stored, selection);
   const std::vector<int>& sources = matching.sources;
 
   LocalTiles tiles;

@@ -21,7 +21,7 @@ namespace shardkeep {
 
 /// Collective. Validates everything, then reads each needed block once in the whole job, checks
 /// it, and gives its fragments to the ranks that want them.
-Restored restore_state(Comm& comm, Source& source, const State& state, const Load& load,
-                       OtherComponents others, Scratch& scratch);
+Restored restore_state(Comm& comm, Source& source, const State& state, const Selection& selection,
+                       Scratch& scratch);
 
 }  // namespace shardkeep

@@ -22,6 +22,9 @@ std::shared_ptr<const SavePlan> SavePlanner::plan(Comm& comm, const Walked& walk
     for (int tensor = 0; tensor < std::ssize(agreement.layouts); ++tensor) {
       plan->twins.push_back(agreement.twin_of(tensor));
     }
+    for (const auto& [kind, key] : agreement.remarks) {
+      if (kind == Remark::Kind::component) plan->components.insert(key.component);
+    }
     plan->layouts = std::move(agreement.layouts);
     for (std::size_t tensor = 0; tensor < plan->twins.size(); ++tensor) {
       if (plan->twins[tensor] >= 0) plan->layouts[tensor].tilings.clear();

@@ -12,6 +12,7 @@ namespace shardkeep {
 struct SavePlan {
   std::vector<TensorLayout> layouts;  ///< A tied tensor has no tilings: its twin's bytes serve.
   std::vector<int> twins;
+  std::set<std::string> components;
   FileSet files;
   std::vector<Round> rounds;
 };

@@ -36,6 +36,8 @@ void State::insert(Member member) {
     fail(ErrorKind::misuse, "the state already has a component named {:?}", name);
   }
   if (!member.walk) fail(ErrorKind::misuse, "the component {:?} is an empty function", name);
+  if (member.role == Role::other && name == "model") member.role = Role::model;
+  if (member.role == Role::other && name == "scheduler") member.role = Role::scheduler;
   members_.push_back(std::move(member));
 }
 

@@ -14,13 +14,20 @@ namespace shardkeep {
 
 class StateWalker final : public Entries {
  public:
-  StateWalker(const State& state, int rank, int ranks, const VersionInfo* stored, const Load& load)
-      : state_(state), rank_(rank), ranks_(ranks), stored_(stored), load_(load) {}
+  StateWalker(const State& state, int rank, int ranks, const VersionInfo* stored,
+              const Selection& selection)
+      : state_(state),
+        rank_(rank),
+        ranks_(ranks),
+        stored_(stored),
+        load_(selection.load),
+        scope_(selection.scope) {}
 
   Walked run() && {
     for (const State::Member& member : state_.members_) {
       remark(Remark::Kind::component, {member.name});
-      left_out_ = is_left_out(load_, member.name);
+      left_out_ = is_left_out(load_, member.name) || !in_scope(member.role);
+      if (left_out_) remark(Remark::Kind::left_out, {member.name});
       if (left_out_ && member.role != Role::derived) continue;
       member_ = &member;
       names_.clear();
@@ -111,6 +118,11 @@ class StateWalker final : public Entries {
 
  private:
   using Getter = std::function<Json()>;
+
+  [[nodiscard]] bool in_scope(Role role) const {
+    return scope_ == Scope::everything || role == Role::model ||
+           (scope_ == Scope::model_and_scheduler && role == Role::scheduler);
+  }
 
   void remark(Remark::Kind kind, TensorKey key) { remarks_.insert({kind, std::move(key)}); }
 
@@ -208,6 +220,7 @@ class StateWalker final : public Entries {
   int ranks_;
   const VersionInfo* stored_;
   const Load& load_;
+  Scope scope_;
 
   const State::Member* member_ = nullptr;
   bool left_out_ = false;
@@ -219,13 +232,13 @@ class StateWalker final : public Entries {
 };
 
 Walked walk_to_save(const State& state, int rank) {
-  const Load everything;
+  const Selection everything;
   return StateWalker(state, rank, 0, nullptr, everything).run();
 }
 
 Walked walk_to_restore(const State& state, int rank, int ranks, const VersionInfo& stored,
-                       const Load& load) {
-  return StateWalker(state, rank, ranks, &stored, load).run();
+                       const Selection& selection) {
+  return StateWalker(state, rank, ranks, &stored, selection).run();
 }
 
 bool is_left_out(const Load& load, const std::string& component) {

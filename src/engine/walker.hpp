@@ -16,6 +16,7 @@ namespace shardkeep {
 struct Remark {
   enum class Kind : std::uint8_t {
     component,        ///< The state has this component.
+    left_out,         ///< It has this component, and does not load it.
     value,            ///< It wants this value.
     skipped,          ///< It has this key, and was told not to load it.
     resizable,        ///< This per-rank state may gain and lose ranks.
@@ -28,6 +29,20 @@ struct Remark {
 
   auto operator<=>(const Remark&) const = default;
   static auto fields(auto& self) { return std::tie(self.kind, self.key); }
+};
+
+/// What to make of a stored component that no rank's state has.
+enum class OtherComponents {
+  unexpected,
+  skipped,
+  carried,  ///< Skipped, and a component that only the state has is no error either.
+};
+
+/// All that decides what a restore loads.
+struct Selection {
+  Load load{};
+  Scope scope = Scope::everything;
+  OtherComponents others = OtherComponents::unexpected;
 };
 
 struct DeclaredValue {
@@ -48,7 +63,7 @@ struct Walked {
 
 [[nodiscard]] Walked walk_to_save(const State& state, int rank);
 [[nodiscard]] Walked walk_to_restore(const State& state, int rank, int ranks,
-                                     const VersionInfo& stored, const Load& load);
+                                     const VersionInfo& stored, const Selection& selection);
 
 [[nodiscard]] bool is_left_out(const Load& load, const std::string& component);
 [[nodiscard]] bool is_skipped(const Load& load, const TensorKey& key);

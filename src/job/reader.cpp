@@ -1,10 +1,14 @@
+#include <thread>
+
 #include <shardkeep/reader.hpp>
 
+#include "base/hash.hpp"
 #include "base/log.hpp"
 #include "base/wire.hpp"
+#include "catalog/marks.hpp"
 #include "engine/restore.hpp"
 #include "engine/verify.hpp"
-#include "job/checking.hpp"
+#include "job/lookup.hpp"
 
 namespace shardkeep {
 
@@ -31,7 +35,45 @@ class Reader::Impl {
     const auto source =
         share_version(comm_, "restore", [&] { return locate(address_); }, load_terms(load));
     if (!source) return std::nullopt;
-    return restore_state(comm_, *source, state, load, OtherComponents::skipped, scratch_);
+    Restored restored = restore_state(
+        comm_, *source, state, {load, Scope::everything, OtherComponents::skipped}, scratch_);
+    version_ = restored.version;
+    log_.debug("restored version {} of {}", version_, printable(address_.run.string()));
+    return restored;
+  }
+
+  std::optional<Version> wait_for_newer(double timeout_seconds) {
+    constexpr double poll_seconds = 0.2;
+    const Stopwatch waited;
+    for (;;) {
+      const auto [current, left] =
+          wire::unpack<std::pair<Version, double>>(comm_.from_root("wait for a version", [&] {
+            const Catalog catalog(address_.run);
+            if (catalog.is_single_version()) {
+              fail_at(address_.run, ErrorKind::misuse,
+                      "it is one version, and will never have a newer one");
+            }
+            return wire::pack(catalog.history().current, timeout_seconds - waited.seconds());
+          }));
+      if (current > version_) {
+        address_.selector = std::to_string(current);
+        return version_ = current;
+      }
+      if (!(left > 0)) return std::nullopt;
+      std::this_thread::sleep_for(std::chrono::duration<double>(std::min(left, poll_seconds)));
+    }
+  }
+
+  /// Runs `write(paths, owner, version)` on rank 0.
+  template <class Write>
+  void mark(std::string_view phase, Write write) {
+    comm_.on_root(phase, [&] {
+      if (version_ == 0) fail(ErrorKind::misuse, "wait for a version or restore one first");
+      if (Catalog(address_.run).is_single_version()) {
+        fail_at(address_.run, ErrorKind::misuse, "name the run, and not the folder of one version");
+      }
+      write(RunPaths(address_.run), owner_, version_);
+    });
   }
 
   Verification verify(const Progress& progress) {
@@ -58,6 +100,8 @@ class Reader::Impl {
   Log log_;
   Scratch scratch_;
   Address address_;
+  Version version_ = 0;
+  std::string owner_ = random_id();
 };
 
 Reader::Reader(MPI_Comm comm, const std::string& address, const ReaderOptions& options)
@@ -70,6 +114,28 @@ std::optional<VersionInfo> Reader::info() { return impl_->info(); }
 
 std::optional<Restored> Reader::restore(const State& state, const Load& load) {
   return impl_->restore(state, load);
+}
+
+std::optional<Version> Reader::wait_for_newer(std::chrono::duration<double> timeout) {
+  return impl_->wait_for_newer(timeout.count());
+}
+
+void Reader::pin(std::chrono::duration<double> expiry) {
+  impl_->mark("pin", [&](const RunPaths& paths, const std::string& owner, Version version) {
+    pin_version(paths, owner, version, expiry.count());
+  });
+}
+
+void Reader::unpin() {
+  impl_->mark("unpin", [](const RunPaths& paths, const std::string& owner, Version) {
+    remove_pin(paths, owner);
+  });
+}
+
+void Reader::attach_metrics(const Json& metrics) {
+  impl_->mark("attach metrics", [&](const RunPaths& paths, const std::string&, Version version) {
+    add_metrics(paths, version, metrics);
+  });
 }
 
 Verification Reader::verify(const Progress& progress) { return impl_->verify(progress); }

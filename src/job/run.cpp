@@ -1,10 +1,14 @@
 #include <shardkeep/run.hpp>
 
+#include "base/clock.hpp"
 #include "base/error.hpp"
+#include "catalog/retention.hpp"
 #include "catalog/run_writer.hpp"
+#include "catalog/snapshots.hpp"
 #include "engine/diff.hpp"
 #include "engine/verify.hpp"
-#include "job/checking.hpp"
+#include "job/lookup.hpp"
+#include "plot/plot.hpp"
 
 namespace shardkeep {
 namespace {
@@ -53,6 +57,43 @@ std::vector<Difference> Run::diff(const std::string& selector, const Address& ot
     FolderSource first = source_of(require({folder_, selector}));
     FolderSource second = source_of(require(other));
     return differences(first, second, progress);
+  });
+}
+
+std::vector<Json> Run::stats(const std::string& selector) const {
+  return at_site({}, [&] {
+    const Located version = require({folder_, selector});
+    return parse_stats(
+        stats_up_to(stats_home(version), version.manifest.version, version.manifest.abandoned));
+  });
+}
+
+std::vector<fs::path> Run::plot(const std::string& selector, const fs::path& folder) const {
+  return at_site({}, [&] {
+    return plot_stats(stats(selector), folder.empty() ? RunPaths(folder_).plots() : folder);
+  });
+}
+
+std::vector<Version> Run::prunable(const Keep& keep) const {
+  check_keep(keep);
+  // While the current version is damaged, the older ones may be all that is left.
+  (void)info();
+  auto versions = list();
+  std::erase_if(versions, [](const Listing& listing) { return !listing.snapshot.empty(); });
+  return Catalog(folder_).is_single_version() ? std::vector<Version>()
+                                              : expired(versions, keep, wall_seconds());
+}
+
+std::vector<Version> Run::prune(const Keep& keep) {
+  (void)prunable(keep);
+  return at_site({}, [&] { return RunWriter(folder_, lock_wait_seconds, Log(log_)).prune(keep); });
+}
+
+Version Run::snapshot(const std::string& name, const std::string& selector) {
+  check_snapshot_name(name);
+  (void)info(selector);
+  return at_site({}, [&] {
+    return RunWriter(folder_, lock_wait_seconds, Log(log_)).snapshot(selector, name);
   });
 }
 

@@ -1,4 +1,5 @@
 import contextlib
+import csv
 import json
 import os
 import pty
@@ -113,3 +114,44 @@ def test_exit_codes(run, tmp_path):
     (version_folder(run, 2) / "manifest.json").write_text("{}")
     for verb in ("ls", "show", "verify"):
         cli(verb, run, code=1)
+
+
+def test_snapshot_keeps_a_version_through_pruning(run):
+    assert cli_json("snapshot", f"{run}@1", "first") == {"snapshot": "first", "version": 1}
+    assert "already" in cli("snapshot", run, "first", code=2).stderr
+    cli("snapshot", run, "7", code=2)
+    assert cli_json("prune", run, "--keep-last", 1, "--dry-run") == {"pruned": [1], "dry_run": True}
+    assert version_folder(run, 1).exists()
+    assert cli_json("prune", run, "--keep-best", 1, "--goal", "max")["pruned"] == []
+    assert "no version has" in cli("prune", run, "--keep-best", 1, "--metric", "los", code=2).stderr
+    cli("prune", run, "--keep-last", 1)
+    assert not version_folder(run, 1).exists()
+    assert cli_json("verify", f"{run}@first")["version"] == 1
+    assert [line["step"] for line in cli_json("stats", f"{run}@first")] == [10]
+    cli("prune", run, code=2)
+    cli("prune", run, "--keep-last", 0, code=2)
+
+
+def add_stats(run, metrics):
+    with open(run / "stats.jsonl", "a") as file:
+        print(json.dumps({"version": 2, "step": 20, "metrics": metrics}), file=file)
+
+
+def test_stats_as_csv_keep_names_as_text(run):
+    add_stats(run, {"val": {"loss": -0.25}, "=cmd()": 'a,"b"', "step": {"$float": "nan"}})
+    assert list(csv.reader(cli("stats", run, "--csv").stdout.splitlines())) == [
+        ["version", "step", "epoch", "'=cmd()", "loss", "metrics/step", "val/loss"],
+        ["1", "10", "", "", "1", "", ""],
+        ["2", "20", "", "", "0.5", "", ""],
+        ["2", "20", "", 'a,"b"', "", "nan", "-0.25"],
+    ]
+
+
+def test_plot_draws_one_png_for_each_metric_inside_the_run(run):
+    add_stats(run, {"val/loss": 0, "../#<b>&": -1e308, "x" * 300: 1, "text": "no"})
+    add_stats(run, {"../#<b>&": 1e308, "val/loss": {"$float": "inf"}})
+    assert len(cli_json("plot", run)) == 4
+    pictures = {path.name: path.read_bytes() for path in (run / "plots").iterdir()}
+    assert {"loss.png", "val%2Floss.png"} < set(pictures)
+    assert all(picture.startswith(b"\x89PNG") for picture in pictures.values())
+    assert len(set(pictures.values())) == 4

@@ -50,6 +50,7 @@ def test_h5py_reads_every_tensor_at_its_global_shape(sample_run, model):
 def test_h5py_sees_the_right_types(sample_run, model):
     for name in ("bool", "int8", "uint64", "float16", "float64", "complex64", "complex128"):
         assert model[name].dtype == np.dtype(name)
+    assert (model.attrs["config/json"], model.attrs["iteration"]) == ('{"a":1}', 7)
     assert model["float8_e4m3fn"].dtype == np.uint8
     assert model["float8_e4m3fn"].attrs["dtype"] == "float8_e4m3fn"
     assert model["embed.weight"].shape == model["a/b"].shape == model["权重 é"].shape == (5,)

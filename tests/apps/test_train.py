@@ -18,7 +18,7 @@ def losses(output):
 
 @pytest.mark.parametrize("shard", ["none", "rows", "flat"])
 def test_a_killed_run_ends_bit_identical_to_an_unbroken_one(tmp_path, shard):
-    flags = ("--shard", shard, "--save-every", 7, "--keep-last", 2)
+    flags = ("--dropout", 0.1, "--shard", shard, "--save-every", 7, "--keep-last", 2)
     with Job(3, TRAINER, "--dir", tmp_path / "killed", "--steps", 10**6, *SMALL, *flags) as job:
         job.read_until("as version 2")
     last = cli_json("show", tmp_path / "killed")["step"]
@@ -36,10 +36,16 @@ def test_the_loss_carries_on_across_rank_counts_and_layouts(tmp_path):
     assert reference[32] < reference[1] - 1
 
 
-def test_a_live_writer_keeps_the_cli_from_switching(tmp_path):
+def test_a_live_writer_keeps_the_cli_from_changing_the_run(tmp_path):
     with Job(1, TRAINER, "--dir", tmp_path, "--steps", 10**6, *SMALL) as job:
         job.read_until("as version 1")
-        assert f"pid {job.rank_pids()[0]}" in cli("switch", f"{tmp_path}@1", code=1).stderr
+        for verb in (
+            ["switch", f"{tmp_path}@1"],
+            ["snapshot", tmp_path, "x"],
+            ["prune", tmp_path, "--keep-last", 1],
+        ):
+            assert f"pid {job.rank_pids()[0]}" in cli(*verb, code=1).stderr
+        assert cli_json("prune", tmp_path, "--keep-last", 1, "--dry-run")["dry_run"]
 
 
 def test_bad_input_gets_a_clear_error(tmp_path):
@@ -50,3 +56,30 @@ def test_bad_input_gets_a_clear_error(tmp_path):
     assert not run.exists()
     train(1, run, 1)
     assert "missing: model/layers.2" in train(2, run, 2, "--layers", 3, code=1).stderr
+
+
+def test_warm_start_retention_snapshots_and_plots(tmp_path):
+    text = tmp_path / "text.txt"
+    text.write_text("the quick brown fox jumps over the lazy dog. " * 6)  # Three steps an epoch.
+    base, tuned = tmp_path / "base", tmp_path / "tuned"
+    flags = ("--save-every", 1, "--keep-last", 1, "--keep-best", 2, "--snapshot-every", 2)
+    first = losses(train(2, base, 13, "--text", text, *flags).stdout)
+    listed = cli_json("ls", base)
+    assert {v["step"] for v in listed if not v["snapshot"]} == {
+        13,
+        *sorted(first, key=first.get)[:2],
+    }
+    assert [(v["snapshot"], v["step"]) for v in listed if v["snapshot"]] == [
+        ("epoch_2", 6),
+        ("epoch_4", 12),
+    ]
+    assert (base / "plots/loss.png").read_bytes().startswith(b"\x89PNG")
+
+    start = ("--text", text, "--init-from", f"{base}@epoch_4", "--shard", "flat", "--no-plots")
+    assert losses(train(3, tuned, 2, *start).stdout)[1] < first[1] - 1
+    assert list(losses(train(1, tuned, 3, *start).stdout)) == [3]
+    assert not (tuned / "plots").exists()
+    assert (
+        "no checkpoint"
+        in train(1, tmp_path / "new", 1, "--init-from", tmp_path / "typo", code=1).stderr
+    )

@@ -40,7 +40,11 @@ void write_sample(const std::string& run, int generation, std::int64_t mebibytes
       },
       {{"own", sk::per_rank()}}, sk::Names({{"private", "brain"}}));
 
-  sk::Options options{.config = {{"limit", INFINITY}}, .log = {sk::LogLevel::warning}};
+  sk::Options options{
+      .config = {{"limit", INFINITY}},
+      .metadata = {[] { return sk::Json{{"config/json", {{"a", 1}}}, {"iteration", 7}}; }},
+      .save_without_restore = true,
+      .log = {sk::LogLevel::warning}};
   if (mebibytes == 0) options.transfer.block_bytes = 4096;
   sk::Checkpointer ckpt(MPI_COMM_WORLD, run, options);
   ckpt.save(state, 10L * generation, {{"loss", 1.0 / generation}});

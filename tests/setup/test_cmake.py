@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 from support.programs import BUILD, ROOT, call, mpirun
 
-CACHE = dict(
-    (line.split(":")[0], line.partition("=")[2])
+CACHE = {
+    line.split(":")[0]: line.partition("=")[2]
     for line in (BUILD / "CMakeCache.txt").read_text().splitlines()
-)
+}
 TOOLS = [
     "-GNinja",
     f"-DCMAKE_C_COMPILER={CACHE['CMAKE_C_COMPILER']}",

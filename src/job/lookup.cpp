@@ -1,4 +1,4 @@
-#include "job/checking.hpp"
+#include "job/lookup.hpp"
 
 #include "engine/verify.hpp"
 

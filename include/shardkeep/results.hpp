@@ -1,0 +1,47 @@
+// Results. They are plain structs that grow only at the end, and are the same on all ranks.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <shardkeep/json.hpp>
+#include <shardkeep/version.hpp>
+
+namespace shardkeep {
+
+enum class Origin { resumed, warm_start };
+
+struct ConfigChange {
+  std::string key{};             ///< Nested keys are joined with `/`.
+  std::optional<Json> stored{};  ///< Empty if that side lacks the key.
+  std::optional<Json> current{};
+};
+
+/// What a restore did. Keys are `component/name`, and sorted.
+struct Restored {
+  Origin origin = Origin::resumed;
+  Version version = 0;
+  /// The last step that is done. It is 0 after a warm start of less than everything.
+  std::int64_t step = 0;
+  std::optional<std::int64_t> epoch{};
+  int saved_ranks = 0;
+  Json config{};
+  Json metrics{};
+  Json extra{};
+  std::vector<std::string> loaded{};
+  std::vector<std::string> skipped{};          ///< Left out or skipped on request.
+  std::vector<std::string> missing{};          ///< In the state only.
+  std::vector<std::string> unexpected{};       ///< In the checkpoint only.
+  std::vector<std::string> started{};          ///< Per-rank state of ranks that are new.
+  std::vector<std::string> dropped{};          ///< Per-rank state of ranks that are gone.
+  std::vector<ConfigChange> config_changes{};  ///< On a resume, against `Options::config`.
+};
+
+struct Stepped {
+  bool saving = false;  ///< This step is saved, or is being saved in the background.
+  bool stop = false;    ///< A stop was asked for, and this step is committed. Leave the loop.
+};
+
+}  // namespace shardkeep

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <ATen/core/Generator.h>
+
+#include <string>
+
+#include <shardkeep/random.hpp>
+
+namespace shardkeep {
+
+/// `state.add("rng", sk::rng())`: LibTorch's default generators, for the CPU and the current
+/// device.
+[[nodiscard]] Component rng(std::string id = {});
+
+/// A generator of your own.
+[[nodiscard]] Component rng(at::Generator generator, std::string id = {});
+
+}  // namespace shardkeep

@@ -1,0 +1,118 @@
+#include "catalog/marks.hpp"
+
+#include <cmath>
+#include <thread>
+
+#include "base/clock.hpp"
+#include "base/error.hpp"
+#include "base/hash.hpp"
+#include "base/json.hpp"
+
+namespace shardkeep {
+namespace {
+
+/// Calls `visit(path, version, mark)` in the order of the files' names.
+template <class Visit>
+void for_each_mark(const RunPaths& paths, Visit visit) {
+  if (!is_real_folder(paths.marks())) return;
+  for (const auto& name : names_in(paths.marks())) {
+    if (!name.ends_with(".json")) continue;
+    Json mark;
+    Version version = 0;
+    try {
+      mark = from_text(read_file(paths.marks() / name, 16 << 20).value_or(""));
+      if (mark.contains("version")) version = integer_in(mark["version"], 1, max_version);
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::damaged) throw;
+    }
+    if (version > 0) visit(paths.marks() / name, version, mark);
+  }
+}
+
+bool is_pin(const Json& mark) { return mark.contains("until") && mark["until"].is_number(); }
+bool has_metrics(const Json& mark) {
+  return mark.contains("metrics") && mark["metrics"].is_object();
+}
+
+fs::path pin_path(const RunPaths& paths, const std::string& owner) {
+  return paths.marks() / fmt::format("pin.{}.json", owner);
+}
+
+void write_mark(const RunPaths& paths, const fs::path& path, Version version, Json mark) {
+  if (fs::is_symlink(paths.marks())) {
+    fail_at(paths.marks(), ErrorKind::misuse, "it is a symbolic link, which is never followed");
+  }
+  mark["version"] = version;
+  make_folders(paths.marks());
+  replace_file(path, to_text(mark) + "\n");
+  sync_folder(paths.marks());
+
+  // A notice that stays this long is that of a writer which was killed.
+  constexpr double patience_seconds = 10;
+  for (const Stopwatch waited;
+       fs::exists(paths.pruning()) && waited.seconds() < patience_seconds;) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  }
+  if (!fs::exists(paths.version(version))) {
+    fs::remove(path);
+    fail_at(paths.root(), ErrorKind::absent, "version {} has been pruned", version);
+  }
+}
+
+}  // namespace
+
+Marks read_marks(const RunPaths& paths) {
+  Marks marks;
+  for_each_mark(paths, [&](const fs::path&, Version version, const Json& mark) {
+    if (is_pin(mark) && mark["until"] > wall_seconds()) marks.pinned.insert(version);
+    if (has_metrics(mark)) marks.metrics[version].update(mark["metrics"]);
+  });
+  return marks;
+}
+
+void apply_marks(const Marks& marks, Listing& listing) {
+  listing.pinned = marks.pinned.contains(listing.version);
+  if (const auto more = marks.metrics.find(listing.version); more != marks.metrics.end()) {
+    listing.metrics.update(more->second);
+  }
+}
+
+void pin_version(const RunPaths& paths, const std::string& owner, Version version, double seconds) {
+  if (!std::isfinite(seconds) || seconds <= 0) {
+    fail(ErrorKind::misuse, "a pin needs a finite, positive time, after which it expires");
+  }
+  write_mark(paths, pin_path(paths, owner), version, {{"until", wall_seconds() + seconds}});
+}
+
+void remove_pin(const RunPaths& paths, const std::string& owner) {
+  fs::remove(pin_path(paths, owner));
+}
+
+void add_metrics(const RunPaths& paths, Version version, const Json& metrics) {
+  if (!metrics.is_object()) fail(ErrorKind::misuse, "metrics must be a JSON object");
+  // The names sort by time, so a later value of a metric replaces an earlier one.
+  write_mark(paths,
+             paths.marks() / fmt::format("metrics.{:018.6f}.{}.json", wall_seconds(), random_id()),
+             version, {{"metrics", metrics}});
+}
+
+void tidy_marks(const RunPaths& paths) {
+  // A reader may be renewing a pin that has only just expired.
+  constexpr double grace_seconds = 24 * 3600;
+  for_each_mark(paths, [&](const fs::path& path, Version version, const Json& mark) {
+    const bool stale = is_pin(mark) ? mark["until"] < wall_seconds() - grace_seconds
+                                    : has_metrics(mark) && !fs::exists(paths.version(version));
+    if (stale) fs::remove(path);
+  });
+}
+
+PruningNotice::PruningNotice(const RunPaths& paths) : path_(paths.pruning()) {
+  (void)File::open_to_write(path_);
+}
+
+PruningNotice::~PruningNotice() {
+  std::error_code ignored;
+  fs::remove(path_, ignored);
+}
+
+}  // namespace shardkeep

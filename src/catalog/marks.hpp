@@ -1,0 +1,49 @@
+// What readers add to a run without its lock: pins and metrics. Each is a file of its own, so that
+// no two ever write the same one.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+
+#include <shardkeep/run.hpp>
+
+#include "catalog/paths.hpp"
+
+namespace shardkeep {
+
+struct Marks {
+  std::set<Version> pinned;
+  std::map<Version, Json> metrics;
+};
+
+/// Expired pins, and files that make no sense, are passed over.
+[[nodiscard]] Marks read_marks(const RunPaths& paths);
+
+/// Adds its pin and its attached metrics to a version's listing.
+void apply_marks(const Marks& marks, Listing& listing);
+
+/// Keeps a version from pruning for a while, in place of `owner`'s earlier pin. If the version is
+/// gone already, that is `absent`.
+void pin_version(const RunPaths& paths, const std::string& owner, Version version, double seconds);
+void remove_pin(const RunPaths& paths, const std::string& owner);
+void add_metrics(const RunPaths& paths, Version version, const Json& metrics);
+
+/// Removes expired pins, and the metrics of versions that are gone.
+void tidy_marks(const RunPaths& paths);
+
+/// Held by the writer from before it reads the marks until it has renamed what it prunes. A reader
+/// writes its mark and then looks for this, so one of the two always sees the other.
+class PruningNotice {
+ public:
+  explicit PruningNotice(const RunPaths& paths);
+  PruningNotice(const PruningNotice&) = delete;
+  PruningNotice& operator=(const PruningNotice&) = delete;
+  ~PruningNotice();
+
+ private:
+  fs::path path_;
+};
+
+}  // namespace shardkeep

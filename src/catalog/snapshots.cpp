@@ -1,0 +1,61 @@
+#include "catalog/snapshots.hpp"
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "catalog/stats.hpp"
+
+namespace shardkeep {
+
+void check_snapshot_name(const std::string& name) {
+  if (name.find_first_not_of("+-0123456789") == std::string::npos || name.starts_with("step=") ||
+      name.find_first_of("@/") != std::string::npos || !is_utf8(name) ||
+      escape_file_name(name).size() > 200) {
+    fail(ErrorKind::misuse,
+         "{:?} cannot name a snapshot: a name is up to 200 bytes, is not a number, does not start "
+         "with step=, and has no @ or /",
+         name);
+  }
+}
+
+void make_snapshot(const RunPaths& paths, const Located& version, const std::string& name) {
+  check_snapshot_name(name);
+  if (fs::exists(fs::symlink_status(paths.snapshot(name)))) {
+    fail_at(paths.snapshot(name), ErrorKind::misuse, "there is a snapshot of this name already");
+  }
+  const fs::path partial = paths.partial_snapshot();
+  make_folders(paths.snapshots());
+  fs::remove_all(partial);
+  claim_folder(partial);
+  const Manifest& manifest = version.manifest;
+  for (const auto& [file, facts] : manifest.files)
+    link_or_copy(version.folder / file, partial / file);
+  write_file(partial / manifest_name, version.text);
+  write_file(partial / stats_name,
+             stats_up_to(stats_home(version), manifest.version, manifest.abandoned));
+  sync_folder(partial);
+  rename_path(partial, paths.snapshot(name));
+  sync_folder(paths.snapshots());
+}
+
+std::string make_due_snapshot(const RunPaths& paths, const Located& version) {
+  const Manifest& manifest = version.manifest;
+  if (manifest.snapshot.empty()) return {};
+  for (const auto& name :
+       {manifest.snapshot, fmt::format("{}_v{}", manifest.snapshot, manifest.version)}) {
+    if (!fs::exists(fs::symlink_status(paths.snapshot(name)))) {
+      make_snapshot(paths, version, name);
+      return name;
+    }
+    const auto there = sound_manifest(paths.snapshot(name));
+    if (there && there->id == manifest.id) break;
+  }
+  return {};
+}
+
+RunPaths stats_home(const Located& version) {
+  const fs::path parent = version.folder.parent_path();
+  const RunPaths run(parent.parent_path());
+  return parent == run.versions() ? run : RunPaths(version.folder);
+}
+
+}  // namespace shardkeep

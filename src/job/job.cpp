@@ -1,0 +1,246 @@
+#include "job/job.hpp"
+
+#include "base/hash.hpp"
+#include "base/json.hpp"
+#include "base/wire.hpp"
+#include "catalog/retention.hpp"
+#include "engine/restore.hpp"
+#include "job/restorer.hpp"
+
+namespace shardkeep {
+namespace {
+
+std::string option_terms(const fs::path& run, const Options& options) {
+  return fmt::format("{}, every {} steps and {} epochs, without restore {}, carry {}, {}",
+                     printable(run.lexically_normal().string()), options.every.steps,
+                     options.every.snapshot_epochs, options.save_without_restore,
+                     options.carry_components, transfer_terms(options.transfer));
+}
+
+std::string step_terms(std::int64_t step, std::optional<std::int64_t> epoch) {
+  return epoch ? fmt::format("step {}, epoch {}", step, *epoch) : fmt::format("step {}", step);
+}
+
+}  // namespace
+
+Job::Job(MPI_Comm comm, const fs::path& run, Options options)
+    : options_(std::move(options)),
+      comm_(comm),
+      log_(options_.log, comm_.rank()),
+      scratch_(options_.transfer.budget_bytes),
+      cadence_(options_.every),
+      ballot_(comm_) {
+  comm_.together(
+      "open",
+      [&] {
+        check_options();
+        if (options_.stop.on_signal) signals_.emplace(options_.stop.signals);
+      },
+      option_terms(run, options_));
+  const auto [saved, config] =
+      wire::unpack<std::pair<bool, std::string>>(comm_.from_root("open", [&] {
+        constexpr double lock_wait_seconds = 10;
+        writer_ = std::make_unique<RunWriter>(run.empty() ? run : fs::absolute(run),
+                                              lock_wait_seconds, log_);
+        return wire::pack(writer_->catalog().has_saved(), to_text(options_.config));
+      }));
+  had_checkpoint_ = saved;
+  options_.config = from_text(config);
+  saver_.emplace(comm_.handle(), options_, writer_.get(), scratch_, log_);
+}
+
+void Job::check_options() const {
+  check_transfer(options_.transfer);
+  check_keep(options_.keep);
+  Cadence::check(options_.every);
+}
+
+std::optional<Restored> Job::restore(const State& state, const Resume& resume) {
+  std::optional<Restored> restored;
+  restored_ = false;
+  try {
+    restored = Restorer{comm_, options_, writer_.get(), scratch_, log_}.run(state, resume);
+  } catch (const Error& error) {
+    tell_failure(error);
+    throw;
+  }
+  restored_ = true;
+  if (!restored) return restored;
+  point_.reset();
+  if (writer_) writer_->stats().clear();
+  saved_step_ = restored->step;
+  cadence_.start_after(restored->step, restored->epoch);
+  restored->origin == Origin::resumed ? stats_.resume() : stats_.clear();
+  return restored;
+}
+
+void Job::require_right_to_save() const {
+  if (had_checkpoint_ && !restored_ && !options_.save_without_restore) {
+    fail(ErrorKind::misuse,
+         "the run has versions, and this job has not restored from it; call restore, use another "
+         "folder, or set save_without_restore");
+  }
+}
+
+void Job::arrive(std::int64_t step, const Json& metrics, const Notes& notes) {
+  Point point{step, comm_.is_root() ? metrics : Json(), notes, cadence_.snapshot_due(notes.epoch)};
+  if (point_ && point_->step == step) {  // As when `save` follows `step`.
+    if (!point.notes.epoch) point.notes.epoch = point_->notes.epoch;
+    if (point.notes.extra.is_null()) point.notes.extra = point_->notes.extra;
+    if (point.snapshot.empty() && !point_->saved) point.snapshot = point_->snapshot;
+    if (point.metrics.empty()) point.metrics = point_->metrics;
+  }
+  deferred_.attempt([&] {
+    if (point_ && point_->step == step && encode(point_->metrics) == encode(point.metrics)) return;
+    stats_.add(step, point.notes.epoch, point.metrics);
+  });
+  point_ = std::move(point);
+}
+
+Stepped Job::step(const State& state, std::int64_t step, const Json& metrics, const Notes& notes) {
+  require_right_to_save();
+  arrive(step, metrics, notes);
+  Ballot::Flags raised = requested_.exchange(0);
+  if (signals_ && signals_->take()) raised |= stop_flag;
+  if (comm_.is_root() && cadence_.timer_rings()) raised |= save_flag;
+  if (deferred_.get()) raised |= failure_flag;
+  const std::array place{step, notes.epoch.value_or(-1)};
+  const auto flags =
+      ballot_.turn(raised, checksum(std::as_bytes(std::span(place))), disagreement_flag);
+
+  // What this step calls for is remembered until it is done, since an error may come between.
+  const bool stop = stopping_ = stopping_ || (flags & stop_flag) != 0;
+  save_due_ = cadence_.reaches_multiple(step) || save_due_ || (flags & save_flag) != 0;
+  if ((flags & (failure_flag | disagreement_flag)) != 0) {
+    raise_deferred("step", step_terms(step, notes.epoch));
+    if ((flags & disagreement_flag) != 0)
+      fail(ErrorKind::misuse, "the ranks gave different steps or epochs to an earlier step");
+  }
+  if (!stop && !save_due_ && point_->snapshot.empty()) return {};
+  save_due_ = false;
+  save_point(walk_of(state));
+  stopping_ = false;
+  return {.saving = true, .stop = stop};
+}
+
+Version Job::save(const Walk& walk, std::int64_t step, const Json& metrics, const Notes& notes) {
+  arrive(step, metrics, notes);
+  return save_point(walk);
+}
+
+Version Job::save_point(const Walk& walk) {
+  cadence_.note_save();
+  try {
+    SaveOrder order = prepare(walk);
+    const Version version = saver_->run(order);
+    point_->saved = true;
+    saved_step_ = point_->step;
+    return version;
+  } catch (const Error& error) {
+    tell_failure(error);
+    throw;
+  }
+}
+
+SaveOrder Job::prepare(const Walk& walk) {
+  const Point& point = *point_;
+  SaveOrder order;
+  Manifest& manifest = order.manifest;
+  Walked walked;
+  deferred_.attempt([&] {
+    require_right_to_save();
+    if (options_.hooks.on_save_start) options_.hooks.on_save_start(point.step);
+    walked = walk();
+    manifest.step = point.step;
+    manifest.block_bytes = options_.transfer.block_bytes;
+    if (!comm_.is_root()) return;
+    manifest.epoch = point.notes.epoch;
+    manifest.snapshot = point.snapshot;
+    manifest.ranks = comm_.size();
+    manifest.config = options_.config;
+    manifest.metrics = point.metrics;
+    manifest.extra =
+        at_site({.tensor = "extra"}, [&] { return decode(encode(point.notes.extra)); });
+    manifest.attributes = attributes();
+  });
+  raise_deferred("save", step_terms(point.step, point.notes.epoch));
+  order.plan = planner_.plan(comm_, walked, options_.transfer, scratch_);
+  order.tiles = LocalTiles(order.plan->layouts, walked.tensors, comm_.rank());
+  order.values = std::move(walked.values);
+  if (writer_) writer_->stats().take_from(stats_);
+  return order;
+}
+
+Json Job::attributes() const {
+  Json all = Json::object();
+  for (const auto& provider : options_.metadata) {
+    const Json given = provider();
+    if (!given.is_object())
+      fail(ErrorKind::misuse, "a metadata provider must return a JSON object");
+    for (const auto& [name, value] : given.items()) {
+      if (name.empty() || name.starts_with("shardkeep/") || name.find('\0') != std::string::npos ||
+          all.contains(name)) {
+        fail(ErrorKind::misuse, "the attribute name {:?} is empty, reserved or given twice", name);
+      }
+      all[name] = value;
+    }
+  }
+  return decode(encode(all));
+}
+
+void Job::finish(const State& state) {
+  const bool unsaved = point_ && !point_->saved;
+  raise_deferred("finish", unsaved ? step_terms(point_->step, point_->notes.epoch) : "");
+  if (unsaved) save_point(walk_of(state));
+  saver_->wait_for_plots();
+}
+
+void Job::snapshot(const std::string& name) {
+  comm_.on_root("snapshot", [&] { writer_->snapshot({}, name); }, printable(name));
+}
+
+void Job::switch_to(Version version) {
+  comm_.on_root("switch", [&] { writer_->switch_to(version); }, fmt::format("version {}", version));
+  had_checkpoint_ = true;
+  restored_ = restored_ || saver_->committed_step();
+  point_.reset();
+  stats_.clear();
+  saver_->redraw();
+}
+
+std::optional<VersionInfo> Job::info() {
+  const auto source =
+      share_version(comm_, "read the manifest", [&] { return locate({writer_->paths().root()}); });
+  if (!source) return std::nullopt;
+  return static_cast<const VersionInfo&>(source->info());
+}
+
+void Job::close() {
+  raise_deferred("close");
+  comm_.together("close: release", [&] {
+    saver_.reset();
+    writer_.reset();
+  });
+}
+
+void Job::log(std::int64_t step, const Json& stats) {
+  if (comm_.is_root()) stats_.add(step, std::nullopt, stats);
+}
+
+Job::Walk Job::walk_of(const State& state) const {
+  return [&state, rank = comm_.rank()] { return walk_to_save(state, rank); };
+}
+
+void Job::raise_deferred(std::string_view phase, std::string_view terms) {
+  comm_.agree(phase, std::exchange(deferred_, {}).get(), terms);
+}
+
+void Job::tell_failure(const Error& error) const {
+  try {
+    if (options_.hooks.on_failure) options_.hooks.on_failure(error);
+  } catch (...) {
+    log_.warning("the failure hook failed too: {}", current_error().what());
+  }
+}
+
+}  // namespace shardkeep

@@ -1,0 +1,88 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <optional>
+
+#include "comm/ballot.hpp"
+#include "job/saver.hpp"
+#include "policy/cadence.hpp"
+#include "policy/signals.hpp"
+
+namespace shardkeep {
+
+/// What is behind a Checkpointer, whose header describes the calls.
+class Job {
+ public:
+  /// Gives this rank's declarations for a save. It may throw.
+  using Walk = std::function<Walked()>;
+
+  Job(MPI_Comm comm, const fs::path& run, Options options);
+
+  std::optional<Restored> restore(const State& state, const Resume& resume);
+  Stepped step(const State& state, std::int64_t step, const Json& metrics, const Notes& notes);
+  Version save(const Walk& walk, std::int64_t step, const Json& metrics, const Notes& notes);
+  void finish(const State& state);
+  void snapshot(const std::string& name);
+  void switch_to(Version version);
+  std::optional<VersionInfo> info();
+  void close();
+  void log(std::int64_t step, const Json& stats);
+  void request_save() { requested_ |= save_flag; }
+  void request_stop() { requested_ |= stop_flag; }
+
+  [[nodiscard]] bool has_checkpoint() const { return had_checkpoint_ || saver_->committed_step(); }
+  [[nodiscard]] Walk walk_of(const State& state) const;
+  [[nodiscard]] Comm& comm() { return comm_; }
+  [[nodiscard]] const Log& logger() const { return log_; }
+  /// The step of the version that was last restored or saved, or 0.
+  [[nodiscard]] std::int64_t saved_step() const { return saved_step_; }
+
+ private:
+  static constexpr Ballot::Flags save_flag = 1;
+  static constexpr Ballot::Flags stop_flag = 2;
+  static constexpr Ballot::Flags failure_flag = 4;
+  static constexpr Ballot::Flags disagreement_flag = 8;
+
+  /// A step of the training loop, and what goes with a save of it.
+  struct Point {
+    std::int64_t step = 0;
+    Json metrics;
+    Notes notes;
+    std::string snapshot;  ///< The name of one that is due.
+    bool saved = false;
+  };
+
+  void check_options() const;
+  void require_right_to_save() const;
+  void arrive(std::int64_t step, const Json& metrics, const Notes& notes);
+  [[nodiscard]] SaveOrder prepare(const Walk& walk);
+  [[nodiscard]] Json attributes() const;
+  Version save_point(const Walk& walk);
+  /// Throws, on all ranks, an error that one rank has had to keep to itself.
+  void raise_deferred(std::string_view phase, std::string_view terms = {});
+  void tell_failure(const Error& error) const;
+
+  Options options_;
+  Comm comm_;
+  Log log_;
+  Scratch scratch_;
+  SavePlanner planner_;
+  Cadence cadence_;
+  Ballot ballot_;
+  std::optional<SignalWatch> signals_;
+  std::unique_ptr<RunWriter> writer_;
+  std::optional<Saver> saver_;
+
+  bool had_checkpoint_ = false;
+  bool restored_ = false;
+  bool stopping_ = false;
+  bool save_due_ = false;
+  std::int64_t saved_step_ = 0;
+  std::optional<Point> point_;
+  UnsavedStats stats_;
+  FirstError deferred_;
+  std::atomic<Ballot::Flags> requested_ = 0;
+};
+
+}  // namespace shardkeep

@@ -1,0 +1,115 @@
+#include <atomic>
+
+#include <shardkeep/periodic_saver.hpp>
+
+#include "job/job.hpp"
+
+namespace shardkeep {
+
+class PeriodicSaver::Impl {
+ public:
+  Impl(std::unique_ptr<Job> job, const State& state, double period_seconds, Locked locked)
+      : job_(std::move(job)),
+        state_(state),
+        period_seconds_(period_seconds),
+        locked_(std::move(locked)) {
+    job_->comm().together("start periodic saves", [&] {
+      if (!(period_seconds > 0)) fail(ErrorKind::misuse, "the period must be positive");
+      if (!mpi_has_threads())
+        fail(ErrorKind::misuse, "it needs MPI_Init_thread with MPI_THREAD_MULTIPLE");
+    });
+    save();
+    worker_.give([this] { outcome_.attempt([&] { serve(); }); });
+  }
+
+  void close() {
+    closing_ = true;
+    worker_.wait_until_idle();
+    if (const auto& error = outcome_.get()) throw Error(*error);
+  }
+
+  /// Makes every rank's thread leave without a last save.
+  void give_up() { failed_ = true; }
+  [[nodiscard]] const Log& logger() const { return job_->logger(); }
+
+ private:
+  void serve() {
+    Comm& comm = job_->comm();
+    const std::chrono::duration<double> tick(std::min(period_seconds_, 0.1));
+    for (Stopwatch since_save; !comm.all(closing_); std::this_thread::sleep_for(tick)) {
+      if (!comm.all(!failed_)) break;
+      if (!comm.all(!comm.is_root() || since_save.seconds() >= period_seconds_)) continue;
+      try {
+        save();
+      } catch (const Error& error) {
+        logger().error("{}", error.what());
+      }
+      since_save.restart();
+    }
+    if (!comm.all(!failed_))
+      fail(ErrorKind::misuse, "a rank left by an exception, so there was no last save");
+    save();
+    job_->close();
+  }
+
+  void save() {
+    job_->save([&] { return capture(); }, job_->saved_step() + 1, {}, {});
+  }
+
+  /// Copies all that this rank has, since finding out which part it must write takes a collective.
+  Walked capture() {
+    Walked walked;
+    locked_([&] {
+      walked = job_->walk_of(state_)();
+      std::vector<std::pair<std::shared_ptr<Piece>*, std::int64_t>> pieces;
+      std::int64_t total = 0;
+      for (auto& [claim, held] : walked.tensors) {
+        for (std::size_t i = 0; i < held.size(); ++i) {
+          pieces.emplace_back(&held[i], claim.regions[i].size() * element_bytes(claim.facts.dtype));
+          total += pieces.back().second;
+        }
+      }
+      auto room = copy_.get(total);
+      for (const auto& [piece, bytes] : pieces) {
+        (*piece)->read(0, room.first(bytes));
+        *piece = host_tensor(room.data(), DType::uint8, {bytes}).bytes;
+        room = room.subspan(bytes);
+      }
+    });
+    return walked;
+  }
+
+  std::unique_ptr<Job> job_;
+  const State& state_;
+  double period_seconds_;
+  Locked locked_;
+  Buffer copy_;
+  std::atomic<bool> closing_ = false;
+  std::atomic<bool> failed_ = false;
+  FirstError outcome_;
+  Worker worker_;
+};
+
+PeriodicSaver::PeriodicSaver(Checkpointer checkpointer, const State& state,
+                             std::chrono::duration<double> period, Locked locked) {
+  (void)checkpointer.job();
+  impl_ = std::make_unique<Impl>(std::move(checkpointer.job_), state, period.count(),
+                                 std::move(locked));
+}
+
+PeriodicSaver::~PeriodicSaver() {
+  if (!impl_) return;
+  // The other ranks may never close, and the state may be half changed.
+  if (std::uncaught_exceptions() > 0) impl_->give_up();
+  try {
+    impl_->close();
+  } catch (const Error& error) {
+    impl_->logger().error("{}", error.what());
+  }
+}
+
+void PeriodicSaver::close() {
+  if (const auto closing = std::move(impl_)) closing->close();
+}
+
+}  // namespace shardkeep

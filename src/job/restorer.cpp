@@ -1,0 +1,112 @@
+#include "job/restorer.hpp"
+
+#include <fmt/ranges.h>
+
+#include <ranges>
+
+#include "base/json.hpp"
+#include "engine/restore.hpp"
+
+namespace shardkeep {
+namespace {
+
+std::vector<ConfigChange> config_changes(const Json& stored, const Json& current) {
+  if (current.is_null()) return {};
+  std::map<std::string, ConfigChange> all;
+  for (auto& [key, value] : flatten(stored)) all[key].stored = std::move(value);
+  for (auto& [key, value] : flatten(current)) all[key].current = std::move(value);
+  std::vector<ConfigChange> changes;
+  for (auto& [key, change] : all) {
+    // Comparing the stored spelling makes NaN equal to itself.
+    if (change.stored && change.current && encode(*change.stored) == encode(*change.current))
+      continue;
+    change.key = key;
+    changes.push_back(std::move(change));
+  }
+  return changes;
+}
+
+std::string shown(const std::optional<Json>& value) {
+  return value ? printable(fmt::format("{:.200}", to_text(*value))) : "not set";
+}
+
+}  // namespace
+
+std::optional<Restored> Restorer::run(const State& state, const Resume& resume) const {
+  const WarmStart& start = resume.init_from;
+  comm.together(
+      "restore",
+      [&] {
+        if (!resume.load.skip.empty()) {
+          fail(ErrorKind::misuse,
+               "a resume cannot skip tensors, which would lose them; only a warm start can");
+        }
+        if (options.hooks.on_restore_start) options.hooks.on_restore_start();
+      },
+      fmt::format("{}; init from {:?}, scope {}, {}", load_terms(resume.load), start.address,
+                  static_cast<int>(start.scope), load_terms(start.load)));
+  auto restored = resume_own(state, resume.load);
+  if (!restored && !start.address.empty()) restored = warm_start(state, start);
+  if (restored) report(*restored);
+  comm.together("restore: hook", [&] {
+    if (options.hooks.on_restore_end) options.hooks.on_restore_end(restored);
+  });
+  return restored;
+}
+
+std::optional<Restored> Restorer::resume_own(const State& state, const Load& load) const {
+  const auto source = share_version(comm, "restore: find", [&]() -> std::optional<Located> {
+    if (!writer->catalog().has_saved()) return std::nullopt;
+    return writer->catalog().locate({});
+  });
+  if (!source) return std::nullopt;
+  const auto others =
+      options.carry_components ? OtherComponents::carried : OtherComponents::unexpected;
+  Restored restored =
+      restore_state(comm, *source, state, {load, Scope::everything, others}, scratch);
+  restored.config_changes = config_changes(restored.config, options.config);
+  log.info("resumed from version {} at step {}; the rank count was {} and is {}", restored.version,
+           restored.step, restored.saved_ranks, comm.size());
+  return restored;
+}
+
+Restored Restorer::warm_start(const State& state, const WarmStart& start) const {
+  const auto source = share_version(comm, "restore: find init_from",
+                                    [&] { return require(Address::parse(start.address)); });
+  const bool whole = start.scope == Scope::everything;
+  Restored restored = restore_state(
+      comm, *source, state,
+      {start.load, start.scope, whole ? OtherComponents::unexpected : OtherComponents::skipped},
+      scratch);
+  if (restored.loaded.empty()) {
+    fail_at(start.address, ErrorKind::mismatch,
+            "a warm start found nothing there to load into this state");
+  }
+  restored.origin = Origin::warm_start;
+  if (!whole) {
+    restored.step = 0;
+    restored.epoch.reset();
+  }
+  log.info("warm start from {}: loaded {} keys and skipped {}", printable(start.address),
+           restored.loaded.size(), restored.skipped.size());
+  return restored;
+}
+
+void Restorer::report(const Restored& restored) const {
+  const auto some = [](const std::vector<std::string>& keys) {
+    constexpr std::size_t most = 8;
+    return printable(
+        fmt::format("{}{}", fmt::join(keys | std::views::take(most), ", "),
+                    keys.size() > most ? fmt::format(" and {} more", keys.size() - most) : ""));
+  };
+  if (!restored.missing.empty()) log.warning("not in the checkpoint: {}", some(restored.missing));
+  if (!restored.unexpected.empty()) log.warning("not in the state: {}", some(restored.unexpected));
+  if (!restored.started.empty()) log.info("started for new ranks: {}", some(restored.started));
+  if (!restored.dropped.empty())
+    log.info("dropped with ranks that are gone: {}", some(restored.dropped));
+  for (const auto& [key, stored, current] : restored.config_changes) {
+    log.warning("config {}: was {}, and is now {}", printable(key), shown(stored), shown(current));
+  }
+}
+
+}  // namespace shardkeep

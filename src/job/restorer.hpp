@@ -1,0 +1,29 @@
+#pragma once
+
+#include <optional>
+
+#include <shardkeep/state.hpp>
+
+#include "catalog/run_writer.hpp"
+#include "engine/mover.hpp"
+
+namespace shardkeep {
+
+/// Decides between a resume, a warm start and a fresh start, and carries it out.
+struct Restorer {
+  Comm& comm;
+  const Options& options;
+  RunWriter* writer;  ///< Rank 0's, and null on the others.
+  Scratch& scratch;
+  const Log& log;
+
+  /// Collective.
+  [[nodiscard]] std::optional<Restored> run(const State& state, const Resume& resume) const;
+
+ private:
+  [[nodiscard]] std::optional<Restored> resume_own(const State& state, const Load& load) const;
+  [[nodiscard]] Restored warm_start(const State& state, const WarmStart& start) const;
+  void report(const Restored& restored) const;
+};
+
+}  // namespace shardkeep

@@ -1,0 +1,78 @@
+#include "job/saver.hpp"
+
+#include "base/wire.hpp"
+#include "engine/carry.hpp"
+#include "engine/write.hpp"
+#include "hdf5/gate.hpp"
+#include "plot/plot.hpp"
+
+namespace shardkeep {
+
+Saver::Saver(MPI_Comm comm, const Options& options, RunWriter* writer, Scratch& scratch, Log log)
+    : comm_(comm), options_(options), writer_(writer), scratch_(scratch), log_(std::move(log)) {
+  if (options.plots && !can_plot())
+    log_.warning("no plots: this shardkeep was built without PLplot");
+}
+
+Version Saver::run(SaveOrder& order) {
+  const Stopwatch stopwatch;
+  Manifest& manifest = order.manifest;
+  manifest.values = gather_values(comm_, order.values);
+  const auto [version, folder] =
+      wire::unpack<std::pair<Version, std::string>>(comm_.from_root("save: claim", [&] {
+        writer_->claim(manifest);
+        return wire::pack(manifest.version,
+                          writer_->paths().version(manifest.version, Stage::partial).string());
+      }));
+  try {
+    write_and_commit(order, folder);
+  } catch (const Error&) {
+    comm_.on_root("save: discard", [&] { writer_->discard(version); });
+    throw;
+  }
+  committed_step_ = manifest.step;
+  log_.info("saved step {} as version {} in {:.2f} s", manifest.step, version, stopwatch.seconds());
+  redraw();
+
+  try {
+    comm_.together("save: hook", [&] {
+      if (options_.hooks.on_commit) options_.hooks.on_commit(version, manifest.step);
+    });
+    comm_.on_root("save: snapshot", [&] { writer_->make_due_snapshots(); });
+    comm_.on_root("save: prune", [&] { writer_->prune(options_.keep); });
+  } catch (const Error& error) {
+    throw Error(error.kind(),
+                fmt::format("{}; version {} itself is committed", error.cause(), version),
+                error.site());
+  }
+  return version;
+}
+
+void Saver::write_and_commit(SaveOrder& order, const fs::path& folder) {
+  {
+    const auto gate = hdf5::pass_gate(comm_);
+    write_tensors(comm_, *order.plan, order.tiles, folder, options_.transfer, scratch_,
+                  order.manifest);
+  }
+  comm_.on_root("save: commit", [&] {
+    if (options_.carry_components && writer_->catalog().has_saved()) {
+      carry_components(writer_->catalog().locate({}), order.plan->components, folder,
+                       order.manifest);
+    }
+    writer_->commit(order.manifest);
+  });
+}
+
+void Saver::redraw() {
+  if (writer_ == nullptr || !options_.plots || !can_plot()) return;
+  plotter_.give([paths = writer_->paths(), history = writer_->history(), log = log_] {
+    try {
+      plot_stats(parse_stats(stats_up_to(paths, history.current, history.abandoned)),
+                 paths.plots());
+    } catch (const std::exception& error) {
+      log.warning("the plots are out of date: {}", error.what());
+    }
+  });
+}
+
+}  // namespace shardkeep

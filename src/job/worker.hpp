@@ -1,0 +1,71 @@
+#pragma once
+
+#include <pthread.h>
+
+#include <condition_variable>
+#include <csignal>
+#include <functional>
+#include <mutex>
+#include <thread>
+#include <utility>
+
+namespace shardkeep {
+
+/// A thread that runs one task at a time, and sleeps in between. Tasks must not throw.
+class Worker {
+ public:
+  Worker() = default;
+  Worker(const Worker&) = delete;
+  Worker& operator=(const Worker&) = delete;
+  /// Finishes what it has been given.
+  ~Worker() {
+    {
+      const std::scoped_lock lock(mutex_);
+      ending_ = true;
+    }
+    changed_.notify_all();
+    if (thread_.joinable()) thread_.join();
+  }
+
+  /// Replaces a task that has not started yet.
+  void give(std::function<void()> task) {
+    const std::scoped_lock lock(mutex_);
+    next_ = std::move(task);
+    if (!thread_.joinable()) thread_ = std::thread([this] { run(); });
+    changed_.notify_all();
+  }
+
+  void wait_until_idle() {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [&] { return !next_ && !busy_; });
+  }
+
+ private:
+  void run() {
+    // Signals go to the application's threads, and interrupt no I/O here.
+    sigset_t all;
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, nullptr);
+    std::unique_lock lock(mutex_);
+    for (;;) {
+      changed_.wait(lock, [&] { return next_ || ending_; });
+      if (!next_) return;
+      busy_ = true;
+      auto task = std::exchange(next_, {});
+      lock.unlock();
+      std::exchange(task, {})();
+      lock.lock();
+      busy_ = false;
+      changed_.notify_all();
+    }
+  }
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::function<void()> next_;
+  bool busy_ = false;
+  bool ending_ = false;
+  std::thread thread_;
+};
+
+}  // namespace shardkeep
