@@ -8,7 +8,13 @@ endif()
 
 add_library(shardkeep-core SHARED ${core_sources})
 add_library(shardkeep::core ALIAS shardkeep-core)
-set_target_properties(shardkeep-core PROPERTIES EXPORT_NAME core)
+# The JSON and fmt headers take most of the time to compile, so each folder reads them once.
+set_target_properties(shardkeep-core PROPERTIES EXPORT_NAME core UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+foreach(source IN LISTS core_sources)
+  if(NOT source MATCHES "/hash[^/]*$" AND source MATCHES "([^/]+)/[^/]+$")
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${CMAKE_MATCH_1})
+  endif()
+endforeach()
 target_compile_features(shardkeep-core PUBLIC cxx_std_20)
 target_compile_options(shardkeep-core PRIVATE -fno-semantic-interposition)
 target_include_directories(shardkeep-core

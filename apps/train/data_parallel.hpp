@@ -44,10 +44,9 @@ class DataParallel {
     return shard_ == Shard::flat ? std::vector{flat_shard_} : owned_->parameters();
   }
 
-  /// Trains on this rank's `sequences` and all the others'. Returns the mean loss over the `bytes`
-  /// that all ranks predict.
-  double step(torch::optim::Optimizer& optimizer, const torch::Tensor& sequences,
-              std::int64_t bytes) {
+  /// Sets the gradients from this rank's `sequences` and all the others'. Returns the mean loss
+  /// over the `bytes` that all ranks predict.
+  double backward(const torch::Tensor& sequences, std::int64_t bytes) {
     for (const torch::Tensor& parameter : by_rows_) gather(parameter);
     gradients_.zero_();
     double loss = 0;
@@ -59,9 +58,12 @@ class DataParallel {
     MPI_Allreduce(MPI_IN_PLACE, gradients_.data_ptr(), static_cast<int>(gradients_.numel()),
                   MPI_FLOAT, MPI_SUM, comm_);
     MPI_Allreduce(MPI_IN_PLACE, &loss, 1, MPI_DOUBLE, MPI_SUM, comm_);
+    return loss;
+  }
+
+  void update(torch::optim::Optimizer& optimizer) {
     optimizer.step();
     if (shard_ == Shard::flat) gather(weights_);
-    return loss;
   }
 
  private:

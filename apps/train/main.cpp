@@ -48,7 +48,9 @@ int train(const Settings& settings, int rank, int ranks) {
                          .keep = settings.keep,
                          .stop = {.on_signal = true},
                          .config = config_of(settings),
-                         .plots = settings.plots});
+                         .plots = settings.plots,
+                         .background = settings.background,
+                         .incremental = settings.incremental});
   sk::State state;
   state.add("model", model,
             {{"*", settings.shard == Shard::rows ? sk::split(0) : sk::replicated()}});
@@ -68,7 +70,9 @@ int train(const Settings& settings, int rank, int ranks) {
     const auto predicted = sampler.next_size(settings.batch) * context;
     const auto mine = torch::tensor(sampler.next(settings.batch, rank, ranks), torch::kLong);
     const double loss =
-        parallel.step(optimizer, sequences.index_select(0, mine).to(torch::kLong), predicted);
+        parallel.backward(sequences.index_select(0, mine).to(torch::kLong), predicted);
+    ckpt.fence();  // Only --overlap needs it.
+    parallel.update(optimizer);
     scheduler.step();
     if (rank == 0 && step % settings.log_every == 0)
       fmt::println("step {} loss {:.4f}", step, loss);

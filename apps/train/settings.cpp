@@ -41,6 +41,12 @@ std::optional<int> parse_flags(int argc, char** argv, bool speak, Settings& sett
   app.add_option("--init-from", settings.init_from.address,
                  "A run, version or snapshot to start from");
   app.add_option("--init-scope", scope, "What to take from it")->check(CLI::IsMember(scopes));
+  app.add_flag("!--blocking", settings.background.in_step,
+               "Stand still until each save is committed");
+  app.add_flag("--overlap", settings.background.overlap,
+               "Capture during the next forward and backward pass");
+  app.add_flag("--incremental", settings.incremental.enabled,
+               "Do not write unchanged tensors again");
   app.add_flag("!--no-plots", settings.plots, "Draw no plots");
   app.add_option("--text", settings.text, "The file to train on; part of the manual by default")
       ->check(CLI::ExistingFile);

@@ -25,6 +25,8 @@ struct Settings {
   shardkeep::Keep keep;
   shardkeep::WarmStart init_from;
   bool plots = true;
+  shardkeep::Background background;
+  shardkeep::Incremental incremental;
   std::string text;
   Shard shard = Shard::none;
   std::uint64_t seed = 0;

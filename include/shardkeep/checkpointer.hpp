@@ -36,14 +36,27 @@ class Checkpointer {
   /// dtypes and shapes are checked before a tensor is touched.
   std::optional<Restored> restore(const State& state, const Resume& resume = {});
 
-  /// Collective. Call it after each training step. It logs the metrics, and saves if a save is due.
-  /// Unless it saves, it does not wait for any rank's current step.
+  /// Collective. Call it after each training step. It logs the metrics, and if a save is due starts
+  /// one as `save_async` does. Unless it saves, it does not wait for any rank's current step.
   Stepped step(const State& state, std::int64_t step, const Json& metrics = {},
                const Notes& notes = {});
 
   /// Collective. Returns when the version is durable and current.
   Version save(const State& state, std::int64_t step, const Json& metrics = {},
                const Notes& notes = {});
+
+  /// Collective. Returns once the state is captured, and saves it on the I/O thread. One save is in
+  /// flight at a time, so it first waits for the one before. An error comes out of a later `step`
+  /// or other collective call, the same one on all ranks.
+  void save_async(const State& state, std::int64_t step, const Json& metrics = {},
+                  const Notes& notes = {});
+
+  /// Local. With `Background::overlap`, waits until the tensors may change; otherwise does nothing.
+  void fence();
+
+  /// Collective. Waits for the save in flight, and reports its error. Returns the last version that
+  /// this Checkpointer committed, if any.
+  std::optional<Version> wait();
 
   /// Collective. Saves the last step given to `step` if it is unsaved, and waits for all work.
   void finish(const State& state);

@@ -5,6 +5,7 @@
 #include <csignal>
 #include <cstdint>
 #include <functional>
+#include <limits>
 #include <map>
 #include <optional>
 #include <string>
@@ -69,6 +70,24 @@ struct Transfer {
   std::map<std::string, std::string> hints{};
 };
 
+/// Saves that run on the I/O thread. They need `MPI_THREAD_MULTIPLE`, and block without it.
+struct Background {
+  bool in_step = true;  ///< Whether `step` saves this way.
+  /// The call returns at once, and the copy runs during the next forward and backward pass. The
+  /// caller must then call `fence` before each optimizer step.
+  bool overlap = false;
+  /// The most staging memory that a rank takes. What does not fit is written before the call, or
+  /// the fence, returns.
+  std::int64_t staging_cap_bytes = std::numeric_limits<std::int64_t>::max();
+};
+
+/// Tensors that have not changed are not written again; their files are linked.
+struct Incremental {
+  bool enabled = false;
+  /// Every so many saves, all is written afresh, so that one bad file cannot take every version.
+  int full_every = 20;
+};
+
 /// Each rank's own are called on that rank, and must not call the Checkpointer. What one throws
 /// becomes the error of the operation on all ranks.
 struct Hooks {
@@ -97,6 +116,8 @@ struct Options {
   /// The job may hold any subset of the run's components, as a server of some experts does. The
   /// others are carried from each version into the next, and new ones need not be stored yet.
   bool carry_components = false;
+  Background background{};
+  Incremental incremental{};
   Transfer transfer{};
   Logging log{};
 };

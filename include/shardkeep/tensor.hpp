@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -29,7 +30,8 @@ enum class DType : std::uint8_t {
 using Shape = std::vector<std::int64_t>;
 
 /// The bytes of a local tensor, in row-major order, wherever they live. Implement it for storage
-/// that `host_tensor` cannot describe. Ranges never cut an element.
+/// that `host_tensor` cannot describe. Ranges never cut an element. A background save may
+/// read it on the I/O thread, until the save's call or fence returns.
 class Piece {
  public:
   Piece() = default;
@@ -48,6 +50,10 @@ struct LocalTensor {
   DType dtype = DType::float32;
   Shape shape{};
   std::shared_ptr<Piece> bytes{};
+  /// Optional: a number that moves when the tensor changes. Overlapped capture checks it.
+  std::function<std::int64_t()> revision{};
+  /// Optional: the same for tensors that are the very same, where their bytes have no address.
+  const void* identity = nullptr;
 };
 
 /// Describes host memory. `strides` count elements; without them the memory is contiguous.

@@ -101,6 +101,7 @@ void parse_header(const Json& stored, Manifest& manifest) {
   manifest.sequence = integer_in(stored.at("sequence"), 0, max_version);
   manifest.abandoned = VersionSet::from_json(stored.at("abandoned"));
   if (!stored.at("snapshot").is_null()) manifest.snapshot = stored["snapshot"];
+  manifest.increments = static_cast<int>(integer_in(stored.at("increments"), 0, 1 << 30));
   manifest.step = integer_in(stored.at("step"), lowest, highest);
   if (!stored.at("epoch").is_null()) manifest.epoch = integer_in(stored["epoch"], lowest, highest);
   manifest.time_seconds = stored.at("time");
@@ -137,6 +138,7 @@ std::string manifest_text(const Manifest& manifest) {
       {"sequence", manifest.sequence},
       {"abandoned", manifest.abandoned.to_json()},
       {"snapshot", manifest.snapshot.empty() ? Json() : Json(manifest.snapshot)},
+      {"increments", manifest.increments},
       {"step", manifest.step},
       {"epoch", manifest.epoch ? Json(*manifest.epoch) : Json()},
       {"time", manifest.time_seconds},

@@ -28,6 +28,7 @@ struct Manifest : VersionInfo {
   std::int64_t sequence = 0;  ///< The history's, once this version is committed.
   VersionSet abandoned;       ///< As of this version.
   std::string snapshot;       ///< The name of a snapshot that is due, if one is.
+  int increments = 0;         ///< How many versions have passed since all was written afresh.
   std::map<std::string, DataFile> files;
   /// For each tensor, where the checksums of its blocks start in its file.
   std::vector<std::int64_t> checksum_offsets;

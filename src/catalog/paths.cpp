@@ -107,6 +107,12 @@ std::string data_file_name(std::string_view component) {
   return escape_file_name(component) + ".h5";
 }
 
+std::string linked_file_name(std::string_view file, std::string_view version_id) {
+  const std::string ending = fmt::format(".{}.h5", version_id);
+  return file.ends_with(ending) ? std::string(file)
+                                : std::string(file.substr(0, file.rfind('.'))) + ending;
+}
+
 bool is_data_file_name(std::string_view name) {
   return name.ends_with(".h5") && name.size() <= 255 && escape_file_name(unescape(name)) == name;
 }

@@ -60,6 +60,8 @@ class RunPaths {
 [[nodiscard]] std::string unescape(std::string_view name);
 
 [[nodiscard]] std::string data_file_name(std::string_view component);
+/// The name under which later versions link a file. It holds the id of the version that made it.
+[[nodiscard]] std::string linked_file_name(std::string_view file, std::string_view version_id);
 /// Whether a manifest may name this as a file beside it.
 [[nodiscard]] bool is_data_file_name(std::string_view name);
 

@@ -66,6 +66,22 @@ bool mpi_has_threads() {
   return level == MPI_THREAD_MULTIPLE;
 }
 
+BeforeFinalize::BeforeFinalize(std::function<void()> action) : action_(std::move(action)) {
+  const auto on_delete = [](MPI_Comm, int, void* self, void*) {
+    if (const auto& due = static_cast<BeforeFinalize*>(self)->action_) due();
+    return MPI_SUCCESS;
+  };
+  MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, on_delete, &key_, nullptr);
+  MPI_Comm_set_attr(MPI_COMM_SELF, key_, this);
+}
+
+BeforeFinalize::~BeforeFinalize() {
+  if (!mpi_is_running()) return;
+  action_ = nullptr;
+  MPI_Comm_delete_attr(MPI_COMM_SELF, key_);
+  MPI_Comm_free_keyval(&key_);
+}
+
 Comm::Comm(MPI_Comm parent) {
   if (!mpi_is_running()) fail(ErrorKind::misuse, "MPI is not initialised, or is finalised");
   if (parent == MPI_COMM_NULL) fail(ErrorKind::misuse, "the communicator is MPI_COMM_NULL");

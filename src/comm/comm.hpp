@@ -2,6 +2,7 @@
 
 #include <mpi.h>
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -116,6 +117,20 @@ class Comm {
   MPI_Comm handle_ = MPI_COMM_NULL;
   int rank_ = 0;
   int size_ = 1;
+};
+
+/// Runs an action at the start of `MPI_Finalize`, if this still exists then. Of several, the one
+/// that was made last runs first.
+class BeforeFinalize {
+ public:
+  explicit BeforeFinalize(std::function<void()> action);
+  BeforeFinalize(const BeforeFinalize&) = delete;
+  BeforeFinalize& operator=(const BeforeFinalize&) = delete;
+  ~BeforeFinalize();
+
+ private:
+  std::function<void()> action_;
+  int key_ = MPI_KEYVAL_INVALID;
 };
 
 inline constexpr int data_tag = 1;

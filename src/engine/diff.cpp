@@ -11,8 +11,6 @@
 namespace shardkeep {
 namespace {
 
-using Kind = Difference::Kind;
-
 /// Reads checked ranges of a tensor that start on a block.
 class CheckedTensor {
  public:
@@ -84,13 +82,13 @@ void compare_values(const VersionInfo& first, const VersionInfo& second,
   for (const auto& [key, text] : value_texts(first)) {
     const auto other = theirs.extract(key);
     if (other.empty()) {
-      found.push_back({key, Kind::only_in_first});
+      found.push_back({key, Difference::Kind::only_in_first});
     } else if (other.mapped() != text) {
-      found.push_back(
-          {key, Kind::contents, fmt::format("{:.60} and {:.60}", text, other.mapped())});
+      found.push_back({key, Difference::Kind::contents,
+                       fmt::format("{:.60} and {:.60}", text, other.mapped())});
     }
   }
-  for (const auto& [key, text] : theirs) found.push_back({key, Kind::only_in_second});
+  for (const auto& [key, text] : theirs) found.push_back({key, Difference::Kind::only_in_second});
 }
 
 }  // namespace
@@ -102,12 +100,12 @@ std::vector<Difference> differences(Source& first, Source& second, const Progres
   for (const TensorInfo& one : first.info().tensors) {
     const TensorInfo* other = second.info().find(one.key);
     if (other == nullptr) {
-      found.push_back({one.key.text(), Kind::only_in_first});
+      found.push_back({one.key.text(), Difference::Kind::only_in_first});
     } else if (one.dtype != other->dtype) {
-      found.push_back({one.key.text(), Kind::dtype,
+      found.push_back({one.key.text(), Difference::Kind::dtype,
                        fmt::format("{} and {}", dtype_name(one.dtype), dtype_name(other->dtype))});
     } else if (one.shape != other->shape) {
-      found.push_back({one.key.text(), Kind::shape,
+      found.push_back({one.key.text(), Difference::Kind::shape,
                        fmt::format("{} and {}", shape_text(one.shape), shape_text(other->shape))});
     } else {
       pairs.emplace_back(&one, other);
@@ -116,7 +114,7 @@ std::vector<Difference> differences(Source& first, Source& second, const Progres
   }
   for (const TensorInfo& other : second.info().tensors) {
     if (first.info().find(other.key) == nullptr)
-      found.push_back({other.key.text(), Kind::only_in_second});
+      found.push_back({other.key.text(), Difference::Kind::only_in_second});
   }
   compare_values(first.info(), second.info(), found);
 
@@ -137,7 +135,7 @@ std::vector<Difference> differences(Source& first, Source& second, const Progres
     std::string detail = fmt::format("{} of {} elements", tally.elements, volume(one->shape));
     if (can_cast(one->dtype, DType::float64))
       detail += fmt::format(", by up to {:.3g}", tally.largest);
-    found.push_back({one->key.text(), Kind::contents, one->is_json ? "" : detail});
+    found.push_back({one->key.text(), Difference::Kind::contents, one->is_json ? "" : detail});
   }
   std::ranges::stable_sort(found, {}, &Difference::key);
   return found;

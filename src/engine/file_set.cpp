@@ -18,7 +18,7 @@ std::int64_t alignment_for(const Transfer& transfer) {
 }  // namespace
 
 FileSet arrange_files(const std::vector<TensorLayout>& layouts, const std::vector<int>& twins,
-                      const Transfer& transfer) {
+                      const std::vector<Borrowed>& borrowed, const Transfer& transfer) {
   FileSet set;
   set.places.resize(layouts.size());
   for (std::size_t first = 0; first < layouts.size();) {
@@ -36,14 +36,22 @@ FileSet arrange_files(const std::vector<TensorLayout>& layouts, const std::vecto
     for (std::size_t i = 0; i < paths.size(); ++i) {
       if (twins[first + i] >= 0) continue;
       const TensorFacts& facts = layouts[first + i].facts;
-      set.places[first + i] = {file, static_cast<int>(spec.datasets.size()), blocks, paths[i]};
+      FileSet::Place& place = set.places[first + i];
+      place = {file, static_cast<int>(spec.datasets.size()), blocks, paths[i], {}};
+      if (!borrowed.empty() && !borrowed[first + i].file.empty()) {
+        place.borrowed = borrowed[first + i];
+        spec.links.push_back({paths[i], place.borrowed.dataset, place.borrowed.file});
+        continue;
+      }
       spec.datasets.push_back({paths[i], facts.dtype, facts.shape, facts.own_name});
       blocks += block_count(facts.bytes(), transfer.block_bytes);
     }
     for (std::size_t i = 0; i < paths.size(); ++i) {
       if (twins[first + i] < 0) continue;
       FileSet::Place& place = set.places[first + i] = set.places[twins[first + i]];
-      spec.links.push_back({paths[i], place.path, {}});
+      spec.links.push_back({paths[i],
+                            place.borrowed.file.empty() ? place.path : place.borrowed.dataset,
+                            place.borrowed.file});
       place.path = paths[i];
     }
     spec.datasets.push_back({std::string(checksums_dataset), DType::uint64, {blocks}, {}});

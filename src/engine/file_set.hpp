@@ -9,6 +9,19 @@
 
 namespace shardkeep {
 
+/// Where an unchanged tensor lies in a file that an earlier version made.
+struct Borrowed {
+  std::string file;  ///< Empty if the tensor is to be written.
+  std::string dataset;
+  std::int64_t offset_bytes = 0;
+  std::int64_t checksums_offset = 0;
+  std::uint64_t digest = 0;
+
+  static auto fields(auto& self) {
+    return std::tie(self.file, self.dataset, self.offset_bytes, self.checksums_offset, self.digest);
+  }
+};
+
 /// Which file and dataset each tensor of a version goes to. It is the same on all ranks.
 struct FileSet {
   struct Place {
@@ -16,6 +29,7 @@ struct FileSet {
     int dataset = 0;               ///< In the file's spec. Tied tensors share one.
     std::int64_t first_block = 0;  ///< In the file's table of checksums.
     std::string path;
+    Borrowed borrowed;  ///< If it has a file, `path` is only a link to there.
   };
 
   struct Member {
@@ -27,9 +41,11 @@ struct FileSet {
   std::vector<Place> places;
 };
 
-/// `twins` gives, for each tensor, the one whose dataset it shares, or -1.
+/// `twins` gives, for each tensor, the one whose dataset it shares, or -1. `borrowed` may be empty.
 [[nodiscard]] FileSet arrange_files(const std::vector<TensorLayout>& layouts,
-                                    const std::vector<int>& twins, const Transfer& transfer);
+                                    const std::vector<int>& twins,
+                                    const std::vector<Borrowed>& borrowed,
+                                    const Transfer& transfer);
 
 /// For each file, the offset of each dataset.
 using Offsets = std::vector<std::vector<std::int64_t>>;

@@ -29,13 +29,28 @@ LocalTiles::LocalTiles(std::span<const TensorLayout> layouts, const std::vector<
   }
 }
 
+std::size_t LocalTiles::index_of(int tensor, TileId tile) const {
+  return std::ranges::lower_bound(tensors_[tensor], tile, {}, &Held::tile) -
+         tensors_[tensor].begin();
+}
+
 Piece& LocalTiles::piece(int tensor, TileId tile) const {
-  return *std::ranges::lower_bound(tensors_[tensor], tile, {}, &Held::tile)->piece;
+  return *tensors_[tensor][index_of(tensor, tile)].piece;
 }
 
 std::byte* LocalTiles::address(int tensor, TileId tile, std::int64_t offset_bytes) const {
-  std::byte* start = piece(tensor, tile).address();
+  const Held& held = tensors_[tensor][index_of(tensor, tile)];
+  const auto copy = std::ranges::upper_bound(held.copies, offset_bytes, {},
+                                             [](const Copy& one) { return one.bytes.end; });
+  if (copy != held.copies.end() && copy->bytes.begin <= offset_bytes) {
+    return copy->place + (offset_bytes - copy->bytes.begin);
+  }
+  std::byte* start = held.piece->address();
   return start == nullptr ? nullptr : start + offset_bytes;
+}
+
+void LocalTiles::redirect(const TileRange& range, std::byte* copy) {
+  tensors_[range.tensor][index_of(range.tensor, range.tile)].copies.push_back({range.bytes, copy});
 }
 
 }  // namespace shardkeep

@@ -29,7 +29,8 @@ std::shared_ptr<const SavePlan> SavePlanner::plan(Comm& comm, const Walked& walk
     for (std::size_t tensor = 0; tensor < plan->twins.size(); ++tensor) {
       if (plan->twins[tensor] >= 0) plan->layouts[tensor].tilings.clear();
     }
-    plan->files = arrange_files(plan->layouts, plan->twins, transfer);
+    plan->block_bytes = transfer.block_bytes;
+    plan->files = arrange_files(plan->layouts, plan->twins, {}, transfer);
     plan->rounds =
         plan_rounds(plan->layouts, {Direction::save, comm.rank(), comm.size(), transfer.block_bytes,
                                     scratch.round_bytes(transfer.block_bytes)});

@@ -11,9 +11,10 @@ namespace shardkeep {
 /// All about a save that follows from the placements alone.
 struct SavePlan {
   std::vector<TensorLayout> layouts;  ///< A tied tensor has no tilings: its twin's bytes serve.
+  std::int64_t block_bytes = 0;
   std::vector<int> twins;
   std::set<std::string> components;
-  FileSet files;
+  FileSet files;  ///< If nothing is borrowed.
   std::vector<Round> rounds;
 };
 

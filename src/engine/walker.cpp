@@ -47,7 +47,11 @@ class StateWalker final : public Entries {
   void tensor(Slot slot, LocalTensor local) override {
     const auto key = admit(slot);
     if (!key) return;
-    const void* memory = local.bytes.get();
+    if (stored_ == nullptr && local.revision && !slot.buffer) {
+      const auto captured = local.revision();
+      walked_.revisions.push_back({*key, local.revision, captured});
+    }
+    const void* memory = local.identity == nullptr ? local.bytes.get() : local.identity;
     if (local.bytes && local.bytes->address() != nullptr) memory = local.bytes->address();
     const TensorInfo* theirs = stored_ == nullptr ? nullptr : stored_->find(*key);
     if (load_.cast && theirs != nullptr && theirs->dtype != local.dtype &&
@@ -62,6 +66,7 @@ class StateWalker final : public Entries {
     const auto [first, is_new] =
         first_with_memory_.try_emplace({memory, local.dtype, local.shape}, key->name);
     if (!is_new) facts.tied_to = first->second;
+    alive_.push_back(std::move(local));  // Or a later tensor could get the same identity.
   }
 
   void value(Slot slot, Json current, std::function<void(const Json&)> load) override {
@@ -226,6 +231,7 @@ class StateWalker final : public Entries {
   bool left_out_ = false;
   std::set<std::pair<std::string, std::string>> names_;
   std::map<std::tuple<const void*, DType, Shape>, std::string> first_with_memory_;
+  std::vector<LocalTensor> alive_;
   std::set<Remark> remarks_;
   std::vector<std::function<void()>> last_actions_;
   Walked walked_;

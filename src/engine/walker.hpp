@@ -53,9 +53,17 @@ struct DeclaredValue {
   static auto fields(auto& self) { return std::tie(self.key, self.text, self.rank); }
 };
 
+/// Tells whether a tensor has changed since the walk.
+struct Revision {
+  TensorKey key;
+  std::function<std::int64_t()> current;
+  std::int64_t captured = 0;
+};
+
 struct Walked {
   std::vector<Declared> tensors;      ///< Sorted by key. Per-rank values are among them.
   std::vector<DeclaredValue> values;  ///< For a save.
+  std::vector<Revision> revisions;    ///< For a save.
   std::vector<Remark> remarks;
   /// For a restore: what to do, in order, once every tensor has arrived.
   std::vector<std::function<void()>> actions;

@@ -2,39 +2,33 @@
 
 #include "base/hash.hpp"
 #include "base/wire.hpp"
+#include "engine/checksums.hpp"
 #include "engine/read_back.hpp"
 #include "engine/source.hpp"
 
 namespace shardkeep {
 namespace {
 
-struct BlockChecksum {
-  int file = 0;
-  std::int64_t index = 0;
-  std::uint64_t value = 0;
-
-  static auto fields(auto& self) { return std::tie(self.file, self.index, self.value); }
-};
-
 /// One save's files, as one rank sees them.
 class Writer {
  public:
-  Writer(Comm& comm, const SavePlan& plan, fs::path folder, const Transfer& transfer,
-         Offsets offsets)
+  Writer(Comm& comm, const WriteRequest& request, Offsets offsets)
       : comm_(comm),
-        plan_(plan),
-        files_(plan.files.files),
-        folder_(std::move(folder)),
-        transfer_(transfer),
+        request_(request),
+        plan_(request.plan),
+        files_(request.files.files),
+        places_(request.files.places),
+        transfer_(request.transfer),
         offsets_(std::move(offsets)),
         read_back_(files_.size()) {}
 
-  void run(const LocalTiles& tiles, Scratch& scratch, Manifest& manifest) {
+  void run(Scratch& scratch, Manifest& manifest) {
     std::optional<Mover> mover;
     // Opening each file alone first finds most failures while they cannot hang anyone.
     comm_.together("save: open", [&] {
-      for (const auto& file : files_) direct_.push_back(File::open_existing(folder_ / file.name));
-      mover.emplace(comm_, plan_.layouts, tiles, transfer_.block_bytes, scratch, errors_);
+      for (const auto& file : files_)
+        direct_.push_back(File::open_existing(request_.folder / file.name));
+      mover.emplace(comm_, plan_.layouts, request_.tiles, transfer_.block_bytes, scratch, errors_);
     });
     comm_.together("save: open collectively", [&] {
       for (const File& file : direct_) {
@@ -42,10 +36,12 @@ class Writer {
                 [&] { shared_.emplace_back(comm_.handle(), file.path(), transfer_.hints); });
       }
     });
-    for (const Round& round : plan_.rounds) {
+    for (int done = 0; const Round& planned : plan_.rounds) {
+      const Round round = without_borrowed(planned);
       const auto blocks = mover->blocks_of(round);
       mover->collect(round, blocks);
       write_round(round, blocks);
+      if (request_.on_rounds_done) request_.on_rounds_done(++done);
     }
     write_checksums();
     for (std::size_t file = 0; file < files_.size(); ++file) {
@@ -72,14 +68,21 @@ class Writer {
     }
   }
 
+  [[nodiscard]] Round without_borrowed(Round round) const {
+    const auto is_borrowed = [&](int tensor) { return !places_[tensor].borrowed.file.empty(); };
+    std::erase_if(round.owned, [&](const OwnedBlock& block) { return is_borrowed(block.tensor); });
+    std::erase_if(round.lent, [&](const LentBytes& lent) { return is_borrowed(lent.tensor); });
+    for (auto& lane : round.lanes) std::erase_if(lane, is_borrowed);
+    return round;
+  }
+
   void write_round(const Round& round, const Mover::Blocks& blocks) {
     std::map<std::pair<int, int>, std::vector<hdf5::Segment>> segments;  // By lane and tensor.
     std::vector<Range> touched(files_.size());
     for (std::size_t i = 0; i < blocks.size(); ++i) {
       const OwnedBlock& block = round.owned[i];
-      const FileSet::Place& place = plan_.files.places[block.tensor];
-      const auto index = place.first_block + block.bytes.begin / transfer_.block_bytes;
-      wire::append(checksums_, BlockChecksum{place.file, index, checksum(blocks[i])});
+      const FileSet::Place& place = places_[block.tensor];
+      checksums_.add(block, blocks[i]);
       const auto offset = offsets_[place.file][place.dataset] + block.bytes.begin;
       read_back_[place.file].expect(offset, blocks[i]);
       segments[{block.lane, block.tensor}].push_back({block.bytes.begin, blocks[i]});
@@ -90,7 +93,7 @@ class Writer {
     for (int lane = 0; lane < std::ssize(round.lanes); ++lane) {
       std::map<int, std::vector<hdf5::DatasetWrite>> writes;  // By file.
       for (const int tensor : round.lanes[lane]) {
-        const FileSet::Place& place = plan_.files.places[tensor];
+        const FileSet::Place& place = places_[tensor];
         writes[place.file].push_back({&files_[place.file].spec.datasets[place.dataset],
                                       std::move(segments[{lane, tensor}])});
       }
@@ -105,12 +108,14 @@ class Writer {
   }
 
   void write_checksums() {
-    const std::string gathered = comm_.gather(checksums_);
+    const auto gathered = checksums_.gather(comm_, plan_);
     for (const auto& file : files_) {
       tables_.emplace_back(comm_.is_root() ? file.spec.datasets.back().shape[0] : 0);
     }
-    for (const auto& [file, index, value] : wire::unpack_all<BlockChecksum>(gathered)) {
-      tables_[file][index] = value;
+    for (std::size_t tensor = 0; tensor < gathered.size(); ++tensor) {
+      if (gathered[tensor].empty()) continue;
+      std::ranges::copy(gathered[tensor],
+                        &tables_[places_[tensor].file][places_[tensor].first_block]);
     }
     for (std::size_t file = 0; file < files_.size(); ++file) {
       hdf5::DatasetWrite table{&files_[file].spec.datasets.back(), {}};
@@ -139,7 +144,13 @@ class Writer {
   void list_tensors(Manifest& manifest) const {
     for (std::size_t tensor = 0; tensor < plan_.layouts.size(); ++tensor) {
       const TensorFacts& facts = plan_.layouts[tensor].facts;
-      const FileSet::Place& place = plan_.files.places[tensor];
+      const FileSet::Place& place = places_[tensor];
+      if (const Borrowed& old = place.borrowed; !old.file.empty()) {
+        manifest.tensors.push_back({facts.key, facts.dtype, facts.shape, old.file, old.dataset,
+                                    old.offset_bytes, old.digest, facts.is_json});
+        manifest.checksum_offsets.push_back(old.checksums_offset);
+        continue;
+      }
       const auto checksums =
           std::span(tables_[place.file])
               .subspan(place.first_block, block_count(facts.bytes(), transfer_.block_bytes));
@@ -151,29 +162,28 @@ class Writer {
   }
 
   Comm& comm_;
+  const WriteRequest& request_;
   const SavePlan& plan_;
   const std::vector<FileSet::Member>& files_;
-  fs::path folder_;
+  const std::vector<FileSet::Place>& places_;
   const Transfer& transfer_;
   Offsets offsets_;
 
   std::vector<File> direct_;
   std::vector<hdf5::SharedFile> shared_;
   std::vector<ReadBack> read_back_;
-  std::string checksums_;
+  BlockChecksums checksums_;
   std::vector<std::vector<std::uint64_t>> tables_;
   FirstError errors_;
 };
 
 }  // namespace
 
-void write_tensors(Comm& comm, const SavePlan& plan, const LocalTiles& tiles,
-                   const fs::path& folder, const Transfer& transfer, Scratch& scratch,
-                   Manifest& manifest) {
+void write_tensors(Comm& comm, const WriteRequest& request, Scratch& scratch, Manifest& manifest) {
   auto offsets = wire::unpack<Offsets>(comm.from_root("save: lay out", [&] {
-    return wire::pack(create_files(plan.files, folder, transfer, manifest));
+    return wire::pack(create_files(request.files, request.folder, request.transfer, manifest));
   }));
-  Writer(comm, plan, folder, transfer, std::move(offsets)).run(tiles, scratch, manifest);
+  Writer(comm, request, std::move(offsets)).run(scratch, manifest);
 }
 
 }  // namespace shardkeep

@@ -3,7 +3,14 @@
 #include <random>
 #include <thread>
 
+#include "hdf5/handle.hpp"
+
 namespace shardkeep::hdf5 {
+
+void start_library() {
+  static std::once_flag started;
+  std::call_once(started, [] { check(H5open(), "H5open"); });
+}
 
 std::unique_lock<std::mutex> pass_gate(Comm& comm) {
   static std::mutex gate;

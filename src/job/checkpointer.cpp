@@ -29,6 +29,13 @@ Version Checkpointer::save(const State& state, std::int64_t step, const Json& me
   return job().save(job().walk_of(state), step, metrics, notes);
 }
 
+void Checkpointer::save_async(const State& state, std::int64_t step, const Json& metrics,
+                              const Notes& notes) {
+  job().save_async(state, step, metrics, notes);
+}
+
+void Checkpointer::fence() { job().fence(); }
+std::optional<Version> Checkpointer::wait() { return job().wait(); }
 void Checkpointer::finish(const State& state) { job().finish(state); }
 void Checkpointer::snapshot(const std::string& name) { job().snapshot(name); }
 void Checkpointer::switch_to(Version version) { job().switch_to(version); }

@@ -5,16 +5,19 @@
 #include "base/wire.hpp"
 #include "catalog/retention.hpp"
 #include "engine/restore.hpp"
+#include "hdf5/gate.hpp"
 #include "job/restorer.hpp"
 
 namespace shardkeep {
 namespace {
 
 std::string option_terms(const fs::path& run, const Options& options) {
-  return fmt::format("{}, every {} steps and {} epochs, without restore {}, carry {}, {}",
-                     printable(run.lexically_normal().string()), options.every.steps,
-                     options.every.snapshot_epochs, options.save_without_restore,
-                     options.carry_components, transfer_terms(options.transfer));
+  return fmt::format(
+      "{}, every {} steps and {} epochs, without restore {}, carry {}, background {}, incremental "
+      "{}, {}",
+      printable(run.lexically_normal().string()), options.every.steps,
+      options.every.snapshot_epochs, options.save_without_restore, options.carry_components,
+      options.background.in_step, options.incremental.enabled, transfer_terms(options.transfer));
 }
 
 std::string step_terms(std::int64_t step, std::optional<std::int64_t> epoch) {
@@ -34,6 +37,7 @@ Job::Job(MPI_Comm comm, const fs::path& run, Options options)
       "open",
       [&] {
         check_options();
+        hdf5::start_library();
         if (options_.stop.on_signal) signals_.emplace(options_.stop.signals);
       },
       option_terms(run, options_));
@@ -47,15 +51,27 @@ Job::Job(MPI_Comm comm, const fs::path& run, Options options)
   had_checkpoint_ = saved;
   options_.config = from_text(config);
   saver_.emplace(comm_.handle(), options_, writer_.get(), scratch_, log_);
+  threads_ = comm_.all(mpi_has_threads());
+  background_.emplace(*saver_, options_.background, comm_.rank(), [this](const Error& error) {
+    log_.error("{}", error.what());
+    tell_failure(error);
+  });
 }
 
+Job::~Job() { background_.reset(); }
+
 void Job::check_options() const {
+  if (options_.background.staging_cap_bytes < 0 || options_.incremental.full_every < 1) {
+    fail(ErrorKind::misuse,
+         "staging_cap_bytes must not be negative, and full_every must be at least 1");
+  }
   check_transfer(options_.transfer);
   check_keep(options_.keep);
   Cadence::check(options_.every);
 }
 
 std::optional<Restored> Job::restore(const State& state, const Resume& resume) {
+  raise_background();
   std::optional<Restored> restored;
   restored_ = false;
   try {
@@ -84,6 +100,7 @@ void Job::require_right_to_save() const {
 
 void Job::arrive(std::int64_t step, const Json& metrics, const Notes& notes) {
   Point point{step, comm_.is_root() ? metrics : Json(), notes, cadence_.snapshot_due(notes.epoch)};
+  if (point_ && point_->step != step) background_->miss_fence();
   if (point_ && point_->step == step) {  // As when `save` follows `step`.
     if (!point.notes.epoch) point.notes.epoch = point_->notes.epoch;
     if (point.notes.extra.is_null()) point.notes.extra = point_->notes.extra;
@@ -103,7 +120,7 @@ Stepped Job::step(const State& state, std::int64_t step, const Json& metrics, co
   Ballot::Flags raised = requested_.exchange(0);
   if (signals_ && signals_->take()) raised |= stop_flag;
   if (comm_.is_root() && cadence_.timer_rings()) raised |= save_flag;
-  if (deferred_.get()) raised |= failure_flag;
+  if (deferred_.get() || background_error_ || background_->has_failed()) raised |= failure_flag;
   const std::array place{step, notes.epoch.value_or(-1)};
   const auto flags =
       ballot_.turn(raised, checksum(std::as_bytes(std::span(place))), disagreement_flag);
@@ -111,35 +128,73 @@ Stepped Job::step(const State& state, std::int64_t step, const Json& metrics, co
   // What this step calls for is remembered until it is done, since an error may come between.
   const bool stop = stopping_ = stopping_ || (flags & stop_flag) != 0;
   save_due_ = cadence_.reaches_multiple(step) || save_due_ || (flags & save_flag) != 0;
-  if ((flags & (failure_flag | disagreement_flag)) != 0) {
+  // A stop gets its save even if an earlier one has failed.
+  if (!stop && (flags & (failure_flag | disagreement_flag)) != 0) {
+    raise_background();
     raise_deferred("step", step_terms(step, notes.epoch));
-    if ((flags & disagreement_flag) != 0)
+    if ((flags & disagreement_flag) != 0) {
       fail(ErrorKind::misuse, "the ranks gave different steps or epochs to an earlier step");
+    }
   }
   if (!stop && !save_due_ && point_->snapshot.empty()) return {};
+  stop ? settle() : raise_background();
   save_due_ = false;
-  save_point(walk_of(state));
+  save_point(walk_of(state),
+             options_.background.in_step && !stop ? Mode::background : Mode::blocking);
   stopping_ = false;
   return {.saving = true, .stop = stop};
 }
 
 Version Job::save(const Walk& walk, std::int64_t step, const Json& metrics, const Notes& notes) {
   arrive(step, metrics, notes);
-  return save_point(walk);
+  raise_background();
+  save_point(walk, Mode::blocking);
+  return saver_->committed();
 }
 
-Version Job::save_point(const Walk& walk) {
+void Job::save_async(const State& state, std::int64_t step, const Json& metrics,
+                     const Notes& notes) {
+  arrive(step, metrics, notes);
+  raise_background();
+  save_point(walk_of(state), Mode::background);
+}
+
+void Job::save_point(const Walk& walk, Mode mode) {
+  if (mode == Mode::background && !threads_ && !std::exchange(told_of_threads_, true)) {
+    log_.warning("saves block, because MPI was not initialised with MPI_THREAD_MULTIPLE");
+  }
   cadence_.note_save();
   try {
     SaveOrder order = prepare(walk);
-    const Version version = saver_->run(order);
-    point_->saved = true;
-    saved_step_ = point_->step;
-    return version;
+    if (mode == Mode::background && threads_) {
+      background_->start(std::move(order));
+    } else {
+      saver_->run(order);
+    }
   } catch (const Error& error) {
     tell_failure(error);
     throw;
   }
+  point_->saved = true;
+  saved_step_ = point_->step;
+}
+
+void Job::settle() {
+  auto error = background_->settle();
+  if (!error) return;
+  if (point_) point_->saved = false;
+  background_error_ = std::move(error);
+}
+
+void Job::raise_background() {
+  settle();
+  if (const auto error = std::exchange(background_error_, {})) throw Error(*error);
+}
+
+std::optional<Version> Job::wait() {
+  raise_background();
+  const Version version = saver_->committed();
+  return version > 0 ? std::optional(version) : std::nullopt;
 }
 
 SaveOrder Job::prepare(const Walk& walk) {
@@ -167,6 +222,7 @@ SaveOrder Job::prepare(const Walk& walk) {
   order.plan = planner_.plan(comm_, walked, options_.transfer, scratch_);
   order.tiles = LocalTiles(order.plan->layouts, walked.tensors, comm_.rank());
   order.values = std::move(walked.values);
+  order.revisions = std::move(walked.revisions);
   if (writer_) writer_->stats().take_from(stats_);
   return order;
 }
@@ -189,26 +245,31 @@ Json Job::attributes() const {
 }
 
 void Job::finish(const State& state) {
+  settle();
   const bool unsaved = point_ && !point_->saved;
   raise_deferred("finish", unsaved ? step_terms(point_->step, point_->notes.epoch) : "");
-  if (unsaved) save_point(walk_of(state));
+  if (unsaved) save_point(walk_of(state), Mode::blocking);
   saver_->wait_for_plots();
+  raise_background();
 }
 
 void Job::snapshot(const std::string& name) {
+  raise_background();
   comm_.on_root("snapshot", [&] { writer_->snapshot({}, name); }, printable(name));
 }
 
 void Job::switch_to(Version version) {
+  raise_background();
   comm_.on_root("switch", [&] { writer_->switch_to(version); }, fmt::format("version {}", version));
   had_checkpoint_ = true;
-  restored_ = restored_ || saver_->committed_step();
+  restored_ = restored_ || saver_->committed() > 0;
   point_.reset();
   stats_.clear();
   saver_->redraw();
 }
 
 std::optional<VersionInfo> Job::info() {
+  raise_background();
   const auto source =
       share_version(comm_, "read the manifest", [&] { return locate({writer_->paths().root()}); });
   if (!source) return std::nullopt;
@@ -216,11 +277,13 @@ std::optional<VersionInfo> Job::info() {
 }
 
 void Job::close() {
+  settle();
   raise_deferred("close");
   comm_.together("close: release", [&] {
-    saver_.reset();
+    saver_->wait_for_plots();
     writer_.reset();
   });
+  raise_background();
 }
 
 void Job::log(std::int64_t step, const Json& stats) {

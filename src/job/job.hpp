@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "comm/ballot.hpp"
-#include "job/saver.hpp"
+#include "job/background.hpp"
 #include "policy/cadence.hpp"
 #include "policy/signals.hpp"
 
@@ -18,10 +18,16 @@ class Job {
   using Walk = std::function<Walked()>;
 
   Job(MPI_Comm comm, const fs::path& run, Options options);
+  Job(const Job&) = delete;
+  Job& operator=(const Job&) = delete;
+  ~Job();
 
   std::optional<Restored> restore(const State& state, const Resume& resume);
   Stepped step(const State& state, std::int64_t step, const Json& metrics, const Notes& notes);
   Version save(const Walk& walk, std::int64_t step, const Json& metrics, const Notes& notes);
+  void save_async(const State& state, std::int64_t step, const Json& metrics, const Notes& notes);
+  void fence() { background_->fence(); }
+  std::optional<Version> wait();
   void finish(const State& state);
   void snapshot(const std::string& name);
   void switch_to(Version version);
@@ -31,7 +37,7 @@ class Job {
   void request_save() { requested_ |= save_flag; }
   void request_stop() { requested_ |= stop_flag; }
 
-  [[nodiscard]] bool has_checkpoint() const { return had_checkpoint_ || saver_->committed_step(); }
+  [[nodiscard]] bool has_checkpoint() const { return had_checkpoint_ || saver_->committed() > 0; }
   [[nodiscard]] Walk walk_of(const State& state) const;
   [[nodiscard]] Comm& comm() { return comm_; }
   [[nodiscard]] const Log& logger() const { return log_; }
@@ -58,7 +64,12 @@ class Job {
   void arrive(std::int64_t step, const Json& metrics, const Notes& notes);
   [[nodiscard]] SaveOrder prepare(const Walk& walk);
   [[nodiscard]] Json attributes() const;
-  Version save_point(const Walk& walk);
+  enum class Mode { blocking, background };
+  void save_point(const Walk& walk, Mode mode);
+  /// Waits for the save in flight, and keeps its error for `raise_background`.
+  void settle();
+  /// Settles, and throws the error of a background save, which all ranks have.
+  void raise_background();
   /// Throws, on all ranks, an error that one rank has had to keep to itself.
   void raise_deferred(std::string_view phase, std::string_view terms = {});
   void tell_failure(const Error& error) const;
@@ -73,7 +84,10 @@ class Job {
   std::optional<SignalWatch> signals_;
   std::unique_ptr<RunWriter> writer_;
   std::optional<Saver> saver_;
+  std::optional<BackgroundSaves> background_;
 
+  bool threads_ = false;
+  bool told_of_threads_ = false;
   bool had_checkpoint_ = false;
   bool restored_ = false;
   bool stopping_ = false;
@@ -82,6 +96,7 @@ class Job {
   std::optional<Point> point_;
   UnsavedStats stats_;
   FirstError deferred_;
+  std::optional<Error> background_error_;
   std::atomic<Ballot::Flags> requested_ = 0;
 };
 

@@ -2,6 +2,8 @@
 
 #include "base/wire.hpp"
 #include "engine/carry.hpp"
+#include "engine/checksums.hpp"
+#include "engine/restore.hpp"
 #include "engine/write.hpp"
 #include "hdf5/gate.hpp"
 #include "plot/plot.hpp"
@@ -9,13 +11,19 @@
 namespace shardkeep {
 
 Saver::Saver(MPI_Comm comm, const Options& options, RunWriter* writer, Scratch& scratch, Log log)
-    : comm_(comm), options_(options), writer_(writer), scratch_(scratch), log_(std::move(log)) {
+    : comm_(comm),
+      options_(options),
+      writer_(writer),
+      scratch_(scratch),
+      log_(std::move(log)),
+      borrower_(log_) {
   if (options.plots && !can_plot())
     log_.warning("no plots: this shardkeep was built without PLplot");
 }
 
-Version Saver::run(SaveOrder& order) {
+Version Saver::run(SaveOrder& order, const SaveStages& stages) {
   const Stopwatch stopwatch;
+  if (stages.before_start) comm_.together("save: capture", stages.before_start);
   Manifest& manifest = order.manifest;
   manifest.values = gather_values(comm_, order.values);
   const auto [version, folder] =
@@ -25,12 +33,12 @@ Version Saver::run(SaveOrder& order) {
                           writer_->paths().version(manifest.version, Stage::partial).string());
       }));
   try {
-    write_and_commit(order, folder);
+    write_and_commit(order, folder, stages);
   } catch (const Error&) {
     comm_.on_root("save: discard", [&] { writer_->discard(version); });
     throw;
   }
-  committed_step_ = manifest.step;
+  committed_ = version;
   log_.info("saved step {} as version {} in {:.2f} s", manifest.step, version, stopwatch.seconds());
   redraw();
 
@@ -48,12 +56,40 @@ Version Saver::run(SaveOrder& order) {
   return version;
 }
 
-void Saver::write_and_commit(SaveOrder& order, const fs::path& folder) {
+std::optional<FileSet> Saver::borrow(SaveOrder& order, const fs::path& folder) {
+  if (!options_.incremental.enabled) return std::nullopt;
+  const SavePlan& plan = *order.plan;
+  const auto parent =
+      share_version(comm_, "save: find the parent", [&]() -> std::optional<Located> {
+        if (!writer_->catalog().has_saved()) return std::nullopt;
+        try {
+          Located current = writer_->catalog().locate({});
+          if (current.manifest.block_bytes == plan.block_bytes &&
+              current.manifest.increments + 1 < options_.incremental.full_every) {
+            return current;
+          }
+        } catch (const Error& error) {
+          log_.warning("everything is written afresh: {}", error.what());
+        }
+        return std::nullopt;
+      });
+  if (!parent) return std::nullopt;
+  const auto digests = digests_of(comm_, plan, order.tiles, scratch_);
+  const auto borrowed = borrower_.borrow(comm_, plan, digests, *parent, folder, order.manifest);
+  if (!order.manifest.files.empty()) order.manifest.increments = parent->info().increments + 1;
+  return arrange_files(plan.layouts, plan.twins, borrowed, options_.transfer);
+}
+
+void Saver::write_and_commit(SaveOrder& order, const fs::path& folder, const SaveStages& stages) {
+  const auto partly_borrowed = borrow(order, folder);
+  const FileSet& files = partly_borrowed ? *partly_borrowed : order.plan->files;
   {
     const auto gate = hdf5::pass_gate(comm_);
-    write_tensors(comm_, *order.plan, order.tiles, folder, options_.transfer, scratch_,
-                  order.manifest);
+    write_tensors(
+        comm_, {*order.plan, files, order.tiles, folder, options_.transfer, stages.on_rounds_done},
+        scratch_, order.manifest);
   }
+  if (stages.before_commit) comm_.together("save: fence", stages.before_commit);
   comm_.on_root("save: commit", [&] {
     if (options_.carry_components && writer_->catalog().has_saved()) {
       carry_components(writer_->catalog().locate({}), order.plan->components, folder,

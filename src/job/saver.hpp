@@ -1,11 +1,12 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <optional>
 #include <string>
 
 #include "catalog/run_writer.hpp"
-#include "engine/save_plan.hpp"
+#include "engine/incremental.hpp"
 #include "job/worker.hpp"
 
 namespace shardkeep {
@@ -15,7 +16,15 @@ struct SaveOrder {
   std::shared_ptr<const SavePlan> plan;
   LocalTiles tiles;
   std::vector<DeclaredValue> values;
+  std::vector<Revision> revisions;
   Manifest manifest;  ///< What is known before a byte is written.
+};
+
+/// Where a background save joins in. Each is optional, and what one throws fails the save.
+struct SaveStages {
+  std::function<void()> before_start;
+  std::function<void(int rounds)> on_rounds_done;
+  std::function<void()> before_commit;
 };
 
 /// Takes a save from the claim of its number to the pruning after it.
@@ -25,24 +34,28 @@ class Saver {
   Saver(MPI_Comm comm, const Options& options, RunWriter* writer, Scratch& scratch, Log log);
 
   /// Collective. The commit protocol.
-  Version run(SaveOrder& order);
+  Version run(SaveOrder& order, const SaveStages& stages = {});
 
-  /// The step of the last version that this committed, even if what follows a commit then failed.
-  [[nodiscard]] std::optional<std::int64_t> committed_step() const { return committed_step_; }
+  /// The last version that this committed, even if what follows a commit then failed; or 0. Any
+  /// thread may ask.
+  [[nodiscard]] Version committed() const { return committed_; }
 
   /// Has the plots drawn again from the stats, off this thread.
   void redraw();
   void wait_for_plots() { plotter_.wait_until_idle(); }
 
  private:
-  void write_and_commit(SaveOrder& order, const fs::path& folder);
+  void write_and_commit(SaveOrder& order, const fs::path& folder, const SaveStages& stages);
+  /// Nothing if all is to be written.
+  [[nodiscard]] std::optional<FileSet> borrow(SaveOrder& order, const fs::path& folder);
 
   Comm comm_;
   const Options& options_;
   RunWriter* writer_;
   Scratch& scratch_;
   Log log_;
-  std::optional<std::int64_t> committed_step_;
+  Borrower borrower_;
+  std::atomic<Version> committed_ = 0;
   Worker plotter_;
 };
 

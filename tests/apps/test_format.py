@@ -2,12 +2,13 @@
 
 import json
 import re
+import shutil
 from urllib.parse import unquote
 
 import h5py
 import numpy as np
 import pytest
-from support.programs import ROOT, manifest_of, version_folder
+from support.programs import ROOT, manifest_of, version_folder, write_sample
 from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
 PAGE = (ROOT / "docs/format.md").read_text()
@@ -105,3 +106,15 @@ def test_every_checksum_is_what_the_page_says(sample_run):
                 table = np.array(sums, "<u8").tobytes()
                 assert raw[tensor["checksums_offset"] :].startswith(table)
                 assert xxh3_64_hexdigest(table) == tensor["digest"]
+
+
+def test_h5py_reads_an_incremental_version_after_its_parent_is_gone(tmp_path):
+    for generation in (1, 2):
+        write_sample(tmp_path / "run", generation, mebibytes=2)
+    first_id = manifest_of(tmp_path / "run", 1)["id"]
+    folder = version_folder(tmp_path / "run", 2).rename(tmp_path / "moved")
+    shutil.rmtree(tmp_path / "run")
+    with h5py.File(folder / "other%3Apart.h5") as file:
+        assert file.get("large", getlink=True).filename == f"other%3Apart.{first_id}.h5"
+        assert (file["large"][...] == 1).all()
+        assert file["tied"][...].tolist() == [1, -2, 0.5]

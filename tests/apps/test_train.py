@@ -16,9 +16,11 @@ def losses(output):
     }
 
 
-@pytest.mark.parametrize("shard", ["none", "rows", "flat"])
-def test_a_killed_run_ends_bit_identical_to_an_unbroken_one(tmp_path, shard):
-    flags = ("--dropout", 0.1, "--shard", shard, "--save-every", 7, "--keep-last", 2)
+@pytest.mark.parametrize(
+    ("shard", "mode"), [("none", "--blocking"), ("rows", "--overlap"), ("flat", "--incremental")]
+)
+def test_a_killed_run_ends_bit_identical_to_an_unbroken_one(tmp_path, shard, mode):
+    flags = (mode, "--dropout", 0.1, "--shard", shard, "--save-every", 7, "--keep-last", 2)
     with Job(3, TRAINER, "--dir", tmp_path / "killed", "--steps", 10**6, *SMALL, *flags) as job:
         job.read_until("as version 2")
     last = cli_json("show", tmp_path / "killed")["step"]

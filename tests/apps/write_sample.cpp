@@ -44,6 +44,7 @@ void write_sample(const std::string& run, int generation, std::int64_t mebibytes
       .config = {{"limit", INFINITY}},
       .metadata = {[] { return sk::Json{{"config/json", {{"a", 1}}}, {"iteration", 7}}; }},
       .save_without_restore = true,
+      .incremental = {.enabled = mebibytes > 0},
       .log = {sk::LogLevel::warning}};
   if (mebibytes == 0) options.transfer.block_bytes = 4096;
   sk::Checkpointer ckpt(MPI_COMM_WORLD, run, options);

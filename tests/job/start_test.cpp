@@ -1,10 +1,8 @@
 // Resumes, warm starts, and per-rank state when the rank count changes.
-#include <fcntl.h>
-#include <unistd.h>
-
 #include <set>
 
 #include "support/counting.hpp"
+#include "support/log.hpp"
 
 namespace test {
 namespace {
@@ -172,15 +170,9 @@ TEST_CASE("other per-rank values need a policy when the rank count changes") {
 TEST_CASE("only rank 0 logs, unless all are asked to") {
   const auto logged = [](sk::Logging log) {
     const TempRun run;
-    const TempFolder folder;
-    const int original = dup(STDERR_FILENO);
-    const int file = creat((folder.path() / "log").c_str(), 0600);
-    dup2(file, STDERR_FILENO);
-    sk::Checkpointer(MPI_COMM_WORLD, run, {.log = log}).save({}, 1);
-    dup2(original, STDERR_FILENO);
-    close(original);
-    close(file);
-    return text_of(folder.path() / "log").find("saved step 1") != std::string::npos;
+    return log_of([&] {
+             sk::Checkpointer(MPI_COMM_WORLD, run, {.log = log}).save({}, 1);
+           }).find("saved step 1") != std::string::npos;
   };
   REQUIRE(logged({}) == (rank_in() == 0));
   REQUIRE(logged({.all_ranks = true}));

@@ -21,7 +21,7 @@ class AbortOnFailure : public Catch::EventListenerBase {
 
   void assertionEnded(const Catch::AssertionStats& stats) override {
     const auto& result = stats.assertionResult;
-    if (result.isOk()) return;
+    if (result.isOk() || result.getResultType() == Catch::ResultWas::ExplicitSkip) return;
     std::cerr << "FAILED on rank " << test::rank_in() << ": " << name_ << '\n'
               << result.getSourceInfo() << ": " << result.getExpressionInMacro() << "\n  "
               << result.getExpandedExpression() << ' ' << result.getMessage() << '\n';

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <span>
+
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
+namespace shardkeep {
+
+/// A copy into memory that will not be read soon. Storing past the cache saves fetching each line
+/// first; `memcpy` does so only for copies far larger than most tensors.
+inline void copy_past_cache(const std::byte* from, std::span<std::byte> to) {
+  std::size_t done = 0;
+#ifdef __SSE2__
+  constexpr std::size_t line = 64;
+  if (to.size() >= 4096 && reinterpret_cast<std::uintptr_t>(to.data()) % line == 0) {
+    for (; done + line <= to.size(); done += line) {
+      const auto* in = reinterpret_cast<const __m128i*>(from + done);
+      auto* out = reinterpret_cast<__m128i*>(to.data() + done);
+      _mm_stream_si128(out, _mm_loadu_si128(in));
+      _mm_stream_si128(out + 1, _mm_loadu_si128(in + 1));
+      _mm_stream_si128(out + 2, _mm_loadu_si128(in + 2));
+      _mm_stream_si128(out + 3, _mm_loadu_si128(in + 3));
+    }
+    _mm_sfence();
+  }
+#endif
+  std::memcpy(to.data() + done, from + done, to.size() - done);
+}
+
+}  // namespace shardkeep

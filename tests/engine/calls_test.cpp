@@ -1,0 +1,79 @@
+// What a save asks of MPI, seen through its profiling interface.
+#include <atomic>
+
+#include "support/job.hpp"
+
+namespace {
+
+std::atomic<int> collectives = 0;
+std::vector<std::string> opened;
+
+}  // namespace
+
+// The library's own collectives are all non-blocking, and HDF5's are not.
+#define COUNTED(name, parameters, arguments) \
+  extern "C" int MPI_##name parameters {     \
+    ++collectives;                           \
+    return PMPI_##name arguments;            \
+  }
+using Type = MPI_Datatype;
+COUNTED(Iallreduce, (const void* a, void* b, int c, Type d, MPI_Op e, MPI_Comm f, MPI_Request* g),
+        (a, b, c, d, e, f, g))
+COUNTED(Ibcast, (void* a, int b, Type c, int d, MPI_Comm e, MPI_Request* f), (a, b, c, d, e, f))
+COUNTED(Iallgather,
+        (const void* a, int b, Type c, void* d, int e, Type f, MPI_Comm g, MPI_Request* h),
+        (a, b, c, d, e, f, g, h))
+COUNTED(Ialltoall,
+        (const void* a, int b, Type c, void* d, int e, Type f, MPI_Comm g, MPI_Request* h),
+        (a, b, c, d, e, f, g, h))
+
+extern "C" int MPI_File_open(MPI_Comm comm, const char* filename, int amode, MPI_Info info,
+                             MPI_File* fh) {
+  std::array<char, 32> value{};
+  int found = 0;
+  if (info != MPI_INFO_NULL)
+    PMPI_Info_get(info, "striping_unit", value.size() - 1, value.data(), &found);
+  if (found != 0)
+    opened.push_back((std::filesystem::exists(filename) ? "open " : "create ") +
+                     std::string(value.data()));
+  return PMPI_File_open(comm, filename, amode, info, fh);
+}
+
+namespace test {
+namespace {
+
+TEST_CASE("a repeated save makes a constant number of control collectives") {
+  const auto counts = [](int tensors) {
+    const TempRun run;
+    Sample sample(MPI_COMM_WORLD);
+    for (int i = 0; i < tensors; ++i)
+      sample.add(std::to_string(i), {tensors, 9}, all_layouts[i % all_layouts.size()]);
+    sk::Checkpointer ckpt(MPI_COMM_WORLD, run, small_options());
+    std::vector<int> made;
+    for (int step = 1; step <= 3; ++step) {
+      collectives = 0;
+      ckpt.save(sample.state(), step);
+      made.push_back(collectives);
+    }
+    return made;
+  };
+  const auto few = counts(4);
+  REQUIRE(few[1] < few[0]);
+  REQUIRE(few[2] == few[1]);
+  REQUIRE(counts(60)[1] == few[1]);
+}
+
+TEST_CASE("MPI-IO hints are in force when a file is created, and when it is written") {
+  const TempRun run;
+  auto options = small_options();
+  options.transfer.hints = {{"striping_unit", "8192"}};
+  Sample sample(MPI_COMM_WORLD);
+  sk::Checkpointer(MPI_COMM_WORLD, run, options)
+      .save(sample.add("x", {64, 64}, Layout::rows).fill(1).state(), 1);
+  REQUIRE(opened == (rank_in() == 0 ? std::vector<std::string>{"create 8192", "open 8192"}
+                                    : std::vector<std::string>{"open 8192"}));
+  REQUIRE(sk::Run(run).info().tensors[0].offset_bytes % 8192 == 0);
+}
+
+}  // namespace
+}  // namespace test
