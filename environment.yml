@@ -26,6 +26,7 @@ dependencies:
   - python=3.13.16
   - numpy=2.5.4
   - h5py=3.16.0=mpi_openmpi*
+  - mpi4py=4.1.2
   - pytest=9.1.1
   - python-xxhash=3.6.0
   # Linters

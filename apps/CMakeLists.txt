@@ -10,6 +10,15 @@ endfunction()
 add_program(shardkeep-cli shardkeep cli shardkeep::core indicators::indicators)
 target_compile_definitions(shardkeep-cli PRIVATE SHARDKEEP_VERSION="${PROJECT_VERSION}")
 
+if(SHARDKEEP_TESTS)
+  add_executable(shardkeep-bench bench/ours/main.cpp)
+  add_executable(shardkeep-bench-planner bench/planner/main.cpp)
+  target_compile_options(shardkeep-bench PRIVATE -O3)
+  target_include_directories(shardkeep-bench-planner PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(shardkeep-bench PRIVATE shardkeep::core fmt::fmt)
+  target_link_libraries(shardkeep-bench-planner PRIVATE shardkeep::core fmt::fmt)
+endif()
+
 if(TARGET shardkeep::torch)
   add_program(shardkeep-train shardkeep-train train shardkeep::torch)
 
