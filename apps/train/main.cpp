@@ -22,10 +22,9 @@ namespace {
 constexpr int exit_stopped = 75;
 
 sk::Json config_of(const Settings& settings) {
-  return {{"layers", settings.size.layers},   {"width", settings.size.width},
-          {"heads", settings.size.heads},     {"context", settings.size.context},
-          {"batch", settings.batch},          {"seed", settings.seed},
-          {"dropout", settings.size.dropout}, {"lr", settings.learning_rate}};
+  return {{"layers", settings.size.layers}, {"width", settings.size.width},
+          {"heads", settings.size.heads},   {"context", settings.size.context},
+          {"batch", settings.batch},        {"dropout", settings.size.dropout}};
 }
 
 int train(const Settings& settings, int rank, int ranks) {

@@ -52,10 +52,11 @@ std::optional<int> parse_flags(int argc, char** argv, bool speak, Settings& sett
       ->check(CLI::ExistingFile);
   app.add_option("--shard", shard, "What each rank owns; it may change on resume")
       ->check(CLI::IsMember(shards));
-  app.add_option("--seed", settings.seed, "For the weights and the order of the data")
+  app.add_option("--seed", settings.seed,
+                 "For the weights and the order of the data; a resume keeps its own")
       ->check(CLI::NonNegativeNumber.description(""));
   app.add_option("--batch", settings.batch, "Sequences in a step, over all ranks")->check(from(1));
-  app.add_option("--lr", settings.learning_rate, "The learning rate at the start")
+  app.add_option("--lr", settings.learning_rate, "The first learning rate; a resume keeps its own")
       ->check(CLI::PositiveNumber.description(""));
   app.add_option("--log-every", settings.log_every, "Steps between printed losses")->check(from(1));
   app.add_option("--threads", settings.threads, "Compute threads of each rank")->check(from(1));

@@ -67,6 +67,8 @@ class Checkpointer {
   /// Collective. Makes a version current and abandons those above it. Nothing is deleted until the
   /// next save, and no tensor changes until `restore`.
   void switch_to(Version version);
+  /// The same for `step=900`, or for a snapshot, even one whose version has been pruned.
+  void switch_to(const std::string& selector);
 
   /// Collective. The current version's metadata, with its config: one read and a broadcast.
   [[nodiscard]] std::optional<VersionInfo> info();
@@ -74,7 +76,7 @@ class Checkpointer {
   /// Collective. Waits for all work and releases the run.
   void close();
 
-  /// Local, and reads no file.
+  /// Local, and reads no file. A background save counts once it has been waited for.
   [[nodiscard]] bool has_checkpoint() const;
 
   /// Local. Adds an object to the stats of the next version. Rank 0's calls count.

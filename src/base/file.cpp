@@ -7,9 +7,11 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <cstring>
 #include <system_error>
 #include <utility>
 
+#include "base/buffer.hpp"
 #include "base/error.hpp"
 
 namespace shardkeep {
@@ -83,6 +85,25 @@ File::~File() {
 }
 
 void File::read(std::int64_t offset, std::span<std::byte> out) const {
+  // On AMD Zen the kernel's copy is several times slower when the target lies just after the source
+  // within a page. That is so for memory from malloc and an aligned tensor, so it takes a detour.
+  const auto lead = (reinterpret_cast<std::uintptr_t>(out.data()) - offset) % 4096;
+  if (lead == 0 || lead >= 32 || out.size() < 4096) {
+    read_directly(offset, out);
+    return;
+  }
+  constexpr std::int64_t detour_bytes = 256 << 10;
+  thread_local Buffer detour;
+  for (std::int64_t at = 0; at < std::ssize(out); at += detour_bytes) {
+    const auto chunk =
+        detour.get(detour_bytes + 4096)
+            .subspan((offset + 2048) % 4096, std::min(detour_bytes, std::ssize(out) - at));
+    read_directly(offset + at, chunk);
+    std::memcpy(&out[at], chunk.data(), chunk.size());
+  }
+}
+
+void File::read_directly(std::int64_t offset, std::span<std::byte> out) const {
   while (!out.empty()) {
     const auto count =
         uninterrupted([&] { return ::pread(descriptor_, out.data(), out.size(), offset); });

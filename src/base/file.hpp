@@ -48,6 +48,7 @@ class File {
 
  private:
   File(fs::path path, int flags);
+  void read_directly(std::int64_t offset, std::span<std::byte> out) const;
 
   fs::path path_;
   int descriptor_ = -1;

@@ -119,7 +119,11 @@ void parse_header(const Json& stored, Manifest& manifest) {
   }
 }
 
-Json object_or_empty(const Json& value) { return value.is_null() ? Json::object() : encode(value); }
+Json object_or_empty(const Json& value) {
+  if (!value.is_null() && !value.is_object())
+    fail(ErrorKind::misuse, "metrics and attributes must be objects");
+  return value.is_null() ? Json::object() : encode(value);
+}
 
 }  // namespace
 

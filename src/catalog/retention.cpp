@@ -57,9 +57,17 @@ bool keeps_everything(const Keep& keep) {
   return !keep.last && !keep.every_steps && !keep.best && !keep.younger_than_seconds;
 }
 
+bool lacks_best_metric(const std::vector<Listing>& versions, const Keep& keep) {
+  return keep.best && std::ranges::none_of(versions, [&](const Listing& listing) {
+           return flatten(listing.metrics).contains(keep.best->metric);
+         });
+}
+
 std::vector<Version> expired(const std::vector<Listing>& versions, const Keep& keep,
                              double now_seconds) {
-  if (keeps_everything(keep)) return {};
+  Keep usable = keep;
+  if (lacks_best_metric(versions, keep)) usable.best.reset();
+  if (keeps_everything(usable)) return {};
   Live live;
   for (const Listing& listing : versions) {
     if (!listing.abandoned && listing.problem.empty()) live.push_back(&listing);

@@ -177,8 +177,39 @@ void RunWriter::commit(const Manifest& manifest) {
   derive(manifest.config, false);
 }
 
-void RunWriter::switch_to(Version version) {
-  const Manifest manifest = catalog_.locate(std::to_string(version)).manifest;
+void RunWriter::flush_stats() {
+  align_stats_file();
+  stats_aligned_ = false;
+  append_stats(paths(), stats_.stamped(history().current));
+  stats_aligned_ = true;
+  stats_.clear();
+}
+
+void RunWriter::reinstate(const Located& snapshot) {
+  const Version version = snapshot.manifest.version;
+  if (snapshot.manifest.run_id != history().run_id || version > history().highest) {
+    fail_at(snapshot.folder, ErrorKind::misuse,
+            "it is a snapshot of another run; use it as init_from");
+  }
+  const fs::path folder = paths().version(version);
+  const auto there = sound_manifest(folder);
+  if (there && there->id == snapshot.manifest.id && !history().damaged.contains(version)) return;
+  const fs::path partial = paths().version(version, Stage::partial);
+  lock_.require_still_ours();
+  fs::remove_all(partial);
+  link_version(snapshot, partial);
+  sync_folder(partial);
+  if (fs::exists(folder))
+    rename_path(folder, fmt::format("{}.damaged-{}", folder.string(), random_id().substr(0, 8)));
+  rename_path(partial, folder);
+  sync_folder(paths().versions());
+}
+
+Version RunWriter::switch_to(const std::string& selector) {
+  const Located target = catalog_.locate(selector);
+  const Manifest& manifest = target.manifest;
+  const Version version = manifest.version;
+  if (target.folder != paths().version(version)) reinstate(target);
   History next = history();
   ++next.sequence;
   next.current = version;
@@ -192,6 +223,7 @@ void RunWriter::switch_to(Version version) {
   stats_aligned_ = false;
   store(next);
   derive(manifest.config, false);
+  return version;
 }
 
 Version RunWriter::snapshot(const std::string& selector, const std::string& name) {
@@ -246,7 +278,12 @@ std::vector<Version> RunWriter::prune(const Keep& keep) {
   std::vector<Version> versions;
   {
     const PruningNotice notice(paths());
-    versions = expired(listings(), keep, wall_seconds());
+    const auto all = listings();
+    if (lacks_best_metric(all, keep) && !std::exchange(told_of_metric_, true)) {
+      log_.warning("keep.best names the metric {:?}, which no version has so far",
+                   keep.best->metric);
+    }
+    versions = expired(all, keep, wall_seconds());
     for (const Version version : versions) {
       rename_path(paths().version(version), paths().version(version, Stage::trash));
     }

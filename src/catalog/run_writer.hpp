@@ -33,7 +33,11 @@ class RunWriter {
   /// be committed, and nothing is removed.
   void commit(const Manifest& manifest);
 
-  void switch_to(Version version);
+  /// Adds the waiting lines of stats to the current version.
+  void flush_stats();
+
+  /// Returns the number of the version that `selector` names.
+  Version switch_to(const std::string& selector);
 
   /// Returns the number of the version that `selector` names.
   Version snapshot(const std::string& selector, const std::string& name);
@@ -47,6 +51,8 @@ class RunWriter {
   void recover();
   void store(const History& history);
   void align_stats_file();
+  /// Links a snapshot back under `versions`, if its version is gone or damaged.
+  void reinstate(const Located& snapshot);
   /// Brings the stats, `latest` and `config.json` into line. A failure is only a warning.
   void derive(const std::optional<Json>& config, bool expect_agreement);
   [[nodiscard]] std::vector<Listing> listings();
@@ -57,6 +63,7 @@ class RunWriter {
   Version issued_ = 0;
   UnsavedStats stats_;
   bool stats_aligned_ = false;
+  bool told_of_metric_ = false;
   std::set<Version> snapshots_due_;
   std::map<Version, Listing> listings_;  // Manifests never change, so each is read once.
 };

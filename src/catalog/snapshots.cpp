@@ -17,6 +17,13 @@ void check_snapshot_name(const std::string& name) {
   }
 }
 
+void link_version(const Located& version, const fs::path& folder) {
+  claim_folder(folder);
+  for (const auto& [file, facts] : version.manifest.files)
+    link_or_copy(version.folder / file, folder / file);
+  write_file(folder / manifest_name, version.text);
+}
+
 void make_snapshot(const RunPaths& paths, const Located& version, const std::string& name) {
   check_snapshot_name(name);
   if (fs::exists(fs::symlink_status(paths.snapshot(name)))) {
@@ -25,11 +32,8 @@ void make_snapshot(const RunPaths& paths, const Located& version, const std::str
   const fs::path partial = paths.partial_snapshot();
   make_folders(paths.snapshots());
   fs::remove_all(partial);
-  claim_folder(partial);
+  link_version(version, partial);
   const Manifest& manifest = version.manifest;
-  for (const auto& [file, facts] : manifest.files)
-    link_or_copy(version.folder / file, partial / file);
-  write_file(partial / manifest_name, version.text);
   write_file(partial / stats_name,
              stats_up_to(stats_home(version), manifest.version, manifest.abandoned));
   sync_folder(partial);

@@ -9,6 +9,9 @@ namespace shardkeep {
 /// A name that a selector could not tell from a version, or that is too long, is `misuse`.
 void check_snapshot_name(const std::string& name);
 
+/// Makes `folder` the same version, with hard links or else copies. The caller syncs the folder.
+void link_version(const Located& version, const fs::path& folder);
+
 /// Builds a snapshot aside, from hard links and the stats so far, and renames it into place. A name
 /// that is taken is `misuse`. The caller has the run's lock.
 void make_snapshot(const RunPaths& paths, const Located& version, const std::string& name);

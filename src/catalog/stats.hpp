@@ -19,6 +19,7 @@ class UnsavedStats {
   void resume();
   /// Moves the lines of `later` behind these.
   void take_from(UnsavedStats& later);
+  [[nodiscard]] bool empty() const { return lines_.empty(); }
   void clear() { lines_.clear(); }
 
   [[nodiscard]] std::string stamped(Version version) const;

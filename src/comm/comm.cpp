@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdio>
+#include <cstdlib>
 #include <limits>
 #include <thread>
 
@@ -50,6 +52,16 @@ void Pause::operator()() const {
   } else {
     std::this_thread::sleep_for(std::chrono::duration<double>(std::min(idle / 16, 0.002)));
   }
+}
+
+void abort_job(std::string_view why) {
+  constexpr int software_error = 70;
+  std::fputs(
+      fmt::format("[shardkeep error] {}; ending the job. Committed versions are untouched.\n", why)
+          .c_str(),
+      stderr);
+  std::fflush(stderr);
+  std::_Exit(software_error);
 }
 
 bool mpi_is_running() {

@@ -136,6 +136,10 @@ class BeforeFinalize {
 inline constexpr int data_tag = 1;
 inline constexpr int ballot_tag = 2;
 
+/// Prints why, and ends this process with code 70, which makes the launcher end the job. It is for
+/// ranks that are trapped, and calls no MPI, so any thread can use it.
+[[noreturn]] void abort_job(std::string_view why);
+
 [[nodiscard]] bool mpi_is_running();
 [[nodiscard]] bool mpi_has_threads();
 

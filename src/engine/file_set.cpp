@@ -15,6 +15,24 @@ std::int64_t alignment_for(const Transfer& transfer) {
   return std::clamp(parse_integer(stripe->second).value_or(0), page_bytes, max_block_bytes);
 }
 
+const hdf5::FileImage& image_of(const FileSet::Member& file, const Manifest& manifest) {
+  FileSet::LastImage& last = file.last;
+  std::string users_attributes = to_text(manifest.attributes);
+  if (users_attributes == last.attributes) {
+    // The id is all that differs. It lies in HDF5's global heap, which has no checksum to update.
+    last.image.metadata.replace(last.image.metadata.find(last.version_id), manifest.id.size(),
+                                manifest.id);
+  } else {
+    Json attributes = manifest.attributes;
+    attributes["shardkeep/format"] = format_version;
+    attributes["shardkeep/version_id"] = manifest.id;
+    last.image = lay_out(file.spec, attributes);
+    last.attributes = std::move(users_attributes);
+  }
+  last.version_id = manifest.id;
+  return last.image;
+}
+
 }  // namespace
 
 FileSet arrange_files(const std::vector<TensorLayout>& layouts, const std::vector<int>& twins,
@@ -63,13 +81,10 @@ FileSet arrange_files(const std::vector<TensorLayout>& layouts, const std::vecto
 
 Offsets create_files(const FileSet& files, const fs::path& folder, const Transfer& transfer,
                      Manifest& manifest) {
-  Json attributes = manifest.attributes;
-  attributes["shardkeep/format"] = format_version;
-  attributes["shardkeep/version_id"] = manifest.id;
   Offsets offsets;
-  for (const auto& [name, spec] : files.files) {
-    const fs::path path = folder / name;
-    hdf5::FileImage image = at_site({.path = path}, [&] { return lay_out(spec, attributes); });
+  for (const FileSet::Member& member : files.files) {
+    const fs::path path = folder / member.name;
+    const hdf5::FileImage& image = image_of(member, manifest);
     if (!transfer.hints.empty()) hdf5::create_with_hints(path, transfer.hints);
     File file = File::open_to_write(path);
     file.reserve(image.bytes);
@@ -78,8 +93,9 @@ Offsets create_files(const FileSet& files, const fs::path& folder, const Transfe
       file.write(extent.begin, metadata.substr(0, extent.size()));
       metadata.remove_prefix(extent.size());
     }
-    manifest.files[name] = {image.bytes, manifest.id, image.extents, checksum(image.metadata)};
-    offsets.push_back(std::move(image.offsets));
+    manifest.files[member.name] = {image.bytes, manifest.id, image.extents,
+                                   checksum(image.metadata)};
+    offsets.push_back(image.offsets);
   }
   return offsets;
 }

@@ -32,9 +32,17 @@ struct FileSet {
     Borrowed borrowed;  ///< If it has a file, `path` is only a link to there.
   };
 
+  /// Rank 0 keeps it, since laying out thousands of datasets takes longer than writing them.
+  struct LastImage {
+    std::string attributes;
+    std::string version_id;
+    hdf5::FileImage image;
+  };
+
   struct Member {
     std::string name;
     hdf5::FileSpec spec;  ///< Its last dataset is the table of checksums.
+    mutable LastImage last{};
   };
 
   std::vector<Member> files;

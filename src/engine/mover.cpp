@@ -53,7 +53,9 @@ Mover::Mover(Comm& comm, std::span<const TensorLayout> layouts, const LocalTiles
     : comm_(comm), layouts_(layouts), tiles_(tiles), errors_(errors) {
   const auto round = scratch.round_bytes(block_bytes) + max_blocks_per_round * block_alignment;
   const auto staging = staging_blocks * block_bytes;
-  const auto memory = scratch.memory_.get(2 * staging + block_bytes + round);
+  // The gap keeps staging from lying just before memory from malloc within a page; see File::read.
+  constexpr std::int64_t gap = 128;
+  const auto memory = scratch.memory_.get(gap + 2 * staging + block_bytes + round).subspan(gap);
   lent_staging_ = memory.first(staging);
   owned_staging_ = memory.subspan(staging, staging);
   bounce_ = memory.subspan(2 * staging, block_bytes);

@@ -63,8 +63,8 @@ class StateWalker final : public Entries {
     facts.buffer = slot.buffer;
     if (slot.own_name != slot.name) facts.own_name = std::move(slot.own_name);
     if (!key->holder.empty() || volume(local.shape) == 0) return;
-    const auto [first, is_new] =
-        first_with_memory_.try_emplace({memory, local.dtype, local.shape}, key->name);
+    const auto [first, is_new] = first_with_memory_.try_emplace(
+        {memory, local.dtype, local_geometry(local, slot.placement)}, key->name);
     if (!is_new) facts.tied_to = first->second;
     alive_.push_back(std::move(local));  // Or a later tensor could get the same identity.
   }
@@ -127,6 +127,16 @@ class StateWalker final : public Entries {
   [[nodiscard]] bool in_scope(Role role) const {
     return scope_ == Scope::everything || role == Role::model ||
            (scope_ == Scope::model_and_scheduler && role == Role::scheduler);
+  }
+
+  /// Tells apart different parts of one local tensor, such as Q, K and V of a fused weight.
+  static std::vector<Shape> local_geometry(const LocalTensor& local, const Placement& placement) {
+    std::vector<Shape> geometry{local.shape};
+    if (const auto* boxes = std::get_if<Placement::Boxes>(&placement.kind)) {
+      for (const LocalBox& box : boxes->boxes)
+        geometry.insert(geometry.end(), {box.offset, box.shape, box.local_offset});
+    }
+    return geometry;
   }
 
   void remark(Remark::Kind kind, TensorKey key) { remarks_.insert({kind, std::move(key)}); }
@@ -230,7 +240,7 @@ class StateWalker final : public Entries {
   const State::Member* member_ = nullptr;
   bool left_out_ = false;
   std::set<std::pair<std::string, std::string>> names_;
-  std::map<std::tuple<const void*, DType, Shape>, std::string> first_with_memory_;
+  std::map<std::tuple<const void*, DType, std::vector<Shape>>, std::string> first_with_memory_;
   std::vector<LocalTensor> alive_;
   std::set<Remark> remarks_;
   std::vector<std::function<void()>> last_actions_;

@@ -28,14 +28,18 @@ class Writer {
     comm_.together("save: open", [&] {
       for (const auto& file : files_)
         direct_.push_back(File::open_existing(request_.folder / file.name));
+      // MPI-IO will need descriptors too, and must not run out of them inside a collective call.
+      std::vector<File> spare;
+      for (std::size_t i = 0; i < 2 * files_.size() + 8 && !files_.empty(); ++i)
+        spare.push_back(File::open_to_read(direct_[0].path()));
       mover.emplace(comm_, plan_.layouts, request_.tiles, transfer_.block_bytes, scratch, errors_);
     });
-    comm_.together("save: open collectively", [&] {
-      for (const File& file : direct_) {
+    for (const File& file : direct_) {
+      comm_.together("save: open collectively", [&] {
         at_site({.path = file.path()},
                 [&] { shared_.emplace_back(comm_.handle(), file.path(), transfer_.hints); });
-      }
-    });
+      });
+    }
     for (int done = 0; const Round& planned : plan_.rounds) {
       const Round round = without_borrowed(planned);
       const auto blocks = mover->blocks_of(round);

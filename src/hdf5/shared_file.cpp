@@ -1,5 +1,6 @@
 #include "hdf5/shared_file.hpp"
 
+#include <algorithm>
 #include <array>
 
 #include "base/error.hpp"
@@ -23,6 +24,15 @@ class Info {
  private:
   MPI_Info info_ = MPI_INFO_NULL;
 };
+
+/// Owners of blocks have long contiguous runs already, so gathering them on aggregators again only
+/// adds a copy. A caller who tunes the aggregators wants them, though.
+Hints with_defaults(Hints hints) {
+  const bool tuned =
+      std::ranges::any_of(hints, [](const auto& hint) { return hint.first.starts_with("cb_"); });
+  if (!tuned) hints.try_emplace("collective_buffering", "false");
+  return hints;
+}
 
 void check_mpi(int code, const fs::path& path, std::string_view call) {
   if (code == MPI_SUCCESS) return;
@@ -112,7 +122,7 @@ SharedFile::SharedFile(MPI_Comm comm, const fs::path& path, const Hints& hints)
     : open_(std::make_unique<Open>()) {
   const Quiet quiet;
   const Handle access = file_access();
-  check(H5Pset_fapl_mpio(access.get(), comm, Info(hints).get()), "H5Pset_fapl_mpio");
+  check(H5Pset_fapl_mpio(access.get(), comm, Info(with_defaults(hints)).get()), "H5Pset_fapl_mpio");
   // Rank 0 reads the metadata for all, which spares the file system a storm of small reads.
   check(H5Pset_all_coll_metadata_ops(access.get(), true), "H5Pset_all_coll_metadata_ops");
   check(H5Pset_dxpl_mpio(open_->transfer.get(), H5FD_MPIO_COLLECTIVE), "H5Pset_dxpl_mpio");

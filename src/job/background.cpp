@@ -14,7 +14,13 @@ BackgroundSaves::BackgroundSaves(Saver& saver, Background options, int rank,
       }) {}
 
 BackgroundSaves::~BackgroundSaves() {
+  const bool unwinding_before_fence = awaits_fence_ && std::uncaught_exceptions() > 0;
   miss_fence();
+  // The other ranks reach their fences only if this one goes on training, which it never will.
+  if (unwinding_before_fence && !worker_.wait_until_idle(std::chrono::seconds(20))) {
+    abort_job(fmt::format(
+        "rank {} left by an exception while a save awaited the other ranks' fences", rank_));
+  }
   worker_.wait_until_idle();
 }
 
@@ -66,8 +72,8 @@ void BackgroundSaves::run() noexcept {
 }
 
 void BackgroundSaves::fence() {
+  if (order_) handover_->wait_for_release();
   if (!std::exchange(awaits_fence_, false)) return;
-  handover_->wait_for_release();
   FirstError objection;
   objection.attempt([&] {
     for (const Revision& revision : order_->revisions) {

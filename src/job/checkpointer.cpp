@@ -38,7 +38,8 @@ void Checkpointer::fence() { job().fence(); }
 std::optional<Version> Checkpointer::wait() { return job().wait(); }
 void Checkpointer::finish(const State& state) { job().finish(state); }
 void Checkpointer::snapshot(const std::string& name) { job().snapshot(name); }
-void Checkpointer::switch_to(Version version) { job().switch_to(version); }
+void Checkpointer::switch_to(Version version) { switch_to(std::to_string(version)); }
+void Checkpointer::switch_to(const std::string& selector) { job().switch_to(selector); }
 std::optional<VersionInfo> Checkpointer::info() { return job().info(); }
 
 void Checkpointer::close() {

@@ -48,7 +48,8 @@ Job::Job(MPI_Comm comm, const fs::path& run, Options options)
                                               lock_wait_seconds, log_);
         return wire::pack(writer_->catalog().has_saved(), to_text(options_.config));
       }));
-  had_checkpoint_ = saved;
+  has_checkpoint_ = saved;
+  may_save_ = !saved;
   options_.config = from_text(config);
   saver_.emplace(comm_.handle(), options_, writer_.get(), scratch_, log_);
   threads_ = comm_.all(mpi_has_threads());
@@ -73,16 +74,17 @@ void Job::check_options() const {
 std::optional<Restored> Job::restore(const State& state, const Resume& resume) {
   raise_background();
   std::optional<Restored> restored;
-  restored_ = false;
+  may_save_ = false;
   try {
     restored = Restorer{comm_, options_, writer_.get(), scratch_, log_}.run(state, resume);
   } catch (const Error& error) {
     tell_failure(error);
     throw;
   }
-  restored_ = true;
+  may_save_ = true;
   if (!restored) return restored;
   point_.reset();
+  snapshot_due_.clear();
   if (writer_) writer_->stats().clear();
   saved_step_ = restored->step;
   cadence_.start_after(restored->step, restored->epoch);
@@ -91,27 +93,35 @@ std::optional<Restored> Job::restore(const State& state, const Resume& resume) {
 }
 
 void Job::require_right_to_save() const {
-  if (had_checkpoint_ && !restored_ && !options_.save_without_restore) {
+  if (!may_save_ && !options_.save_without_restore) {
     fail(ErrorKind::misuse,
-         "the run has versions, and this job has not restored from it; call restore, use another "
-         "folder, or set save_without_restore");
+         "the run has versions that this job has not restored from, or its restore failed; call "
+         "restore, use another folder, or set save_without_restore");
   }
 }
 
 void Job::arrive(std::int64_t step, const Json& metrics, const Notes& notes) {
-  Point point{step, comm_.is_root() ? metrics : Json(), notes, cadence_.snapshot_due(notes.epoch)};
-  if (point_ && point_->step != step) background_->miss_fence();
-  if (point_ && point_->step == step) {  // As when `save` follows `step`.
-    if (!point.notes.epoch) point.notes.epoch = point_->notes.epoch;
-    if (point.notes.extra.is_null()) point.notes.extra = point_->notes.extra;
-    if (point.snapshot.empty() && !point_->saved) point.snapshot = point_->snapshot;
-    if (point.metrics.empty()) point.metrics = point_->metrics;
+  if (auto name = cadence_.snapshot_due(notes.epoch); !name.empty())
+    snapshot_due_ = std::move(name);
+  // A step may come twice, as when `save` follows `step`.
+  if (!point_ || point_->step != step) {
+    background_->miss_fence();
+    point_ = {.step = step};
   }
-  deferred_.attempt([&] {
-    if (point_ && point_->step == step && encode(point_->metrics) == encode(point.metrics)) return;
-    stats_.add(step, point.notes.epoch, point.metrics);
-  });
-  point_ = std::move(point);
+  Point& point = *point_;
+  point.saved = false;
+  point.notes.epoch = cadence_.epoch();
+  if (!comm_.is_root()) return;
+  try {
+    if (!notes.extra.is_null())
+      point.notes.extra = at_site({.tensor = "extra"}, [&] { return decode(encode(notes.extra)); });
+    if (metrics.empty() || (!point.metrics.empty() && encode(point.metrics) == encode(metrics)))
+      return;
+    stats_.add(step, notes.epoch, metrics);
+    point.metrics.update(metrics);
+  } catch (...) {
+    deferred_.attempt([] { throw; });
+  }
 }
 
 Stepped Job::step(const State& state, std::int64_t step, const Json& metrics, const Notes& notes) {
@@ -136,7 +146,7 @@ Stepped Job::step(const State& state, std::int64_t step, const Json& metrics, co
       fail(ErrorKind::misuse, "the ranks gave different steps or epochs to an earlier step");
     }
   }
-  if (!stop && !save_due_ && point_->snapshot.empty()) return {};
+  if (!stop && !save_due_ && snapshot_due_.empty()) return {};
   stop ? settle() : raise_background();
   save_due_ = false;
   save_point(walk_of(state),
@@ -148,6 +158,7 @@ Stepped Job::step(const State& state, std::int64_t step, const Json& metrics, co
 Version Job::save(const Walk& walk, std::int64_t step, const Json& metrics, const Notes& notes) {
   arrive(step, metrics, notes);
   raise_background();
+  raise_deferred("save", step_terms(step, notes.epoch));
   save_point(walk, Mode::blocking);
   return saver_->committed();
 }
@@ -156,6 +167,7 @@ void Job::save_async(const State& state, std::int64_t step, const Json& metrics,
                      const Notes& notes) {
   arrive(step, metrics, notes);
   raise_background();
+  raise_deferred("save", step_terms(step, notes.epoch));
   save_point(walk_of(state), Mode::background);
 }
 
@@ -164,26 +176,34 @@ void Job::save_point(const Walk& walk, Mode mode) {
     log_.warning("saves block, because MPI was not initialised with MPI_THREAD_MULTIPLE");
   }
   cadence_.note_save();
+  const bool in_background = mode == Mode::background && threads_;
+  snapshot_in_flight_ = std::exchange(snapshot_due_, {});
   try {
     SaveOrder order = prepare(walk);
-    if (mode == Mode::background && threads_) {
-      background_->start(std::move(order));
-    } else {
-      saver_->run(order);
-    }
+    in_background ? background_->start(std::move(order)) : (void)saver_->run(order);
   } catch (const Error& error) {
+    note_outcome(true);
     tell_failure(error);
     throw;
   }
   point_->saved = true;
   saved_step_ = point_->step;
+  if (!in_background) note_outcome(false);
+}
+
+void Job::note_outcome(bool failed) {
+  const bool committed = std::exchange(committed_, saver_->committed()) != saver_->committed();
+  has_checkpoint_ = has_checkpoint_ || committed;
+  std::string snapshot = std::exchange(snapshot_in_flight_, {});
+  if (!failed || committed) return;
+  if (point_) point_->saved = false;
+  if (snapshot_due_.empty()) snapshot_due_ = std::move(snapshot);
 }
 
 void Job::settle() {
   auto error = background_->settle();
-  if (!error) return;
-  if (point_) point_->saved = false;
-  background_error_ = std::move(error);
+  note_outcome(error.has_value());
+  if (error) background_error_ = std::move(error);
 }
 
 void Job::raise_background() {
@@ -202,23 +222,24 @@ SaveOrder Job::prepare(const Walk& walk) {
   SaveOrder order;
   Manifest& manifest = order.manifest;
   Walked walked;
-  deferred_.attempt([&] {
-    require_right_to_save();
-    if (options_.hooks.on_save_start) options_.hooks.on_save_start(point.step);
-    walked = walk();
-    manifest.step = point.step;
-    manifest.block_bytes = options_.transfer.block_bytes;
-    if (!comm_.is_root()) return;
-    manifest.epoch = point.notes.epoch;
-    manifest.snapshot = point.snapshot;
-    manifest.ranks = comm_.size();
-    manifest.config = options_.config;
-    manifest.metrics = point.metrics;
-    manifest.extra =
-        at_site({.tensor = "extra"}, [&] { return decode(encode(point.notes.extra)); });
-    manifest.attributes = attributes();
-  });
-  raise_deferred("save", step_terms(point.step, point.notes.epoch));
+  comm_.together(
+      "save: declare",
+      [&] {
+        require_right_to_save();
+        if (options_.hooks.on_save_start) options_.hooks.on_save_start(point.step);
+        walked = walk();
+        manifest.step = point.step;
+        manifest.block_bytes = options_.transfer.block_bytes;
+        if (!comm_.is_root()) return;
+        manifest.epoch = point.notes.epoch;
+        manifest.snapshot = snapshot_in_flight_;
+        manifest.ranks = comm_.size();
+        manifest.config = options_.config;
+        manifest.metrics = point.metrics;
+        manifest.extra = point.notes.extra;
+        manifest.attributes = attributes();
+      },
+      step_terms(point.step, point.notes.epoch));
   order.plan = planner_.plan(comm_, walked, options_.transfer, scratch_);
   order.tiles = LocalTiles(order.plan->layouts, walked.tensors, comm_.rank());
   order.values = std::move(walked.values);
@@ -247,10 +268,22 @@ Json Job::attributes() const {
 void Job::finish(const State& state) {
   settle();
   const bool unsaved = point_ && !point_->saved;
-  raise_deferred("finish", unsaved ? step_terms(point_->step, point_->notes.epoch) : "");
+  comm_.agree("finish", {}, unsaved ? step_terms(point_->step, point_->notes.epoch) : "");
   if (unsaved) save_point(walk_of(state), Mode::blocking);
-  saver_->wait_for_plots();
+  flush_stats();
   raise_background();
+  raise_deferred("finish");
+}
+
+void Job::flush_stats() {
+  comm_.on_root("store the stats", [&] {
+    if (has_checkpoint_ && may_save_ && (!point_ || point_->saved) && !stats_.empty()) {
+      writer_->stats().take_from(stats_);
+      writer_->flush_stats();
+      saver_->redraw();
+    }
+    saver_->wait_for_plots();
+  });
 }
 
 void Job::snapshot(const std::string& name) {
@@ -258,11 +291,10 @@ void Job::snapshot(const std::string& name) {
   comm_.on_root("snapshot", [&] { writer_->snapshot({}, name); }, printable(name));
 }
 
-void Job::switch_to(Version version) {
+void Job::switch_to(const std::string& selector) {
   raise_background();
-  comm_.on_root("switch", [&] { writer_->switch_to(version); }, fmt::format("version {}", version));
-  had_checkpoint_ = true;
-  restored_ = restored_ || saver_->committed() > 0;
+  comm_.on_root("switch", [&] { writer_->switch_to(selector); }, printable(selector));
+  has_checkpoint_ = true;
   point_.reset();
   stats_.clear();
   saver_->redraw();
@@ -278,16 +310,19 @@ std::optional<VersionInfo> Job::info() {
 
 void Job::close() {
   settle();
-  raise_deferred("close");
-  comm_.together("close: release", [&] {
-    saver_->wait_for_plots();
-    writer_.reset();
-  });
+  comm_.agree("close");
+  flush_stats();
+  comm_.on_root("close: release", [&] { writer_.reset(); });
   raise_background();
+  raise_deferred("close");
 }
 
 void Job::log(std::int64_t step, const Json& stats) {
-  if (comm_.is_root()) stats_.add(step, std::nullopt, stats);
+  try {
+    if (comm_.is_root()) stats_.add(step, std::nullopt, stats);
+  } catch (...) {
+    deferred_.attempt([] { throw; });
+  }
 }
 
 Job::Walk Job::walk_of(const State& state) const {

@@ -30,14 +30,14 @@ class Job {
   std::optional<Version> wait();
   void finish(const State& state);
   void snapshot(const std::string& name);
-  void switch_to(Version version);
+  void switch_to(const std::string& selector);
   std::optional<VersionInfo> info();
   void close();
   void log(std::int64_t step, const Json& stats);
   void request_save() { requested_ |= save_flag; }
   void request_stop() { requested_ |= stop_flag; }
 
-  [[nodiscard]] bool has_checkpoint() const { return had_checkpoint_ || saver_->committed() > 0; }
+  [[nodiscard]] bool has_checkpoint() const { return has_checkpoint_; }
   [[nodiscard]] Walk walk_of(const State& state) const;
   [[nodiscard]] Comm& comm() { return comm_; }
   [[nodiscard]] const Log& logger() const { return log_; }
@@ -53,9 +53,9 @@ class Job {
   /// A step of the training loop, and what goes with a save of it.
   struct Point {
     std::int64_t step = 0;
-    Json metrics;
-    Notes notes;
-    std::string snapshot;  ///< The name of one that is due.
+    Json metrics{};
+    Notes notes{};
+
     bool saved = false;
   };
 
@@ -72,6 +72,10 @@ class Job {
   void raise_background();
   /// Throws, on all ranks, an error that one rank has had to keep to itself.
   void raise_deferred(std::string_view phase, std::string_view terms = {});
+  /// Ends a save on this thread, however it went.
+  void note_outcome(bool failed);
+  /// Collective. Stores what was logged since the last save, if that was of the last step.
+  void flush_stats();
   void tell_failure(const Error& error) const;
 
   Options options_;
@@ -86,14 +90,17 @@ class Job {
   std::optional<Saver> saver_;
   std::optional<BackgroundSaves> background_;
 
+  Version committed_ = 0;
   bool threads_ = false;
   bool told_of_threads_ = false;
-  bool had_checkpoint_ = false;
-  bool restored_ = false;
+  bool has_checkpoint_ = false;
+  bool may_save_ = false;  // The state is that of this run: it was restored, or there was none.
   bool stopping_ = false;
   bool save_due_ = false;
   std::int64_t saved_step_ = 0;
   std::optional<Point> point_;
+  std::string snapshot_due_;
+  std::string snapshot_in_flight_;
   UnsavedStats stats_;
   FirstError deferred_;
   std::optional<Error> background_error_;

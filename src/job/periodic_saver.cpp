@@ -25,7 +25,15 @@ class PeriodicSaver::Impl {
   void close() {
     closing_ = true;
     worker_.wait_until_idle();
-    if (const auto& error = outcome_.get()) throw Error(*error);
+    if (const auto error = std::exchange(outcome_, {}).get()) throw Error(*error);
+  }
+
+  void close_or_log() {
+    try {
+      close();
+    } catch (const Error& error) {
+      logger().error("{}", error.what());
+    }
   }
 
   /// Makes every rank's thread leave without a last save.
@@ -88,6 +96,7 @@ class PeriodicSaver::Impl {
   std::atomic<bool> failed_ = false;
   FirstError outcome_;
   Worker worker_;
+  BeforeFinalize before_finalize_{[this] { close_or_log(); }};
 };
 
 PeriodicSaver::PeriodicSaver(Checkpointer checkpointer, const State& state,
@@ -101,11 +110,7 @@ PeriodicSaver::~PeriodicSaver() {
   if (!impl_) return;
   // The other ranks may never close, and the state may be half changed.
   if (std::uncaught_exceptions() > 0) impl_->give_up();
-  try {
-    impl_->close();
-  } catch (const Error& error) {
-    impl_->logger().error("{}", error.what());
-  }
+  impl_->close_or_log();
 }
 
 void PeriodicSaver::close() {

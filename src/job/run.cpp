@@ -100,9 +100,8 @@ Version Run::snapshot(const std::string& name, const std::string& selector) {
 Version Run::switch_to(const std::string& selector) {
   return at_site({}, [&] {
     // Looking first keeps a mistyped folder from being created.
-    const Version version = require({folder_, selector}).manifest.version;
-    RunWriter(folder_, lock_wait_seconds, Log(log_)).switch_to(version);
-    return version;
+    (void)require({folder_, selector});
+    return RunWriter(folder_, lock_wait_seconds, Log(log_)).switch_to(selector);
   });
 }
 

@@ -40,12 +40,21 @@ class Worker {
     changed_.wait(lock, [&] { return !next_ && !busy_; });
   }
 
+  /// Returns whether it became idle in time.
+  [[nodiscard]] bool wait_until_idle(std::chrono::seconds patience) {
+    std::unique_lock lock(mutex_);
+    return changed_.wait_for(lock, patience, [&] { return !next_ && !busy_; });
+  }
+
  private:
   void run() {
     // Signals go to the application's threads, and interrupt no I/O here.
     sigset_t all;
     sigfillset(&all);
     pthread_sigmask(SIG_BLOCK, &all, nullptr);
+    // A batch thread gets its share of a core, and does not take the core from whoever wakes it.
+    const sched_param no_priority{};
+    pthread_setschedparam(pthread_self(), SCHED_BATCH, &no_priority);
     std::unique_lock lock(mutex_);
     for (;;) {
       changed_.wait(lock, [&] { return next_ || ending_; });

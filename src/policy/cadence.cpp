@@ -15,7 +15,7 @@ void Cadence::check(const Every& every) {
 
 void Cadence::start_after(std::int64_t step, std::optional<std::int64_t> epoch) {
   step_ = step;
-  epoch_ = epoch.value_or(0);
+  epoch_ = epoch;
   note_save();
 }
 
@@ -28,7 +28,7 @@ bool Cadence::reaches_multiple(std::int64_t step) {
 
 std::string Cadence::snapshot_due(std::optional<std::int64_t> epoch) {
   if (!epoch) return {};
-  const auto previous = std::exchange(epoch_, *epoch);
+  const auto previous = std::exchange(epoch_, epoch).value_or(0);
   const auto period = every_.snapshot_epochs;
   return period > 0 && *epoch / period > previous / period ? fmt::format("epoch_{}", *epoch) : "";
 }

@@ -26,6 +26,9 @@ class Cadence {
   /// The name of the snapshot that reaching this epoch calls for, or nothing.
   [[nodiscard]] std::string snapshot_due(std::optional<std::int64_t> epoch);
 
+  /// The last one that was given or restored.
+  [[nodiscard]] std::optional<std::int64_t> epoch() const { return epoch_; }
+
   /// True once for each time that the period runs out.
   [[nodiscard]] bool timer_rings();
   void note_save();
@@ -33,7 +36,7 @@ class Cadence {
  private:
   Every every_;
   std::optional<std::int64_t> step_;
-  std::int64_t epoch_ = 0;
+  std::optional<std::int64_t> epoch_;
   Stopwatch since_save_;
   bool rung_ = false;
 };

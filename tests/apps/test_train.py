@@ -1,7 +1,8 @@
 import re
 
+import h5py
 import pytest
-from support.programs import TRAINER, Job, cli, cli_json, mpirun
+from support.programs import TRAINER, Job, cli, cli_json, manifest_of, mpirun, version_folder
 
 SMALL = ("--width", 32, "--context", 16, "--batch", 6)
 
@@ -85,3 +86,11 @@ def test_warm_start_retention_snapshots_and_plots(tmp_path):
         "no checkpoint"
         in train(1, tmp_path / "new", 1, "--init-from", tmp_path / "typo", code=1).stderr
     )
+
+
+def test_h5py_finds_each_version_s_own_id_in_its_files(tmp_path):
+    train(2, tmp_path, 3, "--save-every", 1)
+    for version in (1, 2, 3):
+        with h5py.File(version_folder(tmp_path, version) / "optimizer.h5") as file:
+            assert file.attrs["shardkeep/version_id"] == manifest_of(tmp_path, version)["id"]
+            assert file["exp_avg/embed.weight"][...].any()

@@ -35,14 +35,14 @@ struct ThreeVersions {
 
 TEST_CASE_METHOD(ThreeVersions, "a switch abandons the versions above it, and can be undone") {
   auto writer = open_run(run);
-  writer.switch_to(1);
+  writer.switch_to("1");
   CHECK(text_of(paths.latest()) == "1\n");
   CHECK(Json::parse(text_of(paths.config())) == Json{{"step", 10}});
   CHECK(commit(writer, 15) == 4);
   CHECK(Run(run).info().parent == 1);
   CHECK_FALSE(writer.history().is_live(2));
 
-  writer.switch_to(3);
+  writer.switch_to("3");
   CHECK(writer.history().is_live(2));
   CHECK(commit(writer, 40) == 5);
   CHECK_FALSE(writer.history().is_live(4));
@@ -80,7 +80,7 @@ TEST_CASE_METHOD(ThreeVersions, "a version that the history never named is not r
 }
 
 TEST_CASE_METHOD(ThreeVersions, "a lost history is rebuilt from latest and the manifests") {
-  open_run(run).switch_to(2);
+  open_run(run).switch_to("2");
   const History before = Catalog(run).history();
   fs::remove(paths.history());
   SECTION("latest as an editor may leave it") {

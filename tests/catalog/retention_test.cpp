@@ -26,6 +26,7 @@ std::vector<Listing> six_versions() {
 TEST_CASE("retention keeps the union of its rules, and the current version") {
   const auto pruned = [](const Keep& keep) { return expired(six_versions(), keep, 7); };
   CHECK(pruned({}).empty());
+  CHECK(pruned({.best = Best{1, "typo"}}).empty());
   CHECK(pruned({.last = 2}) == Versions{1, 2, 3, 4});
   CHECK(pruned({.every_steps = 50}) == Versions{1, 3});
   CHECK(pruned({.best = Best{1, "loss"}}) == Versions{1, 2, 4, 5});

@@ -136,5 +136,21 @@ TEST_CASE("a shard above 4 GiB moves to another rank within the memory budget", 
   REQUIRE(wrong == 0);
 }
 
+TEST_CASE("different boxes of one local tensor are not taken for tied weights") {
+  std::vector<std::int32_t> fused{1, 2, 3, 4};
+  sk::State state;
+  state.add("model", [&](sk::Entries& entries) {
+    for (const std::int64_t start : {0, 2}) {
+      entries.tensor({std::to_string(start), sk::boxes({2}, {{{0}, {2}, {start}}})},
+                     sk::host_tensor(fused.data(), sk::DType::int32, {4}));
+    }
+  });
+  const TempRun run;
+  save_once(run, state);
+  std::ranges::fill(fused, 0);
+  read_into(run, state);
+  REQUIRE(fused == std::vector<std::int32_t>{1, 2, 3, 4});
+}
+
 }  // namespace
 }  // namespace test

@@ -269,5 +269,51 @@ TEST_CASE_METHOD(Counting, "an evaluator waits for versions, pins them and attac
   require_shared_error(Kind::absent, {"pruned"}, [&] { evaluator.pin(1h); });
 }
 
+TEST_CASE_METHOD(Counting, "bad metrics are reported on all ranks, and cost no save") {
+  auto ckpt = open();
+  ckpt.log(1, {"loss", 1});
+  require_shared_error(Kind::misuse, {"JSON object"}, [&] { ckpt.save(state, 1, {"loss", 1}); });
+  ckpt.log(1, {{"text", "\xff"}});
+  require_shared_error(Kind::misuse, {"UTF-8"}, [&] { ckpt.finish(state); });
+  REQUIRE(sk::Run(run).info().metrics == sk::Json::object());
+}
+
+TEST_CASE_METHOD(
+    Counting,
+    "a version has all the metrics of its step and the last epoch, and later stats stay") {
+  auto ckpt = open();
+  ckpt.step(state, 1, {}, {.epoch = 7});
+  ckpt.step(state, 2, {{"loss", 1}});
+  ckpt.save(state, 2, {{"accuracy", 2}});
+  ckpt.log(2, {{"final", 3}});
+  ckpt.close();
+  REQUIRE(sk::Run(run).info().metrics == sk::Json{{"loss", 1}, {"accuracy", 2}});
+  REQUIRE(sk::Run(run).info().epoch == 7);
+  REQUIRE(sk::Run(run).stats().back()["metrics"]["final"] == 3);
+}
+
+TEST_CASE_METHOD(Counting, "a state that a restore failed on is not saved") {
+  auto ckpt = open();
+  ckpt.save(state, 1);
+  on_rank_0(
+      [&] { flip_bit(run.version(1) / "model.h5", sk::Run(run).info().tensors[0].offset_bytes); });
+  require_shared_error(Kind::damaged, {"unspecified"}, [&] { ckpt.restore(state); });
+  require_shared_error(Kind::misuse, {"restore failed"}, [&] { ckpt.save(state, 2); });
+}
+
+TEST_CASE_METHOD(
+    Counting,
+    "a snapshot stays due when its save fails, and a run can roll back to it after pruning") {
+  options.every.snapshot_epochs = 1;
+  options.keep.last = 1;
+  auto ckpt = open();
+  counter.json = "\xff";
+  require_shared_error(Kind::misuse, {"UTF-8"}, [&] { ckpt.step(state, 2, {}, {.epoch = 1}); });
+  train(ckpt, 3, 4, 2);
+  ckpt.switch_to("epoch_1");
+  REQUIRE(ckpt.restore(state).value().step == 3);
+  REQUIRE(sample.holds(3));
+}
+
 }  // namespace
 }  // namespace test
