@@ -33,11 +33,15 @@ def gpt2_with_adam() -> Shapes:
 class Bench:
     def __init__(self, arguments: argparse.Namespace) -> None:
         self.arguments = arguments
+        self.failures: list[str] = []
         self.samples: dict[tuple[str, str, str], list[float]] = defaultdict(list)
 
     def launch(self, case: str, command: list[str]) -> None:
-        output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
-        for line in output.splitlines():
+        result = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
+        if result.returncode != 0:
+            self.failures.append(f"{case}: {' '.join(command)}")
+            return
+        for line in result.stdout.splitlines():
             if line.startswith('{"who"'):
                 sample = json.loads(line)
                 self.samples[case, sample["what"], sample["who"]].append(sample["value"])
@@ -197,6 +201,8 @@ def main() -> None:
         print(f"measuring {name}", file=sys.stderr)
         run(name)
     bench.report()
+    if bench.failures:
+        sys.exit("these failed:\n" + "\n".join(bench.failures))
 
 
 if __name__ == "__main__":

@@ -190,9 +190,7 @@ class Dcp(Peer):
         if not self.tuned:
             return {"checkpoint_id": path}
         return {
-            "storage_writer": self.dcp.FileSystemWriter(
-                path, thread_count=2, cache_staged_state_dict=True
-            ),
+            "storage_writer": self.dcp.FileSystemWriter(path, thread_count=2),
             "planner": self.dcp.DefaultSavePlanner(enable_plan_caching=True),
         }
 
@@ -202,14 +200,14 @@ class Dcp(Peer):
     def restorer(self, path: Path, parts: list[Part]) -> Callable[[], Any]:
         return partial(self.dcp.load, self.state(parts), checkpoint_id=path)
 
-    def background_savers(self, path: Path, parts: list[Part]) -> dict[str, Callable[[], Any]]:
+    def background_saver(self, path: Path, parts: list[Part]) -> Callable[[], Any]:
         from torch.distributed.checkpoint.staging import DefaultStager, StagingOptions
 
         save = partial(self.dcp.async_save, self.state(parts), **self.arguments(path))
         if not self.tuned:
-            return {"": save}
+            return save
         stager = DefaultStager(StagingOptions(False, False, False, False))
-        return {", cached copy": save, ", reused stager": partial(save, async_stager=stager)}
+        return partial(save, async_stager=stager)
 
 
 def timed(work: Callable[[], Any]) -> tuple[float, Any]:
@@ -247,17 +245,17 @@ def measure(who: str, peer: Peer, order: dict[str, Any]) -> None:
     restores = task != "stall" and not (isinstance(peer, Dcp) and peer.tuned)
     reshards = task == "save and restore" and order["layout"] == "rows" and len(shapes[0]) == 2
     columns = parts_of(shapes, "columns") if restores and reshards else None
-    stalls = (
-        peer.background_savers(path, parts) if task == "stall" and isinstance(peer, Dcp) else {}
+    stall = (
+        peer.background_saver(path, parts) if task == "stall" and isinstance(peer, Dcp) else None
     )
 
     for repeat in range(order["repeats"] + 1):
         found = []
-        for variant, start in stalls.items():
+        if stall:
             remove_and_settle(path)
-            seconds, pending = timed(start)
+            seconds, pending = timed(stall)
             getattr(pending, "upload_completion", pending).result()
-            found.append((who + variant, "stall", seconds))
+            found.append((who, "stall", seconds))
         if task == "save and restore":
             remove_and_settle(path)
             found.append((who, "save", timed(save)[0]))
