@@ -9,6 +9,7 @@ endif()
 set(SHARDKEEP_TORCH AUTO CACHE STRING "Build the LibTorch adapters and trainers: ON, OFF or AUTO")
 set(SHARDKEEP_PLOTS AUTO CACHE STRING "Draw metric plots with PLplot: ON, OFF or AUTO")
 option(SHARDKEEP_TESTS "Build the tests" OFF)
+option(SHARDKEEP_FUZZ "With the tests, link the fuzz targets; it needs Clang" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)

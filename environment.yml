@@ -29,6 +29,8 @@ dependencies:
   - mpi4py=4.1.2
   - pytest=9.1.1
   - python-xxhash=3.6.0
+  - clangxx=22.1.0
+  - compiler-rt=22.1.0
   # Linters
   - clang-tools=22.1.0
   - shellcheck=0.11.0

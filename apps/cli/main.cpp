@@ -66,6 +66,10 @@ int run(int argc, char** argv) {
   verb("plot", "Draw one PNG for each metric", plot)
       ->add_option("--out", arguments.second, "The folder to draw into, in place of RUN/plots");
 
+  verb("doctor", "Under mpirun, try this MPI, HDF5 and file system", doctor)
+      ->get_option("RUN")
+      ->description("A folder on the file system to try");
+
   CLI::App* pruning = verb("prune", "Remove the versions that no rule keeps", prune);
   pruning->add_flag("--dry-run", arguments.dry_run, "Only say what would go");
   std::optional<int> best;

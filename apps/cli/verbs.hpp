@@ -27,6 +27,7 @@ int list(const Arguments& arguments);
 int show(const Arguments& arguments);
 int diff(const Arguments& arguments);
 int verify(const Arguments& arguments);
+int doctor(const Arguments& arguments);
 int stats(const Arguments& arguments);
 int plot(const Arguments& arguments);
 int switch_to(const Arguments& arguments);

@@ -3,8 +3,8 @@
 
 #include <cstdlib>
 
+#include "mpi.hpp"
 #include "output.hpp"
-#include "verbs.hpp"
 
 namespace cli {
 namespace {
@@ -76,21 +76,12 @@ int verify(const Arguments& arguments) {
       return sk::Run(address.run).verify(address.selector, progress_bar("verifying"));
     });
   }
-  MPI_Init(nullptr, nullptr);
-  int rank = 0;
-  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-  int code = exit_failed;
-  try {
-    code = verify_each(arguments, rank == 0, [&](const std::string& address) {
+  return with_mpi([&](bool speak) {
+    return verify_each(arguments, speak, [&](const std::string& address) {
       return sk::Reader(MPI_COMM_WORLD, address)
-          .verify(rank == 0 ? progress_bar("verifying") : sk::Progress());
+          .verify(speak ? progress_bar("verifying") : sk::Progress());
     });
-  } catch (...) {
-    code = report_failure(rank == 0);
-  }
-  std::fflush(stdout);  // The launcher ends all ranks once one has exited with a failure.
-  MPI_Finalize();
-  return code;
+  });
 }
 
 }  // namespace cli

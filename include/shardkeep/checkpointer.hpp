@@ -33,7 +33,8 @@ class Checkpointer {
 
   /// Collective. Loads the run's current version into `state`, in place; if the run has never
   /// saved, `resume.init_from`; and if there is none, nothing, and the result is empty. Names,
-  /// dtypes and shapes are checked before a tensor is touched.
+  /// dtypes and shapes are checked before a tensor is touched. If the version is damaged, the
+  /// newest whole one is loaded and becomes current.
   std::optional<Restored> restore(const State& state, const Resume& resume = {});
 
   /// Collective. Call it after each training step. It logs the metrics, and if a save is due starts

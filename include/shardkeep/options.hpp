@@ -68,6 +68,11 @@ struct Transfer {
   std::int64_t block_bytes = std::int64_t{1} << 20;
   /// Passed to MPI-IO, and in force when the files are created.
   std::map<std::string, std::string> hints{};
+  /// When ranks have waited this long with no progress on any of them, one says so and ends the
+  /// job.
+  double timeout_seconds = 1800;
+  /// Read every byte of a save back before the commit, and not only samples of each block.
+  bool read_back_all = false;
 };
 
 /// Saves that run on the I/O thread. They need `MPI_THREAD_MULTIPLE`, and block without it.
@@ -118,6 +123,11 @@ struct Options {
   bool carry_components = false;
   Background background{};
   Incremental incremental{};
+  /// Pieces that several ranks hold are compared at the first save, and when placements change.
+  /// This compares them at every save.
+  bool always_check_replicas = false;
+  /// How long to wait for the lock of a writer that is on its way out.
+  double lock_wait_seconds = 10;
   Transfer transfer{};
   Logging log{};
 };

@@ -26,7 +26,8 @@ class Reader {
   [[nodiscard]] std::optional<VersionInfo> info();
 
   /// Loads the components that `state` has, and skips the others. Empty if the run has never
-  /// saved; a version that is named and does not exist is an error.
+  /// saved; a version that is named and does not exist is an error. If none is named and the
+  /// current one is damaged, the newest whole one is loaded.
   std::optional<Restored> restore(const State& state, const Load& load = {});
 
   /// Checks every stored byte. The ranks share the work, and `progress` hears of this rank's.

@@ -19,6 +19,12 @@ struct ConfigChange {
   std::optional<Json> current{};
 };
 
+/// A version or snapshot that a restore found damaged.
+struct PassedOver {
+  Version version = 0;
+  std::string cause{};
+};
+
 /// What a restore did. Keys are `component/name`, and sorted.
 struct Restored {
   Origin origin = Origin::resumed;
@@ -37,6 +43,7 @@ struct Restored {
   std::vector<std::string> started{};          ///< Per-rank state of ranks that are new.
   std::vector<std::string> dropped{};          ///< Per-rank state of ranks that are gone.
   std::vector<ConfigChange> config_changes{};  ///< On a resume, against `Options::config`.
+  std::vector<PassedOver> passed_over{};       ///< Not empty if the restore fell back.
 };
 
 struct Stepped {

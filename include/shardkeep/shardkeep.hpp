@@ -2,6 +2,7 @@
 #pragma once
 
 #include <shardkeep/checkpointer.hpp>
+#include <shardkeep/doctor.hpp>
 #include <shardkeep/error.hpp>
 #include <shardkeep/periodic_saver.hpp>
 #include <shardkeep/random.hpp>

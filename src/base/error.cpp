@@ -3,6 +3,8 @@
 #include <new>
 #include <system_error>
 
+#include "base/text.hpp"
+
 namespace shardkeep {
 namespace {
 
@@ -14,7 +16,7 @@ std::string message(const std::string& cause, const ErrorSite& site) {
   }
   if (!site.path.empty()) text += printable(site.path) + ": ";
   if (!site.tensor.empty()) text += printable(site.tensor) + ": ";
-  return text + cause;
+  return text + printable_lines(cause);
 }
 
 }  // namespace

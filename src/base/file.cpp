@@ -7,21 +7,26 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <cstdio>
 #include <cstring>
 #include <system_error>
 #include <utility>
 
 #include "base/buffer.hpp"
 #include "base/error.hpp"
+#include "base/progress.hpp"
 
 namespace shardkeep {
 namespace {
 
-/// Repeats a system call that a signal interrupted.
+/// Repeats a system call that a signal interrupted, and counts it as progress.
 template <class Call>
 auto uninterrupted(Call call) {
   auto result = call();
   while (result < 0 && errno == EINTR) result = call();
+  const int cause = errno;
+  ProgressListener::note();
+  errno = cause;
   return result;
 }
 
@@ -134,13 +139,14 @@ void File::resize(std::int64_t bytes) {
   }
 }
 
-void File::reserve(std::int64_t bytes) {
+bool File::reserve(std::int64_t bytes) {
   respect_size_limit(path_, bytes);
-  if (uninterrupted([&] { return ::fallocate(descriptor_, 0, 0, bytes); }) == 0) return;
+  if (uninterrupted([&] { return ::fallocate(descriptor_, 0, 0, bytes); }) == 0) return true;
   if (errno != EOPNOTSUPP && errno != ENOSYS && errno != EINVAL) {
     fail_system(path_, fmt::format("reserve {} bytes", bytes));
   }
   resize(bytes);
+  return false;
 }
 
 void File::start_writeback(std::int64_t offset, std::int64_t bytes) const noexcept {
@@ -216,9 +222,14 @@ void claim_folder(const fs::path& folder) {
 }
 
 void rename_path(const fs::path& from, const fs::path& to) {
-  if (::rename(from.c_str(), to.c_str()) != 0) {
+  if (uninterrupted([&] { return ::rename(from.c_str(), to.c_str()); }) != 0) {
     fail_system(from, fmt::format("rename to {}", to.filename().string()));
   }
+}
+
+void remove_path(const fs::path& path) {
+  if (uninterrupted([&] { return std::remove(path.c_str()); }) != 0 && errno != ENOENT)
+    fail_system(path, "remove");
 }
 
 bool is_real_folder(const fs::path& path) { return fs::is_directory(fs::symlink_status(path)); }
@@ -239,7 +250,7 @@ std::vector<std::string> names_in(const fs::path& folder) {
 }
 
 bool try_link(const fs::path& from, const fs::path& to) {
-  if (::link(from.c_str(), to.c_str()) == 0) return true;
+  if (uninterrupted([&] { return ::link(from.c_str(), to.c_str()); }) == 0) return true;
   if (errno == EPERM || errno == EXDEV || errno == EMLINK || errno == EOPNOTSUPP ||
       errno == ENOSYS) {
     return false;

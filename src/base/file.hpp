@@ -37,8 +37,8 @@ class File {
   }
   [[nodiscard]] std::int64_t size() const;
   void resize(std::int64_t bytes);
-  /// Sets the size and, where the file system can, takes the space now.
-  void reserve(std::int64_t bytes);
+  /// Sets the size and, where the file system can, takes the space now. Returns whether it did.
+  [[nodiscard]] bool reserve(std::int64_t bytes);
   /// Asks the kernel to start writing a range back, so that a later `sync` finds less to do.
   void start_writeback(std::int64_t offset, std::int64_t bytes) const noexcept;
   void sync();
@@ -71,6 +71,8 @@ void make_folders(const fs::path& folder);
 /// Creates a folder that must not exist yet.
 void claim_folder(const fs::path& folder);
 void rename_path(const fs::path& from, const fs::path& to);
+/// Removes a file or an empty folder, if it is there.
+void remove_path(const fs::path& path);
 /// Whether this is a folder itself, and not a link to one.
 [[nodiscard]] bool is_real_folder(const fs::path& path);
 /// The sorted names in a folder; none if it does not exist.

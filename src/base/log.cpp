@@ -5,6 +5,8 @@
 
 #include <array>
 
+#include "base/text.hpp"
+
 namespace shardkeep {
 namespace {
 
@@ -25,7 +27,7 @@ Log::Log(const Logging& options, int rank)
 }
 
 void Log::write(LogLevel level, std::string_view message) const {
-  logger_->log(level_of(level), message);
+  if (logger_->should_log(level_of(level))) logger_->log(level_of(level), printable_lines(message));
 }
 
 }  // namespace shardkeep

@@ -29,6 +29,15 @@ std::string printable(std::string_view text) {
   return shown;
 }
 
+std::string printable_lines(std::string_view text) {
+  std::string shown;
+  for (auto end = text.find('\n'); end != std::string_view::npos; end = text.find('\n')) {
+    shown += printable(text.substr(0, end)) + '\n';
+    text.remove_prefix(end + 1);
+  }
+  return shown + printable(text);
+}
+
 bool matches(std::string_view pattern, std::string_view text) {
   auto star = pattern.find('*');
   if (star == std::string_view::npos) return pattern == text;

@@ -12,6 +12,9 @@ namespace shardkeep {
 
 [[nodiscard]] bool is_utf8(std::string_view text);
 
+/// Like `printable`, and keeps the newlines.
+[[nodiscard]] std::string printable_lines(std::string_view text);
+
 /// Whether `text` fits `pattern`, in which `*` matches anything.
 [[nodiscard]] bool matches(std::string_view pattern, std::string_view text);
 

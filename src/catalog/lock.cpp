@@ -14,6 +14,7 @@
 #include "base/error.hpp"
 #include "base/hash.hpp"
 #include "base/json.hpp"
+#include "base/progress.hpp"
 #include "base/text.hpp"
 
 namespace shardkeep {
@@ -54,7 +55,7 @@ std::string writer_text(const RunPaths& paths) {
       fmt::format("another writer (host {}, pid {})", writer["host"].dump(), writer["pid"].dump()));
 }
 
-enum class Locking { taken, refused, unavailable };
+}  // namespace
 
 Locking try_lock(const File& file) {
   struct flock whole{};
@@ -65,8 +66,6 @@ Locking try_lock(const File& file) {
   if (errno == ENOLCK || errno == ENOSYS || errno == EOPNOTSUPP) return Locking::unavailable;
   fail_system(file.path(), "lock");
 }
-
-}  // namespace
 
 WriterLock::WriterLock(RunPaths paths, double wait_seconds, const Log& log)
     : paths_(std::move(paths)), folder_key_(folder_key(paths_.root())), token_(random_id()) {
@@ -83,6 +82,7 @@ WriterLock::WriterLock(RunPaths paths, double wait_seconds, const Log& log)
         fail_at(paths_.root(), ErrorKind::busy, "{} has the run", writer_text(paths_));
       }
       std::this_thread::sleep_for(std::chrono::milliseconds(50));
+      ProgressListener::note();
     }
     if (outcome == Locking::unavailable) {
       log.warning("{}: this file system has no locks, so a second job would replace this one",

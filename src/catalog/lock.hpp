@@ -8,6 +8,10 @@
 
 namespace shardkeep {
 
+enum class Locking { taken, refused, unavailable };
+
+[[nodiscard]] Locking try_lock(const File& file);
+
 /// Makes one process the writer of a run, until it is destroyed or the process ends.
 ///
 /// It is an `fcntl` lock, because a forked child would keep an `flock` alive. `writer.json` says

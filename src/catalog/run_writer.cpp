@@ -178,6 +178,7 @@ void RunWriter::commit(const Manifest& manifest) {
 }
 
 void RunWriter::flush_stats() {
+  lock_.require_still_ours();
   align_stats_file();
   stats_aligned_ = false;
   append_stats(paths(), stats_.stamped(history().current));
@@ -185,7 +186,7 @@ void RunWriter::flush_stats() {
   stats_.clear();
 }
 
-void RunWriter::reinstate(const Located& snapshot) {
+void RunWriter::reinstate(const Located& snapshot, bool damaged) {
   const Version version = snapshot.manifest.version;
   if (snapshot.manifest.run_id != history().run_id || version > history().highest) {
     fail_at(snapshot.folder, ErrorKind::misuse,
@@ -193,7 +194,7 @@ void RunWriter::reinstate(const Located& snapshot) {
   }
   const fs::path folder = paths().version(version);
   const auto there = sound_manifest(folder);
-  if (there && there->id == snapshot.manifest.id && !history().damaged.contains(version)) return;
+  if (there && there->id == snapshot.manifest.id && !damaged) return;
   const fs::path partial = paths().version(version, Stage::partial);
   lock_.require_still_ours();
   fs::remove_all(partial);
@@ -205,12 +206,13 @@ void RunWriter::reinstate(const Located& snapshot) {
   sync_folder(paths().versions());
 }
 
-Version RunWriter::switch_to(const std::string& selector) {
+Version RunWriter::switch_to(const std::string& selector, const std::vector<PassedOver>& damaged) {
   const Located target = catalog_.locate(selector);
   const Manifest& manifest = target.manifest;
   const Version version = manifest.version;
-  if (target.folder != paths().version(version)) reinstate(target);
   History next = history();
+  for (const PassedOver& one : damaged) next.damaged.add(one.version, one.version);
+  if (target.folder != paths().version(version)) reinstate(target, next.damaged.contains(version));
   ++next.sequence;
   next.current = version;
   next.current_id = manifest.id;
@@ -236,6 +238,7 @@ Version RunWriter::snapshot(const std::string& selector, const std::string& name
 void RunWriter::make_due_snapshots() {
   for (; !snapshots_due_.empty(); snapshots_due_.erase(snapshots_due_.begin())) {
     if (!history().is_live(*snapshots_due_.begin())) continue;
+    lock_.require_still_ours();
     const Located version = catalog_.load_version(*snapshots_due_.begin());
     const std::string name = make_due_snapshot(paths(), version);
     if (name == version.manifest.snapshot) {

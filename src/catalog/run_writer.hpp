@@ -36,8 +36,9 @@ class RunWriter {
   /// Adds the waiting lines of stats to the current version.
   void flush_stats();
 
-  /// Returns the number of the version that `selector` names.
-  Version switch_to(const std::string& selector);
+  /// Returns the number of the version that `selector` names. The `damaged` ones are kept for
+  /// inspection from then on.
+  Version switch_to(const std::string& selector, const std::vector<PassedOver>& damaged = {});
 
   /// Returns the number of the version that `selector` names.
   Version snapshot(const std::string& selector, const std::string& name);
@@ -52,7 +53,7 @@ class RunWriter {
   void store(const History& history);
   void align_stats_file();
   /// Links a snapshot back under `versions`, if its version is gone or damaged.
-  void reinstate(const Located& snapshot);
+  void reinstate(const Located& snapshot, bool damaged);
   /// Brings the stats, `latest` and `config.json` into line. A failure is only a warning.
   void derive(const std::optional<Json>& config, bool expect_agreement);
   [[nodiscard]] std::vector<Listing> listings();

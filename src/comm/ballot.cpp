@@ -24,6 +24,7 @@ Ballot::~Ballot() {
 
 Ballot::Flags Ballot::turn(Flags raised, std::uint64_t mark, Flags on_disagreement) {
   Post& post = *post_;
+  comm_.patience().set_phase("step");
   for (MPI_Request& request : post.requests) comm_.wait(request);
   auto due = post.sent.due;
   for (std::size_t peer = 0; peer < post.requests.size() / 2; ++peer) {

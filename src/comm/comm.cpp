@@ -2,8 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdio>
-#include <cstdlib>
 #include <limits>
 #include <thread>
 
@@ -54,16 +52,6 @@ void Pause::operator()() const {
   }
 }
 
-void abort_job(std::string_view why) {
-  constexpr int software_error = 70;
-  std::fputs(
-      fmt::format("[shardkeep error] {}; ending the job. Committed versions are untouched.\n", why)
-          .c_str(),
-      stderr);
-  std::fflush(stderr);
-  std::_Exit(software_error);
-}
-
 bool mpi_is_running() {
   int initialised = 0;
   int finalised = 0;
@@ -94,16 +82,19 @@ BeforeFinalize::~BeforeFinalize() {
   MPI_Comm_free_keyval(&key_);
 }
 
-Comm::Comm(MPI_Comm parent) {
+Comm::Comm(MPI_Comm parent, double timeout_seconds) {
   if (!mpi_is_running()) fail(ErrorKind::misuse, "MPI is not initialised, or is finalised");
   if (parent == MPI_COMM_NULL) fail(ErrorKind::misuse, "the communicator is MPI_COMM_NULL");
   MPI_Comm_rank(parent, &rank_);
   MPI_Comm_size(parent, &size_);
+  // A time that is out of range is refused by the first verdict, which needs this communicator.
+  patience_.emplace(rank_, size_, timeout_seconds > 0 ? timeout_seconds : 60);
   MPI_Request request = MPI_REQUEST_NULL;
   MPI_Comm_idup(parent, &handle_, &request);
   wait(request);
   // Ranks that cannot reach each other cannot agree on an error either.
   MPI_Comm_set_errhandler(handle_, MPI_ERRORS_ARE_FATAL);
+  patience_->connect(handle_);
 }
 
 Comm::~Comm() {
@@ -117,9 +108,11 @@ void Comm::abandon(std::shared_ptr<void> buffers) {
 
 void Comm::wait(MPI_Request& request) {
   const Pause pause(0.0005);
+  Stopwatch idle;
   for (int done = 0;; pause()) {
     MPI_Test(&request, &done, MPI_STATUS_IGNORE);
     if (done != 0) return;
+    patience_->keep_waiting(idle);
   }
 }
 
@@ -127,6 +120,7 @@ void Comm::agree(std::string_view phase, const std::optional<Error>& error,
                  std::string_view terms) {
   const std::string doing =
       terms.empty() ? std::string(phase) : fmt::format("{} ({})", phase, terms);
+  patience_->set_phase(doing);
   const std::uint64_t mark = checksum(doing);
   // The least of a number and of its complement agree only if all ranks gave the same.
   std::array<std::uint64_t, 3> least{static_cast<std::uint64_t>(error ? rank_ : size_), mark,
@@ -136,6 +130,7 @@ void Comm::agree(std::string_view phase, const std::optional<Error>& error,
                  &request);
   wait(request);
 
+  patience_->note_meeting();
   if (least[1] != ~least[2]) {
     const auto all = wire::unpack_all<std::string>(all_gather(wire::pack(doing)));
     const auto other = std::ranges::find_if(all, [&](const auto& text) { return text != all[0]; });

@@ -12,6 +12,8 @@
 
 #include "base/clock.hpp"
 #include "base/error.hpp"
+#include "base/progress.hpp"
+#include "comm/patience.hpp"
 
 namespace shardkeep {
 
@@ -54,7 +56,7 @@ class Pause {
 /// A private copy of a communicator. Every call but the accessors is collective.
 class Comm {
  public:
-  explicit Comm(MPI_Comm parent);
+  Comm(MPI_Comm parent, double timeout_seconds);
   Comm(const Comm&) = delete;
   Comm& operator=(const Comm&) = delete;
   ~Comm();
@@ -63,6 +65,8 @@ class Comm {
   [[nodiscard]] int rank() const { return rank_; }
   [[nodiscard]] int size() const { return size_; }
   [[nodiscard]] bool is_root() const { return rank_ == 0; }
+
+  [[nodiscard]] Patience& patience() { return *patience_; }
 
   /// A barrier with a verdict. If any rank gives an error, all throw that of the lowest such rank.
   /// If the ranks are in different phases or give different `terms`, all throw `misuse`. Each
@@ -74,7 +78,11 @@ class Comm {
   template <class Work>
   void together(std::string_view phase, Work&& work, std::string_view terms = {}) {
     FirstError outcome;
-    outcome.attempt(std::forward<Work>(work));
+    {
+      patience_->set_phase(phase);
+      const ProgressListener listener([this] { patience_->note_progress(); });
+      outcome.attempt(std::forward<Work>(work));
+    }
     agree(phase, outcome.get(), terms);
   }
 
@@ -117,6 +125,7 @@ class Comm {
   MPI_Comm handle_ = MPI_COMM_NULL;
   int rank_ = 0;
   int size_ = 1;
+  std::optional<Patience> patience_;
 };
 
 /// Runs an action at the start of `MPI_Finalize`, if this still exists then. Of several, the one
@@ -132,13 +141,6 @@ class BeforeFinalize {
   std::function<void()> action_;
   int key_ = MPI_KEYVAL_INVALID;
 };
-
-inline constexpr int data_tag = 1;
-inline constexpr int ballot_tag = 2;
-
-/// Prints why, and ends this process with code 70, which makes the launcher end the job. It is for
-/// ranks that are trapped, and calls no MPI, so any thread can use it.
-[[noreturn]] void abort_job(std::string_view why);
 
 [[nodiscard]] bool mpi_is_running();
 [[nodiscard]] bool mpi_has_threads();

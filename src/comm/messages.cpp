@@ -94,11 +94,15 @@ void exchange(Comm& comm, const Mailbag& outgoing, const Mailbag& incoming,
   meanwhile();
   // Without single-copy shared memory a message moves only while both ends poll.
   Pause pause(0.005);
+  Stopwatch idle;
   while (!receives.done() || !sends.done()) {
     const bool received = receives.advance();
     if (sends.advance() || received) {
       pause.reset();
+      idle.restart();
+      comm.patience().note_progress();
     } else {
+      comm.patience().keep_waiting(idle);
       pause();
     }
   }

@@ -90,7 +90,8 @@ Agreement agree_on_state(Comm& comm, const Walked& walked, Direction direction) 
   return agreement;
 }
 
-Values gather_values(Comm& comm, const std::vector<DeclaredValue>& mine) {
+std::string require_equal(Comm& comm, const std::vector<DeclaredValue>& mine,
+                          std::string_view complaint) {
   std::string agreed;
   std::string conflicts;
   for (const auto& [key, copies] :
@@ -106,8 +107,13 @@ Values gather_values(Comm& comm, const std::vector<DeclaredValue>& mine) {
     }
     wire::append(agreed, first);
   }
-  refuse(gather_problems(comm, conflicts),
-         "values differ between ranks; place them per_rank if they should");
+  refuse(gather_problems(comm, conflicts), complaint);
+  return agreed;
+}
+
+Values gather_values(Comm& comm, const std::vector<DeclaredValue>& mine) {
+  const std::string agreed =
+      require_equal(comm, mine, "values differ between ranks; place them per_rank if they should");
   Values values;
   for (const auto& value : wire::unpack_all<DeclaredValue>(comm.gather(agreed))) {
     values[value.key.component][value.key.name] = from_text(value.text);

@@ -24,6 +24,11 @@ struct Agreement {
 /// Ranks that contradict each other get one error, which lists every such tensor.
 [[nodiscard]] Agreement agree_on_state(Comm& comm, const Walked& walked, Direction direction);
 
+/// Texts that differ between ranks under one key are `misuse`. Returns, packed, the ones whose home
+/// is this rank.
+std::string require_equal(Comm& comm, const std::vector<DeclaredValue>& mine,
+                          std::string_view complaint);
+
 using Values = std::map<std::string, std::map<std::string, Json>>;
 
 /// Gives rank 0 the values of all ranks. A value that differs between ranks is `misuse`.

@@ -25,4 +25,8 @@ class BlockChecksums {
 [[nodiscard]] std::vector<std::uint64_t> digests_of(Comm& comm, const SavePlan& plan,
                                                     const LocalTiles& tiles, Scratch& scratch);
 
+/// Collective. Pieces that several ranks hold and that differ between them are `misuse`, since each
+/// holder writes a part of such a piece.
+void check_replicas(Comm& comm, const SavePlan& plan, const LocalTiles& tiles);
+
 }  // namespace shardkeep

@@ -79,15 +79,15 @@ FileSet arrange_files(const std::vector<TensorLayout>& layouts, const std::vecto
   return set;
 }
 
-Offsets create_files(const FileSet& files, const fs::path& folder, const Transfer& transfer,
-                     Manifest& manifest) {
-  Offsets offsets;
+std::vector<CreatedFile> create_files(const FileSet& files, const fs::path& folder,
+                                      const Transfer& transfer, Manifest& manifest) {
+  std::vector<CreatedFile> created;
   for (const FileSet::Member& member : files.files) {
     const fs::path path = folder / member.name;
     const hdf5::FileImage& image = image_of(member, manifest);
     if (!transfer.hints.empty()) hdf5::create_with_hints(path, transfer.hints);
     File file = File::open_to_write(path);
-    file.reserve(image.bytes);
+    created.push_back({image.offsets, file.reserve(image.bytes)});
     std::string_view metadata = image.metadata;
     for (const Range extent : image.extents) {
       file.write(extent.begin, metadata.substr(0, extent.size()));
@@ -95,9 +95,8 @@ Offsets create_files(const FileSet& files, const fs::path& folder, const Transfe
     }
     manifest.files[member.name] = {image.bytes, manifest.id, image.extents,
                                    checksum(image.metadata)};
-    offsets.push_back(image.offsets);
   }
-  return offsets;
+  return created;
 }
 
 }  // namespace shardkeep

@@ -55,12 +55,16 @@ struct FileSet {
                                     const std::vector<Borrowed>& borrowed,
                                     const Transfer& transfer);
 
-/// For each file, the offset of each dataset.
-using Offsets = std::vector<std::vector<std::int64_t>>;
+struct CreatedFile {
+  std::vector<std::int64_t> offsets;  ///< Of each dataset.
+  bool reserved = false;              ///< Whether the file system has set its space aside.
+
+  static auto fields(auto& self) { return std::tie(self.offsets, self.reserved); }
+};
 
 /// On one rank alone: creates the files, reserves their space, and lists them in the manifest.
 /// Doing so before any collective call is what turns a full disk into an error and not a hang.
-[[nodiscard]] Offsets create_files(const FileSet& files, const fs::path& folder,
-                                   const Transfer& transfer, Manifest& manifest);
+[[nodiscard]] std::vector<CreatedFile> create_files(const FileSet& files, const fs::path& folder,
+                                                    const Transfer& transfer, Manifest& manifest);
 
 }  // namespace shardkeep

@@ -86,6 +86,7 @@ void Borrower::keep_sound(Comm& comm, const FolderSource& parent, FileNames& fil
   }
   std::vector<std::string> suspect;
   try {
+    const ProgressListener listener([&] { comm.patience().note_progress(); });
     FolderSource source(parent.folder(), unread);
     for (const Damage& damage : find_damage(source, {comm.rank(), comm.size()}, {})) {
       suspect.push_back(fs::path(damage.path).filename());

@@ -30,6 +30,7 @@ void check_transfer(const Transfer& transfer) {
     fail(ErrorKind::misuse, "budget_bytes must be at least {} blocks, which is {}, and is {}",
          min_budget_blocks, min_budget_blocks * block, transfer.budget_bytes);
   }
+  if (!(transfer.timeout_seconds > 0)) fail(ErrorKind::misuse, "timeout_seconds must be positive");
   for (const auto& [key, value] : transfer.hints) {
     if (key.empty() || value.empty() || key.size() >= MPI_MAX_INFO_KEY ||
         value.size() >= MPI_MAX_INFO_VAL) {
@@ -39,8 +40,8 @@ void check_transfer(const Transfer& transfer) {
 }
 
 std::string transfer_terms(const Transfer& transfer) {
-  return fmt::format("budget {}, block {}, hints {}", transfer.budget_bytes, transfer.block_bytes,
-                     transfer.hints);
+  return fmt::format("budget {}, block {}, hints {}, timeout {}", transfer.budget_bytes,
+                     transfer.block_bytes, transfer.hints, transfer.timeout_seconds);
 }
 
 std::int64_t Scratch::round_bytes(std::int64_t block_bytes) const {
@@ -141,6 +142,7 @@ void Mover::copy_tile(int tensor, TileId tile, Range local, std::span<std::byte>
                                      : piece.write(local.begin, bytes);
       },
       [&] { return ErrorSite{.tensor = layouts_[tensor].facts.key.text()}; });
+  comm_.patience().note_progress();
 }
 
 void Mover::copy_block(const Part& part, std::span<std::byte> packed, Direction direction) const {

@@ -43,6 +43,8 @@ class Mover {
 
   /// Where the round's owned blocks are or go: in place if they are whole here, else in scratch.
   [[nodiscard]] Blocks blocks_of(const Round& round) const;
+  /// Room for one block, which is free between rounds.
+  [[nodiscard]] std::span<std::byte> spare_block() const { return bounce_; }
   /// Collective. Fills the blocks from the ranks that hold their fragments.
   void collect(const Round& round, const Blocks& blocks) { move(round, blocks, Direction::save); }
   /// Collective. Gives the blocks' fragments to every rank that holds them.

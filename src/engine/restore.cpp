@@ -27,6 +27,16 @@ Checksums share_checksums(Comm& comm, Source& source, const std::vector<int>& so
   }));
 }
 
+/// Whether another version might leave some of the tensors unloaded that this one would fill.
+bool may_load_less(const Agreement& agreement, const Selection& selection) {
+  return !selection.load.strict || selection.others == OtherComponents::carried ||
+         std::ranges::any_of(agreement.layouts, [&](const TensorLayout& layout) {
+           const TensorKey& key = layout.facts.key;
+           return !layout.facts.is_json &&
+                  agreement.remarks.contains({Remark::Kind::resizable, {key.component, key.name}});
+         });
+}
+
 }  // namespace
 
 std::unique_ptr<FolderSource> share_version(Comm& comm, std::string_view phase,
@@ -82,18 +92,28 @@ Restored restore_state(Comm& comm, Source& source, const State& state, const Sel
   });
   const Checksums checksums = share_checksums(comm, source, sources);
 
+  const auto read = [&](const OwnedBlock& block, std::span<std::byte> out) {
+    const int tensor = sources[block.tensor];
+    errors.attempt(
+        [&] { source.read_block(tensor, block.bytes.begin, out, checksums[block.tensor]); },
+        [&] { return source.site_of(tensor); });
+    comm.patience().note_progress();
+  };
+
+  // A fallback overwrites a failed attempt. Where it might not, all is checked before any is
+  // loaded.
+  if (selection.may_fall_back && may_load_less(agreement, selection)) {
+    for (const Round& round : rounds) {
+      for (const OwnedBlock& block : round.owned)
+        read(block, mover->spare_block().first(block.bytes.size()));
+    }
+    comm.agree("restore: check", errors.get());
+  }
+  if (selection.before_loading) selection.before_loading();
   try {
     for (const Round& round : rounds) {
       const auto blocks = mover->blocks_of(round);
-      for (std::size_t i = 0; i < blocks.size(); ++i) {
-        const OwnedBlock& block = round.owned[i];
-        const int tensor = sources[block.tensor];
-        errors.attempt(
-            [&] {
-              source.read_block(tensor, block.bytes.begin, blocks[i], checksums[block.tensor]);
-            },
-            [&] { return source.site_of(tensor); });
-      }
+      for (std::size_t i = 0; i < blocks.size(); ++i) read(round.owned[i], blocks[i]);
       mover->distribute(round, blocks);
     }
     comm.agree("restore: read", errors.get());

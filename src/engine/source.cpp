@@ -34,7 +34,8 @@ const File& FolderSource::file(const std::string& name) {
     if (error.kind() != ErrorKind::absent) throw;
     // Pruning renames the folder before it deletes a file.
     if (fs::exists(folder_)) fail_at(folder_ / name, ErrorKind::damaged, "the file is missing");
-    fail_at(folder_, ErrorKind::absent, "version {} was pruned while it was being read",
+    fail_at(folder_, ErrorKind::absent,
+            "version {} was pruned while it was being read, or this rank does not share the folder",
             manifest_.version);
   }
 }

@@ -43,6 +43,10 @@ struct Selection {
   Load load{};
   Scope scope = Scope::everything;
   OtherComponents others = OtherComponents::unexpected;
+  /// Another version will be tried if this one is damaged.
+  bool may_fall_back = false;
+  /// Called on all ranks just before the first tensor is touched.
+  std::function<void()> before_loading{};
 };
 
 struct DeclaredValue {

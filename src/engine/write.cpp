@@ -12,15 +12,18 @@ namespace {
 /// One save's files, as one rank sees them.
 class Writer {
  public:
-  Writer(Comm& comm, const WriteRequest& request, Offsets offsets)
+  Writer(Comm& comm, const WriteRequest& request, std::vector<CreatedFile> created)
       : comm_(comm),
         request_(request),
         plan_(request.plan),
         files_(request.files.files),
         places_(request.files.places),
         transfer_(request.transfer),
-        offsets_(std::move(offsets)),
-        read_back_(files_.size()) {}
+        created_(std::move(created)) {
+    // Without reserved space, a full disk can leave a hole anywhere.
+    for (const CreatedFile& file : created_)
+      read_back_.emplace_back(transfer_.read_back_all || !file.reserved);
+  }
 
   void run(Scratch& scratch, Manifest& manifest) {
     std::optional<Mover> mover;
@@ -34,12 +37,8 @@ class Writer {
         spare.push_back(File::open_to_read(direct_[0].path()));
       mover.emplace(comm_, plan_.layouts, request_.tiles, transfer_.block_bytes, scratch, errors_);
     });
-    for (const File& file : direct_) {
-      comm_.together("save: open collectively", [&] {
-        at_site({.path = file.path()},
-                [&] { shared_.emplace_back(comm_.handle(), file.path(), transfer_.hints); });
-      });
-    }
+    open_shared();
+    comm_.patience().set_phase("save: write");
     for (int done = 0; const Round& planned : plan_.rounds) {
       const Round round = without_borrowed(planned);
       const auto blocks = mover->blocks_of(round);
@@ -48,13 +47,11 @@ class Writer {
       if (request_.on_rounds_done) request_.on_rounds_done(++done);
     }
     write_checksums();
-    for (std::size_t file = 0; file < files_.size(); ++file) {
-      collectively(file, [&] { shared_[file].close(); });
-    }
-    errors_.attempt([&] {
+    close_shared();
+    comm_.agree("save: write", errors_.get());
+    comm_.together("save: sync", [&] {
       for (File& file : direct_) file.sync();
     });
-    comm_.agree("save: write", errors_.get());
 
     // Other ranks may have written this one's blocks, so they are looked for only now.
     comm_.together("save: read back", [&] { read_back(manifest); });
@@ -62,14 +59,57 @@ class Writer {
   }
 
  private:
+  /// Keeps the exception being handled, which may have left other ranks inside a collective call.
+  void note_failure(std::size_t file, const std::string& diagnosis = {}) {
+    const Error failure = current_error({.path = direct_[file].path()});
+    const Error error(failure.kind(), failure.cause() + diagnosis, failure.site());
+    errors_.attempt([&] { throw Error(error); });
+    comm_.patience().suspect(error);
+  }
+
   /// Makes a collective call even after a failure, since the other ranks will.
   template <class Call>
   void collectively(std::size_t file, Call call) {
     try {
-      call();
+      comm_.patience().guard(call);
     } catch (...) {
-      errors_.attempt([] { throw; }, [&] { return ErrorSite{.path = direct_[file].path()}; });
+      note_failure(file);
     }
+  }
+
+  void open_shared() {
+    for (std::size_t file = 0; file < files_.size(); ++file) {
+      collectively(file, [&] {
+        shared_.emplace_back(comm_.handle(), direct_[file].path(), transfer_.hints);
+      });
+      try {
+        comm_.agree("save: open collectively", errors_.get());
+      } catch (const Error& error) {
+        comm_.patience().suspect(error);
+        close_shared();
+        comm_.agree("save: give up");
+        throw;
+      }
+    }
+  }
+
+  void close_shared() {
+    for (std::size_t file = 0; file < shared_.size(); ++file)
+      collectively(file, [&] { shared_[file].close(); });
+  }
+
+  void write_shared(std::size_t file, const std::vector<hdf5::DatasetWrite>& writes) {
+    const auto on_failure = [&] {
+      std::string diagnosis;
+      for (const auto& [dataset, segments] : writes) {
+        if (segments.empty() || !diagnosis.empty() || errors_.get()) continue;
+        const auto start = created_[file].offsets[dataset - files_[file].spec.datasets.data()];
+        diagnosis = diagnose_write(direct_[file].path(), start + segments.back().offset_bytes,
+                                   std::ssize(segments.back().bytes));
+      }
+      note_failure(file, diagnosis);
+    };
+    collectively(file, [&] { shared_[file].write(writes, on_failure); });
   }
 
   [[nodiscard]] Round without_borrowed(Round round) const {
@@ -87,7 +127,7 @@ class Writer {
       const OwnedBlock& block = round.owned[i];
       const FileSet::Place& place = places_[block.tensor];
       checksums_.add(block, blocks[i]);
-      const auto offset = offsets_[place.file][place.dataset] + block.bytes.begin;
+      const auto offset = created_[place.file].offsets[place.dataset] + block.bytes.begin;
       read_back_[place.file].expect(offset, blocks[i]);
       segments[{block.lane, block.tensor}].push_back({block.bytes.begin, blocks[i]});
       Range& range = touched[place.file];
@@ -101,9 +141,7 @@ class Writer {
         writes[place.file].push_back({&files_[place.file].spec.datasets[place.dataset],
                                       std::move(segments[{lane, tensor}])});
       }
-      for (const auto& [file, datasets] : writes) {
-        collectively(file, [&] { shared_[file].write(datasets); });
-      }
+      for (const auto& [file, datasets] : writes) write_shared(file, datasets);
     }
     for (std::size_t file = 0; file < files_.size(); ++file) {
       if (touched[file].empty()) continue;
@@ -126,19 +164,19 @@ class Writer {
       if (table.dataset->shape[0] == 0) continue;
       if (comm_.is_root()) {
         table.segments.push_back({0, std::as_bytes(std::span(tables_[file]))});
-        read_back_[file].expect(offsets_[file].back(), table.segments[0].bytes);
+        read_back_[file].expect(created_[file].offsets.back(), table.segments[0].bytes);
       }
-      collectively(file, [&] { shared_[file].write({table}); });
+      write_shared(file, {table});
     }
   }
 
   void read_back(const Manifest& manifest) const {
     try {
       for (std::size_t file = 0; file < files_.size(); ++file) {
-        // A fresh descriptor, since NFS shows other clients' writes only from an open on.
-        const File written = File::open_to_read(direct_[file].path());
-        read_back_[file].check(written);
-        if (comm_.is_root()) check_structure(written, manifest.files.at(files_[file].name));
+        const fs::path& path = direct_[file].path();
+        read_back_[file].check(path);
+        if (comm_.is_root())
+          check_structure(File::open_to_read(path), manifest.files.at(files_[file].name));
       }
     } catch (const Error& error) {
       throw Error(ErrorKind::io, error.cause(), error.site());  // No checkpoint is damaged.
@@ -159,9 +197,10 @@ class Writer {
           std::span(tables_[place.file])
               .subspan(place.first_block, block_count(facts.bytes(), transfer_.block_bytes));
       manifest.tensors.push_back({facts.key, facts.dtype, facts.shape, files_[place.file].name,
-                                  place.path, offsets_[place.file][place.dataset],
+                                  place.path, created_[place.file].offsets[place.dataset],
                                   digest_of(checksums), facts.is_json});
-      manifest.checksum_offsets.push_back(offsets_[place.file].back() + 8 * place.first_block);
+      manifest.checksum_offsets.push_back(created_[place.file].offsets.back() +
+                                          8 * place.first_block);
     }
   }
 
@@ -171,7 +210,7 @@ class Writer {
   const std::vector<FileSet::Member>& files_;
   const std::vector<FileSet::Place>& places_;
   const Transfer& transfer_;
-  Offsets offsets_;
+  std::vector<CreatedFile> created_;
 
   std::vector<File> direct_;
   std::vector<hdf5::SharedFile> shared_;
@@ -184,10 +223,10 @@ class Writer {
 }  // namespace
 
 void write_tensors(Comm& comm, const WriteRequest& request, Scratch& scratch, Manifest& manifest) {
-  auto offsets = wire::unpack<Offsets>(comm.from_root("save: lay out", [&] {
+  auto created = wire::unpack<std::vector<CreatedFile>>(comm.from_root("save: lay out", [&] {
     return wire::pack(create_files(request.files, request.folder, request.transfer, manifest));
   }));
-  Writer(comm, request, std::move(offsets)).run(scratch, manifest);
+  Writer(comm, request, std::move(created)).run(scratch, manifest);
 }
 
 }  // namespace shardkeep

@@ -12,6 +12,14 @@ void start_library() {
   std::call_once(started, [] { check(H5open(), "H5open"); });
 }
 
+std::string library_version() {
+  unsigned major = 0;
+  unsigned minor = 0;
+  unsigned release = 0;
+  check(H5get_libversion(&major, &minor, &release), "H5get_libversion");
+  return fmt::format("{}.{}.{}, parallel", major, minor, release);
+}
+
 std::unique_lock<std::mutex> pass_gate(Comm& comm) {
   static std::mutex gate;
   // Two saves could each get in on some of the ranks and then wait for each other. So a save goes

@@ -10,6 +10,8 @@ namespace shardkeep::hdf5 {
 /// to be arranged after this.
 void start_library();
 
+[[nodiscard]] std::string library_version();
+
 /// Collective. Lets one save of this process at a time into HDF5 and MPI-IO, neither of which is
 /// thread-safe.
 [[nodiscard]] std::unique_lock<std::mutex> pass_gate(Comm& comm);

@@ -1,5 +1,8 @@
 #include "hdf5/shared_file.hpp"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
 
@@ -32,6 +35,15 @@ Hints with_defaults(Hints hints) {
       std::ranges::any_of(hints, [](const auto& hint) { return hint.first.starts_with("cb_"); });
   if (!tuned) hints.try_emplace("collective_buffering", "false");
   return hints;
+}
+
+/// HDF5 ends a collective write by resetting the file's view, which is collective too. A rank whose
+/// write fails skips that, and the others wait in it until this makes up for it.
+void release_other_ranks(hid_t file) {
+  void* handle = nullptr;
+  if (H5Fget_vfd_handle(file, H5P_DEFAULT, &handle) < 0) return;
+  MPI_File_set_view(*static_cast<MPI_File*>(handle), 0, MPI_BYTE, MPI_BYTE, "native",
+                    MPI_INFO_NULL);
 }
 
 void check_mpi(int code, const fs::path& path, std::string_view call) {
@@ -104,36 +116,63 @@ struct Batch {
 
 }  // namespace
 
+/// A name for a file that MPI-IO can take. ROMIO reads a colon as the end of a driver's name, so
+/// such a path goes through a descriptor of its folder.
+class MpiName {
+ public:
+  explicit MpiName(const fs::path& path) : name_(path) {
+    if (name_.find(':') == std::string::npos) return;
+    folder_ = ::open(path.parent_path().c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (folder_ >= 0) name_ = fmt::format("/proc/self/fd/{}/{}", folder_, path.filename().string());
+  }
+  MpiName(const MpiName&) = delete;
+  MpiName& operator=(const MpiName&) = delete;
+  ~MpiName() {
+    if (folder_ >= 0) ::close(folder_);
+  }
+
+  [[nodiscard]] const char* get() const { return name_.c_str(); }
+
+ private:
+  std::string name_;
+  int folder_ = -1;
+};
+
 void create_with_hints(const fs::path& path, const Hints& hints) {
+  const MpiName name(path);
   MPI_File file = MPI_FILE_NULL;
-  check_mpi(MPI_File_open(MPI_COMM_SELF, path.c_str(), MPI_MODE_CREATE | MPI_MODE_WRONLY,
+  check_mpi(MPI_File_open(MPI_COMM_SELF, name.get(), MPI_MODE_CREATE | MPI_MODE_WRONLY,
                           Info(hints).get(), &file),
             path, "MPI_File_open");
   check_mpi(MPI_File_close(&file), path, "MPI_File_close");
 }
 
 struct SharedFile::Open {
+  explicit Open(const fs::path& path) : name(path) {}
+
+  MpiName name;
   Handle file;
   Handle transfer{H5Pcreate(H5P_DATASET_XFER), "H5Pcreate"};
   std::map<DType, Handle> types;
 };
 
 SharedFile::SharedFile(MPI_Comm comm, const fs::path& path, const Hints& hints)
-    : open_(std::make_unique<Open>()) {
+    : open_(std::make_unique<Open>(path)) {
   const Quiet quiet;
   const Handle access = file_access();
   check(H5Pset_fapl_mpio(access.get(), comm, Info(with_defaults(hints)).get()), "H5Pset_fapl_mpio");
   // Rank 0 reads the metadata for all, which spares the file system a storm of small reads.
   check(H5Pset_all_coll_metadata_ops(access.get(), true), "H5Pset_all_coll_metadata_ops");
   check(H5Pset_dxpl_mpio(open_->transfer.get(), H5FD_MPIO_COLLECTIVE), "H5Pset_dxpl_mpio");
-  open_->file = {H5Fopen(path.c_str(), H5F_ACC_RDWR, access.get()), "H5Fopen"};
+  open_->file = {H5Fopen(open_->name.get(), H5F_ACC_RDWR, access.get()), "H5Fopen"};
 }
 
 SharedFile::SharedFile(SharedFile&&) noexcept = default;
 SharedFile& SharedFile::operator=(SharedFile&&) noexcept = default;
 SharedFile::~SharedFile() = default;
 
-void SharedFile::write(const std::vector<DatasetWrite>& writes) {
+void SharedFile::write(const std::vector<DatasetWrite>& writes,
+                       const std::function<void()>& on_failure) {
   const Quiet quiet;
   Batch batch;
   for (const DatasetWrite& write : writes) {
@@ -141,10 +180,16 @@ void SharedFile::write(const std::vector<DatasetWrite>& writes) {
     if (type.get() < 0) type = type_of(write.dataset->dtype);
     batch.add(open_->file.get(), type.get(), write);
   }
-  check(H5Dwrite_multi(writes.size(), batch.datasets.data(), batch.types.data(),
-                       batch.memory_spaces.data(), batch.file_spaces.data(), open_->transfer.get(),
-                       batch.buffers.data()),
-        "H5Dwrite_multi");
+  try {
+    check(H5Dwrite_multi(writes.size(), batch.datasets.data(), batch.types.data(),
+                         batch.memory_spaces.data(), batch.file_spaces.data(),
+                         open_->transfer.get(), batch.buffers.data()),
+          "H5Dwrite_multi");
+  } catch (const Error&) {
+    on_failure();
+    release_other_ranks(open_->file.get());
+    throw;
+  }
   std::uint32_t local_cause = 0;
   std::uint32_t global_cause = 0;
   check(H5Pget_mpio_no_collective_cause(open_->transfer.get(), &local_cause, &global_cause),

@@ -2,6 +2,7 @@
 
 #include <mpi.h>
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <span>
@@ -40,8 +41,10 @@ class SharedFile {
   SharedFile& operator=(SharedFile&&) noexcept;
   ~SharedFile();
 
-  /// One collective `H5Dwrite_multi`. All ranks list the same datasets.
-  void write(const std::vector<DatasetWrite>& writes);
+  /// One collective `H5Dwrite_multi`. All ranks list the same datasets. If it fails, `on_failure`
+  /// is called from within the handler, before an attempt to free the other ranks that may itself
+  /// hang.
+  void write(const std::vector<DatasetWrite>& writes, const std::function<void()>& on_failure);
   void close();
 
  private:

@@ -4,9 +4,11 @@
 #include "base/json.hpp"
 #include "base/wire.hpp"
 #include "catalog/retention.hpp"
+#include "engine/checksums.hpp"
 #include "engine/restore.hpp"
 #include "hdf5/gate.hpp"
 #include "job/restorer.hpp"
+#include "job/sharing.hpp"
 
 namespace shardkeep {
 namespace {
@@ -14,10 +16,11 @@ namespace {
 std::string option_terms(const fs::path& run, const Options& options) {
   return fmt::format(
       "{}, every {} steps and {} epochs, without restore {}, carry {}, background {}, incremental "
-      "{}, {}",
+      "{}, check replicas {}, {}",
       printable(run.lexically_normal().string()), options.every.steps,
       options.every.snapshot_epochs, options.save_without_restore, options.carry_components,
-      options.background.in_step, options.incremental.enabled, transfer_terms(options.transfer));
+      options.background.in_step, options.incremental.enabled, options.always_check_replicas,
+      transfer_terms(options.transfer));
 }
 
 std::string step_terms(std::int64_t step, std::optional<std::int64_t> epoch) {
@@ -28,7 +31,7 @@ std::string step_terms(std::int64_t step, std::optional<std::int64_t> epoch) {
 
 Job::Job(MPI_Comm comm, const fs::path& run, Options options)
     : options_(std::move(options)),
-      comm_(comm),
+      comm_(comm, options_.transfer.timeout_seconds),
       log_(options_.log, comm_.rank()),
       scratch_(options_.transfer.budget_bytes),
       cadence_(options_.every),
@@ -36,6 +39,7 @@ Job::Job(MPI_Comm comm, const fs::path& run, Options options)
   comm_.together(
       "open",
       [&] {
+        stop_if_orphaned();
         check_options();
         hdf5::start_library();
         if (options_.stop.on_signal) signals_.emplace(options_.stop.signals);
@@ -43,15 +47,16 @@ Job::Job(MPI_Comm comm, const fs::path& run, Options options)
       option_terms(run, options_));
   const auto [saved, config] =
       wire::unpack<std::pair<bool, std::string>>(comm_.from_root("open", [&] {
-        constexpr double lock_wait_seconds = 10;
         writer_ = std::make_unique<RunWriter>(run.empty() ? run : fs::absolute(run),
-                                              lock_wait_seconds, log_);
+                                              options_.lock_wait_seconds, log_);
         return wire::pack(writer_->catalog().has_saved(), to_text(options_.config));
       }));
+  require_shared(comm_, run, writer_ ? &writer_->lock() : nullptr);
   has_checkpoint_ = saved;
   may_save_ = !saved;
   options_.config = from_text(config);
   saver_.emplace(comm_.handle(), options_, writer_.get(), scratch_, log_);
+  comm_.patience().follow(saver_->patience());
   threads_ = comm_.all(mpi_has_threads());
   background_.emplace(*saver_, options_.background, comm_.rank(), [this](const Error& error) {
     log_.error("{}", error.what());
@@ -66,6 +71,8 @@ void Job::check_options() const {
     fail(ErrorKind::misuse,
          "staging_cap_bytes must not be negative, and full_every must be at least 1");
   }
+  if (!(options_.lock_wait_seconds >= 0))
+    fail(ErrorKind::misuse, "lock_wait_seconds must not be negative");
   check_transfer(options_.transfer);
   check_keep(options_.keep);
   Cadence::check(options_.every);
@@ -74,9 +81,9 @@ void Job::check_options() const {
 std::optional<Restored> Job::restore(const State& state, const Resume& resume) {
   raise_background();
   std::optional<Restored> restored;
-  may_save_ = false;
   try {
-    restored = Restorer{comm_, options_, writer_.get(), scratch_, log_}.run(state, resume);
+    restored =
+        Restorer{comm_, options_, writer_.get(), scratch_, log_, [this] { may_save_ = false; }}.run(state, resume);
   } catch (const Error& error) {
     tell_failure(error);
     throw;
@@ -125,6 +132,10 @@ void Job::arrive(std::int64_t step, const Json& metrics, const Notes& notes) {
 }
 
 Stepped Job::step(const State& state, std::int64_t step, const Json& metrics, const Notes& notes) {
+  if (since_launcher_check_.seconds() > 0.1) {
+    stop_if_orphaned();
+    since_launcher_check_.restart();
+  }
   require_right_to_save();
   arrive(step, metrics, notes);
   Ballot::Flags raised = requested_.exchange(0);
@@ -207,6 +218,7 @@ void Job::settle() {
 }
 
 void Job::raise_background() {
+  stop_if_orphaned();
   settle();
   if (const auto error = std::exchange(background_error_, {})) throw Error(*error);
 }
@@ -242,6 +254,10 @@ SaveOrder Job::prepare(const Walk& walk) {
       step_terms(point.step, point.notes.epoch));
   order.plan = planner_.plan(comm_, walked, options_.transfer, scratch_);
   order.tiles = LocalTiles(order.plan->layouts, walked.tensors, comm_.rank());
+  if (options_.always_check_replicas || checked_plan_.lock() != order.plan) {
+    check_replicas(comm_, *order.plan, order.tiles);
+    checked_plan_ = order.plan;
+  }
   order.values = std::move(walked.values);
   order.revisions = std::move(walked.revisions);
   if (writer_) writer_->stats().take_from(stats_);
@@ -276,6 +292,7 @@ void Job::finish(const State& state) {
 }
 
 void Job::flush_stats() {
+  stop_if_orphaned();
   comm_.on_root("store the stats", [&] {
     if (has_checkpoint_ && may_save_ && (!point_ || point_->saved) && !stats_.empty()) {
       writer_->stats().take_from(stats_);

@@ -83,6 +83,8 @@ class Job {
   Log log_;
   Scratch scratch_;
   SavePlanner planner_;
+  std::weak_ptr<const SavePlan> checked_plan_;
+  Stopwatch since_launcher_check_;
   Cadence cadence_;
   Ballot ballot_;
   std::optional<SignalWatch> signals_;

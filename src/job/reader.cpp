@@ -8,6 +8,7 @@
 #include "catalog/marks.hpp"
 #include "engine/restore.hpp"
 #include "engine/verify.hpp"
+#include "job/fallback.hpp"
 #include "job/lookup.hpp"
 
 namespace shardkeep {
@@ -15,14 +16,13 @@ namespace shardkeep {
 class Reader::Impl {
  public:
   Impl(MPI_Comm comm, const std::string& address, const ReaderOptions& options)
-      : comm_(comm), log_(options.log, comm_.rank()), scratch_(options.transfer.budget_bytes) {
+      : comm_(comm, options.transfer.timeout_seconds),
+        log_(options.log, comm_.rank()),
+        scratch_(options.transfer.budget_bytes) {
     comm_.together(
-        "open a reader",
-        [&] {
-          check_transfer(options.transfer);
-          address_ = Address::parse(address);
-        },
+        "open a reader", [&] { check_transfer(options.transfer); },
         fmt::format("{}, {}", address, transfer_terms(options.transfer)));
+    address_ = share_address(comm_, address);
   }
 
   std::optional<VersionInfo> info() {
@@ -32,14 +32,12 @@ class Reader::Impl {
   }
 
   std::optional<Restored> restore(const State& state, const Load& load) {
-    const auto source =
-        share_version(comm_, "restore", [&] { return locate(address_); }, load_terms(load));
-    if (!source) return std::nullopt;
-    Restored restored = restore_state(
-        comm_, *source, state, {load, Scope::everything, OtherComponents::skipped}, scratch_);
-    version_ = restored.version;
-    log_.debug("restored version {} of {}", version_, printable(address_.run.string()));
-    return restored;
+    auto found =
+        restore_newest(comm_, "restore", address_, state,
+                       {load, Scope::everything, OtherComponents::skipped}, scratch_, log_);
+    if (!found) return std::nullopt;
+    version_ = found->restored.version;
+    return std::move(found->restored);
   }
 
   std::optional<Version> wait_for_newer(double timeout_seconds) {

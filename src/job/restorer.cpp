@@ -5,7 +5,8 @@
 #include <ranges>
 
 #include "base/json.hpp"
-#include "engine/restore.hpp"
+#include "job/fallback.hpp"
+#include "policy/launcher.hpp"
 
 namespace shardkeep {
 namespace {
@@ -55,15 +56,24 @@ std::optional<Restored> Restorer::run(const State& state, const Resume& resume) 
 }
 
 std::optional<Restored> Restorer::resume_own(const State& state, const Load& load) const {
-  const auto source = share_version(comm, "restore: find", [&]() -> std::optional<Located> {
-    if (!writer->catalog().has_saved()) return std::nullopt;
-    return writer->catalog().locate({});
-  });
-  if (!source) return std::nullopt;
   const auto others =
       options.carry_components ? OtherComponents::carried : OtherComponents::unexpected;
-  Restored restored =
-      restore_state(comm, *source, state, {load, Scope::everything, others}, scratch);
+  auto found = restore_newest(
+      comm, "restore: find", {writer == nullptr ? fs::path() : writer->paths().root()}, state,
+      {.load = load, .others = others, .before_loading = before_loading}, scratch, log);
+  if (!found) {
+    comm.on_root("restore: find", [&] {
+      if (writer->catalog().has_saved())
+        fail_at(writer->paths().root(), ErrorKind::damaged, "the run has vanished");
+    });
+    return std::nullopt;
+  }
+  Restored restored = std::move(found->restored);
+  if (!restored.passed_over.empty()) {
+    stop_if_orphaned();
+    comm.on_root("restore: record the fallback",
+                 [&] { writer->switch_to(found->selector, restored.passed_over); });
+  }
   restored.config_changes = config_changes(restored.config, options.config);
   log.info("resumed from version {} at step {}; the rank count was {} and is {}", restored.version,
            restored.step, restored.saved_ranks, comm.size());
@@ -71,13 +81,17 @@ std::optional<Restored> Restorer::resume_own(const State& state, const Load& loa
 }
 
 Restored Restorer::warm_start(const State& state, const WarmStart& start) const {
-  const auto source = share_version(comm, "restore: find init_from",
-                                    [&] { return require(Address::parse(start.address)); });
   const bool whole = start.scope == Scope::everything;
-  Restored restored = restore_state(
-      comm, *source, state,
-      {start.load, start.scope, whole ? OtherComponents::unexpected : OtherComponents::skipped},
-      scratch);
+  auto found =
+      restore_newest(comm, "restore: find init_from", share_address(comm, start.address), state,
+                     {.load = start.load,
+                      .scope = start.scope,
+                      .others = whole ? OtherComponents::unexpected : OtherComponents::skipped,
+                      .before_loading = before_loading},
+                     scratch, log);
+  if (!found)
+    fail_at(start.address, ErrorKind::absent, "there is no checkpoint here, and it is init_from");
+  Restored restored = std::move(found->restored);
   if (restored.loaded.empty()) {
     fail_at(start.address, ErrorKind::mismatch,
             "a warm start found nothing there to load into this state");

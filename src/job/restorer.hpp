@@ -16,6 +16,7 @@ struct Restorer {
   RunWriter* writer;  ///< Rank 0's, and null on the others.
   Scratch& scratch;
   const Log& log;
+  std::function<void()> before_loading;
 
   /// Collective.
   [[nodiscard]] std::optional<Restored> run(const State& state, const Resume& resume) const;

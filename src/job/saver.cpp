@@ -11,7 +11,7 @@
 namespace shardkeep {
 
 Saver::Saver(MPI_Comm comm, const Options& options, RunWriter* writer, Scratch& scratch, Log log)
-    : comm_(comm),
+    : comm_(comm, options.transfer.timeout_seconds),
       options_(options),
       writer_(writer),
       scratch_(scratch),
@@ -25,6 +25,8 @@ Version Saver::run(SaveOrder& order, const SaveStages& stages) {
   const Stopwatch stopwatch;
   if (stages.before_start) comm_.together("save: capture", stages.before_start);
   Manifest& manifest = order.manifest;
+  stop_if_orphaned();
+  comm_.patience().set_phase("save: compare values");
   manifest.values = gather_values(comm_, order.values);
   const auto [version, folder] =
       wire::unpack<std::pair<Version, std::string>>(comm_.from_root("save: claim", [&] {
@@ -90,6 +92,7 @@ void Saver::write_and_commit(SaveOrder& order, const fs::path& folder, const Sav
         scratch_, order.manifest);
   }
   if (stages.before_commit) comm_.together("save: fence", stages.before_commit);
+  stop_if_orphaned();
   comm_.on_root("save: commit", [&] {
     if (options_.carry_components && writer_->catalog().has_saved()) {
       carry_components(writer_->catalog().locate({}), order.plan->components, folder,

@@ -8,6 +8,7 @@
 #include "catalog/run_writer.hpp"
 #include "engine/incremental.hpp"
 #include "job/worker.hpp"
+#include "policy/launcher.hpp"
 
 namespace shardkeep {
 
@@ -39,6 +40,8 @@ class Saver {
   /// The last version that this committed, even if what follows a commit then failed; or 0. Any
   /// thread may ask.
   [[nodiscard]] Version committed() const { return committed_; }
+
+  [[nodiscard]] const Patience& patience() { return comm_.patience(); }
 
   /// Has the plots drawn again from the stats, off this thread.
   void redraw();

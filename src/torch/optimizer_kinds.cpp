@@ -8,6 +8,7 @@
 #include <torch/optim/sgd.h>
 
 #include "base/error.hpp"
+#include "base/json.hpp"
 
 namespace shardkeep {
 namespace {
@@ -86,7 +87,7 @@ void set(const std::string& name, T& value, const ParameterState& state) {
     value.reset();
     if (!state.numbers.at(name).is_null()) set(name, value.emplace(), state);
   } else if constexpr (TensorList<T>) {
-    value.resize(state.numbers.at(name));
+    value.resize(integer_in(state.numbers.at(name), 0, 1'000'000));
     for (std::size_t i = 0; i < value.size(); ++i)
       set(fmt::format("{}.{}", name, i), value[i], state);
   } else {

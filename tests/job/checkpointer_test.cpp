@@ -169,6 +169,12 @@ TEST_CASE("bad options are refused before the folder is made") {
     require_shared_error(Kind::misuse, {"open"},
                          [&] { sk::Checkpointer(MPI_COMM_WORLD, run, options); });
   }
+  if (size_of() > 1) {
+    require_shared_error(Kind::misuse, {"block 64", "block 128"}, [&] {
+      sk::Checkpointer(MPI_COMM_WORLD, run,
+                       {.transfer = {.block_bytes = rank_in() == 0 ? 64 : 128}});
+    });
+  }
   REQUIRE_FALSE(fs::exists(run));
 }
 

@@ -10,6 +10,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("SHARDKEEP_BUILD", ROOT / ".build"))
+# Tests run jobs side by side, which must not spin while they wait.
+os.environ.setdefault("OMPI_MCA_mpi_yield_when_idle", "1")
 CLI = BUILD / "bin/shardkeep"
 TRAINER = BUILD / "bin/shardkeep-train"
 

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "catalog/lock.hpp"
+#include "comm/comm.hpp"
+
+namespace shardkeep {
+
+/// Collective. `misuse` unless every rank finds, under `run`, the folder that rank 0 has locked.
+/// `lock` is null on the other ranks.
+void require_shared(Comm& comm, const fs::path& run, const WriterLock* lock);
+
+}  // namespace shardkeep

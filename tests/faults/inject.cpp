@@ -1,0 +1,190 @@
+// Preloaded into a job to watch, fail or slow the calls that it makes on files under FAULT_ROOT.
+//
+//   FAULT_TRACE  a file that gets a line for each call: rank, call, path, and two more fields
+//   FAULTS       rules, separated by `;`: RANK CALL PATH_END NTH ACTION
+//
+// RANK, CALL and PATH_END may be `*`. NTH counts the matching calls from 1, and with a `+` means
+// that one and all after it, until FAULT_ROOT.healed exists. ACTION is an errno, `kill`, `drop`
+// (report success and do nothing), `half` (write half and report all), or `sleep` followed by
+// milliseconds.
+#include <aio.h>
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+#include <cstdarg>
+#include <cstdio>
+#include <cstdlib>
+#include <mutex>
+#include <sstream>
+#include <string>
+#include <vector>
+
+#define REAL(name) reinterpret_cast<decltype(&::name)>(dlsym(RTLD_NEXT, #name))
+
+namespace {
+
+std::string variable(const char* name) {
+  const char* value = secure_getenv(name);
+  return value == nullptr ? "" : value;
+}
+
+struct Rule {
+  std::string rank, call, path_end, nth, action;
+  int seen = 0;
+};
+
+struct Setup {
+  Setup() {
+    std::istringstream all(variable("FAULTS"));
+    for (std::string text; std::getline(all, text, ';');) {
+      Rule& rule = rules.emplace_back();
+      std::istringstream(text) >> rule.rank >> rule.call >> rule.path_end >> rule.nth >>
+          rule.action;
+    }
+    if (const auto path = variable("FAULT_TRACE"); !path.empty()) {
+      trace = REAL(open)(path.c_str(), O_WRONLY | O_CREAT | O_APPEND, 0600);
+    }
+  }
+
+  std::string root = variable("FAULT_ROOT");
+  std::string rank = variable("PMIX_RANK");
+  std::vector<Rule> rules;
+  int trace = -1;
+  std::mutex mutex;
+};
+
+std::string path_of(int descriptor) {
+  std::array<char, 4096> path{};
+  const auto size =
+      readlink(("/proc/self/fd/" + std::to_string(descriptor)).c_str(), path.data(), path.size());
+  return {path.data(), static_cast<std::size_t>(size < 0 ? 0 : size)};
+}
+
+enum class Fate { pass, fail, drop, half };
+
+/// Decides a call's fate, and traces it.
+Fate judge(const std::string& call, const std::string& path, const std::string& second = "",
+           std::string_view data = {}) {
+  static auto* const setup = new Setup;
+  // MPI-IO has small files of its own beside ours.
+  if (setup->root.empty() || !path.starts_with(setup->root) ||
+      path.find(".h5.") != std::string::npos || path.find(".h5-") != std::string::npos) {
+    return Fate::pass;
+  }
+  std::string action;
+  {
+    const std::scoped_lock lock(setup->mutex);
+    for (Rule& rule : setup->rules) {
+      if ((rule.rank != "*" && rule.rank != setup->rank) ||
+          (rule.call != "*" && rule.call != call) ||
+          (rule.path_end != "*" && !path.ends_with(rule.path_end))) {
+        continue;
+      }
+      const int beyond = ++rule.seen - std::stoi(rule.nth);
+      const bool lasting =
+          rule.nth.ends_with('+') && access((setup->root + ".healed").c_str(), F_OK) != 0;
+      if (rule.nth.ends_with('+') ? lasting && beyond >= 0 : beyond == 0) action = rule.action;
+    }
+  }
+  if (setup->trace >= 0) {
+    std::string line = setup->rank + '\t' + call + '\t' + path + '\t' + second + '\t';
+    for (const unsigned char byte : data)
+      line += {"0123456789abcdef"[byte / 16], "0123456789abcdef"[byte % 16]};
+    line += '\n';
+    if (write(setup->trace, line.data(), line.size()) < 0) std::abort();
+  }
+  if (action == "kill") std::raise(SIGKILL);
+  if (action.starts_with("sleep")) usleep(1000 * std::stoi(action.substr(5)));
+  if (action.empty() || action.starts_with("sleep")) return Fate::pass;
+  if (action == "drop" || action == "half") return action == "drop" ? Fate::drop : Fate::half;
+  errno = std::stoi(action);
+  return Fate::fail;
+}
+
+template <class Real>
+int unless_failed(Fate fate, Real real) {
+  if (fate == Fate::pass) return real();
+  return fate == Fate::fail ? -1 : 0;
+}
+
+}  // namespace
+
+extern "C" {
+
+ssize_t pwrite(int file, const void* data, size_t size, off_t offset) {
+  const Fate fate =
+      judge("write", path_of(file), std::to_string(offset), {static_cast<const char*>(data), size});
+  if (fate == Fate::pass) return REAL(pwrite)(file, data, size, offset);
+  if (fate == Fate::half) REAL(pwrite)(file, data, size / 2, offset);
+  return fate == Fate::fail ? -1 : static_cast<ssize_t>(size);
+}
+ssize_t pwrite64(int file, const void* data, size_t size, off_t offset) {
+  return pwrite(file, data, size, offset);
+}
+
+ssize_t pwritev(int file, const iovec* parts, int count, off_t offset) {
+  std::string joined;
+  for (int i = 0; i < count; ++i)
+    joined.append(static_cast<const char*>(parts[i].iov_base), parts[i].iov_len);
+  return pwrite(file, joined.data(), joined.size(), offset);
+}
+
+// A write that fails gets a descriptor on which it must.
+int aio_write(aiocb* request) noexcept {
+  const Fate fate =
+      judge("write", path_of(request->aio_fildes), std::to_string(request->aio_offset),
+            {static_cast<const char*>(const_cast<void*>(request->aio_buf)), request->aio_nbytes});
+  if (fate != Fate::pass)
+    request->aio_fildes = REAL(open)(fate == Fate::fail ? "/dev/full" : "/dev/null", O_WRONLY);
+  return REAL(aio_write)(request);
+}
+
+ssize_t pread(int file, void* data, size_t size, off_t offset) {
+  return judge("read", path_of(file)) == Fate::fail ? -1 : REAL(pread)(file, data, size, offset);
+}
+
+int open(const char* path, int flags, ...) {
+  va_list rest;
+  va_start(rest, flags);
+  const int mode = (flags & O_CREAT) != 0 ? va_arg(rest, int) : 0;
+  va_end(rest);
+  const bool to_write = (flags & O_ACCMODE) != O_RDONLY;
+  return to_write && judge("open", path) == Fate::fail ? -1 : REAL(open)(path, flags, mode);
+}
+
+int fcntl(int file, int command, ...) {
+  va_list rest;
+  va_start(rest, command);
+  void* argument = va_arg(rest, void*);
+  va_end(rest);
+  const std::string path = command == F_SETLK ? path_of(file) : "";
+  return unless_failed(path.ends_with("lock") ? judge("lock", path) : Fate::pass,
+                       [&] { return REAL(fcntl)(file, command, argument); });
+}
+
+int fsync(int file) {
+  return unless_failed(judge("fsync", path_of(file)), [&] { return REAL(fsync)(file); });
+}
+int fallocate(int file, int mode, off_t offset, off_t size) {
+  return unless_failed(judge("allocate", path_of(file), std::to_string(offset + size)),
+                       [&] { return REAL(fallocate)(file, mode, offset, size); });
+}
+int mkdir(const char* path, mode_t mode) noexcept {
+  return unless_failed(judge("mkdir", path), [&] { return REAL(mkdir)(path, mode); });
+}
+int rename(const char* from, const char* to) noexcept {
+  return unless_failed(judge("rename", from, to), [&] { return REAL(rename)(from, to); });
+}
+int link(const char* from, const char* to) noexcept {
+  return unless_failed(judge("link", from, to), [&] { return REAL(link)(from, to); });
+}
+int remove(const char* path) noexcept {
+  return unless_failed(judge("remove", path), [&] { return REAL(remove)(path); });
+}
+
+}  // extern "C"

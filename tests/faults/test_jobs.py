@@ -1,0 +1,136 @@
+"""Ranks that are late or alone, and jobs that meet on one run."""
+
+import errno
+import json
+import os
+import signal
+import socket
+from pathlib import Path
+
+import pytest
+from support.faults import JOB, injected, launch, outcomes_in, perform, require_recovery
+from support.programs import CLI, Job, call, cli, cli_json, mpirun, wait_for
+
+
+def test_a_rank_that_never_arrives_ends_in_a_message(run):
+    result = launch(run, "timeout=1 restore absent:1 save:3", code=70)
+    assert 'rank 0 has waited at "save (step 3, epoch 3)" for 1 s' in result.stderr
+    require_recovery(run, {2})
+
+
+def test_a_rank_that_is_stuck_in_a_collective_write_ends_in_a_message(run):
+    result = launch(
+        run, "timeout=1 restore save:3", faults="1 write model.h5 1 sleep50000", code=70
+    )
+    assert 'has waited at "save: write"' in result.stderr
+    require_recovery(run, {2})
+
+
+@pytest.mark.parametrize(
+    "faults", ["0 fsync * 1+ sleep600", "1 read v00000002/model.h5 1+ sleep600"]
+)
+def test_a_slow_but_moving_job_is_left_alone(run, faults):
+    assert perform(run, "timeout=2 restore save:3", ranks=3, faults=faults) == [2, 3]
+
+
+def test_a_folder_that_the_ranks_do_not_share_is_refused_at_open(tmp_path):
+    def apart(*command):
+        for name in "ab":
+            (tmp_path / name).mkdir(exist_ok=True)
+        first, second = (("-n", 1, "--wdir", tmp_path / name, *command) for name in "ab")
+        return call("mpirun", *first, ":", *second, code=None)
+
+    assert "all ranks share" in outcomes_in(apart(JOB, "run", "restore").stdout)[0]["error"]
+    doctor = apart(CLI, "doctor", ".", "--json")
+    assert doctor.returncode == 1
+    assert json.loads(doctor.stdout)[-1]["topic"] == "shared"
+
+
+def test_a_second_writer_is_refused_and_a_killed_one_blocks_nobody(run):
+    with Job(1, JOB, run, "restore", "await:never") as first:
+        first.read_until("restore")
+        error = outcomes_in(launch(run, "lock_wait=0.2 restore").stdout)[0]["error"]
+        assert socket.gethostname() in error
+        assert f"pid {first.rank_pids()[0]}" in error
+        cli("verify", run)
+        trace = run.with_suffix(".trace")
+        with Job(1, *injected(run, trace=trace), JOB, run, "restore", "save:3") as second:
+            wait_for(lambda: trace.exists() and trace.read_text().count("\tlock\t") > 2)
+            first.kill()
+            assert second.finish() == 0
+    assert [outcome["result"] for outcome in outcomes_in(second.output)] == [2, 3]
+
+
+@pytest.mark.parametrize("locks", [errno.ENOLCK, "drop"])
+def test_without_working_locks_the_older_writer_gives_way(run, locks):
+    faults = f"* lock * 1+ {locks}"
+    with Job(
+        2, *injected(run, faults), JOB, run, "keep=1", "restore", "await:go", "save:7", "switch:1"
+    ) as older:
+        older.read_until("restore")
+        perform(run, "keep=5 restore save:3", faults=faults)
+        run.with_suffix(".go").touch()
+        assert older.finish() == 0
+    assert all(
+        "taken the run over" in outcome["error"] for outcome in outcomes_in(older.output)[2:]
+    )
+    assert [version["step"] for version in cli_json("ls", run)] == [1, 2, 3]
+
+
+@pytest.mark.parametrize("wrapper", [[], ["sh", "-c", '"$@"; exit', "sh"]])
+def test_ranks_whose_launcher_has_died_stop(run, wrapper):
+    log = run.with_suffix(".log")
+    quiet = ["sh", "-c", f'trap "" TERM PIPE HUP; exec "$@" 2>>{log}', "sh"]
+    with Job(1, *quiet, *wrapper, JOB, run, "restore", "train") as job:
+        job.read_until("restore")
+        rank = json.loads((run / "writer.json").read_text())["pid"]
+        os.kill(job.process.pid, signal.SIGKILL)
+        wait_for(lambda: "launcher of this rank has died" in log.read_text(), 20)
+        wait_for(lambda: not Path(f"/proc/{rank}/cwd").exists(), 20)
+    require_recovery(run, {2})
+
+
+@pytest.mark.parametrize(
+    ("place", "code"), [("read v00000002/manifest.json", 3), ("read v00000002/model.h5", 0)]
+)
+def test_a_reader_under_pruning_finishes_its_version_or_says_why_not(run, place, code):
+    trace = run.with_suffix(".trace")
+    with Job(
+        1, *injected(run, f"0 {place} 1 sleep3000", trace), CLI, "verify", f"{run}@2"
+    ) as reader:
+        wait_for(lambda: trace.exists() and place.split()[1] in trace.read_text())
+        perform(run, "keep=1 restore save:3", ranks=1)
+        assert reader.finish() == code
+    assert ("was pruned" if code else "version 2 is whole") in reader.output
+
+
+def test_a_reader_writes_nothing(run):
+    trace = run.with_suffix(".trace")
+    mpirun(2, *injected(run, trace=trace), CLI, "verify", run)
+    assert {line.split("\t")[1] for line in trace.read_text().splitlines()} == {"read"}
+
+
+def test_doctor_says_what_the_file_system_lacks(tmp_path):
+    def levels(faults):
+        result = mpirun(2, *injected(tmp_path, faults), CLI, "doctor", tmp_path, "--json")
+        assert not list(tmp_path.iterdir())
+        return {finding["topic"]: finding["level"] for finding in json.loads(result.stdout)}
+
+    topics = [
+        "ranks",
+        "MPI",
+        "HDF5",
+        "MPI threads",
+        "shared",
+        "locks",
+        "hard links",
+        "fallocate",
+        "write rate",
+    ]
+    assert levels("") == dict.fromkeys(topics, "fine")
+    poor = levels(f"* lock * 1+ drop;* link * 1+ {errno.EPERM};* allocate * 1+ {errno.EOPNOTSUPP}")
+    assert [topic for topic in topics if poor[topic] != "fine"] == [
+        "locks",
+        "hard links",
+        "fallocate",
+    ]

@@ -1,0 +1,137 @@
+"""Storage that is full, refuses, or lies, under each MPI-IO implementation."""
+
+import errno
+import os
+import time
+
+import pytest
+from support.faults import IO_STACKS, JOB, calls_of, launch, outcomes_in, perform, require_recovery
+from support.programs import call, cli, version_folder
+
+NEW_FILE = "v00000003.partial/model.h5"
+NO_FALLOCATE = f"* allocate * 1+ {errno.EOPNOTSUPP}"
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def require_clean_failure(run, faults, cause, stack, words=""):
+    """All ranks get one error and can save again, or else the watchdog says why in time."""
+    before = contents(version_folder(run, 2))
+    start = time.monotonic()
+    result = launch(
+        run, f"{words} restore save:3 heal save:3", faults=faults, stack=stack, code=None
+    )
+    assert contents(version_folder(run, 2)) == before
+    if result.returncode != 0:
+        assert "MPI has trapped the ranks" in result.stderr, result.stderr
+        assert cause in result.stderr
+        assert time.monotonic() - start < 30
+        require_recovery(run, {2})
+        return "trapped"
+    _, failed, _, saved = outcomes_in(result.stdout)
+    assert "failed on rank" in failed["error"]
+    assert str(run) in failed["error"]
+    assert cause in failed["error"]
+    assert "error" not in saved
+    require_recovery(run, {3})
+    return "reported"
+
+
+@pytest.mark.parametrize("stack", IO_STACKS)
+@pytest.mark.parametrize(
+    ("rank", "name", "code"),
+    [
+        ("0", "allocate", errno.ENOSPC),
+        ("0", "allocate", errno.EDQUOT),
+        ("1", "open", errno.EROFS),
+        ("1", "fsync", errno.EIO),
+        ("*", "fsync", errno.EIO),
+    ],
+)
+def test_a_failure_outside_mpi_io_is_always_reported(run, stack, rank, name, code):
+    faults = f"{rank} {name} {NEW_FILE} 1+ {code}"
+    assert require_clean_failure(run, faults, os.strerror(code), stack) == "reported"
+
+
+def data_writes(two_versions, run, stack):
+    """By rank, the number of its first write of tensor data. Rank 0 writes the metadata first."""
+    probe = run.with_name("probe")
+    call("cp", "-r", two_versions, probe)
+    counts, first = {}, {}
+    for one in calls_of(probe, "restore save:3", stack=stack):
+        if one.name == "write" and one.path.endswith(NEW_FILE):
+            counts[one.rank] = counts.get(one.rank, 0) + 1
+            if (
+                int(one.second) >= 4096 and len(one.data) >= 2 * 1024 and "47434f4c" not in one.data
+            ):  # GCOL
+                first.setdefault(one.rank, counts[one.rank])
+    return first
+
+
+@pytest.mark.parametrize("stack", IO_STACKS)
+@pytest.mark.parametrize("who", ["one", "all"])
+def test_a_disk_that_fills_during_the_collective_write(two_versions, run, stack, who):
+    first = data_writes(two_versions, run, stack)
+    ranks = first if who == "all" else [max(first)]
+    faults = [f"{rank} write {NEW_FILE} {first[rank]}+ {errno.ENOSPC}" for rank in ranks]
+    require_clean_failure(run, ";".join([NO_FALLOCATE, *faults]), os.strerror(errno.ENOSPC), stack)
+
+
+@pytest.mark.parametrize("stack", IO_STACKS)
+@pytest.mark.parametrize(("action", "more"), [("drop", []), ("half", []), ("half", [NO_FALLOCATE])])
+def test_a_write_that_is_dropped_silently_is_never_committed(
+    two_versions, run, stack, action, more
+):
+    rank, nth = max(data_writes(two_versions, run, stack).items())
+    faults = ";".join([f"{rank} write {NEW_FILE} {nth} {action}", *more])
+    assert require_clean_failure(run, faults, "did not reach the file", stack) == "reported"
+
+
+def test_a_file_size_limit_is_an_error_and_no_signal(tmp_path):
+    result = call(
+        "mpirun", "-n", 1, "prlimit", "--fsize=30000000", JOB, tmp_path, "rows=200000", "save:1"
+    )
+    assert "File too large" in outcomes_in(result.stdout)[0]["error"]
+
+
+@pytest.mark.parametrize("stack", IO_STACKS)
+@pytest.mark.parametrize("faults", ["", NO_FALLOCATE])
+def test_a_disk_that_is_really_full(tmp_path, stack, faults):
+    if call("unshare", "-rm", "true", code=None).returncode != 0:
+        pytest.skip("this system gives no mount namespace, which a small disk needs")
+    disk = tmp_path / "disk"
+    disk.mkdir()
+    fill = f'mount -t tmpfs -o size=3m none {disk} && head -c 1400k /dev/zero >{disk}/ballast && exec "$@"'
+    words = "rows=5000 save:1 save:2 heal restore save:2 restore"
+    result = launch(
+        disk / "run",
+        words,
+        faults=faults,
+        stack=stack,
+        code=None,
+        before=["unshare", "-rm", "sh", "-c", fill, "sh"],
+    )
+    if result.returncode != 0:
+        assert faults
+        assert "MPI has trapped the ranks" in result.stderr, result.stderr
+        return
+    first, failed, _, old, _, new = outcomes_in(result.stdout)
+    assert "No space left" in failed["error"]
+    assert (first["result"], old["result"], new["result"]) == (1, 1, 2)
+
+
+def test_without_hard_links_snapshots_are_copies_and_saves_are_whole(run):
+    perform(run, "incremental=1 restore save:3 snapshot:x", faults=f"* link * 1+ {errno.EPERM}")
+    assert sorted(contents(version_folder(run, 3))) == ["manifest.json", "model.h5"]
+    assert (run / "snapshots/x/model.h5").stat().st_nlink == 1
+    cli("verify", run, "--all")
+
+
+@pytest.mark.parametrize("code", [errno.EIO, errno.EACCES])
+def test_an_error_that_may_pass_causes_no_fallback(run, code):
+    result = launch(run, "restore heal restore", faults=f"1 read v00000002/model.h5 1+ {code}")
+    failed, _, restored = outcomes_in(result.stdout)
+    assert os.strerror(code) in failed["error"]
+    assert restored["result"] == 2

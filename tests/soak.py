@@ -1,0 +1,67 @@
+"""Kills a saving trainer at random moments, and resumes it on random rank counts and layouts."""
+
+import argparse
+import os
+import random
+import re
+import signal
+import tempfile
+import time
+from pathlib import Path
+
+from support.programs import TRAINER, Job, cli, cli_json
+
+MODEL = ["--layers", 1, "--width", 32, "--context", 16, "--batch", 4, "--no-plots"]
+SAVING = ["--save-every", 1, "--keep-last", 2, "--snapshot-every", 1, "--steps", 10**9]
+
+
+def one_round(run, rng, step):
+    """Returns the step that survives, and whether the kill left a save or a prune half done."""
+    mode = rng.choice([[], ["--blocking"], ["--overlap"], ["--incremental"]])
+    shard = rng.choice(["none", "rows", "flat"])
+    ranks, delay, victim = rng.randint(1, 4), rng.uniform(0, 0.15), rng.random()
+    with Job(ranks, TRAINER, "--dir", run, *MODEL, *SAVING, *mode, "--shard", shard) as job:
+        job.read_until(" loss ")
+        time.sleep(delay)
+        if victim < 0.5:
+            os.kill(job.rank_pids()[int(2 * victim * ranks)], signal.SIGKILL)
+            time.sleep(0.02)
+        job.kill()
+        job.finish()
+    assert f"step {step + 1} loss" in job.output, job.output
+    assert not re.search(rf"^step {step} loss|DAMAGED|rebuilt", job.output, re.MULTILINE), (
+        job.output
+    )
+    debris = any(path.suffix in (".partial", ".trash") for path in (run / "versions").iterdir())
+
+    announced = max([step, *map(int, re.findall(r"saved step (\d+)", job.output))])
+    if cli("show", run, code=None).returncode == 3 and announced == 0:
+        return 0, debris
+    cli("verify", run)
+    survivor = cli_json("show", run)["step"]
+    assert survivor >= announced
+    assert [line["step"] for line in cli_json("stats", run)] == list(range(1, survivor + 1))
+    return survivor, debris
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="./run soak", description=__doc__)
+    parser.add_argument("--rounds", type=int, default=500)
+    parser.add_argument("--seed", type=int, default=1)
+    arguments = parser.parse_args()
+    rng = random.Random(arguments.seed)
+    step = interrupted = 0
+    with tempfile.TemporaryDirectory() as folder:
+        run = Path(folder) / "run"
+        for number in range(1, arguments.rounds + 1):
+            step, debris = one_round(run, rng, step)
+            interrupted += debris
+            print(f"round {number}: step {step}", flush=True)
+        cli("verify", run, "--all", code=0 if step else 3)
+    print(
+        f"{arguments.rounds} kills, {interrupted} inside a save or prune; {step} steps, none damaged"
+    )
+
+
+if __name__ == "__main__":
+    main()
