@@ -58,9 +58,7 @@ def main():
             interrupted += debris
             print(f"round {number}: step {step}", flush=True)
         cli("verify", run, "--all", code=0 if step else 3)
-    print(
-        f"{arguments.rounds} kills, {interrupted} inside a save or prune; {step} steps, none damaged"
-    )
+    print(f"{arguments.rounds} kills, {interrupted} inside a save or prune; {step} steps")
 
 
 if __name__ == "__main__":

@@ -169,9 +169,8 @@ class Bench:
             print(f"{case}: {what}, {unit}:  {';  '.join(cells)}")
         print("\nEvery save is durable (fsync). Only shardkeep computes and checks checksums.\n")
         for one in judged:
-            print(
-                f"{one.figure:68} {one.value:8.3g}  {one.target:8} {'reached' if one.reached else 'MISSED'}"
-            )
+            outcome = "reached" if one.reached else "MISSED"
+            print(f"{one.figure:68} {one.value:8.3g}  {one.target:8} {outcome}")
 
 
 def main() -> None:

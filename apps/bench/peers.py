@@ -172,8 +172,9 @@ class Dcp(Peer):
         self.tuned = tuned
 
     def state(self, parts: list[Part]) -> dict[str, Any]:
-        import torch
         from torch.distributed.tensor import DTensor, Shard
+
+        import torch
 
         def tensor(part: Part) -> Any:
             local = torch.from_numpy(part.array)

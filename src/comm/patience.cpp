@@ -5,7 +5,7 @@
 namespace shardkeep {
 
 double Patience::limit_seconds() const {
-  constexpr double after_failure_seconds = 15;
+  constexpr double after_failure_seconds = 10;
   return cause_ ? std::min(timeout_seconds_, after_failure_seconds) : timeout_seconds_;
 }
 

@@ -43,8 +43,8 @@ class Patience {
 
   /// Runs a blocking collective call under the watchdog.
   template <class Call>
-  void guard(Call call) {
-    watchdog_.arm(limit_seconds(), complaint());
+  void guard(Call call, Watchdog::Probe probe = {}) {
+    watchdog_.arm(limit_seconds(), complaint(), std::move(probe));
     try {
       call();
     } catch (...) {

@@ -29,8 +29,10 @@ Watchdog::~Watchdog() {
   if (thread_.joinable()) thread_.join();
 }
 
-void Watchdog::arm(double seconds, std::string why) {
+void Watchdog::arm(double seconds, std::string why, Probe probe) {
   const std::scoped_lock lock(mutex_);
+  probe_ = std::move(probe);
+  ticks_ = 0;
   seconds_left_ = seconds;
   why_ = std::move(why);
   if (!thread_.joinable()) thread_ = std::thread([this] { watch(); });
@@ -52,7 +54,11 @@ void Watchdog::disarm() {
 void Watchdog::watch() {
   std::unique_lock lock(mutex_);
   while (!changed_.wait_for(lock, std::chrono::seconds(1), [&] { return ending_; })) {
-    if (seconds_left_ && --*seconds_left_ <= -1) abort_job(why_);
+    constexpr int ticks_between_probes = 10;
+    if (!seconds_left_) continue;
+    if (--*seconds_left_ <= -1) abort_job(why_);
+    if (!probe_ || ++ticks_ % ticks_between_probes != 0) continue;
+    if (const std::string cause = probe_(); !cause.empty()) abort_job(cause);
   }
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <condition_variable>
+#include <functional>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -21,8 +22,12 @@ class Watchdog {
   Watchdog& operator=(const Watchdog&) = delete;
   ~Watchdog();
 
-  void arm(double seconds, std::string why);
-  /// Like `arm`, if it is armed.
+  /// Says why the call can never end, or nothing. It runs on the watchdog's thread.
+  using Probe = std::function<std::string()>;
+
+  /// While the call lasts, `probe` is asked every few seconds.
+  void arm(double seconds, std::string why, Probe probe);
+  /// Shortens the time, if it is armed.
   void hurry(double seconds, std::string why);
   void disarm();
 
@@ -33,6 +38,8 @@ class Watchdog {
   std::condition_variable changed_;
   std::optional<double> seconds_left_;
   std::string why_;
+  Probe probe_;
+  int ticks_ = 0;
   bool ending_ = false;
   std::thread thread_;
 };

@@ -24,6 +24,19 @@ std::span<const std::byte> without_outer_zeros(std::span<const std::byte> bytes)
   return bytes;
 }
 
+/// Writes into a file that is lost anyway, to learn the cause. Returns an addition to a message.
+std::string diagnose_write(const fs::path& path, std::int64_t offset, std::int64_t bytes) {
+  try {
+    File file = File::open_existing(path);
+    const std::string filler(std::min<std::int64_t>(bytes, 1 << 20), '?');
+    file.write(offset, filler);
+    file.write(offset + bytes - 1, "?");
+    return {};
+  } catch (const Error& error) {
+    return "; " + error.cause();
+  }
+}
+
 }  // namespace
 
 void ReadBack::expect(std::int64_t offset, std::span<const std::byte> bytes) {
@@ -55,18 +68,6 @@ void ReadBack::check(const fs::path& path) const {
     if (checksum(found) == probe.checksum) continue;
     fail_at(path, ErrorKind::io, "MPI-IO reported a write at byte {} that did not reach the file{}",
             probe.offset, diagnose_write(path, probe.offset, std::ssize(found)));
-  }
-}
-
-std::string diagnose_write(const fs::path& path, std::int64_t offset, std::int64_t bytes) {
-  try {
-    File file = File::open_existing(path);
-    const std::string filler(std::min<std::int64_t>(bytes, 1 << 20), '?');
-    file.write(offset, filler);
-    file.write(offset + bytes - 1, "?");
-    return {};
-  } catch (const Error& error) {
-    return "; " + error.cause();
   }
 }
 

@@ -30,9 +30,4 @@ class ReadBack {
   std::vector<Probe> probes_;
 };
 
-/// MPI-IO loses `errno`. This writes into a file that is lost anyway, to learn what the system says
-/// now, and returns that as an addition to a message.
-[[nodiscard]] std::string diagnose_write(const fs::path& path, std::int64_t offset,
-                                         std::int64_t bytes);
-
 }  // namespace shardkeep

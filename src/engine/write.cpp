@@ -69,9 +69,19 @@ class Writer {
 
   /// Makes a collective call even after a failure, since the other ranks will.
   template <class Call>
-  void collectively(std::size_t file, Call call) {
+  void collectively(std::size_t file, Call call,
+                    const std::vector<hdf5::DatasetWrite>& writes = {}) {
+    // HDF5 does not even return from closing a file whose metadata rank 0 cannot write.
+    const auto probe = [&] {
+      const std::string cause = try_directly(file, writes);
+      if (cause.empty()) return std::string();
+      return std::string(Error(ErrorKind::io,
+                               cause + "; MPI has trapped the ranks in a collective call",
+                               {"save: write", comm_.rank(), direct_[file].path()})
+                             .what());
+    };
     try {
-      comm_.patience().guard(call);
+      comm_.patience().guard(call, probe);
     } catch (...) {
       note_failure(file);
     }
@@ -98,18 +108,31 @@ class Writer {
       collectively(file, [&] { shared_[file].close(); });
   }
 
+  /// MPI-IO loses `errno`. Writing the ends of this rank's segments directly, which does no harm,
+  /// shows what the system says to them. Empty if it takes them.
+  std::string try_directly(std::size_t file, const std::vector<hdf5::DatasetWrite>& writes) {
+    try {
+      // This rank may have no segments. The start of HDF5's signature never changes.
+      direct_[file].write(0, "\x89HDF");
+      for (const auto& [dataset, segments] : writes) {
+        const auto start = created_[file].offsets[dataset - files_[file].spec.datasets.data()];
+        for (const auto& [offset, bytes] : segments) {
+          const auto end = bytes.last(std::min<std::size_t>(bytes.size(), 4096));
+          direct_[file].write(start + offset + (end.data() - bytes.data()), end);
+        }
+      }
+      return {};
+    } catch (const Error& error) {
+      return error.cause();
+    }
+  }
+
   void write_shared(std::size_t file, const std::vector<hdf5::DatasetWrite>& writes) {
     const auto on_failure = [&] {
-      std::string diagnosis;
-      for (const auto& [dataset, segments] : writes) {
-        if (segments.empty() || !diagnosis.empty() || errors_.get()) continue;
-        const auto start = created_[file].offsets[dataset - files_[file].spec.datasets.data()];
-        diagnosis = diagnose_write(direct_[file].path(), start + segments.back().offset_bytes,
-                                   std::ssize(segments.back().bytes));
-      }
-      note_failure(file, diagnosis);
+      const std::string cause = errors_.get() ? "" : try_directly(file, writes);
+      note_failure(file, cause.empty() ? "" : "; " + cause);
     };
-    collectively(file, [&] { shared_[file].write(writes, on_failure); });
+    collectively(file, [&] { shared_[file].write(writes, on_failure); }, writes);
   }
 
   [[nodiscard]] Round without_borrowed(Round round) const {

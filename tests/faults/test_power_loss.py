@@ -1,4 +1,4 @@
-"""Replays a real job's calls on a disk that loses what was not synced, and cuts the power after each.
+"""Replays a real job's calls on a disk that loses unsynced data, and cuts the power after each.
 
 A kill cannot show a missing fsync, since the page cache survives it.
 """

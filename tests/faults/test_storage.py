@@ -103,7 +103,8 @@ def test_a_disk_that_is_really_full(tmp_path, stack, faults):
         pytest.skip("this system gives no mount namespace, which a small disk needs")
     disk = tmp_path / "disk"
     disk.mkdir()
-    fill = f'mount -t tmpfs -o size=3m none {disk} && head -c 1400k /dev/zero >{disk}/ballast && exec "$@"'
+    mount = f"mount -t tmpfs -o size=3m none {disk}"
+    fill = f'{mount} && head -c 1400k /dev/zero >{disk}/ballast && exec "$@"'
     words = "rows=5000 save:1 save:2 heal restore save:2 restore"
     result = launch(
         disk / "run",
