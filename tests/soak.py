@@ -22,6 +22,9 @@ def one_round(run, rng, step):
     ranks, delay, victim = rng.randint(1, 4), rng.uniform(0, 0.15), rng.random()
     with Job(ranks, TRAINER, "--dir", run, *MODEL, *SAVING, *mode, "--shard", shard) as job:
         job.read_until(" loss ")
+        # Most rounds get past a commit, however slow the machine is.
+        if rng.random() < 0.7 and "saved step" not in job.output:
+            job.read_until("saved step")
         time.sleep(delay)
         if victim < 0.5:
             os.kill(job.rank_pids()[int(2 * victim * ranks)], signal.SIGKILL)

@@ -49,8 +49,8 @@ void print_result(const std::string& address, const sk::Verification& result) {
   }
   fmt::println("{}: DAMAGED", sk::printable(address));
   for (const auto& [path, tensor, cause] : result.damage) {
-    fmt::println("  {}",
-                 sk::printable(path + ": " + (tensor.empty() ? "" : tensor + ": ") + cause));
+    fmt::println("  {}: {}{}", sk::printable(path),
+                 tensor.empty() ? "" : sk::printable(tensor) + ": ", sk::printable(cause));
   }
 }
 

@@ -9,7 +9,7 @@
 #include <shardkeep/options.hpp>
 
 namespace spdlog {
-class logger;
+class logger;  // NOLINT(readability-identifier-naming)
 }
 
 namespace shardkeep {

@@ -1,7 +1,6 @@
 // Packs values into messages between ranks of one job. It is never stored, and trusts its input.
 #pragma once
 
-#include <cstring>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -52,16 +51,14 @@ void append(std::string& out, const T& value) {
 template <class T>
 void take(std::string_view& in, T& value) {
   if constexpr (Plain<T>) {
-    std::memcpy(&value, in.data(), sizeof value);
-    in.remove_prefix(sizeof value);
+    in.remove_prefix(in.copy(reinterpret_cast<char*>(&value), sizeof value));
   } else if constexpr (Sequence<T>) {
     std::size_t size = 0;
     take(in, size);
     value.resize(size);
     if constexpr (Plain<typename T::value_type>) {
       if (size == 0) return;
-      std::memcpy(value.data(), in.data(), size * sizeof value[0]);
-      in.remove_prefix(size * sizeof value[0]);
+      in.remove_prefix(in.copy(reinterpret_cast<char*>(value.data()), size * sizeof value[0]));
     } else {
       for (auto& item : value) take(in, item);
     }

@@ -101,7 +101,9 @@ void RunWriter::store(const History& history) {
 }
 
 void RunWriter::align_stats_file() {
-  if (!stats_aligned_) align_stats(paths(), history());
+  if (stats_aligned_) return;
+  warn_of_unreadable_stats(paths(), log_);
+  align_stats(paths(), history());
   stats_aligned_ = true;
 }
 

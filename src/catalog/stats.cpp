@@ -13,9 +13,9 @@ template <class Visit>
 void for_each_line(std::string_view text, Visit visit) {
   if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
   while (!text.empty()) {
-    const auto end = std::min(text.find('\n'), text.size());
+    const auto end = std::min(text.find_first_of("\r\n"), text.size());
     const auto line = text.substr(0, end);
-    if (const auto last = line.find_last_not_of(" \t\r"); last != std::string_view::npos) {
+    if (const auto last = line.find_last_not_of(" \t"); last != std::string_view::npos) {
       visit(line.substr(0, last + 1));
     }
     text.remove_prefix(std::min(end + 1, text.size()));
@@ -120,6 +120,16 @@ void align_stats(const RunPaths& paths, const History& history) {
   put(paths.stats(), stats.live);
   stats.rest.empty() ? (void)fs::remove(paths.abandoned_stats())
                      : put(paths.abandoned_stats(), stats.rest);
+}
+
+void warn_of_unreadable_stats(const RunPaths& paths, const Log& log) {
+  const std::string text = read_file(paths.stats(), max_stats_bytes).value_or("");
+  const std::string unreadable = by_version(text)[0];
+  if (unreadable.empty()) return;
+  log.warning(
+      "{}: lines that are torn, or are not one JSON object with integers for version and step, are "
+      "left out; the first is: {:.100}",
+      paths.stats().string(), unreadable.substr(0, unreadable.find('\n')));
 }
 
 std::string stats_up_to(const RunPaths& paths, Version version, const VersionSet& abandoned) {

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "base/log.hpp"
 #include "catalog/history.hpp"
 
 namespace shardkeep {
@@ -35,6 +36,8 @@ void append_stats(const RunPaths& paths, std::string_view lines);
 /// Leaves in `stats.jsonl` exactly the lines that lead up to the current version. The rest go to
 /// `stats.abandoned.jsonl`, from where a switch can bring them back.
 void align_stats(const RunPaths& paths, const History& history);
+
+void warn_of_unreadable_stats(const RunPaths& paths, const Log& log);
 
 /// The lines that lead up to a version, given the versions that were abandoned as of it.
 [[nodiscard]] std::string stats_up_to(const RunPaths& paths, Version version,

@@ -54,7 +54,7 @@ void Watchdog::disarm() {
 void Watchdog::watch() {
   std::unique_lock lock(mutex_);
   while (!changed_.wait_for(lock, std::chrono::seconds(1), [&] { return ending_; })) {
-    constexpr int ticks_between_probes = 10;
+    constexpr int ticks_between_probes = 7;
     if (!seconds_left_) continue;
     if (--*seconds_left_ <= -1) abort_job(why_);
     if (!probe_ || ++ticks_ % ticks_between_probes != 0) continue;

@@ -11,6 +11,7 @@ constexpr std::int64_t cache_line_bytes = 64;
 
 std::vector<TileRange> ranges_taken(const SavePlan& plan, const Round& round, int rank) {
   std::vector<TileRange> ranges;
+  ranges.reserve(round.lent.size() + round.owned.size());
   for (const LentBytes& lent : round.lent) ranges.push_back({lent.tensor, lent.tile, lent.local});
   for (const OwnedBlock& block : round.owned) {
     const TensorLayout& layout = plan.layouts[block.tensor];

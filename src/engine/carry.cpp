@@ -13,6 +13,7 @@ void carry_components(const Located& parent, const std::set<std::string>& own,
     if (!own.contains(component)) manifest.values[component] = values;
   }
   std::vector<std::pair<TensorInfo, std::int64_t>> tensors;
+  tensors.reserve(manifest.tensors.size() + old.tensors.size());
   for (std::size_t i = 0; i < manifest.tensors.size(); ++i) {
     tensors.emplace_back(std::move(manifest.tensors[i]), manifest.checksum_offsets[i]);
   }

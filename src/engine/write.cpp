@@ -37,7 +37,7 @@ class Writer {
         spare.push_back(File::open_to_read(direct_[0].path()));
       mover.emplace(comm_, plan_.layouts, request_.tiles, transfer_.block_bytes, scratch, errors_);
     });
-    open_shared();
+    open_shared(manifest);
     comm_.patience().set_phase("save: write");
     for (int done = 0; const Round& planned : plan_.rounds) {
       const Round round = without_borrowed(planned);
@@ -47,7 +47,7 @@ class Writer {
       if (request_.on_rounds_done) request_.on_rounds_done(++done);
     }
     write_checksums();
-    close_shared();
+    close_shared(manifest);
     comm_.agree("save: write", errors_.get());
     comm_.together("save: sync", [&] {
       for (File& file : direct_) file.sync();
@@ -69,11 +69,10 @@ class Writer {
 
   /// Makes a collective call even after a failure, since the other ranks will.
   template <class Call>
-  void collectively(std::size_t file, Call call,
-                    const std::vector<hdf5::DatasetWrite>& writes = {}) {
-    // HDF5 does not even return from closing a file whose metadata rank 0 cannot write.
+  void collectively(std::size_t file, Call call, const Watchdog::Probe& trouble = {}) {
+    // HDF5 does not always return from a call that fails, so the watchdog looks for a cause itself.
     const auto probe = [&] {
-      const std::string cause = try_directly(file, writes);
+      const std::string cause = trouble ? trouble() : try_directly(file, {});
       if (cause.empty()) return std::string();
       return std::string(Error(ErrorKind::io,
                                cause + "; MPI has trapped the ranks in a collective call",
@@ -87,7 +86,7 @@ class Writer {
     }
   }
 
-  void open_shared() {
+  void open_shared(const Manifest& manifest) {
     for (std::size_t file = 0; file < files_.size(); ++file) {
       collectively(file, [&] {
         shared_.emplace_back(comm_.handle(), direct_[file].path(), transfer_.hints);
@@ -96,16 +95,38 @@ class Writer {
         comm_.agree("save: open collectively", errors_.get());
       } catch (const Error& error) {
         comm_.patience().suspect(error);
-        close_shared();
+        close_shared(manifest);
         comm_.agree("save: give up");
         throw;
       }
     }
   }
 
-  void close_shared() {
-    for (std::size_t file = 0; file < shared_.size(); ++file)
-      collectively(file, [&] { shared_[file].close(); });
+  void close_shared(const Manifest& manifest) {
+    for (std::size_t file = 0; file < shared_.size(); ++file) {
+      // Once all ranks are here, closing starts with rank 0 marking the file as closed. If storage
+      // answers and that mark stays away, its write has failed.
+
+      (void)comm_.all(true);
+      int unmarked = 0;
+      const auto trouble = [&] {
+        std::string cause = try_directly(file, {});
+        if (cause.empty() && comm_.is_root() && !is_closed(file, manifest) && ++unmarked > 1) {
+          return std::string("H5Fclose could not write the file's metadata");
+        }
+        return cause;
+      };
+      collectively(file, [&] { shared_[file].close(); }, trouble);
+    }
+  }
+
+  [[nodiscard]] bool is_closed(std::size_t file, const Manifest& manifest) const {
+    try {
+      check_structure(direct_[file], manifest.files.at(files_[file].name));
+      return true;
+    } catch (const Error&) {
+      return false;
+    }
   }
 
   /// MPI-IO loses `errno`. Writing the ends of this rank's segments directly, which does no harm,
@@ -132,7 +153,9 @@ class Writer {
       const std::string cause = errors_.get() ? "" : try_directly(file, writes);
       note_failure(file, cause.empty() ? "" : "; " + cause);
     };
-    collectively(file, [&] { shared_[file].write(writes, on_failure); }, writes);
+    collectively(
+        file, [&] { shared_[file].write(writes, on_failure); },
+        [&] { return try_directly(file, writes); });
   }
 
   [[nodiscard]] Round without_borrowed(Round round) const {

@@ -63,6 +63,7 @@ std::vector<Difference> Run::diff(const std::string& selector, const Address& ot
 std::vector<Json> Run::stats(const std::string& selector) const {
   return at_site({}, [&] {
     const Located version = require({folder_, selector});
+    warn_of_unreadable_stats(stats_home(version), Log(log_));
     return parse_stats(
         stats_up_to(stats_home(version), version.manifest.version, version.manifest.abandoned));
   });

@@ -48,6 +48,16 @@ def test_a_manifest_that_an_editor_changed_gets_the_cause(run, change, cause):
     assert cause in cli("verify", run, code=1).stdout
 
 
+def test_a_line_of_stats_that_cannot_be_read_is_named_and_set_aside(run):
+    stats = run / "stats.jsonl"
+    stats.write_text(stats.read_text().replace("\n", "\r") + '{"version": 2.0}\n')
+    listed = cli("stats", run, "--csv")
+    assert listed.stdout.splitlines()[1:] == ["1,1,1,1", "2,2,2,2"]
+    assert '{"version": 2.0}' in listed.stderr
+    require_recovery(run, {2})
+    assert (run / "stats.abandoned.jsonl").read_text() == '{"version": 2.0}\n'
+
+
 def test_stray_files_are_left_alone(run):
     strays = [
         "notes.txt",

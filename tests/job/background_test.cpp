@@ -3,7 +3,6 @@
 #include <sys/stat.h>
 
 #include <atomic>
-#include <future>
 
 #include "support/counting.hpp"
 #include "support/log.hpp"
@@ -96,7 +95,7 @@ TEST_CASE_METHOD(Counting, "above the staging cap a save streams, and is still i
     auto ckpt = open();
     sample.fill(static_cast<int>(cap));
     holding_back = true;
-    auto release = std::async(std::launch::async, [] {
+    const std::jthread release([] {
       std::this_thread::sleep_for(30ms);
       holding_back = false;
     });
@@ -144,7 +143,7 @@ TEST_CASE_METHOD(Overlapping,
   ckpt.save_async(state, 1);
   mean = 2;
   counter.json = 2;
-  auto release = std::async(std::launch::async, [&] {
+  const std::jthread release([&] {
     std::this_thread::sleep_for(30ms);
     gated->open = true;
   });

@@ -143,7 +143,7 @@ TEST_CASE_METHOD(Counting,
   const sk::Json awkward{
       {"nan", NAN}, {"low", -INFINITY}, {"big", ~std::uint64_t{0}}, {"odd", -(1LL << 62) - 1}};
   counter.json = awkward;
-  options.metadata = {[&] { return awkward; }};
+  options.metadata = {[&] { return sk::Json(awkward); }};
   auto ckpt = open();
   ckpt.save(state, 1, awkward, {.extra = awkward});
   counter.json = nullptr;

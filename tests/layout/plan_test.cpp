@@ -122,6 +122,7 @@ class Job {
   static void require_same_regions(const TensorLayout& layout, const Claim& claim) {
     std::vector<Elements> claimed;
     std::vector<Elements> held;
+    claimed.reserve(claim.regions.size());
     for (const Region& region : claim.regions)
       claimed.push_back(indices_of(layout.facts.shape, region));
     for (const TileId tile : layout.tiles_of(claim.rank)) {

@@ -16,7 +16,8 @@ const std::vector<std::string> optimizer_names{"SGD",     "Adam",    "AdamW",
 std::unique_ptr<optim::Optimizer> make_optimizer(const std::string& name,
                                                  const std::vector<torch::Tensor>& parameters,
                                                  bool tuned) {
-  const auto make = [&]<class Optimizer>(std::type_identity<Optimizer>, auto plain, auto options) {
+  const auto make = [&]<class Optimizer>(std::type_identity<Optimizer>, const auto& plain,
+                                         const auto& options) {
     return std::make_unique<Optimizer>(parameters, tuned ? options : plain);
   };
   const auto adam = [](auto options) {
