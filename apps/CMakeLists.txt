@@ -22,13 +22,8 @@ endif()
 if(TARGET shardkeep::torch)
   add_program(shardkeep-train shardkeep-train train shardkeep::torch)
 
-  # The default text to train on is some of the manual, built in.
-  foreach(page architecture format)
-    set(page ${PROJECT_SOURCE_DIR}/docs/${page}.md)
-    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${page})
-    file(READ ${page} text)
-    string(APPEND default_text "${text}")
-  endforeach()
+  # The built-in text must never change, or runs that train on it could not resume.
+  file(READ train/default_text.txt default_text)
   file(CONFIGURE OUTPUT default_text.inc CONTENT "R\"manual(@default_text@)manual\"\n" @ONLY)
   set_source_files_properties(train/text.cpp PROPERTIES
     INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR} COMPILE_OPTIONS -Wno-overlength-strings)

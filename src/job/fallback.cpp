@@ -86,7 +86,7 @@ std::optional<Found> restore_newest(Comm& comm, std::string_view phase, const Ad
       causes.emplace_back(error.what());
     }
   }
-  fail_at(address.run, ErrorKind::damaged, "no version or snapshot is whole:{}", bullets(causes));
+  fail(ErrorKind::damaged, "no version or snapshot is whole:{}", bullets(causes));
 }
 
 }  // namespace shardkeep
