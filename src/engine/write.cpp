@@ -9,6 +9,9 @@
 namespace shardkeep {
 namespace {
 
+/// Where the superblock of the HDF5 1.10 format says that the file is open for writing.
+constexpr std::int64_t open_flag_offset = 11;
+
 /// One save's files, as one rank sees them.
 class Writer {
  public:
@@ -37,7 +40,7 @@ class Writer {
         spare.push_back(File::open_to_read(direct_[0].path()));
       mover.emplace(comm_, plan_.layouts, request_.tiles, transfer_.block_bytes, scratch, errors_);
     });
-    open_shared(manifest);
+    open_shared();
     comm_.patience().set_phase("save: write");
     for (int done = 0; const Round& planned : plan_.rounds) {
       const Round round = without_borrowed(planned);
@@ -47,7 +50,7 @@ class Writer {
       if (request_.on_rounds_done) request_.on_rounds_done(++done);
     }
     write_checksums();
-    close_shared(manifest);
+    close_shared();
     comm_.agree("save: write", errors_.get());
     comm_.together("save: sync", [&] {
       for (File& file : direct_) file.sync();
@@ -86,7 +89,7 @@ class Writer {
     }
   }
 
-  void open_shared(const Manifest& manifest) {
+  void open_shared() {
     for (std::size_t file = 0; file < files_.size(); ++file) {
       collectively(file, [&] {
         shared_.emplace_back(comm_.handle(), direct_[file].path(), transfer_.hints);
@@ -95,37 +98,47 @@ class Writer {
         comm_.agree("save: open collectively", errors_.get());
       } catch (const Error& error) {
         comm_.patience().suspect(error);
-        close_shared(manifest);
+        close_shared();
         comm_.agree("save: give up");
         throw;
       }
     }
   }
 
-  void close_shared(const Manifest& manifest) {
+  void close_shared() {
     for (std::size_t file = 0; file < shared_.size(); ++file) {
-      // Once all ranks are here, closing starts with rank 0 marking the file as closed. If storage
-      // answers and that mark stays away, its write has failed.
-
+      // Once all ranks are here, closing starts with rank 0 rewriting the superblock, which clears
+      // this flag. If storage answers and the flag stays, that write has failed.
+      bool flagged = false;
+      errors_.attempt([&] {
+        if (comm_.is_root()) direct_[file].write(open_flag_offset, "\1");
+        flagged = comm_.is_root();
+      });
       (void)comm_.all(true);
-      int unmarked = 0;
+      int sightings = 0;
       const auto trouble = [&] {
         std::string cause = try_directly(file, {});
-        if (cause.empty() && comm_.is_root() && !is_closed(file, manifest) && ++unmarked > 1) {
+        if (cause.empty() && flagged && is_flagged(file) && ++sightings > 1) {
           return std::string("H5Fclose could not write the file's metadata");
         }
         return cause;
       };
       collectively(file, [&] { shared_[file].close(); }, trouble);
+      errors_.attempt([&] {
+        if (flagged && is_flagged(file))
+          direct_[file].write(open_flag_offset, std::string(1, '\0'));
+      });
     }
   }
 
-  [[nodiscard]] bool is_closed(std::size_t file, const Manifest& manifest) const {
+  /// A flag that cannot be read counts as set.
+  [[nodiscard]] bool is_flagged(std::size_t file) const {
     try {
-      check_structure(direct_[file], manifest.files.at(files_[file].name));
-      return true;
+      std::byte flag{};
+      direct_[file].read(open_flag_offset, {&flag, 1});
+      return flag != std::byte{};
     } catch (const Error&) {
-      return false;
+      return true;
     }
   }
 
