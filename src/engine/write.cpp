@@ -91,9 +91,21 @@ class Writer {
 
   void open_shared() {
     for (std::size_t file = 0; file < files_.size(); ++file) {
-      collectively(file, [&] {
-        shared_.emplace_back(comm_.handle(), direct_[file].path(), transfer_.hints);
-      });
+      // Every rank has just opened this file alone, and a rank whose second open fails never
+      // returns.
+      int sightings = 0;
+      const auto trouble = [&] {
+        std::string cause = try_directly(file, {});
+        if (cause.empty() && ++sightings > 2) {
+          return std::string(
+              "H5Fopen does not return although storage answers, so it has failed on some rank");
+        }
+        return cause;
+      };
+      collectively(
+          file,
+          [&] { shared_.emplace_back(comm_.handle(), direct_[file].path(), transfer_.hints); },
+          trouble);
       try {
         comm_.agree("save: open collectively", errors_.get());
       } catch (const Error& error) {
