@@ -305,12 +305,14 @@ void Job::flush_stats() {
 
 void Job::snapshot(const std::string& name) {
   raise_background();
-  comm_.on_root("snapshot", [&] { writer_->snapshot({}, name); }, printable(name));
+  comm_.agree("snapshot", {}, printable(name));
+  comm_.on_root("snapshot", [&] { writer_->snapshot({}, name); });
 }
 
 void Job::switch_to(const std::string& selector) {
   raise_background();
-  comm_.on_root("switch", [&] { writer_->switch_to(selector); }, printable(selector));
+  comm_.agree("switch", {}, printable(selector));  // Nothing changes until all ranks want it.
+  comm_.on_root("switch", [&] { writer_->switch_to(selector); });
   has_checkpoint_ = true;
   point_.reset();
   stats_.clear();
