@@ -21,6 +21,11 @@ dependencies:
   - cli11=2.7.2
   - indicators=2.3
   - plplot=5.15.0
+  - aws-sdk-cpp=1.11.833
+  # The Python package
+  - nanobind=2.12.0
+  - scikit-build-core=1.1.1
+  - pip=26.2.1
   # Tests
   - catch2=3.16.0
   - python=3.13.16
@@ -29,6 +34,11 @@ dependencies:
   - mpi4py=4.1.2
   - pytest=9.1.1
   - python-xxhash=3.6.0
+  - minio-server=2025.01.20.14.49.07
+  - rclone=1.73.3
+  - networkx=3.7
+  - safetensors=0.7.0
+  - transformers=5.9.0
   - clangxx=22.1.0
   - compiler-rt=22.1.0
   # Linters

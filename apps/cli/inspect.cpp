@@ -69,6 +69,8 @@ sk::Json info_json(const sk::VersionInfo& info) {
           {"epoch", optional_json(info.epoch)},
           {"time", info.time_seconds},
           {"ranks", info.ranks},
+          {"job_id", info.job_id.empty() ? sk::Json() : sk::Json(info.job_id)},
+          {"restart_count", info.restart_count},
           {"block_bytes", info.block_bytes},
           {"config", sk::encode(info.config)},
           {"metrics", sk::encode(info.metrics)},
@@ -93,6 +95,9 @@ void print_info(const sk::VersionInfo& info) {
   if (info.epoch) facts.push_back({"epoch", fmt::to_string(*info.epoch)});
   facts.push_back(
       {"saved", fmt::format("{} by {} ranks", time_text(info.time_seconds), info.ranks)});
+  if (!info.job_id.empty()) {
+    facts.push_back({"job", fmt::format("{}, restart {}", info.job_id, info.restart_count)});
+  }
   if (info.parent > 0) facts.push_back({"parent", fmt::to_string(info.parent)});
   facts.push_back({"tensors", fmt::format("{}, {}", info.tensors.size(), size_text(bytes))});
   if (!info.metrics.empty()) facts.push_back({"metrics", metrics_text(info.metrics)});

@@ -66,6 +66,12 @@ int run(int argc, char** argv) {
   verb("plot", "Draw one PNG for each metric", plot)
       ->add_option("--out", arguments.second, "The folder to draw into, in place of RUN/plots");
 
+  for (CLI::App* command : {verb("stop", "Ask the running job to save and stop for good", stop),
+                            verb("save-now", "Ask the running job to save and go on", save_now)}) {
+    command->add_option("--wait", arguments.wait_seconds, "Seconds to wait for it to take notice")
+        ->check(CLI::NonNegativeNumber.description(""))
+        ->capture_default_str();
+  }
   verb("doctor", "Under mpirun, try this MPI, HDF5 and file system", doctor)
       ->get_option("RUN")
       ->description("A folder on the file system to try");

@@ -20,6 +20,7 @@ struct Arguments {
   bool all = false;
   bool csv = false;
   bool dry_run = false;
+  double wait_seconds = 30;
   shardkeep::Keep keep;
 };
 
@@ -33,6 +34,8 @@ int plot(const Arguments& arguments);
 int switch_to(const Arguments& arguments);
 int snapshot(const Arguments& arguments);
 int prune(const Arguments& arguments);
+int stop(const Arguments& arguments);
+int save_now(const Arguments& arguments);
 
 /// The folder that an address names, which must be a run and not one of its versions.
 [[nodiscard]] std::filesystem::path whole_run(const std::string& address);

@@ -18,9 +18,6 @@ namespace sk = shardkeep;
 namespace train {
 namespace {
 
-/// Saved and stopped by a signal, with steps left to do: EX_TEMPFAIL.
-constexpr int exit_stopped = 75;
-
 sk::Json config_of(const Settings& settings) {
   return {{"layers", settings.size.layers}, {"width", settings.size.width},
           {"heads", settings.size.heads},   {"context", settings.size.context},
@@ -45,7 +42,7 @@ int train(const Settings& settings, int rank, int ranks) {
   sk::Checkpointer ckpt(MPI_COMM_WORLD, settings.dir,
                         {.every = settings.every,
                          .keep = settings.keep,
-                         .stop = {.on_signal = true},
+                         .stop = settings.stop,
                          .config = config_of(settings),
                          .plots = settings.plots,
                          .background = settings.background,
@@ -65,6 +62,7 @@ int train(const Settings& settings, int rank, int ranks) {
   state.add("rng", sk::rng());
 
   const auto resumed = ckpt.restore(state, {.init_from = settings.init_from});
+  int exit_code = 0;
   for (auto step = resumed ? resumed->step + 1 : 1; step <= settings.steps; ++step) {
     const auto predicted = sampler.next_size(settings.batch) * context;
     const auto mine = torch::tensor(sampler.next(settings.batch, rank, ranks), torch::kLong);
@@ -75,11 +73,14 @@ int train(const Settings& settings, int rank, int ranks) {
     scheduler.step();
     if (rank == 0 && step % settings.log_every == 0)
       fmt::println("step {} loss {:.4f}", step, loss);
-    if (ckpt.step(state, step, {{"loss", loss}}, {.epoch = sampler.epoch()}).stop)
-      return exit_stopped;
+    const auto stepped = ckpt.step(state, step, {{"loss", loss}}, {.epoch = sampler.epoch()});
+    if (stepped.stop && step < settings.steps) {
+      exit_code = stepped.exit_code;
+      break;
+    }
   }
   ckpt.finish(state);
-  return 0;
+  return exit_code;
 }
 
 }  // namespace

@@ -36,6 +36,13 @@ std::optional<int> parse_flags(int argc, char** argv, bool speak, Settings& sett
       ->check(from(1));
   app.add_option("--save-minutes", settings.every.minutes, "Also save this often")
       ->check(CLI::NonNegativeNumber.description(""));
+  app.add_option("--mtbf", settings.every.mtbf_seconds,
+                 "Mean seconds between failures; also save as often as suits that")
+      ->check(CLI::NonNegativeNumber.description(""));
+  app.add_option("--end-time", settings.stop.end_time_seconds,
+                 "Stop before this time, in seconds since 1970; by default Slurm's");
+  app.add_option("--stop-margin", settings.stop.margin_seconds, "Seconds to leave before that time")
+      ->check(CLI::NonNegativeNumber.description(""));
   app.add_option("--snapshot-every", settings.every.snapshot_epochs, "Epochs between snapshots")
       ->check(from(0));
   app.add_option("--init-from", settings.init_from.address,

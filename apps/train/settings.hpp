@@ -23,6 +23,7 @@ struct Settings {
   std::int64_t steps = 20;
   shardkeep::Every every{.steps = 10};
   shardkeep::Keep keep;
+  shardkeep::Stop stop{.on_signal = true};
   shardkeep::WarmStart init_from;
   bool plots = true;
   shardkeep::Background background;

@@ -25,6 +25,9 @@ struct Every {
   double minutes = 0;
   /// When the epoch reaches a multiple of this, save and make the snapshot `epoch_N`.
   std::int64_t snapshot_epochs = 0;
+  /// The whole job's mean time between failures. The time between saves is then the one that loses
+  /// least, by Daly's formula and the measured cost of a save.
+  double mtbf_seconds = 0;
 };
 
 enum class Goal { min, max };
@@ -45,11 +48,17 @@ struct Keep {
   std::optional<double> younger_than_seconds{};
 };
 
-/// What makes `step` save and say stop, beside `request_stop`.
+/// What makes `step` save and say stop, beside `request_stop` and `shardkeep stop`.
 struct Stop {
   /// Catch `signals` on every rank until the Checkpointer closes. One rank getting one is enough.
   bool on_signal = false;
   std::vector<int> signals{SIGUSR1, SIGTERM};
+  /// Stop in time for the end of the job, if that is known. Rank 0's clock and options count.
+  bool on_clock = true;
+  /// When the job ends, in seconds since 1970; by default `SLURM_JOB_END_TIME`.
+  std::optional<double> end_time_seconds{};
+  /// What should be left of the job once the last save is committed.
+  double margin_seconds = 30;
 };
 
 enum class LogLevel { debug, info, warning, error, off };

@@ -46,9 +46,25 @@ struct Restored {
   std::vector<PassedOver> passed_over{};       ///< Not empty if the restore fell back.
 };
 
+/// Of several at once, the one that is listed last counts.
+enum class StopCause {
+  none,
+  clock,    ///< The job's end is near.
+  signal,   ///< One of `Stop::signals`.
+  request,  ///< `request_stop`.
+  command,  ///< `shardkeep stop`.
+};
+
+/// Exit codes that the scripts in `slurm` understand, beside 0 for a run that is finished.
+inline constexpr int exit_requeue = 75;  ///< Stopped with work left, and should be started again.
+inline constexpr int exit_stopped = 76;  ///< Stopped on purpose, and should stay so.
+
 struct Stepped {
   bool saving = false;  ///< This step is saved, or is being saved in the background.
   bool stop = false;    ///< A stop was asked for, and this step is committed. Leave the loop.
+  StopCause cause = StopCause::none;
+  /// What to exit with: `exit_requeue` for the clock or a signal, `exit_stopped` for another stop.
+  int exit_code = 0;
 };
 
 }  // namespace shardkeep

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <filesystem>
 #include <optional>
@@ -74,6 +75,12 @@ class Run {
 
   /// The versions that `prune` would remove.
   [[nodiscard]] std::vector<Version> prunable(const Keep& keep) const;
+
+  /// Ask the job that is writing the run to save, or to save and stop for good. They return whether
+  /// it has taken the request within `wait`. If not, the request stands, for that job alone. With
+  /// no job there, they are an `io` error that names the last one.
+  bool request_save(std::chrono::duration<double> wait = {}) const;
+  bool request_stop(std::chrono::duration<double> wait = {}) const;
 
   // The calls below change the run, and are `busy` while a job is writing it.
 

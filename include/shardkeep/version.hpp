@@ -55,6 +55,8 @@ struct VersionInfo {
   Json attributes{};
   std::map<std::string, std::map<std::string, Json>> values{};  ///< By component, then name.
   std::vector<TensorInfo> tensors{};                            ///< Sorted by key.
+  std::string job_id{};   ///< Of the Slurm job that saved it, if one did.
+  int restart_count = 0;  ///< How often that job had been requeued.
 
   /// The stored tensor with this key, or null.
   [[nodiscard]] const TensorInfo* find(const TensorKey& key) const;

@@ -32,6 +32,12 @@ class OwnLocks {
     const std::scoped_lock lock(mutex_);
     return keys_.insert(key).second;
   }
+  /// Runs `probe` unless the run is this process's, which it cannot become meanwhile.
+  template <class Probe>
+  Locking unless_own(const std::string& key, Probe probe) {
+    const std::scoped_lock lock(mutex_);
+    return keys_.contains(key) ? Locking::refused : probe();
+  }
   void remove(const std::string& key) {
     const std::scoped_lock lock(mutex_);
     keys_.erase(key);
@@ -55,16 +61,27 @@ std::string writer_text(const RunPaths& paths) {
       fmt::format("another writer (host {}, pid {})", writer["host"].dump(), writer["pid"].dump()));
 }
 
-}  // namespace
-
-Locking try_lock(const File& file) {
+Locking ask_for_lock(const File& file, int command) {
   struct flock whole{};
   whole.l_type = F_WRLCK;
   whole.l_whence = SEEK_SET;
-  if (::fcntl(file.descriptor(), F_SETLK, &whole) == 0) return Locking::taken;
+  if (::fcntl(file.descriptor(), command, &whole) == 0) {
+    return command == F_GETLK && whole.l_type != F_UNLCK ? Locking::refused : Locking::taken;
+  }
   if (errno == EACCES || errno == EAGAIN || errno == EINTR) return Locking::refused;
   if (errno == ENOLCK || errno == ENOSYS || errno == EOPNOTSUPP) return Locking::unavailable;
   fail_system(file.path(), "lock");
+}
+
+}  // namespace
+
+Locking try_lock(const File& file) { return ask_for_lock(file, F_SETLK); }
+
+Locking probe_lock(const RunPaths& paths) {
+  if (!fs::exists(paths.lock())) return Locking::taken;
+  return OwnLocks::instance().unless_own(folder_key(paths.root()), [&] {
+    return ask_for_lock(File::open_to_read(paths.lock()), F_GETLK);
+  });
 }
 
 WriterLock::WriterLock(RunPaths paths, double wait_seconds, const Log& log)
@@ -100,10 +117,14 @@ WriterLock::~WriterLock() {
   OwnLocks::instance().remove(folder_key_);
 }
 
-void WriterLock::announce() {
+void WriterLock::announce(const std::string& job_id) {
   std::array<char, 256> host{};
   ::gethostname(host.data(), host.size() - 1);
-  const Json writer{{"token", token_}, {"host", host.data()}, {"pid", ::getpid()}};
+  const Json writer{
+      {"token", token_},
+      {"host", host.data()},
+      {"pid", ::getpid()},
+      {"job_id", job_id.empty() ? last_writer(paths_).value("job_id", Json()) : Json(job_id)}};
   replace_file(paths_.writer(), writer.dump() + "\n");
 }
 

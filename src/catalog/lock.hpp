@@ -25,7 +25,8 @@ class WriterLock {
   ~WriterLock();
 
   /// Writes `writer.json`. It is apart from locking so that a full disk can be cleared first.
-  void announce();
+  /// Without a `job_id`, that of the last writer which had one stays.
+  void announce(const std::string& job_id);
   /// `busy` if another writer has announced itself since.
   void require_still_ours() const;
 
@@ -37,6 +38,9 @@ class WriterLock {
   std::optional<File> file_;
   std::string token_;
 };
+
+/// What taking the lock would come to, without taking it or needing write access.
+[[nodiscard]] Locking probe_lock(const RunPaths& paths);
 
 /// What `writer.json` says of the last writer, or an empty object.
 [[nodiscard]] Json last_writer(const RunPaths& paths);

@@ -110,6 +110,9 @@ void parse_header(const Json& stored, Manifest& manifest) {
   if (!std::has_single_bit(static_cast<std::uint64_t>(manifest.block_bytes))) {
     fail(ErrorKind::damaged, "the block size {} is not a power of two", manifest.block_bytes);
   }
+  if (const Json job = stored.value("job_id", Json()); !job.is_null()) manifest.job_id = job;
+  manifest.restart_count =
+      static_cast<int>(integer_in(stored.value("restart_count", Json(0)), 0, 1 << 30));
   manifest.config = decode(stored.at("config"));
   manifest.metrics = decode(stored.at("metrics"));
   manifest.extra = decode(stored.at("extra"));
@@ -147,6 +150,8 @@ std::string manifest_text(const Manifest& manifest) {
       {"epoch", manifest.epoch ? Json(*manifest.epoch) : Json()},
       {"time", manifest.time_seconds},
       {"ranks", manifest.ranks},
+      {"job_id", manifest.job_id.empty() ? Json() : Json(manifest.job_id)},
+      {"restart_count", manifest.restart_count},
       {"block_bytes", manifest.block_bytes},
       {"config", encode(manifest.config)},
       {"metrics", object_or_empty(manifest.metrics)},

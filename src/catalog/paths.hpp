@@ -42,6 +42,8 @@ class RunPaths {
   [[nodiscard]] fs::path partial_snapshot() const { return snapshots() / ".partial"; }
   [[nodiscard]] fs::path lock() const { return root_ / "writer.lock"; }
   [[nodiscard]] fs::path writer() const { return root_ / "writer.json"; }
+  [[nodiscard]] fs::path save_request() const { return root_ / "save.request"; }
+  [[nodiscard]] fs::path stop_request() const { return root_ / "stop.request"; }
   [[nodiscard]] fs::path versions() const { return root_ / "versions"; }
   [[nodiscard]] fs::path version(Version number, Stage stage = Stage::whole) const;
   [[nodiscard]] fs::path snapshots() const { return root_ / "snapshots"; }

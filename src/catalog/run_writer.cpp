@@ -5,6 +5,7 @@
 #include "base/hash.hpp"
 #include "catalog/debris.hpp"
 #include "catalog/marks.hpp"
+#include "catalog/requests.hpp"
 #include "catalog/retention.hpp"
 #include "catalog/snapshots.hpp"
 
@@ -39,9 +40,10 @@ std::optional<std::string> read_derived(const fs::path& path) {
 
 }  // namespace
 
-RunWriter::RunWriter(const fs::path& run, double lock_wait_seconds, Log log)
+RunWriter::RunWriter(const fs::path& run, double lock_wait_seconds, Log log,
+                     const std::string& job_id)
     : log_(std::move(log)), lock_(prepare_folder(run), lock_wait_seconds, log_), catalog_(run) {
-  recover();
+  recover(job_id);
   if (history().current == 0) return;
   std::optional<Json> config;
   try {
@@ -59,7 +61,7 @@ RunWriter::RunWriter(const fs::path& run, double lock_wait_seconds, Log log)
   }
 }
 
-void RunWriter::recover() {
+void RunWriter::recover(const std::string& job_id) {
   const auto folders = paths().version_folders();
   // Space comes first, since a full disk may be what ended the last writer.
   for (const auto [version, stage] : folders) {
@@ -68,7 +70,8 @@ void RunWriter::recover() {
   }
   if (is_real_folder(paths().snapshots())) fs::remove_all(paths().partial_snapshot());
   fs::remove(paths().pruning());
-  lock_.announce();
+  drop_requests(paths());
+  lock_.announce(job_id);
 
   History next = history();
   for (const auto [version, stage] : folders) {

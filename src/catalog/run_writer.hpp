@@ -15,7 +15,7 @@ namespace shardkeep {
 class RunWriter {
  public:
   /// Creates the folder if need be, locks it, clears debris and repairs the derived files.
-  RunWriter(const fs::path& run, double lock_wait_seconds, Log log);
+  RunWriter(const fs::path& run, double lock_wait_seconds, Log log, const std::string& job_id = {});
 
   [[nodiscard]] const Catalog& catalog() const { return catalog_; }
   [[nodiscard]] const History& history() const { return catalog_.history_; }
@@ -49,7 +49,7 @@ class RunWriter {
   std::vector<Version> prune(const Keep& keep);
 
  private:
-  void recover();
+  void recover(const std::string& job_id);
   void store(const History& history);
   void align_stats_file();
   /// Links a snapshot back under `versions`, if its version is gone or damaged.

@@ -1,6 +1,7 @@
 #include "comm/ballot.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace shardkeep {
 
@@ -20,6 +21,15 @@ Ballot::~Ballot() {
     if (done != 0) return;
   }
   comm_.abandon(std::move(post_));
+}
+
+Ballot::Flags Ballot::take_pending() {
+  Post& post = *post_;
+  for (MPI_Request& request : post.requests) comm_.wait(request);
+  Flags pending = 0;
+  for (int i = 1; i <= hops_; ++i) pending |= std::exchange(post.sent.due[i], 0);
+  for (Letter& letter : post.received) letter.due = {};
+  return pending;
 }
 
 Ballot::Flags Ballot::turn(Flags raised, std::uint64_t mark, Flags on_disagreement) {

@@ -27,6 +27,10 @@ class Ballot {
   /// this rank finds that another gave a different `mark`, it raises `on_disagreement`.
   [[nodiscard]] Flags turn(Flags raised, std::uint64_t mark, Flags on_disagreement);
 
+  /// Collective. Returns the flags that this rank knows to be on their way, which then never
+  /// arrive.
+  [[nodiscard]] Flags take_pending();
+
   /// The logarithm of the rank count to base 4, rounded up.
   [[nodiscard]] int delay() const { return hops_; }
 

@@ -35,6 +35,11 @@ class FirstError {
     attempt(std::forward<Work>(work), [] { return ErrorSite{}; });
   }
 
+  /// Keeps the exception being handled, unless something has failed already.
+  void keep_current() {
+    if (!error_) error_ = current_error();
+  }
+
   [[nodiscard]] const std::optional<Error>& get() const { return error_; }
 
  private:

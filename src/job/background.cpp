@@ -44,6 +44,7 @@ void BackgroundSaves::start(SaveOrder order) {
       options_.overlap || capture_errors_.get() || capture_->live_rounds() > 0;
   if (!needs_tensors) handover_->release_tensors();
   awaits_fence_ = true;
+  saving_ = true;
   worker_.give([this] { run(); });
   if (!options_.overlap) fence();
 }
@@ -68,6 +69,7 @@ void BackgroundSaves::run() noexcept {
     on_failure_(*error_);
     failed_ = true;
   }
+  saving_ = false;
   handover.release_tensors();
 }
 

@@ -29,6 +29,8 @@ class BackgroundSaves {
   /// Local. Fails a save that still awaits its fence, since the tensors may have changed.
   void miss_fence();
 
+  /// Local.
+  [[nodiscard]] bool is_saving() const { return saving_; }
   /// Local. Whether the save has ended in an error, which it then does on all ranks.
   [[nodiscard]] bool has_failed() const { return failed_; }
   /// Fences, and waits for the save to end. Returns its error, once.
@@ -52,6 +54,7 @@ class BackgroundSaves {
   FirstError capture_errors_;
   std::optional<Error> error_;
   std::atomic<bool> failed_ = false;
+  std::atomic<bool> saving_ = false;
   Worker worker_;
   BeforeFinalize before_finalize_;
 };

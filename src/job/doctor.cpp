@@ -81,7 +81,7 @@ void examine_folder(Comm& comm, const fs::path& folder, std::vector<Finding>& fi
   try {
     std::optional<WriterLock> lock;
     comm.on_root("lock the folder",
-                 [&] { lock.emplace(RunPaths(folder), 0, Log({LogLevel::off})).announce(); });
+                 [&] { lock.emplace(RunPaths(folder), 0, Log({LogLevel::off})).announce({}); });
     require_shared(comm, folder, lock ? &*lock : nullptr);
     findings.push_back(
         {topic, Level::fine, comm.size() > 1 ? "yes" : "not tried; run this under mpirun"});

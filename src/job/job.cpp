@@ -42,13 +42,14 @@ Job::Job(MPI_Comm comm, const fs::path& run, Options options)
         stop_if_orphaned();
         check_options();
         hdf5::start_library();
-        if (options_.stop.on_signal) signals_.emplace(options_.stop.signals);
+        if (comm_.is_root()) batch_job_ = batch_job(log_);
+        triggers_.emplace(options_.stop, batch_job_, ballot_.delay(), log_);
       },
       option_terms(run, options_));
   const auto [saved, config] =
       wire::unpack<std::pair<bool, std::string>>(comm_.from_root("open", [&] {
         writer_ = std::make_unique<RunWriter>(run.empty() ? run : fs::absolute(run),
-                                              options_.lock_wait_seconds, log_);
+                                              options_.lock_wait_seconds, log_, batch_job_.id);
         return wire::pack(writer_->catalog().has_saved(), to_text(options_.config));
       }));
   require_shared(comm_, run, writer_ ? &writer_->lock() : nullptr);
@@ -89,6 +90,7 @@ std::optional<Restored> Job::restore(const State& state, const Resume& resume) {
     throw;
   }
   may_save_ = true;
+  pace_.start_step();
   if (!restored) return restored;
   point_.reset();
   snapshot_due_.clear();
@@ -127,43 +129,53 @@ void Job::arrive(std::int64_t step, const Json& metrics, const Notes& notes) {
     stats_.add(step, notes.epoch, metrics);
     point.metrics.update(metrics);
   } catch (...) {
-    deferred_.attempt([] { throw; });
+    deferred_.keep_current();
   }
 }
 
 Stepped Job::step(const State& state, std::int64_t step, const Json& metrics, const Notes& notes) {
-  if (since_launcher_check_.seconds() > 0.1) {
-    stop_if_orphaned();
-    since_launcher_check_.restart();
-  }
+  pace_.end_step();
+  pace_.note_save(saver_->last_seconds());
   require_right_to_save();
   arrive(step, metrics, notes);
-  Ballot::Flags raised = requested_.exchange(0);
-  if (signals_ && signals_->take()) raised |= stop_flag;
-  if (comm_.is_root() && cadence_.timer_rings()) raised |= save_flag;
-  if (deferred_.get() || background_error_ || background_->has_failed()) raised |= failure_flag;
+  Ballot::Flags raised = triggers_->take(writer_.get(), pace_, background_->is_saving());
+  if (comm_.is_root() && cadence_.timer_rings(pace_)) raised |= Triggers::save;
+  if (deferred_.get() || background_error_ || background_->has_failed())
+    raised |= Triggers::failure;
   const std::array place{step, notes.epoch.value_or(-1)};
   const auto flags =
-      ballot_.turn(raised, checksum(std::as_bytes(std::span(place))), disagreement_flag);
+      ballot_.turn(raised, checksum(std::as_bytes(std::span(place))), Triggers::disagreement);
 
   // What this step calls for is remembered until it is done, since an error may come between.
-  const bool stop = stopping_ = stopping_ || (flags & stop_flag) != 0;
-  save_due_ = cadence_.reaches_multiple(step) || save_due_ || (flags & save_flag) != 0;
+  stopping_ |= flags & Triggers::any_stop;
+  save_due_ = cadence_.reaches_multiple(step) || save_due_ || (flags & Triggers::save) != 0;
   // A stop gets its save even if an earlier one has failed.
-  if (!stop && (flags & (failure_flag | disagreement_flag)) != 0) {
+  if (stopping_ != 0) return stop(state);
+  if ((flags & (Triggers::failure | Triggers::disagreement)) != 0) {
     raise_background();
     raise_deferred("step", step_terms(step, notes.epoch));
-    if ((flags & disagreement_flag) != 0) {
+    if ((flags & Triggers::disagreement) != 0) {
       fail(ErrorKind::misuse, "the ranks gave different steps or epochs to an earlier step");
     }
   }
-  if (!stop && !save_due_ && snapshot_due_.empty()) return {};
-  stop ? settle() : raise_background();
+  if (!save_due_ && snapshot_due_.empty()) return {};
+  raise_background();
   save_due_ = false;
-  save_point(walk_of(state),
-             options_.background.in_step && !stop ? Mode::background : Mode::blocking);
-  stopping_ = false;
-  return {.saving = true, .stop = stop};
+  save_point(walk_of(state), options_.background.in_step ? Mode::background : Mode::blocking);
+  return {.saving = true};
+}
+
+Stepped Job::stop(const State& state) {
+  settle();
+  save_due_ = false;
+  save_point(walk_of(state), Mode::blocking);
+  // The save has answered all that is still on its way. Were that left for a later step, a command
+  // just behind a signal would be lost, and the job requeued.
+  const auto late = triggers_->take_now(writer_.get()) | ballot_.take_pending();
+  for (const char flags : comm_.all_gather(std::string(1, static_cast<char>(late)))) {
+    stopping_ |= static_cast<Ballot::Flags>(flags);
+  }
+  return triggers_->verdict(std::exchange(stopping_, 0), point_->step);
 }
 
 Version Job::save(const Walk& walk, std::int64_t step, const Json& metrics, const Notes& notes) {
@@ -186,6 +198,7 @@ void Job::save_point(const Walk& walk, Mode mode) {
   if (mode == Mode::background && !threads_ && !std::exchange(told_of_threads_, true)) {
     log_.warning("saves block, because MPI was not initialised with MPI_THREAD_MULTIPLE");
   }
+  const Stopwatch stall;
   cadence_.note_save();
   const bool in_background = mode == Mode::background && threads_;
   snapshot_in_flight_ = std::exchange(snapshot_due_, {});
@@ -197,6 +210,7 @@ void Job::save_point(const Walk& walk, Mode mode) {
     tell_failure(error);
     throw;
   }
+  pace_.note_stall(stall.seconds());
   point_->saved = true;
   saved_step_ = point_->step;
   if (!in_background) note_outcome(false);
@@ -212,7 +226,9 @@ void Job::note_outcome(bool failed) {
 }
 
 void Job::settle() {
+  const Stopwatch waited;
   auto error = background_->settle();
+  pace_.leave_out(waited.seconds());
   note_outcome(error.has_value());
   if (error) background_error_ = std::move(error);
 }
@@ -246,6 +262,8 @@ SaveOrder Job::prepare(const Walk& walk) {
         manifest.epoch = point.notes.epoch;
         manifest.snapshot = snapshot_in_flight_;
         manifest.ranks = comm_.size();
+        manifest.job_id = batch_job_.id;
+        manifest.restart_count = batch_job_.restart_count;
         manifest.config = options_.config;
         manifest.metrics = point.metrics;
         manifest.extra = point.notes.extra;
@@ -340,7 +358,7 @@ void Job::log(std::int64_t step, const Json& stats) {
   try {
     if (comm_.is_root()) stats_.add(step, std::nullopt, stats);
   } catch (...) {
-    deferred_.attempt([] { throw; });
+    deferred_.keep_current();
   }
 }
 

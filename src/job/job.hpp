@@ -1,13 +1,10 @@
 #pragma once
 
-#include <atomic>
 #include <memory>
 #include <optional>
 
-#include "comm/ballot.hpp"
 #include "job/background.hpp"
-#include "policy/cadence.hpp"
-#include "policy/signals.hpp"
+#include "job/triggers.hpp"
 
 namespace shardkeep {
 
@@ -34,8 +31,13 @@ class Job {
   std::optional<VersionInfo> info();
   void close();
   void log(std::int64_t step, const Json& stats);
-  void request_save() { requested_ |= save_flag; }
-  void request_stop() { requested_ |= stop_flag; }
+  void request_save() { triggers_->request(Triggers::save); }
+  void request_stop() { triggers_->request(Triggers::stop(StopCause::request)); }
+
+  /// Local. Whether `shardkeep save-now` has asked, for a caller that has no steps.
+  [[nodiscard]] bool save_is_requested() {
+    return triggers_->take_request(writer_.get(), Request::save);
+  }
 
   [[nodiscard]] bool has_checkpoint() const { return has_checkpoint_; }
   [[nodiscard]] Walk walk_of(const State& state) const;
@@ -45,11 +47,6 @@ class Job {
   [[nodiscard]] std::int64_t saved_step() const { return saved_step_; }
 
  private:
-  static constexpr Ballot::Flags save_flag = 1;
-  static constexpr Ballot::Flags stop_flag = 2;
-  static constexpr Ballot::Flags failure_flag = 4;
-  static constexpr Ballot::Flags disagreement_flag = 8;
-
   /// A step of the training loop, and what goes with a save of it.
   struct Point {
     std::int64_t step = 0;
@@ -66,6 +63,8 @@ class Job {
   [[nodiscard]] Json attributes() const;
   enum class Mode { blocking, background };
   void save_point(const Walk& walk, Mode mode);
+  /// Saves the step, and gives the cause.
+  [[nodiscard]] Stepped stop(const State& state);
   /// Waits for the save in flight, and keeps its error for `raise_background`.
   void settle();
   /// Settles, and throws the error of a background save, which all ranks have.
@@ -84,10 +83,11 @@ class Job {
   Scratch scratch_;
   SavePlanner planner_;
   std::weak_ptr<const SavePlan> checked_plan_;
-  Stopwatch since_launcher_check_;
   Cadence cadence_;
+  Pace pace_;
   Ballot ballot_;
-  std::optional<SignalWatch> signals_;
+  BatchJob batch_job_;
+  std::optional<Triggers> triggers_;
   std::unique_ptr<RunWriter> writer_;
   std::optional<Saver> saver_;
   std::optional<BackgroundSaves> background_;
@@ -97,7 +97,7 @@ class Job {
   bool told_of_threads_ = false;
   bool has_checkpoint_ = false;
   bool may_save_ = false;  // The state is that of this run: it was restored, or there was none.
-  bool stopping_ = false;
+  Ballot::Flags stopping_ = 0;
   bool save_due_ = false;
   std::int64_t saved_step_ = 0;
   std::optional<Point> point_;
@@ -106,7 +106,6 @@ class Job {
   UnsavedStats stats_;
   FirstError deferred_;
   std::optional<Error> background_error_;
-  std::atomic<Ballot::Flags> requested_ = 0;
 };
 
 }  // namespace shardkeep

@@ -46,7 +46,8 @@ class PeriodicSaver::Impl {
     const std::chrono::duration<double> tick(std::min(period_seconds_, 0.1));
     for (Stopwatch since_save; !comm.all(closing_); std::this_thread::sleep_for(tick)) {
       if (!comm.all(!failed_)) break;
-      if (!comm.all(!comm.is_root() || since_save.seconds() >= period_seconds_)) continue;
+      const bool due = since_save.seconds() >= period_seconds_ || job_->save_is_requested();
+      if (!comm.all(!comm.is_root() || due)) continue;
       try {
         save();
       } catch (const Error& error) {

@@ -2,6 +2,7 @@
 
 #include "base/clock.hpp"
 #include "base/error.hpp"
+#include "catalog/requests.hpp"
 #include "catalog/retention.hpp"
 #include "catalog/run_writer.hpp"
 #include "catalog/snapshots.hpp"
@@ -83,6 +84,14 @@ std::vector<Version> Run::prunable(const Keep& keep) const {
   std::erase_if(versions, [](const Listing& listing) { return !listing.snapshot.empty(); });
   return Catalog(folder_).is_single_version() ? std::vector<Version>()
                                               : expired(versions, keep, wall_seconds());
+}
+
+bool Run::request_save(std::chrono::duration<double> wait) const {
+  return at_site({}, [&] { return send_request(RunPaths(folder_), Request::save, wait.count()); });
+}
+
+bool Run::request_stop(std::chrono::duration<double> wait) const {
+  return at_site({}, [&] { return send_request(RunPaths(folder_), Request::stop, wait.count()); });
 }
 
 std::vector<Version> Run::prune(const Keep& keep) {

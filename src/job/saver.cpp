@@ -55,6 +55,7 @@ Version Saver::run(SaveOrder& order, const SaveStages& stages) {
                 fmt::format("{}; version {} itself is committed", error.cause(), version),
                 error.site());
   }
+  last_seconds_ = stopwatch.seconds();
   return version;
 }
 

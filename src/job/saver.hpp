@@ -41,6 +41,9 @@ class Saver {
   /// thread may ask.
   [[nodiscard]] Version committed() const { return committed_; }
 
+  /// How long the last save that succeeded took, or 0. Any thread may ask.
+  [[nodiscard]] double last_seconds() const { return last_seconds_; }
+
   [[nodiscard]] const Patience& patience() { return comm_.patience(); }
 
   /// Has the plots drawn again from the stats, off this thread.
@@ -59,6 +62,7 @@ class Saver {
   Log log_;
   Borrower borrower_;
   std::atomic<Version> committed_ = 0;
+  std::atomic<double> last_seconds_ = 0;
   Worker plotter_;
 };
 

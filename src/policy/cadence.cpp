@@ -8,7 +8,7 @@ namespace shardkeep {
 
 void Cadence::check(const Every& every) {
   if (!(every.steps >= 0 && every.seconds >= 0 && every.minutes >= 0 &&
-        every.snapshot_epochs >= 0)) {
+        every.snapshot_epochs >= 0 && every.mtbf_seconds >= 0)) {
     fail(ErrorKind::misuse, "the periods in `every` must be zero or more");
   }
 }
@@ -33,9 +33,12 @@ std::string Cadence::snapshot_due(std::optional<std::int64_t> epoch) {
   return period > 0 && *epoch / period > previous / period ? fmt::format("epoch_{}", *epoch) : "";
 }
 
-bool Cadence::timer_rings() {
+bool Cadence::timer_rings(const Pace& pace) {
   const double period = every_.seconds + 60 * every_.minutes;
-  return period > 0 && since_save_.seconds() >= period && !std::exchange(rung_, true);
+  const double since = since_save_.seconds();
+  const bool due = (period > 0 && since >= period) ||
+                   (every_.mtbf_seconds > 0 && since >= pace.best_period(every_.mtbf_seconds));
+  return due && !std::exchange(rung_, true);
 }
 
 void Cadence::note_save() {

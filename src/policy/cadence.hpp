@@ -7,6 +7,7 @@
 #include <shardkeep/options.hpp>
 
 #include "base/clock.hpp"
+#include "policy/pace.hpp"
 
 namespace shardkeep {
 
@@ -29,8 +30,8 @@ class Cadence {
   /// The last one that was given or restored.
   [[nodiscard]] std::optional<std::int64_t> epoch() const { return epoch_; }
 
-  /// True once for each time that the period runs out.
-  [[nodiscard]] bool timer_rings();
+  /// True once for each time that a period runs out.
+  [[nodiscard]] bool timer_rings(const Pace& pace);
   void note_save();
 
  private:

@@ -1,0 +1,21 @@
+#!/usr/bin/env bash
+# Like train.sbatch, which must lie beside it, on as many nodes as are free at each start.
+#
+#   sbatch elastic.sbatch RUN PROGRAM [ARGUMENT...]
+
+# ---- Site settings. Those of train.sbatch apply too, except its #SBATCH lines. ----
+#SBATCH --job-name=elastic
+#SBATCH --nodes=1-4
+#SBATCH --mincpus=1
+#SBATCH --time=04:00:00
+#SBATCH --signal=B:USR1@300
+#SBATCH --requeue
+#SBATCH --open-mode=append
+# Keep --mincpus at least this. With --ntasks-per-node, Slurm would give only the fewest nodes.
+export SHARDKEEP_TASKS_PER_NODE=${SHARDKEEP_TASKS_PER_NODE:-1}
+# ---- End of the site settings. ----
+
+set -eu
+# Slurm runs a copy of this script, and remembers where it came from.
+submitted=$(scontrol show job "$SLURM_JOB_ID" | grep -m1 -oP '^\s*Command=\K.*?\.sbatch(?=\s|$)')
+exec bash "$(dirname "$submitted")/train.sbatch" "$@"

@@ -1,0 +1,100 @@
+#!/usr/bin/env bash
+# Runs a program until it is finished, through time limits, preemption and crashes.
+#
+#   sbatch train.sbatch RUN PROGRAM [ARGUMENT...]
+#
+# PROGRAM saves into the folder RUN. It exits with 0 when it is finished, with 75 when it has saved
+# and wants to go on later, and with 76 when it was stopped for good. Anything else is a crash.
+
+# ---- Site settings. Options of sbatch and variables in the environment override them. ----
+#SBATCH --job-name=train
+#SBATCH --ntasks=2
+#SBATCH --time=04:00:00
+#SBATCH --signal=B:USR1@300
+#SBATCH --requeue
+#SBATCH --open-mode=append
+launcher=${SHARDKEEP_LAUNCHER:-srun}      # srun or mpirun
+max_attempts=${SHARDKEEP_MAX_ATTEMPTS:-3} # in a row that commit nothing new
+rank_wait=${SHARDKEEP_RANK_WAIT:-60}      # seconds that srun gives the other ranks once one has ended
+# module load openmpi hdf5
+# ---- End of the site settings. ----
+
+set -u
+say() { echo "train.sbatch: $*" >&2; }
+field() { scontrol show job "$SLURM_JOB_ID" | grep -m1 -oP "(^|\s)$1=\K\S+"; }
+current_version() { cat "$run/latest" 2>/dev/null || echo 0; }
+
+chain=${SHARDKEEP_CHAIN:-} # Set by chain.sh. The next link then takes the place of a requeue.
+end_for_good() {
+  say "$2"
+  [[ -z $chain ]] || scancel --user="$UID" --name="$chain" --state=PENDING
+  [[ -z ${record:-} ]] || rm -f "$record"
+  exit "$1"
+}
+
+[[ $# -ge 2 && -n ${SLURM_JOB_ID:-} ]] || end_for_good 2 "usage: sbatch train.sbatch RUN PROGRAM [ARGUMENT...]"
+[[ $max_attempts =~ ^[1-9][0-9]*$ ]] || end_for_good 2 "max_attempts must be 1 or more"
+run=$1
+shift
+
+warned='' ranks_pid=''
+trap 'warned=1; [[ -z $ranks_pid ]] || kill -USR1 "$ranks_pid"' USR1
+trap : TERM # Slurm is ending the job. The ranks get it too, and we wait for them.
+
+# An attempt counts from its start, since a dead node takes this script with it.
+mkdir -p "$run" || end_for_good 1 "cannot create $run"
+record=$run/attempts.${chain:-$SLURM_JOB_ID}
+version=$(current_version) seen='' attempt=0
+[[ ! -f $record ]] || read -r seen attempt <"$record"
+[[ $seen == "$version" ]] || attempt=0
+give_up="giving up after $max_attempts attempts that committed nothing new"
+((++attempt <= max_attempts)) || end_for_good 1 "$give_up"
+echo "$version $attempt" >"$record" || end_for_good 1 "cannot write $record"
+
+# After a resize SLURM_NTASKS is stale, and older Slurm does not tell a job when it ends.
+tasks=$(field NumTasks) || tasks=${SLURM_NTASKS:-1}
+if [[ -n ${SHARDKEEP_TASKS_PER_NODE:-} ]]; then # Set by elastic.sbatch.
+  export SLURM_NTASKS_PER_NODE=$SHARDKEEP_TASKS_PER_NODE
+  tasks=$((SLURM_JOB_NUM_NODES * SLURM_NTASKS_PER_NODE))
+fi
+export SLURM_NTASKS=$tasks SLURM_NPROCS=$tasks
+if end=$(SLURM_TIME_FORMAT=%s field EndTime) && [[ $end =~ ^[0-9]+$ ]]; then
+  export SLURM_JOB_END_TIME=$end
+fi
+case $launcher in
+  # If srun killed the other ranks as soon as one had exited with 75, the exit code would be theirs.
+  srun) launch=(srun --mpi=pmix --ntasks="$tasks" --kill-on-bad-exit=0 --wait="$rank_wait") ;;
+  mpirun) launch=(mpirun -n "$tasks") ;;
+  *) end_for_good 2 "the launcher must be srun or mpirun, and is $launcher" ;;
+esac
+
+say "job $SLURM_JOB_ID, restart ${SLURM_RESTART_COUNT:-0}: $tasks tasks on $SLURM_JOB_NUM_NODES nodes"
+"${launch[@]}" "$@" &
+ranks_pid=$!
+[[ -z $warned ]] || kill -USR1 "$ranks_pid"
+# A trap interrupts `wait`. Only the last one has the launcher's own exit code.
+while kill -0 "$ranks_pid" 2>/dev/null; do wait "$ranks_pid"; done
+wait "$ranks_pid"
+code=$? ranks_pid=''
+
+((code != 0)) || end_for_good 0 "finished"
+((code != 76)) || end_for_good 76 "stopped by the operator"
+# The ranks cannot tell scancel from a time limit or from preemption, and only Slurm can.
+state=$(field JobState) || state=RUNNING
+if [[ $state != RUNNING && $(field Reason) != TimeLimit ]]; then
+  if [[ $(field Restarts) != "${SLURM_RESTART_COUNT:-0}" ]]; then
+    say "Slurm has requeued the job"
+    exit "$code"
+  fi
+  [[ $(field PreemptTime) == [0-9]* ]] || end_for_good "$code" "cancelled"
+fi
+if ((attempt == max_attempts)) && [[ $(current_version) == "$version" ]]; then
+  end_for_good "$code" "exit code $code; $give_up"
+fi
+if [[ -n $chain ]]; then
+  say "exit code $code; the next link goes on, if there is one"
+else
+  say "exit code $code; requeueing"
+  scontrol requeue "$SLURM_JOB_ID" || say "could not requeue; submit again, or use chain.sh"
+fi
+exit "$code"
