@@ -1,5 +1,6 @@
 file(GLOB core_sources CONFIGURE_DEPENDS
-  base/*.cpp layout/*.cpp catalog/*.cpp comm/*.cpp hdf5/*.cpp engine/*.cpp policy/*.cpp job/*.cpp)
+  base/*.cpp layout/*.cpp catalog/*.cpp comm/*.cpp hdf5/*.cpp engine/*.cpp partitions/*.cpp
+  policy/*.cpp job/*.cpp)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set_source_files_properties(base/hash_avx2.cpp PROPERTIES COMPILE_OPTIONS -mavx2)
 else()

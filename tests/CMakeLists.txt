@@ -49,6 +49,10 @@ add_mpi_test(one-thread core-tests "[one-thread]" 2)
 set_tests_properties(one-thread-2-ranks PROPERTIES ENVIRONMENT TEST_THREAD_SINGLE=1)
 add_mpi_test(large core-tests "[large]" 2)
 
+add_test_program(partition-tests SOURCES partitions/*.cpp LINK test-mpi-main)
+add_mpi_test(partitions partition-tests "" 1 2 3 4)
+add_python_test(embed apps/test_embed.py)
+
 add_test_program(write-sample SOURCES apps/write_sample.cpp LINK test-support)
 add_python_test(format apps/test_format.py apps/test_docs.py apps/test_fixtures.py)
 add_python_test(cli apps/test_cli.py)

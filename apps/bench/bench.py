@@ -109,6 +109,24 @@ class Bench:
                     subprocess.run(command, capture_output=True, check=True)
                     self.samples[case, "wall time", way].append(time.perf_counter() - start)
 
+    def large_table(self, case: str) -> None:
+        """One epoch of a million entities with 1,024 dimensions, which is 4 GiB."""
+        with tempfile.TemporaryDirectory(dir=self.arguments.disk) as folder:
+            edges = Path(folder, "edges.tsv")
+            edges.write_text("".join(f"e{i}\te{i + 1}\n" for i in range(0, 1 << 20, 2)))
+            flags = "--dim 1024 --partitions 32 --place disk --epochs 1 --negatives 2 --held-out 4"
+            command = ["shardkeep-embed", "--dir", f"{folder}/run", "--edges", str(edges)]
+            start = time.perf_counter()
+            job = subprocess.Popen(
+                [*MPIRUN, "2", *command, "--keep-order", *flags.split()], stdout=sys.stderr
+            )
+            _, status, usage = os.wait4(job.pid, 0)  # It has the peak of the largest process.
+            self.samples[case, "wall time", "shardkeep"].append(time.perf_counter() - start)
+            self.samples[case, "peak memory", "shardkeep"].append(usage.ru_maxrss / 1024)
+            checked = subprocess.run(["shardkeep", "verify", f"{folder}/run"], stdout=sys.stderr)
+            if status != 0 or checked.returncode != 0:
+                self.failures.append(case)
+
     def cases(self) -> dict[str, Callable[[str], None]]:
         gpt2, both = gpt2_with_adam(), [(2, "save and restore")]
 
@@ -137,6 +155,8 @@ class Bench:
         for layout in LAYOUTS:
             cases[f"planner, {layout}"] = partial(self.planner, layout=layout)
         cases["trainer"] = self.trainer
+        cases["partitions"] = case([], [(2, "partitions")], [])
+        cases["partitions, 4 GiB"] = self.large_table
         return cases
 
     def report(self) -> None:

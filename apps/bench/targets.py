@@ -60,6 +60,9 @@ def verdicts(medians: Medians) -> list[Verdict]:
     def at_most(figure: str, case: str, what: str, limit: float, unit: float = 1) -> None:
         judge(figure, lambda: ours(case, what) * unit, "<=", limit)
 
+    def ratio(case: str, what: str, who: str, peer: str) -> float:
+        return best(who, case, what) / best(peer, case, what)
+
     def growth(what: str) -> float:
         return ours("50,000 small, tmpfs", what) / ours("5,000 small, tmpfs", what)
 
@@ -90,4 +93,16 @@ def verdicts(medians: Medians) -> list[Verdict]:
     for layout in LAYOUTS:
         at_most(f"planner, {layout}, seconds", f"planner, {layout}", "plan", 2)
         at_most(f"planner, {layout}, MiB", f"planner, {layout}", "plan memory", 256)
+    for way in ("write", "read"):
+        judge(
+            f"a partition in memory, {way}: times memcpy",
+            partial(ratio, "partitions", "move", f"shardkeep {way}", "memcpy"),
+            "<=",
+            2,
+        )
+    for place in ("memory", "disk"):
+        cost(
+            f"commit of partitions from {place}", "partitions", f"commit from-{place}", "bare", 1.25
+        )
+    at_most("a 4 GiB table on disk, MiB of a rank", "partitions, 4 GiB", "peak memory", 1024)
     return found

@@ -6,10 +6,9 @@
 #include <torch/optim/schedulers/step_lr.h>
 #include <torch/utils.h>
 
-#include <cstdio>
-
 #include <shardkeep/torch.hpp>
 
+#include "../common/mpi_program.hpp"
 #include "data_parallel.hpp"
 #include "text.hpp"
 
@@ -87,30 +86,10 @@ int train(const Settings& settings, int rank, int ranks) {
 }  // namespace train
 
 int main(int argc, char** argv) {
-  int provided = 0;
-  MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &provided);
-  int rank = 0;
-  int ranks = 0;
-  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-  MPI_Comm_size(MPI_COMM_WORLD, &ranks);
-  std::setvbuf(stdout, nullptr, _IOLBF, 0);
-
-  int code = 0;
-  try {
-    train::Settings settings;
-    if (const auto early = train::parse_flags(argc, argv, rank == 0, settings)) {
-      code = *early;
-    } else {
-      code = train::train(settings, rank, ranks);
-    }
-  } catch (const sk::Error& error) {
-    // Every rank has this error, so they can all leave in order.
-    if (rank == 0) std::fprintf(stderr, "shardkeep-train: %s\n", error.what());
-    code = 1;
-  } catch (const std::exception& error) {
-    std::fprintf(stderr, "shardkeep-train: rank %d: %s\n", rank, error.what());
-    MPI_Abort(MPI_COMM_WORLD, 1);
-  }
-  MPI_Finalize();
-  return code;
+  train::Settings settings;
+  return common::run_mpi_program(
+      argc, argv, "shardkeep-train",
+      "Trains a byte-level transformer under mpirun, and resumes when --dir has a version.",
+      [&](CLI::App& app) { train::add_flags(app, settings); },
+      [&](int rank, int ranks) { return train::train(settings, rank, ranks); });
 }

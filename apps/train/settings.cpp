@@ -1,27 +1,20 @@
 #include "settings.hpp"
 
-#include <CLI/CLI.hpp>
 #include <map>
 
 namespace train {
 
-std::optional<int> parse_flags(int argc, char** argv, bool speak, Settings& settings) {
-  CLI::App app(
-      "Trains a byte-level transformer under mpirun, and resumes when --dir has a version.",
-      "shardkeep-train");
-  app.option_defaults()->always_capture_default();
+void add_flags(CLI::App& app, Settings& settings) {
   const auto from = [](std::int64_t least) {
     return CLI::Range(least, std::int64_t{1} << 40).description("");
   };
   const std::map<std::string, Shard> shards{
       {"none", Shard::none}, {"rows", Shard::rows}, {"flat", Shard::flat}};
-  std::string shard = "none";
+
   using shardkeep::Scope;
   const std::map<std::string, Scope> scopes{{"model", Scope::model},
                                             {"scheduler", Scope::model_and_scheduler},
                                             {"everything", Scope::everything}};
-  std::string scope = "model";
-  std::optional<int> keep_best;
 
   app.add_option("--dir", settings.dir, "The run folder")->required();
   app.add_option("--steps", settings.steps, "Train up to this step")->check(from(0));
@@ -29,7 +22,9 @@ std::optional<int> parse_flags(int argc, char** argv, bool speak, Settings& sett
       ->check(from(0));
   app.add_option("--keep-last", settings.keep.last, "Versions to keep; all by default")
       ->check(from(1));
-  app.add_option("--keep-best", keep_best, "Also keep this many versions of the lowest loss")
+  app.add_option_function<int>(
+         "--keep-best", [&](int count) { settings.keep.best = {count, "loss"}; },
+         "Also keep this many versions of the lowest loss")
       ->check(from(1));
   app.add_option("--keep-every", settings.keep.every_steps,
                  "Also keep a version for every Kth step")
@@ -47,7 +42,14 @@ std::optional<int> parse_flags(int argc, char** argv, bool speak, Settings& sett
       ->check(from(0));
   app.add_option("--init-from", settings.init_from.address,
                  "A run, version or snapshot to start from");
-  app.add_option("--init-scope", scope, "What to take from it")->check(CLI::IsMember(scopes));
+  app.add_option_function<std::string>(
+         "--init-scope",
+         [&settings, scopes](const std::string& name) {
+           settings.init_from.scope = scopes.at(name);
+         },
+         "What to take from it")
+      ->default_str("model")
+      ->check(CLI::IsMember(scopes));
   app.add_flag("!--blocking", settings.background.in_step,
                "Stand still until each save is committed");
   app.add_flag("--overlap", settings.background.overlap,
@@ -57,7 +59,11 @@ std::optional<int> parse_flags(int argc, char** argv, bool speak, Settings& sett
   app.add_flag("!--no-plots", settings.plots, "Draw no plots");
   app.add_option("--text", settings.text, "The file to train on; part of the manual by default")
       ->check(CLI::ExistingFile);
-  app.add_option("--shard", shard, "What each rank owns; it may change on resume")
+  app.add_option_function<std::string>(
+         "--shard",
+         [&settings, shards](const std::string& name) { settings.shard = shards.at(name); },
+         "What each rank owns; it may change on resume")
+      ->default_str("none")
       ->check(CLI::IsMember(shards));
   app.add_option("--seed", settings.seed,
                  "For the weights and the order of the data; a resume keeps its own")
@@ -78,19 +84,11 @@ std::optional<int> parse_flags(int argc, char** argv, bool speak, Settings& sett
   size->add_option("--dropout", settings.size.dropout, "Its probability")
       ->check(CLI::Range(0.0, 0.99));
 
-  try {
-    app.parse(argc, argv);
+  app.callback([&] {
     if (settings.size.width % settings.size.heads != 0) {
       throw CLI::ValidationError("--width", "must be a multiple of --heads");
     }
-  } catch (const CLI::ParseError& error) {
-    if (speak) app.exit(error);
-    return error.get_exit_code() == 0 ? 0 : 2;
-  }
-  settings.shard = shards.at(shard);
-  settings.init_from.scope = scopes.at(scope);
-  if (keep_best) settings.keep.best = {*keep_best, "loss"};
-  return std::nullopt;
+  });
 }
 
 }  // namespace train

@@ -1,7 +1,7 @@
 #pragma once
 
+#include <CLI/CLI.hpp>
 #include <cstdint>
-#include <optional>
 #include <string>
 
 #include <shardkeep/options.hpp>
@@ -38,7 +38,6 @@ struct Settings {
   int threads = 1;
 };
 
-/// Returns the exit code if the program should end, as after `--help`. Only `speak` prints.
-[[nodiscard]] std::optional<int> parse_flags(int argc, char** argv, bool speak, Settings& settings);
+void add_flags(CLI::App& app, Settings& settings);
 
 }  // namespace train

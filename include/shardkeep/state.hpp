@@ -94,7 +94,8 @@ enum class Role {
   derived,  ///< When it is left out it is still walked, with every slot skipped, to set itself up.
 };
 
-/// Tells `State::add` how to take a `T`. A specialisation has `component`, and may have `role`.
+/// Tells `State::add` how to take a `T`. A specialisation has `component` and maybe `role`, or else
+/// `add_to`.
 template <class T>
 struct Adapter {
   static Component component(T& object)
@@ -103,6 +104,9 @@ struct Adapter {
     return [&object](Entries& entries) { declare_state(entries, object); };
   }
 };
+
+class LazyComponent;
+class PartitionStore;
 
 /// Named components. It refers to the objects that are added, which must outlive its use, and
 /// walks them anew at each save, so state that appears later is included.
@@ -124,6 +128,13 @@ class State {
             std::move(names), identity(object), role});
   }
 
+  /// Adds an object that makes several components, as a `PartitionStore` does.
+  template <class T>
+    requires requires(State& state, T& object) { AdapterOf<T>::add_to(state, "", object); }
+  void add(const std::string& name, T& object) {
+    AdapterOf<T>::add_to(*this, name, object);
+  }
+
   /// Adds an object whose entries follow those of another: an optimizer and its module.
   template <class T, class Leader>
     requires requires(T& object, Leader& leader) { AdapterOf<T>::component(object, leader); }
@@ -143,14 +154,16 @@ class State {
 
  private:
   friend class StateWalker;
+  friend struct Adapter<PartitionStore>;
 
   struct Member {
     std::string name;
     Component walk;
-    Placements placements;
-    Names names;
+    Placements placements{};
+    Names names{};
     const void* object = nullptr;
     Role role = Role::other;
+    std::shared_ptr<LazyComponent> lazy{};
   };
 
   void insert(Member member);

@@ -89,6 +89,10 @@ File::~File() {
   if (descriptor_ >= 0) ::close(descriptor_);
 }
 
+void File::close() {
+  if (::close(std::exchange(descriptor_, -1)) != 0) fail_system(path_, "close");
+}
+
 void File::read(std::int64_t offset, std::span<std::byte> out) const {
   // On AMD Zen the kernel's copy is several times slower when the target lies just after the source
   // within a page. That is so for memory from malloc and an aligned tensor, so it takes a detour.

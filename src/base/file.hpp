@@ -42,6 +42,8 @@ class File {
   /// Asks the kernel to start writing a range back, so that a later `sync` finds less to do.
   void start_writeback(std::int64_t offset, std::int64_t bytes) const noexcept;
   void sync();
+  /// Closes it now. A network file system may report a failed write only here.
+  void close();
 
   [[nodiscard]] int descriptor() const { return descriptor_; }
   [[nodiscard]] const fs::path& path() const { return path_; }

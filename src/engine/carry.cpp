@@ -6,11 +6,11 @@
 
 namespace shardkeep {
 
-void carry_components(const Located& parent, const std::set<std::string>& own,
+void carry_components(const Located& parent, const std::function<bool(const std::string&)>& carried,
                       const fs::path& folder, Manifest& manifest) {
   const Manifest& old = parent.manifest;
   for (const auto& [component, values] : old.values) {
-    if (!own.contains(component)) manifest.values[component] = values;
+    if (carried(component)) manifest.values[component] = values;
   }
   std::vector<std::pair<TensorInfo, std::int64_t>> tensors;
   tensors.reserve(manifest.tensors.size() + old.tensors.size());
@@ -19,7 +19,7 @@ void carry_components(const Located& parent, const std::set<std::string>& own,
   }
   for (std::size_t i = 0; i < old.tensors.size(); ++i) {
     const TensorInfo& tensor = old.tensors[i];
-    if (own.contains(tensor.key.component)) continue;
+    if (!carried(tensor.key.component)) continue;
     if (old.block_bytes != manifest.block_bytes) {
       fail(ErrorKind::misuse, "{:?} cannot be carried unless block_bytes stays {}",
            tensor.key.component, old.block_bytes);

@@ -1,15 +1,15 @@
 #pragma once
 
-#include <set>
+#include <functional>
 #include <string>
 
 #include "catalog/catalog.hpp"
 
 namespace shardkeep {
 
-/// Gives a new version, in `folder`, the components of `parent` that are not among `own`. Their
+/// Gives a new version, in `folder`, the components of `parent` that are `carried`. Their
 /// files are linked, so it costs no copy.
-void carry_components(const Located& parent, const std::set<std::string>& own,
+void carry_components(const Located& parent, const std::function<bool(const std::string&)>& carried,
                       const fs::path& folder, Manifest& manifest);
 
 }  // namespace shardkeep

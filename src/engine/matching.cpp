@@ -35,6 +35,7 @@ class Matcher {
     for (int tensor = 0; tensor < std::ssize(state_.layouts); ++tensor) match_tensor(tensor);
     for (const auto& [kind, key] : state_.remarks) {
       if (kind == Kind::value) match_value(key);
+      if (kind == Kind::lazy && !is_stored(key.component)) absent({key.component, "*"});
       if (kind == Kind::skipped) result_.skipped.push_back(key.text());
     }
     for (const TensorKey& key : stored_keys_) match_stored(key);
@@ -151,6 +152,8 @@ class Matcher {
         says(Kind::left_out, {key.component}) ||
         (others_ != OtherComponents::unexpected && !says(Kind::component, {key.component}))) {
       result_.skipped.push_back(plain.text());
+    } else if (says(Kind::lazy, {key.component})) {
+      result_.loaded.push_back(plain.text());
     } else if (!key.holder.empty() && wanted_per_rank_.contains(plain)) {
       resized(key, result_.dropped, "would be lost");
     } else {

@@ -39,7 +39,7 @@ bool may_load_less(const Agreement& agreement, const Selection& selection) {
 
 }  // namespace
 
-std::unique_ptr<FolderSource> share_version(Comm& comm, std::string_view phase,
+std::shared_ptr<FolderSource> share_version(Comm& comm, std::string_view phase,
                                             const std::function<std::optional<Located>()>& find,
                                             std::string_view terms) {
   std::optional<Located> located;
@@ -52,7 +52,7 @@ std::unique_ptr<FolderSource> share_version(Comm& comm, std::string_view phase,
       terms);
   if (packed.empty()) return nullptr;
   const auto [folder, text] = wire::unpack<std::pair<std::string, std::string>>(packed);
-  return std::make_unique<FolderSource>(
+  return std::make_shared<FolderSource>(
       folder, located ? std::move(located->manifest) : parse_manifest(text));
 }
 
@@ -61,9 +61,11 @@ std::string load_terms(const Load& load) {
                      load.leave_out, load.skip, load.cast, load.rename | std::views::keys);
 }
 
-Restored restore_state(Comm& comm, Source& source, const State& state, const Selection& selection,
-                       Scratch& scratch) {
+Restored restore_state(Comm& comm, const std::shared_ptr<Source>& version, const State& state,
+                       const Selection& selection, Scratch& scratch) {
+  Source& source = *version;
   const VersionInfo& stored = source.info();
+  const PausedComponents paused(comm, lazy_members(state));
   Walked walked;
   comm.together("restore: declare", [&] {
     walked = walk_to_restore(state, comm.rank(), comm.size(), stored, selection);
@@ -84,6 +86,13 @@ Restored restore_state(Comm& comm, Source& source, const State& state, const Sel
       } else {
         source.open(sources[i]);
       }
+    }
+    for (const auto& [member, with_optimizer] : walked.lazy) {
+      walked.actions.insert(walked.actions.begin(),
+                            member.component->prepare(version, member.name,
+                                                      {.warm_start = selection.warm_start,
+                                                       .with_optimizer = with_optimizer,
+                                                       .check = selection.may_fall_back}));
     }
     rounds = plan_rounds(agreement.layouts,
                          {Direction::restore, comm.rank(), comm.size(), stored.block_bytes,

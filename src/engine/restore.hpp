@@ -12,7 +12,7 @@ namespace shardkeep {
 
 /// Collective. Rank 0 finds a version with `find`, and every rank gets a source for it, or null if
 /// there was none.
-[[nodiscard]] std::unique_ptr<FolderSource> share_version(
+[[nodiscard]] std::shared_ptr<FolderSource> share_version(
     Comm& comm, std::string_view phase, const std::function<std::optional<Located>()>& find,
     std::string_view terms = {});
 
@@ -21,7 +21,7 @@ namespace shardkeep {
 
 /// Collective. Validates everything, then reads each needed block once in the whole job, checks
 /// it, and gives its fragments to the ranks that want them.
-Restored restore_state(Comm& comm, Source& source, const State& state, const Selection& selection,
-                       Scratch& scratch);
+Restored restore_state(Comm& comm, const std::shared_ptr<Source>& version, const State& state,
+                       const Selection& selection, Scratch& scratch);
 
 }  // namespace shardkeep

@@ -27,6 +27,7 @@ class StateWalker final : public Entries {
     for (const State::Member& member : state_.members_) {
       remark(Remark::Kind::component, {member.name});
       left_out_ = is_left_out(load_, member.name) || !in_scope(member.role);
+      if (member.lazy && stored_ != nullptr && !left_out_ && take_lazily(member)) continue;
       if (left_out_) remark(Remark::Kind::left_out, {member.name});
       if (left_out_ && member.role != Role::derived) continue;
       member_ = &member;
@@ -42,6 +43,14 @@ class StateWalker final : public Entries {
     walked_.remarks.assign(remarks_.begin(), remarks_.end());
     std::ranges::move(last_actions_, std::back_inserter(walked_.actions));
     return std::move(walked_);
+  }
+
+  static std::vector<LazyMember> lazy_members(const State& state) {
+    std::vector<LazyMember> members;
+    for (const State::Member& member : state.members_) {
+      if (member.lazy) members.push_back({member.name, member.lazy});
+    }
+    return members;
   }
 
   void tensor(Slot slot, LocalTensor local) override {
@@ -127,6 +136,27 @@ class StateWalker final : public Entries {
   [[nodiscard]] bool in_scope(Role role) const {
     return scope_ == Scope::everything || role == Role::model ||
            (scope_ == Scope::model_and_scheduler && role == Role::scheduler);
+  }
+
+  /// Its optimizer state is skipped as a whole. Skipping anything else leaves all of it out.
+  bool take_lazily(const State::Member& member) {
+    bool with_optimizer = scope_ == Scope::everything;
+    std::vector<TensorKey> optimizer_keys;
+    for (const TensorInfo& tensor : stored_->tensors) {
+      if (tensor.key.component != member.name) continue;
+      const bool of_optimizer = member.lazy->is_optimizer_state(tensor.key.name);
+      if (of_optimizer) optimizer_keys.push_back(tensor.key);
+      if (!is_skipped(load_, tensor.key)) continue;
+      with_optimizer = false;
+      left_out_ = left_out_ || !of_optimizer;
+    }
+    if (left_out_) return false;
+    remark(Remark::Kind::lazy, {member.name});
+    for (const TensorKey& key : optimizer_keys) {
+      if (!with_optimizer) remark(Remark::Kind::skipped, key);
+    }
+    walked_.lazy.push_back({{member.name, member.lazy}, with_optimizer});
+    return true;
   }
 
   /// Tells apart different parts of one local tensor, such as Q, K and V of a fused weight.
@@ -246,6 +276,10 @@ class StateWalker final : public Entries {
   std::vector<std::function<void()>> last_actions_;
   Walked walked_;
 };
+
+std::vector<LazyMember> lazy_members(const State& state) {
+  return StateWalker::lazy_members(state);
+}
 
 Walked walk_to_save(const State& state, int rank) {
   const Selection everything;

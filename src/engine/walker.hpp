@@ -9,6 +9,7 @@
 #include <shardkeep/state.hpp>
 
 #include "engine/declared.hpp"
+#include "engine/lazy.hpp"
 
 namespace shardkeep {
 
@@ -17,6 +18,7 @@ struct Remark {
   enum class Kind : std::uint8_t {
     component,        ///< The state has this component.
     left_out,         ///< It has this component, and does not load it.
+    lazy,             ///< It has this component, which refers to whatever is stored of it.
     value,            ///< It wants this value.
     skipped,          ///< It has this key, and was told not to load it.
     resizable,        ///< This per-rank state may gain and lose ranks.
@@ -45,6 +47,7 @@ struct Selection {
   OtherComponents others = OtherComponents::unexpected;
   /// Another version will be tried if this one is damaged.
   bool may_fall_back = false;
+  bool warm_start = false;
   /// Called on all ranks just before the first tensor is touched.
   std::function<void()> before_loading{};
 };
@@ -71,8 +74,11 @@ struct Walked {
   std::vector<Remark> remarks;
   /// For a restore: what to do, in order, once every tensor has arrived.
   std::vector<std::function<void()>> actions;
+  /// For a restore: the lazy components that it loads, and whether with their optimizer state.
+  std::vector<std::pair<LazyMember, bool>> lazy;
 };
 
+[[nodiscard]] std::vector<LazyMember> lazy_members(const State& state);
 [[nodiscard]] Walked walk_to_save(const State& state, int rank);
 [[nodiscard]] Walked walk_to_restore(const State& state, int rank, int ranks,
                                      const VersionInfo& stored, const Selection& selection);

@@ -8,8 +8,8 @@
 #include <shardkeep/reader.hpp>
 
 #include "base/hash.hpp"
+#include "engine/sharing.hpp"
 #include "hdf5/gate.hpp"
-#include "job/sharing.hpp"
 
 namespace shardkeep {
 namespace {

@@ -54,7 +54,7 @@ std::optional<Found> restore_newest(Comm& comm, std::string_view phase, const Ad
           load_terms(selection.load));
       if (!source) return std::nullopt;
       tried = source->info().version;
-      Found found{restore_state(comm, *source, state, selection, scratch), candidates[i].second};
+      Found found{restore_state(comm, source, state, selection, scratch), candidates[i].second};
       if (!damaged.empty()) {
         log.warning("FELL BACK to version {} at step {}; the steps after it are lost",
                     found.restored.version, found.restored.step);

@@ -6,9 +6,9 @@
 #include "catalog/retention.hpp"
 #include "engine/checksums.hpp"
 #include "engine/restore.hpp"
+#include "engine/sharing.hpp"
 #include "hdf5/gate.hpp"
 #include "job/restorer.hpp"
-#include "job/sharing.hpp"
 
 namespace shardkeep {
 namespace {
@@ -81,6 +81,7 @@ void Job::check_options() const {
 
 std::optional<Restored> Job::restore(const State& state, const Resume& resume) {
   raise_background();
+  lazy_ = lazy_members(state);
   std::optional<Restored> restored;
   try {
     restored =
@@ -195,6 +196,10 @@ void Job::save_async(const State& state, std::int64_t step, const Json& metrics,
 }
 
 void Job::save_point(const Walk& walk, Mode mode) {
+  if (!walk.lazy.empty()) {
+    lazy_ = walk.lazy;
+    mode = Mode::blocking;  // They are too large to capture.
+  }
   if (mode == Mode::background && !threads_ && !std::exchange(told_of_threads_, true)) {
     log_.warning("saves block, because MPI was not initialised with MPI_THREAD_MULTIPLE");
   }
@@ -203,8 +208,10 @@ void Job::save_point(const Walk& walk, Mode mode) {
   const bool in_background = mode == Mode::background && threads_;
   snapshot_in_flight_ = std::exchange(snapshot_due_, {});
   try {
+    PausedComponents paused(comm_, walk.lazy);
     SaveOrder order = prepare(walk);
     in_background ? background_->start(std::move(order)) : (void)saver_->run(order);
+    if (!walk.lazy.empty()) paused.adopt(current_version(), {.just_saved = true});
   } catch (const Error& error) {
     note_outcome(true);
     tell_failure(error);
@@ -250,12 +257,18 @@ SaveOrder Job::prepare(const Walk& walk) {
   SaveOrder order;
   Manifest& manifest = order.manifest;
   Walked walked;
+  const std::string parent_id =
+      walk.lazy.empty() ? "" : comm_.broadcast(writer_ ? writer_->history().current_id : "");
   comm_.together(
       "save: declare",
       [&] {
         require_right_to_save();
         if (options_.hooks.on_save_start) options_.hooks.on_save_start(point.step);
-        walked = walk();
+        for (const auto& [name, component] : walk.lazy) {
+          if (component->begin_save(name, parent_id, options_.transfer.block_bytes))
+            order.unchanged.insert(name);
+        }
+        walked = walk.declare();
         manifest.step = point.step;
         manifest.block_bytes = options_.transfer.block_bytes;
         if (!comm_.is_root()) return;
@@ -330,17 +343,27 @@ void Job::snapshot(const std::string& name) {
 void Job::switch_to(const std::string& selector) {
   raise_background();
   comm_.agree("switch", {}, printable(selector));  // Nothing changes until all ranks want it.
+  PausedComponents paused(comm_, lazy_);
   comm_.on_root("switch", [&] { writer_->switch_to(selector); });
+  try {
+    if (!lazy_.empty()) paused.adopt(current_version(), {});
+  } catch (const Error& error) {
+    for (const auto& member : lazy_) member.component->refuse(error);
+  }
   has_checkpoint_ = true;
   point_.reset();
   stats_.clear();
   saver_->redraw();
 }
 
+std::shared_ptr<FolderSource> Job::current_version() {
+  return share_version(comm_, "read the manifest",
+                       [&] { return locate({writer_->paths().root()}); });
+}
+
 std::optional<VersionInfo> Job::info() {
   raise_background();
-  const auto source =
-      share_version(comm_, "read the manifest", [&] { return locate({writer_->paths().root()}); });
+  const auto source = current_version();
   if (!source) return std::nullopt;
   return static_cast<const VersionInfo&>(source->info());
 }
@@ -363,7 +386,7 @@ void Job::log(std::int64_t step, const Json& stats) {
 }
 
 Job::Walk Job::walk_of(const State& state) const {
-  return [&state, rank = comm_.rank()] { return walk_to_save(state, rank); };
+  return {[&state, rank = comm_.rank()] { return walk_to_save(state, rank); }, lazy_members(state)};
 }
 
 void Job::raise_deferred(std::string_view phase, std::string_view terms) {

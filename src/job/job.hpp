@@ -11,8 +11,11 @@ namespace shardkeep {
 /// What is behind a Checkpointer, whose header describes the calls.
 class Job {
  public:
-  /// Gives this rank's declarations for a save. It may throw.
-  using Walk = std::function<Walked()>;
+  /// What a save needs of a state.
+  struct Walk {
+    std::function<Walked()> declare;  ///< Gives this rank's declarations. It may throw.
+    std::vector<LazyMember> lazy{};
+  };
 
   Job(MPI_Comm comm, const fs::path& run, Options options);
   Job(const Job&) = delete;
@@ -63,6 +66,8 @@ class Job {
   [[nodiscard]] Json attributes() const;
   enum class Mode { blocking, background };
   void save_point(const Walk& walk, Mode mode);
+  /// Collective. Null if the run has never saved.
+  [[nodiscard]] std::shared_ptr<FolderSource> current_version();
   /// Saves the step, and gives the cause.
   [[nodiscard]] Stepped stop(const State& state);
   /// Waits for the save in flight, and keeps its error for `raise_background`.
@@ -104,6 +109,7 @@ class Job {
   std::string snapshot_due_;
   std::string snapshot_in_flight_;
   UnsavedStats stats_;
+  std::vector<LazyMember> lazy_;  // Of the state that was last restored or saved.
   FirstError deferred_;
   std::optional<Error> background_error_;
 };

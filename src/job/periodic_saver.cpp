@@ -15,6 +15,7 @@ class PeriodicSaver::Impl {
         locked_(std::move(locked)) {
     job_->comm().together("start periodic saves", [&] {
       if (!(period_seconds > 0)) fail(ErrorKind::misuse, "the period must be positive");
+      if (!lazy_members(state).empty()) fail(ErrorKind::misuse, "it cannot save a PartitionStore");
       if (!mpi_has_threads())
         fail(ErrorKind::misuse, "it needs MPI_Init_thread with MPI_THREAD_MULTIPLE");
     });
@@ -62,14 +63,14 @@ class PeriodicSaver::Impl {
   }
 
   void save() {
-    job_->save([&] { return capture(); }, job_->saved_step() + 1, {}, {});
+    job_->save({[&] { return capture(); }}, job_->saved_step() + 1, {}, {});
   }
 
   /// Copies all that this rank has, since finding out which part it must write takes a collective.
   Walked capture() {
     Walked walked;
     locked_([&] {
-      walked = job_->walk_of(state_)();
+      walked = job_->walk_of(state_).declare();
       std::vector<std::pair<std::shared_ptr<Piece>*, std::int64_t>> pieces;
       std::int64_t total = 0;
       for (auto& [claim, held] : walked.tensors) {

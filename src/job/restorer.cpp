@@ -48,7 +48,7 @@ std::optional<Restored> Restorer::run(const State& state, const Resume& resume) 
                   static_cast<int>(start.scope), load_terms(start.load)));
   auto restored = resume_own(state, resume.load);
   if (!restored && !start.address.empty()) restored = warm_start(state, start);
-  if (restored) report(*restored);
+  restored ? report(*restored) : PausedComponents(comm, lazy_members(state)).adopt(nullptr, {});
   comm.together("restore: hook", [&] {
     if (options.hooks.on_restore_end) options.hooks.on_restore_end(restored);
   });
@@ -87,6 +87,7 @@ Restored Restorer::warm_start(const State& state, const WarmStart& start) const 
                      {.load = start.load,
                       .scope = start.scope,
                       .others = whole ? OtherComponents::unexpected : OtherComponents::skipped,
+                      .warm_start = true,
                       .before_loading = before_loading},
                      scratch, log);
   if (!found)

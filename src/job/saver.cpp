@@ -95,9 +95,12 @@ void Saver::write_and_commit(SaveOrder& order, const fs::path& folder, const Sav
   if (stages.before_commit) comm_.together("save: fence", stages.before_commit);
   stop_if_orphaned();
   comm_.on_root("save: commit", [&] {
-    if (options_.carry_components && writer_->catalog().has_saved()) {
-      carry_components(writer_->catalog().locate({}), order.plan->components, folder,
-                       order.manifest);
+    if ((options_.carry_components || !order.unchanged.empty()) && writer_->catalog().has_saved()) {
+      const auto carried = [&](const std::string& name) {
+        return order.unchanged.contains(name) ||
+               (options_.carry_components && !order.plan->components.contains(name));
+      };
+      carry_components(writer_->catalog().locate({}), carried, folder, order.manifest);
     }
     writer_->commit(order.manifest);
   });

@@ -18,7 +18,8 @@ struct SaveOrder {
   LocalTiles tiles;
   std::vector<DeclaredValue> values;
   std::vector<Revision> revisions;
-  Manifest manifest;  ///< What is known before a byte is written.
+  std::set<std::string> unchanged;  ///< Components that are carried over from the parent.
+  Manifest manifest;                ///< What is known before a byte is written.
 };
 
 /// Where a background save joins in. Each is optional, and what one throws fails the save.

@@ -44,6 +44,14 @@ class ScriptedJob {
       changing_.component()(entries);
       frozen_.component()(entries);
     });
+    if (!given.contains("store")) return;
+    const sk::StoreOptions options{
+        .place = given.at("store") == "disk" ? sk::Place::disk : sk::Place::memory, .folder = run_};
+    store_.emplace(MPI_COMM_WORLD,
+                   std::vector<sk::EntityType>{{"changing", 300, sk::DType::uint8, {3, 4}},
+                                               {"frozen", 300, sk::DType::uint8, {5}}},
+                   options);
+    state_.add("tables", *store_);
   }
 
   sk::Json perform(const std::string& verb, const std::string& argument) {
@@ -76,18 +84,47 @@ class ScriptedJob {
     return {};
   }
 
+  static std::span<std::byte> bytes_of(const sk::Partition& partition) {
+    return {partition.embeddings.bytes->address(),
+            static_cast<std::size_t>(partition.embeddings.shape[0] * 300)};
+  }
+
+  void write_partition(const std::string& entity, int part, int value) {
+    if (!store_ || part % test::size_of() != test::rank_in()) return;
+    const auto partition = store_->allocate(entity, part);
+    std::ranges::fill(bytes_of(partition), static_cast<std::byte>(value));
+    store_->write_async(entity, part, partition).wait();  // A failure comes out of the save.
+  }
+
+  bool partition_holds(const std::string& entity, int part, std::int64_t value) {
+    if (!store_) return true;
+    const auto partition = store_->read(entity, part);
+    return std::ranges::count(bytes_of(partition), static_cast<std::byte>(value)) ==
+           std::ssize(bytes_of(partition));
+  }
+
   sk::Json restore() {
     frozen_.fill(-1);
     const auto restored = ckpt_->restore(state_);
     const bool right =
         !restored || (changing_.holds(static_cast<int>(restored->step)) && frozen_.holds(0));
     if (!right) throw std::runtime_error("WRONG BYTES");
+    // One rank alone cannot report a failed read, so only a job of one looks.
+    if (restored && test::size_of() == 1 &&
+        !(partition_holds("changing", 0, 1) && partition_holds("changing", 1, restored->step) &&
+          partition_holds("frozen", 0, 1))) {
+      throw std::runtime_error("WRONG PARTITIONS");
+    }
     frozen_.fill(0);
     return restored ? restored->step : 0;
   }
 
   sk::Json save(int step, bool background) {
     changing_.fill(step);
+    write_partition("changing", 1, step);
+    for (const char* entity : {"changing", "frozen"}) {
+      if (step == 1) write_partition(entity, 0, 1);
+    }
     const sk::Json metrics{{"loss", step}};
     background ? ckpt_->save_async(state_, step, metrics, {.epoch = step})
                : (void)ckpt_->save(state_, step, metrics, {.epoch = step});
@@ -101,6 +138,7 @@ class ScriptedJob {
   sk::Options options_;
   test::Sample changing_{MPI_COMM_WORLD};
   test::Sample frozen_{MPI_COMM_WORLD};
+  std::optional<sk::PartitionStore> store_;
   sk::State state_;
   std::optional<sk::Checkpointer> ckpt_;
 };

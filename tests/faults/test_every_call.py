@@ -11,12 +11,13 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support.faults import calls_of, launch, outcomes_in, require_recovery
+from support.faults import calls_of, launch, outcomes_in, perform, require_recovery
 
 # What is done, which calls to leave to another row, and the steps that a restart may find.
 OPERATIONS = {
     "save, snapshot and prune": ("snapshots=3 restore save:3", None, {2, 3}),
     "background, incremental": ("incremental=1 restore async:3", r"\.h5$|history", {2, 3}),
+    "partitions": ("store=disk restore save:3", r"\.partition$|3.partial/tables|/history", {2, 3}),
     "named snapshot": ("restore snapshot:x", "snapshots", {2}),
     "switch": ("restore switch:1", "history|stats|latest", {1, 2}),
 }
@@ -25,7 +26,11 @@ OPERATIONS = {
 def places(calls, run, only):
     """For each rank, kind of call and path, its first and its last time."""
     counts = Counter(
-        (call.rank, call.name, call.path.removeprefix(str(run.parent)))
+        (
+            call.rank,
+            call.name,
+            re.sub(r".*(?=\.\d+\.\d+\.partition$)", "", call.path.removeprefix(str(run.parent))),
+        )
         for call in calls
         if ".returned" not in call.path and (not only or re.search(only, call.path))
     )
@@ -40,6 +45,11 @@ def places(calls, run, only):
 @pytest.mark.parametrize("operation", OPERATIONS)
 def test_a_failure_anywhere_leaves_the_old_version_or_the_new(two_versions, run, operation, how):
     words, only, steps = OPERATIONS[operation]
+    options = " ".join(re.findall(r"store=\S+", words))
+    if options:
+        shutil.rmtree(run)
+        perform(run, f"{options} save:1 save:2")
+        two_versions = shutil.copytree(run, run.with_name("base"))
     table = places(calls_of(run, words), run, only)
     assert len(table) > 5
 
@@ -48,11 +58,11 @@ def test_a_failure_anywhere_leaves_the_old_version_or_the_new(two_versions, run,
         try:
             if how == "kill":
                 assert launch(copy, words, faults=f"{place} kill", code=None).returncode != 0
-                return require_recovery(copy, steps)
+                return require_recovery(copy, steps, options)
             result = launch(copy, words, faults=f"{place} {errno.EIO}", code=None)
             if result.returncode != 0:
                 assert "MPI has trapped the ranks" in result.stderr, result.stderr
-                return require_recovery(copy, steps)
+                return require_recovery(copy, steps, options)
             outcomes = outcomes_in(result.stdout)
             errors = [outcome["error"] for outcome in outcomes if "error" in outcome]
             if errors:
@@ -65,7 +75,7 @@ def test_a_failure_anywhere_leaves_the_old_version_or_the_new(two_versions, run,
             # What has returned without an error has happened.
             done = "error" not in outcomes[-1]
             return require_recovery(
-                copy, {1 if "switch" in words else max(steps)} if done else steps
+                copy, {1 if "switch" in words else max(steps)} if done else steps, options
             )
         except AssertionError as error:
             raise AssertionError(f"at {place}: {error}") from error

@@ -47,7 +47,7 @@ SchedulerParameters=batch_sched_delay=0,sched_interval=1,bf_interval=2
 PreemptType=preempt/partition_prio
 PreemptMode=REQUEUE
 SlurmctldParameters=preempt_send_user_signal
-ReturnToService=2
+ReturnToService=0
 MinJobAge=3600
 NodeName=$host NodeAddr=127.0.0.1 Port=7000 CPUs=4
 NodeName=n[1-3] NodeHostname=n[1-3] NodeAddr=127.0.0.1,127.0.0.1,127.0.0.1 Port=[7001-7003] CPUs=2

@@ -63,10 +63,10 @@ def calls_of(run, words, **options):
     return [Call(*line.split("\t")) for line in trace.read_text().splitlines()]
 
 
-def require_recovery(run, steps):
+def require_recovery(run, steps, options=""):
     """A restart finds one of these steps, bit for bit, saves on, and leaves no debris."""
     cli("verify", run, "--all")
-    step, _ = perform(run, "restore save:9", ranks=1)
+    step, _ = perform(run, f"{options} restore save:9", ranks=1)
     assert step in steps
     cli("verify", run, "--all")
     assert not [path for path in run.rglob("*") if path.name.endswith((".partial", ".trash"))]

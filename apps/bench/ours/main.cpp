@@ -202,6 +202,46 @@ void memory(const Task& task) {
                                            }) - over_ranks(share, MPI_MAX));
 }
 
+/// Four partitions of 256 MiB. Rank 0 moves one, whose shards lie on both ranks.
+void partitions(const Task& task) {
+  const std::vector<sk::Shape> shapes(4, {1 << 18, 256});
+  Workload workload(shapes, "rows");
+  for (const auto& [place, where] :
+       {std::pair{sk::Place::memory, "memory"}, {sk::Place::disk, "disk"}}) {
+    sk::PartitionStore store(
+        MPI_COMM_WORLD, {{"table", 256, sk::DType::float32, {1 << 18, 1 << 18, 1 << 18, 1 << 18}}},
+        {.place = place, .folder = task.folder});
+    sk::State state;
+    state.add("entities", store);
+    std::vector<float> mine(1 << 26, 1);
+    std::vector<float> other(mine.size(), 2);
+    sk::Partition partition{sk::host_tensor(mine.data(), sk::DType::float32, shapes[0])};
+    const auto alone = [](auto work) { return timed([&] { rank() == 0 ? work() : void(); }); };
+    task.repeat([&](auto record) {
+      if (place == sk::Place::memory) {
+        record("memcpy", "move",
+               alone([&] { std::memcpy(other.data(), mine.data(), 4 * mine.size()); }));
+        record("shardkeep write", "move", alone([&] { store.write("table", 0, partition); }));
+        mine.back() = 0;
+        record("shardkeep read", "move", alone([&] { store.read("table", 0, partition); }));
+        if (rank() == 0 && mine != other) throw std::runtime_error("the partition came back wrong");
+        mine.back() = 1;
+      }
+      const auto what = fmt::format("commit from-{}", where);
+      remove_and_settle(task.run());
+      fs::create_directories(task.folder / "bare");
+      record("bare", what, timed([&] { bare(task, workload, true); }));
+      remove_and_settle(task.folder / "bare");
+      auto ckpt = task.open();
+      for (const int part : {rank(), rank() + 2}) store.write("table", part, partition);
+      record("shardkeep", what, timed([&] { ckpt.save(state, 1); }));
+      ckpt.close();
+      remove_and_settle(task.run());
+      task.open().restore(state);  // The store lets go of the files.
+    });
+  }
+}
+
 }  // namespace
 }  // namespace bench
 
@@ -218,7 +258,8 @@ int main(int argc, char** argv) {
                                                              {"stall", stalls},
                                                              {"overheads", overheads},
                                                              {"incremental", incremental},
-                                                             {"memory", memory}};
+                                                             {"memory", memory},
+                                                             {"partitions", partitions}};
     tasks.at(order.at("task"))({order.at("folder").get<std::string>(), order.at("shapes"),
                                 order.at("layout"), order.at("repeats"), order.at("cold")});
   } catch (const std::exception& error) {

@@ -1,4 +1,4 @@
-#include "job/sharing.hpp"
+#include "engine/sharing.hpp"
 
 #include <thread>
 

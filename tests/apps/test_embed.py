@@ -1,0 +1,121 @@
+import re
+
+import h5py
+import networkx
+import numpy as np
+import pytest
+from support.programs import BUILD, Job, call, cli, cli_json, mpirun, version_folder
+
+EMBED = BUILD / "bin/shardkeep-embed"
+
+
+def embed(ranks, run, epochs, *flags, **options):
+    return mpirun(ranks, EMBED, "--dir", run, "--epochs", epochs, *flags, **options)
+
+
+def mrr_by_epoch(output):
+    return {int(n): float(x) for n, x in re.findall(r"epoch (\d+) .* MRR (\S+)", output)}
+
+
+def chance(entities):
+    return sum(1 / rank for rank in range(1, entities + 1)) / entities
+
+
+def exported(path):
+    rows = [line.split("\t") for line in path.read_text().splitlines()]
+    return {name: np.array(values, "float32") for name, *values in rows}
+
+
+@pytest.mark.parametrize("place", ["memory", "disk"])
+def test_it_learns_is_killed_on_four_ranks_and_finishes_on_two(tmp_path, place):
+    run = tmp_path / "run"
+    with Job(4, EMBED, "--dir", run, "--epochs", 10**6, "--place", place) as job:
+        job.read_until("epoch 3 ")
+    done = cli_json("show", run)["epoch"]
+    flags = ("--place", place, "--partitions", 5, "--export", tmp_path / "out.tsv")
+    scores = mrr_by_epoch(embed(2, run, done + 5, *flags).stdout)
+    assert min(scores) == done + 1
+    assert min(scores.values()) > 10 * chance(2000)
+    cli("verify", run, "--all")
+    assert cli_json("show", f"{run}@epoch_5")["epoch"] == 5
+    assert not list(run.rglob("*.partition"))
+
+    folder = version_folder(run, cli_json("show", run)["version"])
+    with h5py.File(folder / "entities.entity.h5") as table, h5py.File(folder / "names.h5") as names:
+        assert table["offsets"][...].tolist() == list(range(0, 2001, 400))
+        assert table["state/adagrad"].shape == (2000,)
+        rows = exported(tmp_path / "out.tsv")
+        assert list(rows) == bytes(names["entities"][...]).decode().split()
+        assert np.array_equal(list(rows.values()), table["embeddings"][...])
+    with h5py.File(folder / "model.h5") as model:
+        assert model["relations/3/operator/lhs/imag"].attrs["own_name"] == "lhs_operators.3.imag"
+
+
+def test_a_resumed_run_equals_an_unbroken_one(tmp_path):
+    embed(2, tmp_path / "resumed", 1)
+    embed(2, tmp_path / "resumed", 2, "--place", "disk")
+    logged = embed(2, tmp_path / "unbroken", 2, "--servers", 1, "--log-transfers").stderr
+    assert cli("diff", tmp_path / "resumed", tmp_path / "unbroken").stdout == "identical\n"
+    assert re.search(r"rank 1 .* wrote partition \d .* 33000 bytes in \S+ s, \S+ MB/s", logged)
+
+
+def test_it_learns_a_real_graph_that_then_grows(tmp_path):
+    """Who meets whom in Les Miserables, from Knuth's Stanford GraphBase."""
+    graph = networkx.les_miserables_graph().to_directed()
+    networkx.write_edgelist(graph, tmp_path / "edges", data=False)
+    flags = ("--edges", tmp_path / "edges", "--partitions", 2, "--export", tmp_path / "out.tsv")
+    assert mrr_by_epoch(embed(2, tmp_path / "run", 20, *flags).stdout)[20] > 2 * chance(77)
+    before = exported(tmp_path / "out.tsv")
+
+    graph.add_edge("Valjean", "Reader")
+    networkx.write_edgelist(graph, tmp_path / "edges", data=False)
+    assert "--init-from" in embed(2, tmp_path / "run", 21, *flags, code=1).stderr
+    embed(2, tmp_path / "grown", 0, *flags, "--init-from", tmp_path / "run")
+    after = exported(tmp_path / "out.tsv")
+    assert after.pop("Reader").any()
+    assert np.array_equal(list(after.values()), list(before.values()))
+
+
+def read_edges(tmp_path, data, *flags, code=0):
+    (tmp_path / "edges").write_bytes(data.encode() if isinstance(data, str) else data)
+    files = ("--dir", tmp_path / "run", "--edges", tmp_path / "edges", "--export", tmp_path / "out")
+    return call(EMBED, *files, "--epochs", 0, "--keep-order", *flags, code=code)
+
+
+@pytest.mark.parametrize(
+    ("text", "names", "relations"),
+    [
+        ("\ufeff東京\tin\tЯпония\r\n\r\n# note\r\nNew York\tnear\t東京", "東京|Япония|New York", 2),
+        ("a\tr\tb\rb\tr\tc\r", "a|b|c", 1),
+        ('head,relation,tail\n"a, ""x""", r ,b\n,,\n', 'a, "x"|b', 1),
+        ("Source;Target;Type;Weight\na;b;r;0.5\nb;c;q;1\n", "a|b|c", 2),
+        ("% konect\n#FromNodeId\tToNodeId\n 1   2 \n2 3\n", "1|2|3", 1),
+        ('"#tag"\tb\nb\t#other\n', "#tag|b|#other", 1),
+    ],
+)
+def test_edge_lists_are_read_as_people_save_them(tmp_path, text, names, relations):
+    assert f" {relations} relations" in read_edges(tmp_path, text).stdout
+    assert "|".join(exported(tmp_path / "out")) == names
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        ("a\tr\tb\n\na\tb\n", "line 3: it has 2 columns"),
+        ("a\t\tb\n", "line 1: a name is empty"),
+        ("a b c d\n", "line 1: it has 4 columns"),
+        ('a,b\n"c,d\n', "line 2: a quote"),
+        ("1 2 0.5\n", "line 1: the third column looks like a weight"),
+        ("a\tb\n#c\td\n", "line 2: it could be a comment"),
+        ("user,item\n1,2\n2,3\n3,4\n", "line 1: it has words"),
+        ("a\tb\n".encode("utf-16"), "line 1: the file is UTF-16"),
+        ("a\tb\né\tb\n".encode("latin-1"), "line 2: "),
+        ("# only this\n", "no edges"),
+    ],
+)
+def test_an_edge_list_that_is_not_clear_is_refused_with_its_line(tmp_path, data, cause):
+    assert cause in read_edges(tmp_path, data, code=1).stderr
+
+
+def test_any_header_can_be_named_as_one(tmp_path):
+    assert "2 entities" in read_edges(tmp_path, "user,item\n1,2\n", "--header").stdout
