@@ -36,6 +36,7 @@ dependencies:
   - python-xxhash=3.6.0
   - minio-server=2025.01.20.14.49.07
   - rclone=1.73.3
+  - curl=8.23.0
   - networkx=3.7
   - safetensors=0.7.0
   - transformers=5.9.0

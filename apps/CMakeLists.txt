@@ -11,8 +11,8 @@ add_program(shardkeep-cli shardkeep cli shardkeep::core indicators::indicators)
 target_compile_definitions(shardkeep-cli PRIVATE SHARDKEEP_VERSION="${PROJECT_VERSION}")
 
 add_program(shardkeep-embed shardkeep-embed embed shardkeep::core)
-# CLI11 takes most of the time to compile, so each program reads it once.
-set_target_properties(shardkeep-embed PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+# The CLI11 and JSON headers take most of the time to compile, so each program reads them once.
+set_target_properties(shardkeep-cli shardkeep-embed PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
 if(SHARDKEEP_TESTS)
   add_executable(shardkeep-bench bench/ours/main.cpp)

@@ -19,17 +19,17 @@ if [[ ! $links =~ ^[1-9][0-9]*$ || $# -lt 2 ]]; then
   exit 2
 fi
 
-export SHARDKEEP_CHAIN=chain-$EPOCHSECONDS-$$
-options+=(--parsable --no-requeue --job-name="$SHARDKEEP_CHAIN")
+chain=chain-$(date +%s)-$$ # By such a name train.sbatch knows that it is a link.
+options+=(--parsable --no-requeue --job-name="$chain")
 # The first link is held until all are there, so that it can cancel them.
 after=--hold first=''
-trap 'scancel --user="$UID" --name="$SHARDKEEP_CHAIN"' EXIT
+trap 'scancel --user="$UID" --name="$chain"' EXIT
 for ((link = 0; link < links; ++link)); do
-  job=$(sbatch --output="$SHARDKEEP_CHAIN.out" "${options[@]}" "$after" "$(dirname "$0")/train.sbatch" "$@")
+  job=$(sbatch --output="$chain.out" "${options[@]}" "$after" "$(dirname "$0")/train.sbatch" "$@")
   job=${job%%;*}
   first=${first:-$job} after=--dependency=afterany:$job
   echo "$job"
 done
 scontrol release "$first"
 trap - EXIT
-echo "chain.sh: to end all links: scancel --name=$SHARDKEEP_CHAIN" >&2
+echo "chain.sh: to end all links: scancel --name=$chain" >&2

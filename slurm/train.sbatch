@@ -24,10 +24,12 @@ say() { echo "train.sbatch: $*" >&2; }
 field() { scontrol show job "$SLURM_JOB_ID" | grep -m1 -oP "(^|\s)$1=\K\S+"; }
 current_version() { cat "$run/latest" 2>/dev/null || echo 0; }
 
-chain=${SHARDKEEP_CHAIN:-} # Set by chain.sh. The next link then takes the place of a requeue.
+chain='' # In a chain from chain.sh, the next link takes the place of a requeue.
+[[ ! ${SLURM_JOB_NAME:-} =~ ^chain-[0-9]+-[0-9]+$ ]] || chain=$SLURM_JOB_NAME
+cancel_links() { [[ -z $chain ]] || scancel --user="$UID" --name="$chain" --state=PENDING; }
 end_for_good() {
   say "$2"
-  [[ -z $chain ]] || scancel --user="$UID" --name="$chain" --state=PENDING
+  cancel_links
   [[ -z ${record:-} ]] || rm -f "$record"
   exit "$1"
 }
@@ -37,9 +39,29 @@ end_for_good() {
 run=$1
 shift
 
-warned='' ranks_pid=''
+# The ranks cannot tell scancel from a time limit, preemption or a dead node. Only Slurm can.
+fate() {
+  if [[ $(field Restarts || echo "$restarts") != "$restarts" ]]; then
+    echo requeued
+  elif [[ $(field JobState || echo RUNNING) == RUNNING ]]; then
+    echo running
+  elif [[ $(field Reason) =~ TimeLimit|NodeDown || $(field PreemptTime) == [0-9]* ]]; then
+    echo interrupted
+  else
+    echo cancelled
+  fi
+}
+# Slurm is ending the job, and may kill this script before the ranks have ended.
+# shellcheck disable=SC2329
+on_term() {
+  case $(fate) in
+    cancelled) cancel_links ;;
+    interrupted) [[ -n $chain ]] || scontrol requeue "$SLURM_JOB_ID" ;;
+  esac
+}
+restarts=${SLURM_RESTART_COUNT:-0} warned='' ranks_pid=''
 trap 'warned=1; [[ -z $ranks_pid ]] || kill -USR1 "$ranks_pid"' USR1
-trap : TERM # Slurm is ending the job. The ranks get it too, and we wait for them.
+trap on_term TERM
 
 # An attempt counts from its start, since a dead node takes this script with it.
 mkdir -p "$run" || end_for_good 1 "cannot create $run"
@@ -68,7 +90,7 @@ case $launcher in
   *) end_for_good 2 "the launcher must be srun or mpirun, and is $launcher" ;;
 esac
 
-say "job $SLURM_JOB_ID, restart ${SLURM_RESTART_COUNT:-0}: $tasks tasks on $SLURM_JOB_NUM_NODES nodes"
+say "job $SLURM_JOB_ID, restart $restarts: $tasks tasks on $SLURM_JOB_NUM_NODES nodes"
 "${launch[@]}" "$@" &
 ranks_pid=$!
 [[ -z $warned ]] || kill -USR1 "$ranks_pid"
@@ -78,16 +100,12 @@ wait "$ranks_pid"
 code=$? ranks_pid=''
 
 ((code != 0)) || end_for_good 0 "finished"
-((code != 76)) || end_for_good 76 "stopped by the operator"
-# The ranks cannot tell scancel from a time limit or from preemption, and only Slurm can.
-state=$(field JobState) || state=RUNNING
-if [[ $state != RUNNING && $(field Reason) != TimeLimit ]]; then
-  if [[ $(field Restarts) != "${SLURM_RESTART_COUNT:-0}" ]]; then
-    say "Slurm has requeued the job"
-    exit "$code"
-  fi
-  [[ $(field PreemptTime) == [0-9]* ]] || end_for_good "$code" "cancelled"
-fi
+# `shardkeep stop` holds even if the program has failed since.
+[[ $code != 76 && ! $run/stop.request -nt $record ]] || end_for_good "$code" "stopped by the operator"
+case $(fate) in
+  cancelled) end_for_good "$code" "cancelled" ;;
+  requeued) say "exit code $code; the job is requeued" && exit "$code" ;;
+esac
 if ((attempt == max_attempts)) && [[ $(current_version) == "$version" ]]; then
   end_for_good "$code" "exit code $code; $give_up"
 fi

@@ -1,5 +1,5 @@
 file(GLOB core_sources CONFIGURE_DEPENDS
-  base/*.cpp layout/*.cpp catalog/*.cpp comm/*.cpp hdf5/*.cpp engine/*.cpp partitions/*.cpp
+  base/*.cpp layout/*.cpp catalog/*.cpp comm/*.cpp hdf5/*.cpp engine/*.cpp remote/*.cpp partitions/*.cpp
   policy/*.cpp job/*.cpp)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set_source_files_properties(base/hash_avx2.cpp PROPERTIES COMPILE_OPTIONS -mavx2)
@@ -33,6 +33,15 @@ if(with_plots)
   target_link_libraries(shardkeep-core PRIVATE ${PLPLOT_LIBRARY})
 else()
   target_sources(shardkeep-core PRIVATE plot/draw_none.cpp)
+endif()
+
+if(AWSSDK_FOUND)
+  find_package(CURL REQUIRED)
+  target_sources(shardkeep-core PRIVATE remote/s3/bucket.cpp remote/s3/connection.cpp)
+  set_source_files_properties(remote/s3/bucket.cpp remote/s3/connection.cpp PROPERTIES UNITY_GROUP s3)
+  target_link_libraries(shardkeep-core PRIVATE aws-cpp-sdk-s3 CURL::libcurl)
+else()
+  target_sources(shardkeep-core PRIVATE remote/s3/none.cpp)
 endif()
 
 if(Torch_FOUND)

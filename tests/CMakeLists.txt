@@ -37,7 +37,7 @@ function(add_python_test name)
     TIMEOUT 900 ENVIRONMENT "SHARDKEEP_BUILD=${PROJECT_BINARY_DIR};PYTHONDONTWRITEBYTECODE=1")
 endfunction()
 
-add_test_program(unit-tests SOURCES base/*.cpp layout/*.cpp catalog/*.cpp policy/*.cpp
+add_test_program(unit-tests SOURCES base/*.cpp layout/*.cpp catalog/*.cpp policy/*.cpp remote/*.cpp
   LINK test-support Catch2::Catch2WithMain)
 add_test(NAME unit COMMAND unit-tests)
 
@@ -89,6 +89,11 @@ if(TARGET shardkeep::torch)
   set_tests_properties(gpu-1-ranks PROPERTIES SKIP_RETURN_CODE 4)
   add_mpi_test(mesh torch-tests "[eight]" 8)
   add_python_test(train apps/test_train.py)
+  if(AWSSDK_FOUND)
+    foreach(name mirror faults commands)
+      add_python_test(s3-${name} remote/test_${name}.py)
+    endforeach()
+  endif()
   add_test(NAME soak COMMAND ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/soak.py --rounds 5)
   set_tests_properties(soak PROPERTIES TIMEOUT 300 ENVIRONMENT SHARDKEEP_BUILD=${PROJECT_BINARY_DIR})
 endif()

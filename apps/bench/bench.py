@@ -16,6 +16,7 @@ from functools import partial
 from pathlib import Path
 
 from targets import LAYOUTS, verdicts
+from transfers import time_transfers
 
 Shapes = list[list[int]]
 MPIRUN = ["mpirun", "--bind-to", "none", "-n"]
@@ -52,6 +53,16 @@ class Bench:
         python = self.arguments.adios2_python if who == "ADIOS2" else sys.executable
         return [python, str(Path(__file__).with_name("peers.py")), who]
 
+    def give_order(self, who: str, case: str, ranks: int, folder: str, **order: object) -> None:
+        usual = {
+            "folder": folder,
+            "layout": "rows",
+            "repeats": self.arguments.repeats,
+            "cold": False,
+        }
+        Path(folder, "order.json").write_text(json.dumps(usual | order))
+        self.launch(case, [*MPIRUN, str(ranks), *self.command(who), f"{folder}/order.json"])
+
     def compare(
         self,
         case: str,
@@ -69,18 +80,9 @@ class Bench:
                 continue
             with tempfile.TemporaryDirectory(dir=getattr(self.arguments, medium)) as folder:
                 for ranks, task in tasks:
-                    order = {
-                        "task": task,
-                        "folder": folder,
-                        "shapes": shapes,
-                        "layout": layout,
-                        "repeats": self.arguments.repeats,
-                        "cold": medium == "disk" and task != "restore",
-                    }
-                    Path(folder, "order.json").write_text(json.dumps(order))
-                    self.launch(
-                        case, [*MPIRUN, str(ranks), *self.command(who), f"{folder}/order.json"]
-                    )
+                    cold = medium == "disk" and task != "restore"
+                    order = {"task": task, "shapes": shapes, "layout": layout, "cold": cold}
+                    self.give_order(who, case, ranks, folder, **order)
             os.sync()
 
     def planner(self, case: str, layout: str) -> None:
@@ -127,6 +129,12 @@ class Bench:
             if status != 0 or checked.returncode != 0:
                 self.failures.append(case)
 
+    def transfers(self, case: str) -> None:
+        with tempfile.TemporaryDirectory(dir=self.arguments.disk) as folder:
+            self.give_order("shardkeep", case, 2, folder, task="save", shapes=gpt2_with_adam())
+            for what, who, seconds in time_transfers(Path(folder), self.arguments.repeats):
+                self.samples[case, what, who].append(seconds)
+
     def cases(self) -> dict[str, Callable[[str], None]]:
         gpt2, both = gpt2_with_adam(), [(2, "save and restore")]
 
@@ -157,6 +165,7 @@ class Bench:
         cases["trainer"] = self.trainer
         cases["partitions"] = case([], [(2, "partitions")], [])
         cases["partitions, 4 GiB"] = self.large_table
+        cases["S3"] = self.transfers
         return cases
 
     def report(self) -> None:

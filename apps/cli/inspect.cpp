@@ -115,7 +115,7 @@ void print_info(const sk::VersionInfo& info) {
 
 int list(const Arguments& arguments) {
   const auto address = whole_run(arguments.address);
-  const auto listings = sk::Run(address).list();
+  const auto listings = arguments.open(address).list();
   if (listings.empty()) {
     throw sk::Error(sk::ErrorKind::absent, "there is no checkpoint here", {.path = address});
   }
@@ -133,7 +133,7 @@ int list(const Arguments& arguments) {
 
 int show(const Arguments& arguments) {
   const auto address = sk::Address::parse(arguments.address);
-  const auto info = sk::Run(address.run).info(address.selector);
+  const auto info = arguments.open(address.run).info(address.selector);
   arguments.json ? print_json(info_json(info)) : print_info(info);
   return exit_fine;
 }
@@ -141,7 +141,7 @@ int show(const Arguments& arguments) {
 int diff(const Arguments& arguments) {
   const auto address = sk::Address::parse(arguments.address);
   const auto differences =
-      sk::Run(address.run)
+      arguments.open(address.run)
           .diff(address.selector, sk::Address::parse(arguments.second), progress_bar("comparing"));
   constexpr std::array kinds{"only_in_first", "only_in_second", "dtype", "shape", "contents"};
   sk::Json json = sk::Json::array();

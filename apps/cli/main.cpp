@@ -3,6 +3,7 @@
 
 #include <shardkeep/shardkeep.hpp>
 
+#include "../common/s3_flags.hpp"
 #include "verbs.hpp"
 
 namespace sk = shardkeep;
@@ -35,16 +36,17 @@ int run(int argc, char** argv) {
   CLI::App app("Inspects and administers shardkeep runs.", "shardkeep");
   app.footer(
       "RUN is a run folder, and means its current version. RUN@42, RUN@step=900 and RUN@epoch_3\n"
-      "name a version or snapshot.\n"
+      "name a version or snapshot. A verb that only reads also takes s3://BUCKET/PREFIX.\n"
       "Exit codes: 0 fine; 1 damaged, different or failed; 2 wrong usage; 3 no checkpoint there.");
   app.require_subcommand(1);
   app.set_version_flag("--version", SHARDKEEP_VERSION);
 
   Arguments arguments;
   int (*chosen)(const Arguments&) = nullptr;
-  const auto verb = [&](const char* name, const char* help, auto function) {
+  const auto verb = [&](const char* name, const char* help, auto function,
+                        const char* first = "RUN") {
     CLI::App* command = app.add_subcommand(name, help);
-    command->add_option("RUN", arguments.address, "The run or version")->required();
+    command->add_option(first, arguments.address, "The run or version")->required();
     command->add_flag("--json", arguments.json, "Print JSON");
     command->callback([&chosen, function] { chosen = function; });
     return command;
@@ -92,6 +94,17 @@ int run(int argc, char** argv) {
   pruning->add_option("--goal", goal, "For --keep-best")
       ->check(CLI::IsMember({"min", "max"}))
       ->capture_default_str();
+
+  for (const auto& [name, help, function, from, to] :
+       {std::tuple{"push", "Upload a run's current version and snapshots", &push, "RUN", "BUCKET"},
+        {"pull", "Download a run's current version and snapshots", &pull, "BUCKET", "RUN"}}) {
+    CLI::App* command = verb(name, help, function, from);
+    command->add_option(to, arguments.second, "Where to; BUCKET is s3://BUCKET/PREFIX")->required();
+    command->add_flag("--all", arguments.all, "Every version that is not abandoned");
+  }
+  for (const char* name : {"ls", "show", "verify", "diff", "stats", "plot", "push", "pull"}) {
+    common::add_s3_flags(*app.get_subcommand(name)->add_option_group("S3"), "--", arguments.s3);
+  }
 
   try {
     app.parse(argc, argv);

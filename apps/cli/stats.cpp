@@ -55,7 +55,7 @@ std::vector<Row> table_of(const std::vector<sk::Json>& lines, bool csv) {
 
 int stats(const Arguments& arguments) {
   const auto address = sk::Address::parse(arguments.address);
-  const auto lines = sk::Run(address.run).stats(address.selector);
+  const auto lines = arguments.open(address.run).stats(address.selector);
   if (arguments.json) {
     sk::Json json = sk::Json::array();
     for (const auto& line : lines) json.push_back(sk::encode(line));
@@ -70,7 +70,7 @@ int stats(const Arguments& arguments) {
 
 int plot(const Arguments& arguments) {
   const auto address = sk::Address::parse(arguments.address);
-  const auto paths = sk::Run(address.run).plot(address.selector, arguments.second);
+  const auto paths = arguments.open(address.run).plot(address.selector, arguments.second);
   if (arguments.json) {
     print_json(std::vector<std::string>(paths.begin(), paths.end()));
     return exit_fine;

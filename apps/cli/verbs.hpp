@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <string>
 
-#include <shardkeep/options.hpp>
+#include <shardkeep/run.hpp>
 
 namespace cli {
 
@@ -22,6 +22,11 @@ struct Arguments {
   bool dry_run = false;
   double wait_seconds = 30;
   shardkeep::Keep keep;
+  shardkeep::S3 s3;
+
+  [[nodiscard]] shardkeep::Run open(const std::filesystem::path& run) const {
+    return shardkeep::Run(run, {}, s3);
+  }
 };
 
 int list(const Arguments& arguments);
@@ -34,6 +39,8 @@ int plot(const Arguments& arguments);
 int switch_to(const Arguments& arguments);
 int snapshot(const Arguments& arguments);
 int prune(const Arguments& arguments);
+int push(const Arguments& arguments);
+int pull(const Arguments& arguments);
 int stop(const Arguments& arguments);
 int save_now(const Arguments& arguments);
 

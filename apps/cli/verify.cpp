@@ -20,7 +20,7 @@ bool under_launcher() {
 std::vector<std::string> addresses_of(const Arguments& arguments) {
   if (!arguments.all) return {arguments.address};
   std::vector<std::string> addresses;
-  for (const auto& listing : sk::Run(whole_run(arguments.address)).list()) {
+  for (const auto& listing : arguments.open(whole_run(arguments.address)).list()) {
     addresses.push_back(
         fmt::format("{}@{}", arguments.address,
                     listing.snapshot.empty() ? fmt::to_string(listing.version) : listing.snapshot));
@@ -71,14 +71,16 @@ int verify_each(const Arguments& arguments, bool speak, const Check& check) {
 
 int verify(const Arguments& arguments) {
   if (!under_launcher()) {
-    return verify_each(arguments, true, [](const std::string& text) {
+    return verify_each(arguments, true, [&](const std::string& text) {
       const auto address = sk::Address::parse(text);
-      return sk::Run(address.run).verify(address.selector, progress_bar("verifying"));
+      return arguments.open(address.run).verify(address.selector, progress_bar("verifying"));
     });
   }
   return with_mpi([&](bool speak) {
     return verify_each(arguments, speak, [&](const std::string& address) {
-      return sk::Reader(MPI_COMM_WORLD, address)
+      sk::ReaderOptions options;
+      options.s3 = arguments.s3;
+      return sk::Reader(MPI_COMM_WORLD, address, options)
           .verify(speak ? progress_bar("verifying") : sk::Progress());
     });
   });

@@ -7,9 +7,11 @@
 #include <cctype>
 #include <fstream>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include <shardkeep/error.hpp>
+#include <shardkeep/json.hpp>
 
 namespace embed {
 namespace {
@@ -28,6 +30,15 @@ bool is_whole_number(std::string_view text) {
 bool is_fraction(std::string_view text) {
   return text.find_first_not_of("0123456789.+-eE") == std::string::npos &&
          std::ranges::count(text, '.') == 1 && text.size() > 1;
+}
+
+bool is_plain_text(const std::string& text) {
+  try {
+    (void)sk::Json(text).dump();  // It checks the encoding.
+  } catch (const sk::Json::exception&) {
+    return false;
+  }
+  return std::ranges::none_of(text, [](unsigned char letter) { return letter < ' '; });
 }
 
 enum Column { head, relation, tail, other };
@@ -88,12 +99,13 @@ class EdgeReader {
       refuse("the file is UTF-16; save it as UTF-8");
     if (text.starts_with("\x1F\x8B")) refuse("the file is compressed; unpack it first");
     const auto content = trimmed(text, " \t\x1A");
-    if (content.empty() || is_comment(content)) return;
+    if (content.empty()) return;
+    if (is_comment(content)) return width_ == 0 ? try_as_header(trimmed(content, "#%/ ")) : void();
     if (separator_ == 0) separator_ = separator_of(content);
     const Fields fields = split(text);
     if (fields.empty()) return;
     for (const auto& field : fields) {
-      if (sk::printable(field) != field)
+      if (!is_plain_text(field))
         refuse(fmt::format("{:?} is not UTF-8, or has control characters", field));
     }
     if (width_ == 0 && take_header(fields)) return;
@@ -103,6 +115,19 @@ class EdgeReader {
     }
     if (fields == header_) return;  // Files were joined.
     take_edge(fields);
+  }
+
+  /// A comment before the first edge may name the columns, as NumPy and SNAP write it. The edges
+  /// may still have another separator.
+  void try_as_header(std::string_view text) {
+    if (text.find('"') != std::string::npos) return;
+    const char earlier = std::exchange(separator_, separator_of(text));
+    const Fields fields = split(text);
+    separator_ = earlier;
+    const auto count = [&](std::optional<Column> column) {
+      return std::ranges::count(fields, column, column_named);
+    };
+    if (count(head) == 1 && count(tail) == 1 && count(std::nullopt) == 0) take_header(fields);
   }
 
   [[nodiscard]] bool is_comment(std::string_view text) const {
@@ -124,7 +149,7 @@ class EdgeReader {
   static char separator_of(std::string_view text) {
     bool quoted = false;
     std::string outside;
-    for (const char letter : text) {
+    for (const char letter : text.substr(0, text.find(" {"))) {
       if (letter == '"') quoted = !quoted;
       if (!quoted) outside += letter;
     }
@@ -168,6 +193,13 @@ class EdgeReader {
       if (column != other && !places_.at(column)) places_.at(column) = i;
     }
     const bool named = places_[head] && places_[tail];
+    if (named && !places_[relation]) {
+      const auto unknown = std::ranges::find_if(
+          fields, [](const auto& name) { return !name.empty() && !column_named(name); });
+      if (unknown != fields.end() && width_ > 3)
+        refuse(fmt::format("is {:?} the relation? Name one column `relation`", *unknown));
+      if (unknown != fields.end()) places_[relation] = unknown - fields.begin();
+    }
     if (!named) {
       if (width_ != 2 && width_ != 3) {
         refuse(fmt::format(
@@ -186,9 +218,11 @@ class EdgeReader {
     const std::string_view kind =
         places_[relation] ? std::string_view(fields[*places_[relation]]) : "edge";
     if (from.empty() || to.empty() || kind.empty()) refuse("a name is empty");
-    if (header_.empty() && width_ == 3 && (is_fraction(to) || to.starts_with('{')) &&
+    if (header_.empty() && edges_ == 0 && width_ == 3 && (is_fraction(to) || to.starts_with('{')) &&
         !is_fraction(from)) {
-      refuse("the third column looks like a weight; add the header head, tail, weight");
+      refuse(
+          "the third column looks like a weight; add the header `head tail weight`, or `head "
+          "relation tail`");
     }
     const bool numbers = is_whole_number(from) && is_whole_number(to);
     if (!numbers) odd_first_line_ = edges_ == 0 && header_.empty() ? line_ : 0;

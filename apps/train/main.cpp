@@ -45,7 +45,9 @@ int train(const Settings& settings, int rank, int ranks) {
                          .config = config_of(settings),
                          .plots = settings.plots,
                          .background = settings.background,
-                         .incremental = settings.incremental});
+                         .incremental = settings.incremental,
+                         .save_to = settings.save_to,
+                         .load_from = settings.load_from});
   sk::State state;
   state.add("model", model,
             {{"*", settings.shard == Shard::rows ? sk::split(0) : sk::replicated()}});
@@ -61,7 +63,7 @@ int train(const Settings& settings, int rank, int ranks) {
   state.add("rng", sk::rng());
 
   const auto resumed = ckpt.restore(state, {.init_from = settings.init_from});
-  int exit_code = 0;
+
   for (auto step = resumed ? resumed->step + 1 : 1; step <= settings.steps; ++step) {
     const auto predicted = sampler.next_size(settings.batch) * context;
     const auto mine = torch::tensor(sampler.next(settings.batch, rank, ranks), torch::kLong);
@@ -73,13 +75,10 @@ int train(const Settings& settings, int rank, int ranks) {
     if (rank == 0 && step % settings.log_every == 0)
       fmt::println("step {} loss {:.4f}", step, loss);
     const auto stepped = ckpt.step(state, step, {{"loss", loss}}, {.epoch = sampler.epoch()});
-    if (stepped.stop && step < settings.steps) {
-      exit_code = stepped.exit_code;
-      break;
-    }
+    if (stepped.stop && step < settings.steps) return stepped.exit_code;
   }
   ckpt.finish(state);
-  return exit_code;
+  return 0;
 }
 
 }  // namespace

@@ -2,6 +2,8 @@
 
 #include <map>
 
+#include "../common/s3_flags.hpp"
+
 namespace train {
 
 void add_flags(CLI::App& app, Settings& settings) {
@@ -74,6 +76,17 @@ void add_flags(CLI::App& app, Settings& settings) {
   app.add_option("--log-every", settings.log_every, "Steps between printed losses")->check(from(1));
   app.add_option("--threads", settings.threads, "Compute threads of each rank")->check(from(1));
 
+  auto* s3 = app.add_option_group(
+      "S3", "What is not given comes from the standard AWS variables and files");
+  s3->add_option("--save-to", settings.save_to.address, "Mirror the run to s3://BUCKET/PREFIX");
+  s3->add_option("--mirror-wait", settings.save_to.wait_seconds,
+                 "Seconds to wait for that at the end")
+      ->check(CLI::NonNegativeNumber.description(""));
+  s3->add_option("--load-from", settings.load_from.address,
+                 "Resume from s3://BUCKET/PREFIX if it has come further");
+  common::add_s3_flags(*s3, "--save-", settings.save_to.s3);
+  common::add_s3_flags(*s3, "--load-", settings.load_from.s3);
+
   auto* size = app.add_option_group(
       "Model", "GPT-2 small is --layers 12 --width 768 --heads 12 --context 1024");
   size->add_option("--layers", settings.size.layers, "Transformer blocks")->check(from(1));
@@ -85,6 +98,7 @@ void add_flags(CLI::App& app, Settings& settings) {
       ->check(CLI::Range(0.0, 0.99));
 
   app.callback([&] {
+    settings.init_from.s3 = settings.load_from.s3;
     if (settings.size.width % settings.size.heads != 0) {
       throw CLI::ValidationError("--width", "must be a multiple of --heads");
     }

@@ -25,6 +25,8 @@ struct Settings {
   shardkeep::Keep keep;
   shardkeep::Stop stop{.on_signal = true};
   shardkeep::WarmStart init_from;
+  shardkeep::SaveTo save_to;
+  shardkeep::LoadFrom load_from;
   bool plots = true;
   shardkeep::Background background;
   shardkeep::Incremental incremental;

@@ -74,6 +74,9 @@ class Checkpointer {
   /// Collective. The current version's metadata, with its config: one read and a broadcast.
   [[nodiscard]] std::optional<VersionInfo> info();
 
+  /// Collective, and makes no request. How far `Options::save_to` is behind.
+  [[nodiscard]] Mirrored mirrored();
+
   /// Collective. Waits for all work and releases the run.
   void close();
 

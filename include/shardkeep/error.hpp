@@ -15,6 +15,9 @@ enum class ErrorKind {
   io,           ///< The system refused or failed an operation. It may work later.
   busy,         ///< Another writer has the run.
   unsupported,  ///< The checkpoint needs a newer shardkeep, or a part that this build lacks.
+  denied,       ///< S3 credentials are missing, or the server refuses them.
+  no_bucket,    ///< The server has no such bucket.
+  unreachable,  ///< The server does not answer. It may work later.
 };
 
 /// Where an error happened. What is unknown or does not apply is empty.

@@ -113,6 +113,35 @@ struct Hooks {
   std::function<void(const std::optional<Restored>&)> on_restore_end{};
 };
 
+/// How to reach an S3-compatible server. What is empty comes from the standard AWS variables and
+/// files. Each rank's own counts.
+struct S3 {
+  std::string endpoint{};  ///< Such as `https://s3.example.org`.
+  std::string region{};
+  /// If either of these two is given, keys in the environment are not used.
+  std::string credentials_file{};
+  std::string profile{};
+  /// If there are no other credentials, ask the machine's or the container's metadata service.
+  bool instance_metadata = false;
+  int connections = 4;          ///< Transfers at once, on each rank.
+  int attempts = 4;             ///< Of one request.
+  double timeout_seconds = 30;  ///< To connect, and for a transfer to stand still.
+};
+
+/// Each commit, switch and snapshot is mirrored to a bucket, in the background.
+struct SaveTo {
+  std::string address{};  ///< `s3://BUCKET/PREFIX`. Empty means none.
+  S3 s3{};
+  double wait_seconds = 600;  ///< How long `finish` and `close` wait for the mirror.
+  std::int64_t part_bytes = std::int64_t{16} << 20;  ///< It is kept within S3's limits.
+};
+
+/// A bucket that may have the run too. The later history wins.
+struct LoadFrom {
+  std::string address{};  ///< `s3://BUCKET/PREFIX`. Empty means none.
+  S3 s3{};
+};
+
 struct Options {
   Every every{};
   Keep keep{};
@@ -139,11 +168,14 @@ struct Options {
   double lock_wait_seconds = 10;
   Transfer transfer{};
   Logging log{};
+  SaveTo save_to{};
+  LoadFrom load_from{};
 };
 
 struct ReaderOptions {
   Transfer transfer{};
   Logging log{};
+  S3 s3{};  ///< For an `s3://` address.
 };
 
 /// Stored with a version.
@@ -177,6 +209,7 @@ struct WarmStart {
   std::string address{};
   Scope scope = Scope::model;
   Load load{};
+  S3 s3{};  ///< For an `s3://` address.
 };
 
 struct Resume {

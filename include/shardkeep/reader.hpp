@@ -16,7 +16,8 @@ namespace shardkeep {
 class Reader {
  public:
   /// `address` is `RUN`, which means the version that is current at each call, or one of
-  /// `RUN@42`, `RUN@step=900`, `RUN@epoch_3`, and the folder of a version or snapshot.
+  /// `RUN@42`, `RUN@step=900`, `RUN@epoch_3`, and the folder of a version or snapshot. `RUN` may
+  /// be `s3://BUCKET/PREFIX`.
   Reader(MPI_Comm comm, const std::string& address, const ReaderOptions& options = {});
   Reader(Reader&&) noexcept;
   Reader& operator=(Reader&&) noexcept;

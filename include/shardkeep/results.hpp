@@ -46,6 +46,14 @@ struct Restored {
   std::vector<PassedOver> passed_over{};       ///< Not empty if the restore fell back.
 };
 
+/// How far the mirror has come.
+struct Mirrored {
+  Version version = 0;        ///< The bucket's current one, as this job last confirmed it; or 0.
+  Version wanted = 0;         ///< The folder's.
+  double behind_seconds = 0;  ///< How long the bucket has lacked a change; 0 if it lacks none.
+  std::string problem{};      ///< Why the last attempt failed, if it did.
+};
+
 /// Of several at once, the one that is listed last counts.
 enum class StopCause {
   none,

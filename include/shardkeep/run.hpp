@@ -50,7 +50,8 @@ struct Difference {
 /// Administers a run folder. It needs no MPI, and nothing here is collective.
 class Run {
  public:
-  explicit Run(std::filesystem::path folder, Logging log = {});
+  /// The calls that only read also take `s3://BUCKET/PREFIX`.
+  explicit Run(std::filesystem::path folder, Logging log = {}, S3 s3 = {});
 
   /// The versions in rising order, then the snapshots. Empty if the run has never saved.
   [[nodiscard]] std::vector<Listing> list() const;
@@ -76,6 +77,10 @@ class Run {
   /// The versions that `prune` would remove.
   [[nodiscard]] std::vector<Version> prunable(const Keep& keep) const;
 
+  /// Uploads the current version and the snapshots, with `all` every live version too, and then the
+  /// history. It deletes nothing, and a job may be writing the folder. Returns the current version.
+  Version push(const std::string& address, bool all = false, const Progress& progress = {}) const;
+
   /// Ask the job that is writing the run to save, or to save and stop for good. They return whether
   /// it has taken the request within `wait`. If not, the request stands, for that job alone. With
   /// no job there, they are an `io` error that names the last one.
@@ -88,12 +93,15 @@ class Run {
   Version switch_to(const std::string& selector);
   /// Keeps a version under a name that is new and is not a number.
   Version snapshot(const std::string& name, const std::string& selector = {});
+  /// The reverse of `push`. A folder that has come further than the bucket keeps its history.
+  Version pull(const std::string& address, bool all = false, const Progress& progress = {});
   /// Returns the versions that it removed.
   std::vector<Version> prune(const Keep& keep);
 
  private:
   std::filesystem::path folder_;
   Logging log_;
+  S3 s3_;
 };
 
 }  // namespace shardkeep

@@ -11,9 +11,9 @@
 namespace shardkeep {
 namespace {
 
-Located load(const fs::path& folder) {
+Located load(const fs::path& folder, const StoragePtr& storage) {
   return at_site({.path = folder / manifest_name}, [&] {
-    Located located{folder, read_manifest_text(folder), {}};
+    Located located{folder, read_manifest_text(folder, storage), {}, storage};
     located.manifest = parse_manifest(located.text);
     return located;
   });
@@ -30,12 +30,21 @@ Listing try_listing(Load load_one) {
 
 }  // namespace
 
-Catalog::Catalog(const fs::path& run) : paths_(run) {
+Catalog::Catalog(RunPaths paths) : paths_(std::move(paths)) {
+  const fs::path& run = paths_.root();
+  const Storage& storage = *paths_.storage();
+  if (!storage.is_remote() && run.native().find("://") != std::string::npos) {
+    fail(ErrorKind::misuse,
+         "this needs a folder, and not an address; see save_to, load_from, push and pull");
+  }
   if (run.empty()) fail(ErrorKind::misuse, "the run folder's name is empty");
   if (fs::exists(run) && !fs::is_directory(run)) {
     fail_at(run, ErrorKind::misuse, "it is a file, and a run is a folder");
   }
-  if (!fs::exists(paths_.history()) && fs::exists(run / manifest_name)) {
+  // `latest` is written after the history, so it is read before it. In a bucket this is the first
+  // request, and of a kind whose answer says what is wrong.
+  const auto latest = read_latest(paths_);
+  if (!storage.has_file(paths_.history()) && storage.has_file(run / manifest_name)) {
     single_version_ = true;
     return;
   }
@@ -45,10 +54,8 @@ Catalog::Catalog(const fs::path& run) : paths_(run) {
               "it is a symbolic link, which is never followed; link the whole run folder instead");
     }
   }
-  // `latest` is written after the history, so it is read before it.
-  const auto latest = read_latest(paths_);
   try {
-    const auto text = read_file(paths_.history(), max_history_bytes);
+    const auto text = storage.read(paths_.history(), max_history_bytes);
     if (!text) fail(ErrorKind::damaged, "the file is missing");
     history_ = parse_history(*text);
     if (latest > history_.highest && is_real_folder(paths_.version(latest.value_or(0)))) {
@@ -77,7 +84,7 @@ void Catalog::rebuild_history() {
 
   // The nearest sound manifest at or below the current version knows the run and its past.
   for (const Version version : whole | std::views::reverse) {
-    const auto manifest = sound_manifest(paths_.version(version));
+    const auto manifest = sound_manifest(paths_.version(version), paths_.storage());
     if (!manifest) continue;
     history_.sequence = std::max(history_.sequence, manifest->sequence);
     history_.run_id = manifest->run_id;
@@ -88,7 +95,7 @@ void Catalog::rebuild_history() {
   }
   // Snapshots outlive their versions, whose numbers stay taken.
   for (const auto& name : paths_.snapshot_names()) {
-    const auto manifest = sound_manifest(paths_.snapshot(name));
+    const auto manifest = sound_manifest(paths_.snapshot(name), paths_.storage());
     if (manifest && history_.run_id.empty()) history_.run_id = manifest->run_id;
     const Version version = manifest ? manifest->version : 1;
     history_.highest = std::max(history_.highest, version);
@@ -99,7 +106,8 @@ void Catalog::rebuild_history() {
   if (history_.run_id.empty()) history_.run_id = random_id();
   // No folder can match this id, so a current version without a sound manifest stays damaged.
   if (history_.current > 0 && history_.current_id.empty()) history_.current_id = random_id();
-  if (history_.current == 0 && !fs::exists(paths_.history())) history_problem_.reset();
+  if (history_.current == 0 && !paths_.storage()->has_file(paths_.history()))
+    history_problem_.reset();
 }
 
 std::vector<Version> Catalog::versions() const {
@@ -123,7 +131,9 @@ std::vector<Listing> Catalog::list() const {
     listing.version = version;
     listing.current = version == history_.current;
     listing.abandoned = history_.abandoned.contains(version);
-    if (!listing.current && !fs::exists(paths_.version(version))) continue;  // Pruned just now.
+    if (!listing.current && !listing.problem.empty() &&
+        !paths_.storage()->has_folder(paths_.version(version)))
+      continue;  // Pruned just now.
     if (listing.problem.empty() && history_.damaged.contains(version)) {
       listing.problem = "a restore found it damaged";
     }
@@ -139,10 +149,11 @@ std::vector<Listing> Catalog::list() const {
 
 Located Catalog::load_version(Version version) const {
   const fs::path folder = paths_.version(version);
-  if (version != history_.current && (version > history_.highest || !fs::exists(folder))) {
+  if (version != history_.current &&
+      (version > history_.highest || !paths_.storage()->has_folder(folder))) {
     fail_at(paths_.root(), ErrorKind::absent, "there is no version {}", version);
   }
-  Located located = load(folder);
+  Located located = load(folder, paths_.storage());
   const Manifest& manifest = located.manifest;
   if (manifest.version != version || manifest.run_id != history_.run_id ||
       (version == history_.current && manifest.id != history_.current_id)) {
@@ -153,10 +164,10 @@ Located Catalog::load_version(Version version) const {
 }
 
 Located Catalog::load_snapshot(const std::string& name) const {
-  if (!fs::exists(paths_.snapshot(name))) {
+  if (!paths_.storage()->has_folder(paths_.snapshot(name))) {
     fail_at(paths_.root(), ErrorKind::absent, "there is no snapshot named {:?}", name);
   }
-  return load(paths_.snapshot(name));
+  return load(paths_.snapshot(name), paths_.storage());
 }
 
 Located Catalog::locate_step(std::int64_t step) const {
@@ -181,7 +192,8 @@ Located Catalog::locate(const std::string& selector) const {
     if (!selector.empty()) {
       fail_at(paths_.root(), ErrorKind::misuse, "it is one version, and takes no @{}", selector);
     }
-    return load(fs::canonical(paths_.root()));
+    return load(paths_.storage()->is_remote() ? paths_.root() : fs::canonical(paths_.root()),
+                paths_.storage());
   }
   if (!has_saved() && versions().empty()) {
     fail_at(paths_.root(), ErrorKind::absent, "there is no checkpoint here");
@@ -202,34 +214,34 @@ Located Catalog::locate(const std::string& selector) const {
   return load_snapshot(selector);
 }
 
-std::optional<Located> locate(const Address& address) {
+std::optional<Located> locate(const RunPaths& run, const std::string& selector) {
   constexpr int attempts = 10;
   for (int attempt = 1;; ++attempt) {
-    const Catalog catalog(address.run);
-    if (address.selector.empty() && !catalog.has_saved()) {
+    const Catalog catalog(run);
+    if (selector.empty() && !catalog.has_saved()) {
       if (const auto& problem = catalog.history_problem()) throw Error(*problem);
       return std::nullopt;
     }
     try {
-      return catalog.locate(address.selector);
+      return catalog.locate(selector);
     } catch (const Error&) {
       const bool moved_on = !catalog.history_problem() && catalog.has_saved() &&
-                            Catalog(address.run).history() != catalog.history();
+                            Catalog(run).history() != catalog.history();
       if (attempt == attempts || !moved_on) throw;
     }
   }
 }
 
-Located require(const Address& address) {
-  auto located = locate(address);
-  if (!located) fail_at(address.run, ErrorKind::absent, "there is no checkpoint here");
+Located require(const RunPaths& run, const std::string& selector) {
+  auto located = locate(run, selector);
+  if (!located) fail_at(run.root(), ErrorKind::absent, "there is no checkpoint here");
   return std::move(*located);
 }
 
 std::optional<Version> read_latest(const RunPaths& paths) {
   std::string text;
   try {
-    text = read_file(paths.latest(), 4096).value_or("");
+    text = paths.storage()->read(paths.latest(), 4096).value_or("");
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::damaged) throw;
   }

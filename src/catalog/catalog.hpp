@@ -17,6 +17,7 @@ struct Located {
   fs::path folder;
   std::string text;  ///< Of the manifest.
   Manifest manifest;
+  StoragePtr storage = file_system();
 };
 
 /// A run folder as it is at one moment. It only reads, and takes no lock.
@@ -24,7 +25,8 @@ class Catalog {
  public:
   /// A folder that does not exist is a run that has never saved. A history that is lost or damaged
   /// is rebuilt in memory from `latest` and the manifests.
-  explicit Catalog(const fs::path& run);
+  explicit Catalog(RunPaths paths);
+  explicit Catalog(const fs::path& run) : Catalog(RunPaths(run)) {}
 
   [[nodiscard]] const RunPaths& paths() const { return paths_; }
   [[nodiscard]] const History& history() const { return history_; }
@@ -57,9 +59,9 @@ class Catalog {
 
 /// Like `Catalog::locate`, and looks again if a writer moved on meanwhile. Nothing if the selector
 /// is empty and the run has never saved.
-[[nodiscard]] std::optional<Located> locate(const Address& address);
+[[nodiscard]] std::optional<Located> locate(const RunPaths& run, const std::string& selector = {});
 /// The same, where nothing is `absent`.
-[[nodiscard]] Located require(const Address& address);
+[[nodiscard]] Located require(const RunPaths& run, const std::string& selector = {});
 
 /// The number in `latest`, however an editor saved it, or nothing if it holds none.
 [[nodiscard]] std::optional<Version> read_latest(const RunPaths& paths);

@@ -13,6 +13,7 @@ std::string history_text(const History& history) {
       {"highest", history.highest},
       {"abandoned", history.abandoned.to_json()},
       {"damaged", history.damaged.to_json()},
+      {"writers", history.writers},
   }));
 }
 
@@ -26,6 +27,9 @@ History parse_history(std::string_view text) {
     if (history.current > 0) history.current_id = id_in(stored.at("current_id"));
     history.abandoned = VersionSet::from_json(stored.at("abandoned"));
     history.damaged = VersionSet::from_json(stored.at("damaged"));
+    for (const Json& writer : stored.value("writers", Json::array())) {
+      history.writers[integer_in(writer.at(0), 0, max_version)] = id_in(writer.at(1));
+    }
     return history;
   });
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <string_view>
 
@@ -19,6 +20,9 @@ struct History {
   Version highest = 0;   ///< No number up to it is issued again.
   VersionSet abandoned;  ///< Left behind by a switch, or never committed.
   VersionSet damaged;    ///< Found damaged by a restore, and kept for inspection.
+  /// The token of each writer that has changed the run, by the sequence of its first change. It
+  /// shows whether one copy of the run leads to another.
+  std::map<std::int64_t, std::string> writers;
 
   /// Whether the version counts for retention and fallback.
   [[nodiscard]] bool is_live(Version version) const {

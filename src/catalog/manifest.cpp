@@ -188,7 +188,8 @@ Manifest parse_manifest(std::string_view text) {
       if (!is_data_file_name(name)) {
         fail(ErrorKind::damaged, "{:?} is not the name of a file beside it", name.substr(0, 300));
       }
-      manifest.files[name] = parse_file(file);
+      DataFile& parsed = manifest.files[name] = parse_file(file);
+      parsed.linked_name = linked_file_name(name, parsed.version_id);
     }
     const auto& tensors = stored.at("tensors").get_ref<const Json::array_t&>();
     if (std::ssize(tensors) > max_tensors) {
@@ -200,25 +201,34 @@ Manifest parse_manifest(std::string_view text) {
   });
 }
 
-std::string read_manifest_text(const fs::path& folder) {
+std::string DataFile::identity() const {
+  return fmt::format("{}-{}", version_id, to_hex(checksum(linked_name)));
+}
+
+std::string config_text(const Json& config) {
+  return encode(config.is_null() ? Json::object() : config).dump(2) + "\n";
+}
+
+std::string read_manifest_text(const fs::path& folder, const StoragePtr& storage) {
   if (fs::is_symlink(folder)) {
     fail_at(folder, ErrorKind::damaged,
             "it is a symbolic link, which is never followed; put the folder itself there");
   }
-  auto text = fs::is_directory(folder) ? read_file(folder / manifest_name, max_manifest_bytes)
-                                       : std::nullopt;
+  auto text = storage->is_remote() || fs::is_directory(folder)
+                  ? storage->read(folder / manifest_name, max_manifest_bytes)
+                  : std::nullopt;
   if (!text) fail_at(folder / manifest_name, ErrorKind::damaged, "the file is missing");
   return std::move(*text);
 }
 
-Manifest read_manifest(const fs::path& folder) {
+Manifest read_manifest(const fs::path& folder, const StoragePtr& storage) {
   return at_site({.path = folder / manifest_name},
-                 [&] { return parse_manifest(read_manifest_text(folder)); });
+                 [&] { return parse_manifest(read_manifest_text(folder, storage)); });
 }
 
-std::optional<Manifest> sound_manifest(const fs::path& folder) {
+std::optional<Manifest> sound_manifest(const fs::path& folder, const StoragePtr& storage) {
   try {
-    return read_manifest(folder);
+    return read_manifest(folder, storage);
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::damaged) throw;
     return std::nullopt;

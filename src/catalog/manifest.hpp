@@ -21,6 +21,12 @@ struct DataFile {
   std::string version_id;       ///< Of the version that made it.
   std::vector<Range> metadata;  ///< Where HDF5's own structures lie.
   std::uint64_t metadata_checksum = 0;
+
+  /// Of a manifest that was read: the name under which later versions link the file.
+  std::string linked_name{};
+
+  /// The same under every name that the file has, in any version or snapshot.
+  [[nodiscard]] std::string identity() const;
 };
 
 /// All that is known about a version.
@@ -40,9 +46,15 @@ struct Manifest : VersionInfo {
 [[nodiscard]] Manifest parse_manifest(std::string_view text);
 
 /// The text of the manifest in a version's folder. If there is none, the version is `damaged`.
-[[nodiscard]] std::string read_manifest_text(const fs::path& folder);
-[[nodiscard]] Manifest read_manifest(const fs::path& folder);
+[[nodiscard]] std::string read_manifest_text(const fs::path& folder,
+                                             const StoragePtr& storage = file_system());
+[[nodiscard]] Manifest read_manifest(const fs::path& folder,
+                                     const StoragePtr& storage = file_system());
 /// Nothing if the version is damaged. Other failures may pass, and are not taken for damage.
-[[nodiscard]] std::optional<Manifest> sound_manifest(const fs::path& folder);
+[[nodiscard]] std::optional<Manifest> sound_manifest(const fs::path& folder,
+                                                     const StoragePtr& storage = file_system());
+
+/// The text of `config.json`.
+[[nodiscard]] std::string config_text(const Json& config);
 
 }  // namespace shardkeep

@@ -85,7 +85,8 @@ void pin_version(const RunPaths& paths, const std::string& owner, Version versio
 }
 
 void remove_pin(const RunPaths& paths, const std::string& owner) {
-  fs::remove(pin_path(paths, owner));
+  std::error_code expires_anyway;
+  fs::remove(pin_path(paths, owner), expires_anyway);
 }
 
 void add_metrics(const RunPaths& paths, Version version, const Json& metrics) {

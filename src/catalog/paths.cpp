@@ -57,14 +57,20 @@ fs::path RunPaths::snapshot(std::string_view name) const {
   return snapshots() / escape_file_name(name);
 }
 
+std::optional<VersionFolder> version_folder_named(const std::string& name) {
+  if (name.empty()) return std::nullopt;
+  const auto number = parse_integer(std::string_view(name).substr(1, name.find('.') - 1));
+  if (!number || *number < 1 || *number > max_version) return std::nullopt;
+  for (const Stage stage : {Stage::whole, Stage::partial, Stage::trash, Stage::leftovers}) {
+    if (name == folder_name(*number, stage)) return VersionFolder{*number, stage};
+  }
+  return std::nullopt;
+}
+
 std::vector<VersionFolder> RunPaths::version_folders() const {
   std::vector<VersionFolder> folders;
-  for (const std::string& name : names_in(versions())) {
-    const auto number = parse_integer(std::string_view(name).substr(1, name.find('.') - 1));
-    if (!number || *number < 1 || *number > max_version) continue;
-    for (const Stage stage : {Stage::whole, Stage::partial, Stage::trash, Stage::leftovers}) {
-      if (name == folder_name(*number, stage)) folders.push_back({*number, stage});
-    }
+  for (const std::string& name : storage_->list(versions())) {
+    if (const auto folder = version_folder_named(name)) folders.push_back(*folder);
   }
   std::ranges::stable_sort(folders, {}, &VersionFolder::version);
   return folders;
@@ -72,9 +78,12 @@ std::vector<VersionFolder> RunPaths::version_folders() const {
 
 std::vector<std::string> RunPaths::snapshot_names() const {
   std::vector<std::string> names;
-  for (const std::string& name : names_in(snapshots())) {
+  for (const std::string& name : storage_->list(snapshots())) {
     const std::string text = unescape(name);
-    if (escape_file_name(text) == name && is_real_folder(snapshots() / name)) names.push_back(text);
+    const fs::path folder = snapshots() / name;
+    if (escape_file_name(text) == name &&
+        (storage_->is_remote() ? storage_->has_folder(folder) : is_real_folder(folder)))
+      names.push_back(text);
   }
   return names;
 }

@@ -9,7 +9,7 @@
 
 #include <shardkeep/version.hpp>
 
-#include "base/file.hpp"
+#include "base/storage.hpp"
 
 namespace shardkeep {
 
@@ -26,9 +26,15 @@ struct VersionFolder {
   Stage stage = Stage::whole;
 };
 
+/// Nothing if the name is not one of ours.
+[[nodiscard]] std::optional<VersionFolder> version_folder_named(const std::string& name);
+
 class RunPaths {
  public:
-  explicit RunPaths(fs::path root) : root_(std::move(root)) {}
+  explicit RunPaths(fs::path root, StoragePtr storage = file_system())
+      : root_(std::move(root)), storage_(std::move(storage)) {}
+
+  [[nodiscard]] const StoragePtr& storage() const { return storage_; }
 
   [[nodiscard]] const fs::path& root() const { return root_; }
   [[nodiscard]] fs::path history() const { return root_ / "history.json"; }
@@ -55,6 +61,7 @@ class RunPaths {
 
  private:
   fs::path root_;
+  StoragePtr storage_;
 };
 
 /// Text as one harmless file name, with `%XX` for what a file system or MPI-IO would misread.

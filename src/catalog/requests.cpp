@@ -18,10 +18,10 @@ bool is_answered(const fs::path& path) { return read_file(path, 4096) == ""; }
 [[noreturn]] void fail_unheard(const RunPaths& paths, std::string_view why) {
   const Json job = last_writer(paths).value("job_id", Json());
   if (!job.is_string()) fail_at(paths.root(), ErrorKind::io, "{}", why);
-  fail_at(
-      paths.root(), ErrorKind::io,
-      "{0}. The last was Slurm job {1}; if that is queued or starting, end it with: scancel {1}",
-      why, printable(job.get<std::string>()));
+  fail_at(paths.root(), ErrorKind::io,
+          "{0}. The last was Slurm job {1}; if that is queued or starting, end it with `scancel "
+          "{1}`, or a chain with `scancel --name=CHAIN`",
+          why, printable(job.get<std::string>()));
 }
 
 }  // namespace

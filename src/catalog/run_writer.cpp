@@ -4,6 +4,7 @@
 #include "base/error.hpp"
 #include "base/hash.hpp"
 #include "catalog/debris.hpp"
+#include "catalog/lineage.hpp"
 #include "catalog/marks.hpp"
 #include "catalog/requests.hpp"
 #include "catalog/retention.hpp"
@@ -100,13 +101,24 @@ void RunWriter::store(const History& history) {
   lock_.require_still_ours();
   replace_file(paths().history(), history_text(history));
   catalog_.history_ = history;  // Readers see it now, even if it turns out not to be durable.
+  caught_up_ = false;
   sync_folder(paths().root());
+}
+
+History RunWriter::next_history() const {
+  History next = history();
+  ++next.sequence;
+  if (next.writers.empty() || next.writers.rbegin()->second != lock_.token())
+    next.writers[next.sequence] = lock_.token();
+  return next;
 }
 
 void RunWriter::align_stats_file() {
   if (stats_aligned_) return;
   warn_of_unreadable_stats(paths(), log_);
   align_stats(paths(), history());
+  if (caught_up_stats_) replace_file(paths().stats(), *caught_up_stats_);
+  caught_up_stats_.reset();
   stats_aligned_ = true;
 }
 
@@ -127,7 +139,7 @@ void RunWriter::derive(const std::optional<Json>& config, bool expect_agreement)
     if (config) {
       const Json wanted = config->is_null() ? Json::object() : *config;
       if (const auto text = read_derived(paths().config()); !text || !holds_json(*text, wanted)) {
-        rewrite(paths().config(), encode(wanted).dump(2) + "\n", text.has_value());
+        rewrite(paths().config(), config_text(wanted), text.has_value());
       }
     }
   } catch (const Error& error) {
@@ -162,8 +174,7 @@ void RunWriter::commit(const Manifest& manifest) {
   rename_path(partial, paths().version(manifest.version));
   sync_folder(paths().versions());
 
-  History next = history();
-  next.sequence = manifest.sequence;
+  History next = next_history();
   next.current = next.highest = manifest.version;
   next.current_id = manifest.id;
   next.abandoned = manifest.abandoned;
@@ -200,25 +211,73 @@ void RunWriter::reinstate(const Located& snapshot, bool damaged) {
   const fs::path folder = paths().version(version);
   const auto there = sound_manifest(folder);
   if (there && there->id == snapshot.manifest.id && !damaged) return;
-  const fs::path partial = paths().version(version, Stage::partial);
+  install(snapshot, [&](const fs::path& partial) { link_data_files(snapshot, partial); });
+}
+
+void RunWriter::install(const Located& version, const Fill& fill, const std::string& snapshot) {
+  const Manifest& manifest = version.manifest;
   lock_.require_still_ours();
+  if (!snapshot.empty()) return build_snapshot(paths(), version, snapshot, fill);
+  const fs::path partial = paths().version(manifest.version, Stage::partial);
   fs::remove_all(partial);
-  link_version(snapshot, partial);
+  claim_folder(partial);
+  try {
+    fill(partial);
+  } catch (...) {
+    discard(manifest.version);
+    throw;
+  }
+  write_file(partial / manifest_name, version.text);
   sync_folder(partial);
+  set_aside(manifest.version);
+  rename_path(partial, paths().version(manifest.version));
+  sync_folder(paths().versions());
+}
+
+void RunWriter::set_aside(Version version) {
+  const fs::path folder = paths().version(version);
+  listings_.erase(version);
   if (fs::exists(folder))
     rename_path(folder, fmt::format("{}.damaged-{}", folder.string(), random_id().substr(0, 8)));
-  rename_path(partial, folder);
-  sync_folder(paths().versions());
+}
+
+void RunWriter::catch_up(const Catalog& other) {
+  const bool ahead = is_ahead(other, catalog_);
+  issued_ = std::max(issued_, other.history().highest);
+  for (const auto [version, stage] : other.paths().version_folders())
+    issued_ = std::max(issued_, version);
+  if (!ahead) return;
+  History next = other.history();
+  caught_up_stats_ = stats_up_to(other.paths(), next.current, next.abandoned);
+  // A save that was never committed here may have a number that the other copy has used since.
+  for (const Version version : catalog_.versions()) {
+    if (!history().abandoned.contains(version) || !next.is_live(version)) continue;
+    const auto own = sound_manifest(paths().version(version));
+    const auto theirs = sound_manifest(other.paths().version(version), other.paths().storage());
+    if (!own || !theirs || own->id != theirs->id) set_aside(version);
+  }
+  next.abandoned.add(next.highest + 1, history().highest);
+  next.highest = std::max(next.highest, history().highest);
+  catalog_.history_ = std::move(next);
+  stats_aligned_ = false;
+  caught_up_ = true;
+}
+
+void RunWriter::store_caught_up() {
+  if (!caught_up_) return;
+  const Json config = catalog_.locate({}).manifest.config;
+  align_stats_file();
+  store(History(history()));
+  derive(config, false);
 }
 
 Version RunWriter::switch_to(const std::string& selector, const std::vector<PassedOver>& damaged) {
   const Located target = catalog_.locate(selector);
   const Manifest& manifest = target.manifest;
   const Version version = manifest.version;
-  History next = history();
+  History next = next_history();
   for (const PassedOver& one : damaged) next.damaged.add(one.version, one.version);
   if (target.folder != paths().version(version)) reinstate(target, next.damaged.contains(version));
-  ++next.sequence;
   next.current = version;
   next.current_id = manifest.id;
   next.highest = std::max(next.highest, issued_);
@@ -226,6 +285,7 @@ Version RunWriter::switch_to(const std::string& selector, const std::vector<Pass
   next.abandoned = manifest.abandoned;
   next.abandoned.add(version + 1, next.highest);
   next.damaged.remove(version);
+  if (caught_up_) align_stats_file();
   stats_.clear();
   stats_aligned_ = false;
   store(next);
@@ -240,7 +300,8 @@ Version RunWriter::snapshot(const std::string& selector, const std::string& name
   return version.manifest.version;
 }
 
-void RunWriter::make_due_snapshots() {
+bool RunWriter::make_due_snapshots() {
+  const bool any = !snapshots_due_.empty();
   for (; !snapshots_due_.empty(); snapshots_due_.erase(snapshots_due_.begin())) {
     if (!history().is_live(*snapshots_due_.begin())) continue;
     lock_.require_still_ours();
@@ -253,6 +314,7 @@ void RunWriter::make_due_snapshots() {
                    printable(version.manifest.snapshot), version.manifest.version, printable(name));
     }
   }
+  return any;
 }
 
 std::vector<Listing> RunWriter::listings() {

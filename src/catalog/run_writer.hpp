@@ -43,7 +43,24 @@ class RunWriter {
   /// Returns the number of the version that `selector` names.
   Version snapshot(const std::string& selector, const std::string& name);
   /// Makes the snapshots that committed versions call for. One that fails stays due.
-  void make_due_snapshots();
+  /// Returns whether any was due.
+  bool make_due_snapshots();
+
+  /// Takes note of another copy of the run: numbers go on above its own, and if it has come further
+  /// its history and stats are ours. The folder changes only with the next commit or switch, or at
+  /// `store_caught_up`, and until then may lack the current version.
+  void catch_up(const Catalog& other);
+  void store_caught_up();
+  [[nodiscard]] bool holds_current() const {
+    return fs::exists(paths().version(history().current));
+  }
+
+  /// Puts the data files of a version into a folder, and syncs them.
+  using Fill = std::function<void(const fs::path& folder)>;
+  /// Adds a version from another copy, in place of one that is damaged; or as a new snapshot.
+  void install(const Located& version, const Fill& fill, const std::string& snapshot = {});
+  /// Renames a version's folder, if there is one, so that it is kept and not used.
+  void set_aside(Version version);
 
   /// Removes the versions that `keep` no longer keeps, and returns their numbers.
   std::vector<Version> prune(const Keep& keep);
@@ -51,6 +68,8 @@ class RunWriter {
  private:
   void recover(const std::string& job_id);
   void store(const History& history);
+  /// The history as this writer's next change starts it.
+  [[nodiscard]] History next_history() const;
   void align_stats_file();
   /// Links a snapshot back under `versions`, if its version is gone or damaged.
   void reinstate(const Located& snapshot, bool damaged);
@@ -64,6 +83,8 @@ class RunWriter {
   Version issued_ = 0;
   UnsavedStats stats_;
   bool stats_aligned_ = false;
+  std::optional<std::string> caught_up_stats_;
+  bool caught_up_ = false;  // The history is another copy's, and is not stored yet.
   bool told_of_metric_ = false;
   std::set<Version> snapshots_due_;
   std::map<Version, Listing> listings_;  // Manifests never change, so each is read once.

@@ -17,14 +17,18 @@ void check_snapshot_name(const std::string& name) {
   }
 }
 
-void link_version(const Located& version, const fs::path& folder) {
-  claim_folder(folder);
+void link_data_files(const Located& version, const fs::path& folder) {
   for (const auto& [file, facts] : version.manifest.files)
     link_or_copy(version.folder / file, folder / file);
-  write_file(folder / manifest_name, version.text);
 }
 
 void make_snapshot(const RunPaths& paths, const Located& version, const std::string& name) {
+  build_snapshot(paths, version, name,
+                 [&](const fs::path& folder) { link_data_files(version, folder); });
+}
+
+void build_snapshot(const RunPaths& paths, const Located& version, const std::string& name,
+                    const std::function<void(const fs::path&)>& fill) {
   check_snapshot_name(name);
   if (fs::exists(fs::symlink_status(paths.snapshot(name)))) {
     fail_at(paths.snapshot(name), ErrorKind::misuse, "there is a snapshot of this name already");
@@ -32,7 +36,9 @@ void make_snapshot(const RunPaths& paths, const Located& version, const std::str
   const fs::path partial = paths.partial_snapshot();
   make_folders(paths.snapshots());
   fs::remove_all(partial);
-  link_version(version, partial);
+  claim_folder(partial);
+  fill(partial);
+  write_file(partial / manifest_name, version.text);
   const Manifest& manifest = version.manifest;
   write_file(partial / stats_name,
              stats_up_to(stats_home(version), manifest.version, manifest.abandoned));
@@ -58,8 +64,8 @@ std::string make_due_snapshot(const RunPaths& paths, const Located& version) {
 
 RunPaths stats_home(const Located& version) {
   const fs::path parent = version.folder.parent_path();
-  const RunPaths run(parent.parent_path());
-  return parent == run.versions() ? run : RunPaths(version.folder);
+  const RunPaths run(parent.parent_path(), version.storage);
+  return parent == run.versions() ? run : RunPaths(version.folder, version.storage);
 }
 
 }  // namespace shardkeep

@@ -46,8 +46,8 @@ ByVersion by_version(std::string_view text) {
 /// Both files of a run, divided anew.
 struct Division {
   Division(const RunPaths& paths, Version current, const VersionSet& abandoned)
-      : old_live(read_file(paths.stats(), max_stats_bytes).value_or("")),
-        old_rest(read_file(paths.abandoned_stats(), max_stats_bytes).value_or("")) {
+      : old_live(paths.storage()->read(paths.stats(), max_stats_bytes).value_or("")),
+        old_rest(paths.storage()->read(paths.abandoned_stats(), max_stats_bytes).value_or("")) {
     // After a crash in the middle of `align_stats`, a version's lines may be in both.
     ByVersion lines = by_version(old_live);
     for (const auto& [version, text] : by_version(old_rest)) {
@@ -123,7 +123,7 @@ void align_stats(const RunPaths& paths, const History& history) {
 }
 
 void warn_of_unreadable_stats(const RunPaths& paths, const Log& log) {
-  const std::string text = read_file(paths.stats(), max_stats_bytes).value_or("");
+  const std::string text = paths.storage()->read(paths.stats(), max_stats_bytes).value_or("");
   const std::string unreadable = by_version(text)[0];
   if (unreadable.empty()) return;
   log.warning(

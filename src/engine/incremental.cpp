@@ -37,7 +37,7 @@ std::vector<std::string> files_worth_linking(const std::vector<const TensorInfo*
 }
 
 std::string linked_name(const Manifest& parent, const std::string& file) {
-  return linked_file_name(file, parent.files.at(file).version_id);
+  return parent.files.at(file).linked_name;
 }
 
 }  // namespace
@@ -74,26 +74,19 @@ std::vector<Borrowed> Borrower::borrow(Comm& comm, const SavePlan& plan,
 
 void Borrower::keep_sound(Comm& comm, const FolderSource& parent, FileNames& files) {
   const Manifest& old = parent.info();
-  Manifest unread;
-  unread.block_bytes = old.block_bytes;
-  for (const auto& name : files) {
-    if (!verified_.contains(linked_name(old, name))) unread.files[name] = old.files.at(name);
-  }
-  for (std::size_t i = 0; i < old.tensors.size(); ++i) {
-    if (!unread.files.contains(old.tensors[i].file)) continue;
-    unread.tensors.push_back(old.tensors[i]);
-    unread.checksum_offsets.push_back(old.checksum_offsets[i]);
-  }
+  FileNames unread = files;
+  std::erase_if(unread,
+                [&](const auto& name) { return verified_.contains(linked_name(old, name)); });
   std::vector<std::string> suspect;
   try {
     const ProgressListener listener([&] { comm.patience().note_progress(); });
-    FolderSource source(parent.folder(), unread);
-    for (const Damage& damage : find_damage(source, {comm.rank(), comm.size()}, {})) {
+    for (const Damage& damage :
+         find_damage_in(parent.folder(), old, unread, {comm.rank(), comm.size()})) {
       suspect.push_back(fs::path(damage.path).filename());
     }
   } catch (const Error&) {
     // An old file that cannot be read is no reason to fail a new save.
-    for (const auto& [name, file] : unread.files) suspect.push_back(name);
+    suspect.assign(unread.begin(), unread.end());
   }
   for (const auto& name : comm.unite(suspect)) {
     log_.warning("{} is damaged or unreadable, so its tensors are written afresh",

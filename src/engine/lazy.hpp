@@ -30,7 +30,7 @@ class LazyComponent {
   /// Whether a tensor of it is optimizer state, which can be left out.
   [[nodiscard]] virtual bool is_optimizer_state(const std::string& name) const = 0;
 
-  /// Waits for the work that has been started, and holds later work until `resume`.
+  /// Waits for the work that has been started, and holds later work until `resume`. They nest.
   virtual void pause() = 0;
   virtual void resume() noexcept = 0;
 

@@ -15,6 +15,7 @@ using Checksums = std::vector<std::vector<std::uint64_t>>;
 Checksums share_checksums(Comm& comm, Source& source, const std::vector<int>& sources) {
   return wire::unpack<Checksums>(comm.from_root("restore: read checksums", [&] {
     Checksums tables(sources.size());
+    source.expect_checksums(sources);
     for (std::size_t i = 0; i < sources.size(); ++i) {
       if (sources[i] < 0) continue;
       try {
@@ -41,19 +42,22 @@ bool may_load_less(const Agreement& agreement, const Selection& selection) {
 
 std::shared_ptr<FolderSource> share_version(Comm& comm, std::string_view phase,
                                             const std::function<std::optional<Located>()>& find,
-                                            std::string_view terms) {
+                                            std::string_view terms, const StoragePtr& storage) {
   std::optional<Located> located;
   const std::string packed = comm.from_root(
       phase,
       [&] {
         located = find();
-        return located ? wire::pack(fs::absolute(located->folder).string(), located->text) : "";
+        if (!located) return std::string();
+        return wire::pack(
+            (storage->is_remote() ? located->folder : fs::absolute(located->folder)).string(),
+            located->text);
       },
       terms);
   if (packed.empty()) return nullptr;
   const auto [folder, text] = wire::unpack<std::pair<std::string, std::string>>(packed);
   return std::make_shared<FolderSource>(
-      folder, located ? std::move(located->manifest) : parse_manifest(text));
+      folder, located ? std::move(located->manifest) : parse_manifest(text), storage);
 }
 
 std::string load_terms(const Load& load) {
@@ -88,11 +92,12 @@ Restored restore_state(Comm& comm, const std::shared_ptr<Source>& version, const
       }
     }
     for (const auto& [member, with_optimizer] : walked.lazy) {
-      walked.actions.insert(walked.actions.begin(),
-                            member.component->prepare(version, member.name,
-                                                      {.warm_start = selection.warm_start,
-                                                       .with_optimizer = with_optimizer,
-                                                       .check = selection.may_fall_back}));
+      walked.actions.insert(
+          walked.actions.begin(),
+          member.component->prepare(version, member.name,
+                                    {.warm_start = selection.warm_start,
+                                     .with_optimizer = with_optimizer,
+                                     .check = selection.may_fall_back && !source.is_remote()}));
     }
     rounds = plan_rounds(agreement.layouts,
                          {Direction::restore, comm.rank(), comm.size(), stored.block_bytes,
@@ -109,10 +114,20 @@ Restored restore_state(Comm& comm, const std::shared_ptr<Source>& version, const
     comm.patience().note_progress();
   };
 
+  const auto expect = [&](const Round& round) {
+    if (!source.is_remote()) return;
+    std::vector<Source::Wanted> blocks;
+    for (const OwnedBlock& block : round.owned)
+      blocks.push_back({sources[block.tensor], block.bytes});
+    const ProgressListener listener([&] { comm.patience().note_progress(); });
+    errors.attempt([&] { source.expect(blocks); });
+  };
+
   // A fallback overwrites a failed attempt. Where it might not, all is checked before any is
   // loaded.
   if (selection.may_fall_back && may_load_less(agreement, selection)) {
     for (const Round& round : rounds) {
+      expect(round);
       for (const OwnedBlock& block : round.owned)
         read(block, mover->spare_block().first(block.bytes.size()));
     }
@@ -121,6 +136,7 @@ Restored restore_state(Comm& comm, const std::shared_ptr<Source>& version, const
   if (selection.before_loading) selection.before_loading();
   try {
     for (const Round& round : rounds) {
+      expect(round);
       const auto blocks = mover->blocks_of(round);
       for (std::size_t i = 0; i < blocks.size(); ++i) read(round.owned[i], blocks[i]);
       mover->distribute(round, blocks);

@@ -10,11 +10,11 @@
 
 namespace shardkeep {
 
-/// Collective. Rank 0 finds a version with `find`, and every rank gets a source for it, or null if
-/// there was none.
+/// Collective. Rank 0 finds a version with `find`, and every rank gets a source for it in its
+/// `storage`, or null if there was none.
 [[nodiscard]] std::shared_ptr<FolderSource> share_version(
     Comm& comm, std::string_view phase, const std::function<std::optional<Located>()>& find,
-    std::string_view terms = {});
+    std::string_view terms = {}, const StoragePtr& storage = file_system());
 
 /// For `Comm::agree`.
 [[nodiscard]] std::string load_terms(const Load& load);

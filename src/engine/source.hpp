@@ -31,17 +31,29 @@ class Source {
   [[nodiscard]] virtual std::vector<std::uint64_t> checksums(int tensor) = 0;
   virtual void read(int tensor, std::int64_t offset_bytes, std::span<std::byte> out) = 0;
 
+  /// Whether reading is dear, and may change bytes on their way.
+  [[nodiscard]] virtual bool is_remote() const { return false; }
+  struct Wanted {
+    int tensor = 0;
+    Range bytes;
+  };
+  /// Says which blocks, or whose checksums, are read next. A remote source fetches them together.
+  virtual void expect(const std::vector<Wanted>& /*blocks*/) {}
+  virtual void expect_checksums(const std::vector<int>& /*tensors*/) {}
+
   /// Reads one block, and checks it against the tensor's `checksums`.
   void read_block(int tensor, std::int64_t offset_bytes, std::span<std::byte> out,
                   std::span<const std::uint64_t> checksums);
+  /// For one who reads the blocks of a tensor's `range` in order: expects the next few at times.
+  void read_ahead(int tensor, Range range, std::int64_t offset_bytes);
   [[nodiscard]] ErrorSite site_of(int tensor) const;
 };
 
-/// A version's folder, read by offset and without HDF5. A file stays readable once it is open, even
-/// if the version is pruned.
+/// A version's folder, on a file system or in a bucket, read by offset and without HDF5. A file
+/// stays readable once it is open, even if the version is pruned.
 class FolderSource final : public Source {
  public:
-  FolderSource(fs::path folder, Manifest manifest);
+  FolderSource(fs::path folder, Manifest manifest, StoragePtr storage = file_system());
 
   [[nodiscard]] const Manifest& info() const override { return manifest_; }
   [[nodiscard]] std::string place_of(int tensor) const override;
@@ -49,19 +61,24 @@ class FolderSource final : public Source {
   [[nodiscard]] std::vector<std::uint64_t> checksums(int tensor) override;
   void read(int tensor, std::int64_t offset_bytes, std::span<std::byte> out) override;
 
+  [[nodiscard]] bool is_remote() const override { return storage_->is_remote(); }
+  void expect(const std::vector<Wanted>& blocks) override;
+  void expect_checksums(const std::vector<int>& tensors) override;
+
   /// Checks one file's size and HDF5 metadata.
   void check_file(const std::string& name);
   [[nodiscard]] const fs::path& folder() const { return folder_; }
 
  private:
-  const File& file(const std::string& name);
+  Blob& file(const std::string& name);
 
   fs::path folder_;
   Manifest manifest_;
-  std::map<std::string, File> files_;
+  StoragePtr storage_;
+  std::map<std::string, std::unique_ptr<Blob>> files_;
 };
 
 /// `damaged` unless the file has the size and the HDF5 metadata that are expected.
-void check_structure(const File& file, const DataFile& expected);
+void check_structure(Blob& file, const fs::path& path, const DataFile& expected);
 
 }  // namespace shardkeep

@@ -24,6 +24,7 @@ void StoredTensor::read(std::int64_t offset_bytes, std::span<std::byte> out) con
   try {
     for (auto at = offset_bytes / block_bytes * block_bytes; at < end && !out.empty();
          at += block_bytes) {
+      source_->read_ahead(index_, {offset_bytes / block_bytes * block_bytes, end}, at);
       const Range block{at, std::min(at + block_bytes, bytes_)};
       const Range wanted{std::max(block.begin, offset_bytes), std::min(block.end, end)};
       const auto place = out.subspan(wanted.begin - offset_bytes, wanted.size());

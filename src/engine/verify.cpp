@@ -55,6 +55,7 @@ std::vector<Damage> find_damage(FolderSource& source, Share share, const Progres
         const auto checksums = source.checksums(tensor);
         for (auto at = wanted.begin; at < wanted.end; at += block_bytes) {
           const auto size = std::min(block_bytes, bytes - at);
+          source.read_ahead(tensor, wanted, at);
           source.read_block(tensor, at, std::span(block).first(size), checksums);
           if (progress) progress(std::min(start + at + size, mine.end) - mine.begin, mine.size());
         }
@@ -64,6 +65,29 @@ std::vector<Damage> find_damage(FolderSource& source, Share share, const Progres
   }
   if (progress) progress(mine.size(), mine.size());
   return damage;
+}
+
+std::vector<Damage> find_damage_in(const fs::path& folder, const Manifest& manifest,
+                                   const std::set<std::string>& files, Share share) {
+  Manifest some;
+  some.version = manifest.version;
+  some.block_bytes = manifest.block_bytes;
+  for (const auto& name : files) some.files[name] = manifest.files.at(name);
+  for (std::size_t i = 0; i < manifest.tensors.size(); ++i) {
+    if (!files.contains(manifest.tensors[i].file)) continue;
+    some.tensors.push_back(manifest.tensors[i]);
+    some.checksum_offsets.push_back(manifest.checksum_offsets[i]);
+  }
+  FolderSource source(folder, std::move(some));
+  return find_damage(source, share, {});
+}
+
+void require_whole(const fs::path& folder, const Manifest& manifest,
+                   const std::set<std::string>& files, Share share) {
+  const auto damage = find_damage_in(folder, manifest, files, share);
+  if (damage.empty()) return;
+  throw Error(ErrorKind::damaged, damage[0].cause,
+              {.path = damage[0].path, .tensor = damage[0].tensor});
 }
 
 Verification verification_of(const VersionInfo& version, std::vector<Damage> damage) {

@@ -247,7 +247,7 @@ class Writer {
         const fs::path& path = direct_[file].path();
         read_back_[file].check(path);
         if (comm_.is_root())
-          check_structure(File::open_to_read(path), manifest.files.at(files_[file].name));
+          check_structure(*file_system()->open(path), path, manifest.files.at(files_[file].name));
       }
     } catch (const Error& error) {
       throw Error(ErrorKind::io, error.cause(), error.site());  // No checkpoint is damaged.

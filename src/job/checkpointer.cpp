@@ -42,6 +42,8 @@ void Checkpointer::switch_to(Version version) { switch_to(std::to_string(version
 void Checkpointer::switch_to(const std::string& selector) { job().switch_to(selector); }
 std::optional<VersionInfo> Checkpointer::info() { return job().info(); }
 
+Mirrored Checkpointer::mirrored() { return job().mirrored(); }
+
 void Checkpointer::close() {
   if (const auto closing = std::move(job_)) closing->close();
 }

@@ -2,60 +2,97 @@
 
 #include "base/text.hpp"
 #include "base/wire.hpp"
+#include "remote/remote_run.hpp"
 
 namespace shardkeep {
 namespace {
 
-using Candidate = std::pair<Version, std::string>;  // Its number and its selector.
+struct Candidate {
+  Version version = 0;
+  std::string selector;
+  bool in_bucket = false;
 
-/// The current version, and then what may stand in for it.
-std::vector<Candidate> candidates_in(const Catalog& catalog) {
-  const History& history = catalog.history();
-  std::vector<Candidate> candidates{{history.current, {}}};
-  if (catalog.is_single_version()) return candidates;
-  for (const Version version : catalog.versions()) {
-    if (version < history.current && history.is_live(version))
-      candidates.emplace_back(version, std::to_string(version));
+  bool operator==(const Candidate&) const = default;
+  static auto fields(auto& self) { return std::tie(self.version, self.selector, self.in_bucket); }
+};
+
+/// Adds what one copy of the run has of a history's current version and of its past.
+void add_candidates(const Catalog& copy, const History& history, bool in_bucket,
+                    std::vector<Candidate>& candidates) {
+  for (const Version version : copy.versions()) {
+    if (history.is_live(version))
+      candidates.push_back({version, std::to_string(version), in_bucket});
   }
-  for (const auto& name : catalog.paths().snapshot_names()) {
-    const auto manifest = sound_manifest(catalog.paths().snapshot(name));
+  for (const auto& name : copy.paths().snapshot_names()) {
+    const auto manifest = sound_manifest(copy.paths().snapshot(name), copy.paths().storage());
     if (manifest && manifest->run_id == history.run_id && manifest->version <= history.current &&
         !history.abandoned.contains(manifest->version)) {
-      candidates.emplace_back(manifest->version, name);
+      candidates.push_back({manifest->version, name, in_bucket});
     }
   }
-  std::ranges::stable_sort(candidates, std::greater{}, &Candidate::first);
+}
+
+/// The current version, and then what may stand in for it.
+std::vector<Candidate> candidates_of(const Search& search) {
+  const Catalog catalog = search.bucket ? *search.own : Catalog(search.run);
+  const History& history = catalog.history();
+  std::vector<Candidate> candidates;
+  if (!catalog.is_single_version()) add_candidates(catalog, history, false, candidates);
+  if (search.bucket) add_candidates(Catalog(*search.bucket), history, true, candidates);
+  std::ranges::stable_sort(candidates, std::greater{}, &Candidate::version);
+  const std::string number = std::to_string(history.current);
+  const auto first = std::ranges::find(candidates, number, &Candidate::selector);
+  const bool in_bucket = first != candidates.end() && first->in_bucket;
+  if (first != candidates.end()) candidates.erase(first);
+  candidates.insert(candidates.begin(), {history.current, in_bucket ? number : "", in_bucket});
   return candidates;
+}
+
+std::optional<Located> find_candidate(const Search& search, const Candidate& candidate) {
+  if (candidate.in_bucket) return require(*search.bucket, candidate.selector);
+  if (!search.bucket) return locate(search.run, candidate.selector);
+  return search.own->has_saved() ? std::optional(search.own->locate(candidate.selector))
+                                 : std::nullopt;
 }
 
 }  // namespace
 
-Address share_address(Comm& comm, const std::string& text) {
+Search share_address(Comm& comm, const std::string& text, const S3& s3) {
   const auto [run, selector] =
       wire::unpack<std::pair<std::string, std::string>>(comm.from_root("read an address", [&] {
         const Address address = Address::parse(text);
         return wire::pack(address.run.string(), address.selector);
       }));
-  return {run, selector};
+  Search search{RunPaths(run), selector};
+  if (is_s3_address(run))
+    comm.together("connect to the bucket", [&] { search.run = open_run(run, s3); });
+  return search;
 }
 
-std::optional<Found> restore_newest(Comm& comm, std::string_view phase, const Address& address,
+std::optional<Found> restore_newest(Comm& comm, std::string_view phase, const Search& search,
                                     const State& state, Selection selection, Scratch& scratch,
                                     const Log& log) {
-  selection.may_fall_back = address.selector.empty();
-  std::vector<Candidate> candidates{{0, address.selector}};
+  selection.may_fall_back = search.selector.empty();
+  const auto share_candidates = [&] {
+    return wire::unpack<std::vector<Candidate>>(comm.from_root(
+        "restore: list the versions", [&] { return wire::pack(candidates_of(search)); }));
+  };
+  std::vector<Candidate> candidates{{0, search.selector}};
+  if (search.bucket) candidates = share_candidates();
   std::vector<PassedOver> damaged;
   std::vector<std::string> causes;
   for (std::size_t i = 0; i < candidates.size(); ++i) {
     Version tried = 0;
     try {
       const auto source = share_version(
-          comm, phase, [&] { return locate({address.run, candidates[i].second}); },
-          load_terms(selection.load));
+          comm, phase, [&] { return find_candidate(search, candidates[i]); },
+          load_terms(selection.load),
+          (candidates[i].in_bucket ? *search.bucket : search.run).storage());
       if (!source) return std::nullopt;
       tried = source->info().version;
-      Found found{restore_state(comm, source, state, selection, scratch), candidates[i].second};
-      if (!damaged.empty()) {
+      Found found{restore_state(comm, source, state, selection, scratch), candidates[i].selector,
+                  candidates[i].in_bucket};
+      if (!damaged.empty() && tried != damaged[0].version) {
         log.warning("FELL BACK to version {} at step {}; the steps after it are lost",
                     found.restored.version, found.restored.step);
       }
@@ -69,20 +106,17 @@ std::optional<Found> restore_newest(Comm& comm, std::string_view phase, const Ad
             fmt::format("{}\n  This was a fallback, after:{}", error.cause(), bullets(causes)),
             error.site());
       }
-      if (i == 0) {
-        candidates =
-            wire::unpack<std::vector<Candidate>>(comm.from_root("restore: find a fallback", [&] {
-              return wire::pack(candidates_in(Catalog(address.run)));
-            }));
+      if (i == 0 && !search.bucket) {
+        candidates = share_candidates();
         // A writer may have moved on. Its new version then comes next, and the tried one is done.
-        if (tried != 0 && tried != candidates[0].first) {
+        if (tried != 0 && tried != candidates[0].version) {
           std::erase(candidates, Candidate{tried, std::to_string(tried)});
           candidates.insert(candidates.begin(), {tried, {}});
         }
-        if (candidates.size() == 1) throw;
       }
-      log.error("version {} is DAMAGED: {}", candidates[i].first, error.what());
-      damaged.push_back({candidates[i].first, error.what()});
+      if (candidates.size() == 1) throw;
+      log.error("version {} is DAMAGED: {}", candidates[i].version, error.what());
+      damaged.push_back({candidates[i].version, error.what()});
       causes.emplace_back(error.what());
     }
   }

@@ -9,6 +9,7 @@
 #include "engine/sharing.hpp"
 #include "hdf5/gate.hpp"
 #include "job/restorer.hpp"
+#include "remote/pull.hpp"
 
 namespace shardkeep {
 namespace {
@@ -16,10 +17,11 @@ namespace {
 std::string option_terms(const fs::path& run, const Options& options) {
   return fmt::format(
       "{}, every {} steps and {} epochs, without restore {}, carry {}, background {}, incremental "
-      "{}, check replicas {}, {}",
+      "{}, check replicas {}, save to a bucket {}, load from one {}, {}",
       printable(run.lexically_normal().string()), options.every.steps,
       options.every.snapshot_epochs, options.save_without_restore, options.carry_components,
       options.background.in_step, options.incremental.enabled, options.always_check_replicas,
+      !options.save_to.address.empty(), !options.load_from.address.empty(),
       transfer_terms(options.transfer));
 }
 
@@ -36,29 +38,38 @@ Job::Job(MPI_Comm comm, const fs::path& run, Options options)
       scratch_(options_.transfer.budget_bytes),
       cadence_(options_.every),
       ballot_(comm_) {
+  std::optional<RemoteRun> save_to;
   comm_.together(
       "open",
       [&] {
         stop_if_orphaned();
         check_options();
         hdf5::start_library();
+        if (const auto& to = options_.save_to; !to.address.empty())
+          save_to.emplace(to.address, to.s3);
+        if (const auto& from = options_.load_from; !from.address.empty())
+          load_from_.emplace(from.address, from.s3);
         if (comm_.is_root()) batch_job_ = batch_job(log_);
         triggers_.emplace(options_.stop, batch_job_, ballot_.delay(), log_);
       },
       option_terms(run, options_));
   const auto [saved, config] =
       wire::unpack<std::pair<bool, std::string>>(comm_.from_root("open", [&] {
-        writer_ = std::make_unique<RunWriter>(run.empty() ? run : fs::absolute(run),
-                                              options_.lock_wait_seconds, log_, batch_job_.id);
+        writer_ =
+            std::make_unique<RunWriter>(run.empty() || is_s3_address(run) ? run : fs::absolute(run),
+                                        options_.lock_wait_seconds, log_, batch_job_.id);
+        if (load_from_) writer_->catch_up(Catalog(load_from_->paths));
         return wire::pack(writer_->catalog().has_saved(), to_text(options_.config));
       }));
   require_shared(comm_, run, writer_ ? &writer_->lock() : nullptr);
   has_checkpoint_ = saved;
   may_save_ = !saved;
   options_.config = from_text(config);
-  saver_.emplace(comm_.handle(), options_, writer_.get(), scratch_, log_);
-  comm_.patience().follow(saver_->patience());
   threads_ = comm_.all(mpi_has_threads());
+  if (save_to) mirror_.emplace(comm_, std::move(*save_to), options_, threads_, log_);
+  saver_.emplace(comm_.handle(), options_, writer_.get(), mirror_ ? &*mirror_ : nullptr, scratch_,
+                 log_);
+  comm_.patience().follow(saver_->patience());
   background_.emplace(*saver_, options_.background, comm_.rank(), [this](const Error& error) {
     log_.error("{}", error.what());
     tell_failure(error);
@@ -72,8 +83,13 @@ void Job::check_options() const {
     fail(ErrorKind::misuse,
          "staging_cap_bytes must not be negative, and full_every must be at least 1");
   }
-  if (!(options_.lock_wait_seconds >= 0))
-    fail(ErrorKind::misuse, "lock_wait_seconds must not be negative");
+  if (!(options_.lock_wait_seconds >= 0 && options_.save_to.wait_seconds >= 0))
+    fail(ErrorKind::misuse, "lock_wait_seconds and save_to.wait_seconds must not be negative");
+  if (!Address::parse(options_.load_from.address).selector.empty() ||
+      !Address::parse(options_.save_to.address).selector.empty()) {
+    fail(ErrorKind::misuse,
+         "save_to and load_from name a whole run; for one version, use init_from");
+  }
   check_transfer(options_.transfer);
   check_keep(options_.keep);
   Cadence::check(options_.every);
@@ -84,8 +100,14 @@ std::optional<Restored> Job::restore(const State& state, const Resume& resume) {
   lazy_ = lazy_members(state);
   std::optional<Restored> restored;
   try {
-    restored =
-        Restorer{comm_, options_, writer_.get(), scratch_, log_, [this] { may_save_ = false; }}.run(state, resume);
+    restored = Restorer{comm_,
+                        options_,
+                        writer_.get(),
+                        load_from_,
+                        scratch_,
+                        log_,
+                        [this] { may_save_ = false; }}
+                   .run(state, resume);
   } catch (const Error& error) {
     tell_failure(error);
     throw;
@@ -93,6 +115,7 @@ std::optional<Restored> Job::restore(const State& state, const Resume& resume) {
   may_save_ = true;
   pace_.start_step();
   if (!restored) return restored;
+  if (mirror_ && writer_) mirror_->follow(writer_->catalog());
   point_.reset();
   snapshot_due_.clear();
   if (writer_) writer_->stats().clear();
@@ -180,19 +203,22 @@ Stepped Job::stop(const State& state) {
 }
 
 Version Job::save(const Walk& walk, std::int64_t step, const Json& metrics, const Notes& notes) {
-  arrive(step, metrics, notes);
-  raise_background();
-  raise_deferred("save", step_terms(step, notes.epoch));
-  save_point(walk, Mode::blocking);
+  save_step(walk, Mode::blocking, step, metrics, notes);
   return saver_->committed();
 }
 
 void Job::save_async(const State& state, std::int64_t step, const Json& metrics,
                      const Notes& notes) {
+  save_step(walk_of(state), Mode::background, step, metrics, notes);
+}
+
+void Job::save_step(const Walk& walk, Mode mode, std::int64_t step, const Json& metrics,
+                    const Notes& notes) {
+  const PausedComponents paused(comm_, walk.lazy);  // From the call on, not from the last rank's.
   arrive(step, metrics, notes);
   raise_background();
   raise_deferred("save", step_terms(step, notes.epoch));
-  save_point(walk_of(state), Mode::background);
+  save_point(walk, mode);
 }
 
 void Job::save_point(const Walk& walk, Mode mode) {
@@ -258,7 +284,10 @@ SaveOrder Job::prepare(const Walk& walk) {
   Manifest& manifest = order.manifest;
   Walked walked;
   const std::string parent_id =
-      walk.lazy.empty() ? "" : comm_.broadcast(writer_ ? writer_->history().current_id : "");
+      walk.lazy.empty()
+          ? ""
+          : comm_.broadcast(writer_ && writer_->holds_current() ? writer_->history().current_id
+                                                                : "");
   comm_.together(
       "save: declare",
       [&] {
@@ -320,6 +349,38 @@ void Job::finish(const State& state) {
   flush_stats();
   raise_background();
   raise_deferred("finish");
+  wait_for_mirror();
+}
+
+void Job::wait_for_mirror() {
+  if (!mirror_) return;
+  comm_.on_root("wait for the mirror", [&] {
+    mirror_->wait();
+    // The version that was being uploaded at the last save has been passed over by its pruning.
+    if (committed_ > 0 && committed_ == writer_->history().current) writer_->prune(options_.keep);
+  });
+}
+
+Mirrored Job::mirrored() {
+  const Json status = from_text(comm_.from_root("ask the mirror", [&] {
+    const auto [version, wanted, behind_seconds, problem] =
+        mirror_ ? mirror_->status() : Mirrored();
+    return to_text({version, wanted, behind_seconds, problem});
+  }));
+  return {status[0], status[1], status[2], status[3]};
+}
+
+std::string Job::bring_here(const std::string& selector) {
+  try {
+    if (load_from_) (void)writer_->catalog().locate(selector);
+    return selector;
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::absent && error.kind() != ErrorKind::damaged) throw;
+  }
+  const Located version = require(
+      load_from_->paths, selector.empty() ? std::to_string(writer_->history().current) : selector);
+  pull_version(*load_from_, version, *writer_);
+  return std::to_string(version.manifest.version);
 }
 
 void Job::flush_stats() {
@@ -328,7 +389,7 @@ void Job::flush_stats() {
     if (has_checkpoint_ && may_save_ && (!point_ || point_->saved) && !stats_.empty()) {
       writer_->stats().take_from(stats_);
       writer_->flush_stats();
-      saver_->redraw();
+      saver_->announce();
     }
     saver_->wait_for_plots();
   });
@@ -337,14 +398,19 @@ void Job::flush_stats() {
 void Job::snapshot(const std::string& name) {
   raise_background();
   comm_.agree("snapshot", {}, printable(name));
-  comm_.on_root("snapshot", [&] { writer_->snapshot({}, name); });
+  comm_.on_root("snapshot", [&] {
+    const std::string current = bring_here({});
+    writer_->store_caught_up();
+    writer_->snapshot(current, name);
+    saver_->announce();
+  });
 }
 
 void Job::switch_to(const std::string& selector) {
   raise_background();
   comm_.agree("switch", {}, printable(selector));  // Nothing changes until all ranks want it.
   PausedComponents paused(comm_, lazy_);
-  comm_.on_root("switch", [&] { writer_->switch_to(selector); });
+  comm_.on_root("switch", [&] { writer_->switch_to(bring_here(selector)); });
   try {
     if (!lazy_.empty()) paused.adopt(current_version(), {});
   } catch (const Error& error) {
@@ -353,12 +419,18 @@ void Job::switch_to(const std::string& selector) {
   has_checkpoint_ = true;
   point_.reset();
   stats_.clear();
-  saver_->redraw();
+  saver_->announce();
 }
 
 std::shared_ptr<FolderSource> Job::current_version() {
-  return share_version(comm_, "read the manifest",
-                       [&] { return locate({writer_->paths().root()}); });
+  const bool in_bucket =
+      load_from_ && has_checkpoint_ && !comm_.all(!writer_ || writer_->holds_current());
+  const auto find = [&] {
+    return in_bucket ? locate(load_from_->paths, std::to_string(writer_->history().current))
+                     : locate(writer_->paths());
+  };
+  return share_version(comm_, "read the manifest", find, {},
+                       in_bucket ? load_from_->paths.storage() : file_system());
 }
 
 std::optional<VersionInfo> Job::info() {
@@ -372,9 +444,12 @@ void Job::close() {
   settle();
   comm_.agree("close");
   flush_stats();
+  FirstError of_mirror;
+  of_mirror.attempt([&] { wait_for_mirror(); });
   comm_.on_root("close: release", [&] { writer_.reset(); });
   raise_background();
   raise_deferred("close");
+  if (of_mirror.get()) throw Error(*of_mirror.get());
 }
 
 void Job::log(std::int64_t step, const Json& stats) {

@@ -32,6 +32,7 @@ class Job {
   void snapshot(const std::string& name);
   void switch_to(const std::string& selector);
   std::optional<VersionInfo> info();
+  Mirrored mirrored();
   void close();
   void log(std::int64_t step, const Json& stats);
   void request_save() { triggers_->request(Triggers::save); }
@@ -65,6 +66,8 @@ class Job {
   [[nodiscard]] SaveOrder prepare(const Walk& walk);
   [[nodiscard]] Json attributes() const;
   enum class Mode { blocking, background };
+  void save_step(const Walk& walk, Mode mode, std::int64_t step, const Json& metrics,
+                 const Notes& notes);
   void save_point(const Walk& walk, Mode mode);
   /// Collective. Null if the run has never saved.
   [[nodiscard]] std::shared_ptr<FolderSource> current_version();
@@ -80,6 +83,11 @@ class Job {
   void note_outcome(bool failed);
   /// Collective. Stores what was logged since the last save, if that was of the last step.
   void flush_stats();
+  /// Collective.
+  void wait_for_mirror();
+  /// On rank 0. Fetches what a selector names if only the bucket has it, and returns its selector
+  /// in the folder.
+  [[nodiscard]] std::string bring_here(const std::string& selector);
   void tell_failure(const Error& error) const;
 
   Options options_;
@@ -94,6 +102,8 @@ class Job {
   BatchJob batch_job_;
   std::optional<Triggers> triggers_;
   std::unique_ptr<RunWriter> writer_;
+  std::optional<RemoteRun> load_from_;
+  std::optional<Mirror> mirror_;
   std::optional<Saver> saver_;
   std::optional<BackgroundSaves> background_;
 

@@ -22,11 +22,13 @@ class Reader::Impl {
     comm_.together(
         "open a reader", [&] { check_transfer(options.transfer); },
         fmt::format("{}, {}", address, transfer_terms(options.transfer)));
-    address_ = share_address(comm_, address);
+    address_ = share_address(comm_, address, options.s3);
   }
 
   std::optional<VersionInfo> info() {
-    const auto source = share_version(comm_, "read the manifest", [&] { return locate(address_); });
+    const auto source = share_version(
+        comm_, "read the manifest", [&] { return locate(address_.run, address_.selector); }, {},
+        address_.run.storage());
     if (!source) return std::nullopt;
     return static_cast<const VersionInfo&>(source->info());
   }
@@ -48,7 +50,7 @@ class Reader::Impl {
           wire::unpack<std::pair<Version, double>>(comm_.from_root("wait for a version", [&] {
             const Catalog catalog(address_.run);
             if (catalog.is_single_version()) {
-              fail_at(address_.run, ErrorKind::misuse,
+              fail_at(address_.run.root(), ErrorKind::misuse,
                       "it is one version, and will never have a newer one");
             }
             return wire::pack(catalog.history().current, timeout_seconds - waited.seconds());
@@ -68,16 +70,20 @@ class Reader::Impl {
     comm_.on_root(phase, [&] {
       if (version_ == 0) fail(ErrorKind::misuse, "wait for a version or restore one first");
       if (Catalog(address_.run).is_single_version()) {
-        fail_at(address_.run, ErrorKind::misuse, "name the run, and not the folder of one version");
+        fail_at(address_.run.root(), ErrorKind::misuse,
+                "name the run, and not the folder of one version");
       }
-      write(RunPaths(address_.run), owner_, version_);
+      if (address_.run.storage()->is_remote())
+        fail(ErrorKind::misuse, "pins and metrics need a folder, and not a bucket");
+      write(address_.run, owner_, version_);
     });
   }
 
   Verification verify(const Progress& progress) {
     std::vector<Damage> damage;
-    const auto source =
-        share_version(comm_, "verify", [&] { return locate_to_verify(address_, damage); });
+    const auto source = share_version(
+        comm_, "verify", [&] { return locate_to_verify(address_.run, address_.selector, damage); },
+        {}, address_.run.storage());
     comm_.together("verify: read", [&] {
       if (!source) return;
       std::ranges::move(find_damage(*source, {comm_.rank(), comm_.size()}, progress),
@@ -97,7 +103,7 @@ class Reader::Impl {
   Comm comm_;
   Log log_;
   Scratch scratch_;
-  Address address_;
+  Search address_{RunPaths({})};
   Version version_ = 0;
   std::string owner_ = random_id();
 };

@@ -5,8 +5,8 @@
 #include <ranges>
 
 #include "base/json.hpp"
-#include "job/fallback.hpp"
 #include "policy/launcher.hpp"
+#include "remote/pull.hpp"
 
 namespace shardkeep {
 namespace {
@@ -58,9 +58,12 @@ std::optional<Restored> Restorer::run(const State& state, const Resume& resume) 
 std::optional<Restored> Restorer::resume_own(const State& state, const Load& load) const {
   const auto others =
       options.carry_components ? OtherComponents::carried : OtherComponents::unexpected;
-  auto found = restore_newest(
-      comm, "restore: find", {writer == nullptr ? fs::path() : writer->paths().root()}, state,
-      {.load = load, .others = others, .before_loading = before_loading}, scratch, log);
+  Search search{writer == nullptr ? RunPaths({}) : writer->paths()};
+  if (bucket) search.bucket = bucket->paths;
+  if (writer != nullptr) search.own = &writer->catalog();
+  auto found = restore_newest(comm, "restore: find", search, state,
+                              {.load = load, .others = others, .before_loading = before_loading},
+                              scratch, log);
   if (!found) {
     comm.on_root("restore: find", [&] {
       if (writer->catalog().has_saved())
@@ -68,28 +71,40 @@ std::optional<Restored> Restorer::resume_own(const State& state, const Load& loa
     });
     return std::nullopt;
   }
-  Restored restored = std::move(found->restored);
-  if (!restored.passed_over.empty()) {
+  if (found->in_bucket || !found->restored.passed_over.empty()) {
     stop_if_orphaned();
-    comm.on_root("restore: record the fallback",
-                 [&] { writer->switch_to(found->selector, restored.passed_over); });
+    comm.on_root("restore: record the fallback", [&] { record(*found); });
   }
+  Restored restored = std::move(found->restored);
+  if (found->in_bucket)
+    log.info("read version {} from {}", restored.version, bucket->paths.root().string());
   restored.config_changes = config_changes(restored.config, options.config);
   log.info("resumed from version {} at step {}; the rank count was {} and is {}", restored.version,
            restored.step, restored.saved_ranks, comm.size());
   return restored;
 }
 
+void Restorer::record(const Found& found) const {
+  const Restored& restored = found.restored;
+  if (!found.in_bucket) return (void)writer->switch_to(found.selector, restored.passed_over);
+  const bool is_current = restored.version == writer->history().current;
+  // The folder does without the current version until the next save, unless that needs its files.
+  if (is_current && !options.carry_components) return writer->set_aside(restored.version);
+  pull_version(*bucket, require(bucket->paths, found.selector), *writer);
+  is_current ? writer->store_caught_up()
+             : (void)writer->switch_to(std::to_string(restored.version), restored.passed_over);
+}
+
 Restored Restorer::warm_start(const State& state, const WarmStart& start) const {
   const bool whole = start.scope == Scope::everything;
-  auto found =
-      restore_newest(comm, "restore: find init_from", share_address(comm, start.address), state,
-                     {.load = start.load,
-                      .scope = start.scope,
-                      .others = whole ? OtherComponents::unexpected : OtherComponents::skipped,
-                      .warm_start = true,
-                      .before_loading = before_loading},
-                     scratch, log);
+  auto found = restore_newest(
+      comm, "restore: find init_from", share_address(comm, start.address, start.s3), state,
+      {.load = start.load,
+       .scope = start.scope,
+       .others = whole ? OtherComponents::unexpected : OtherComponents::skipped,
+       .warm_start = true,
+       .before_loading = before_loading},
+      scratch, log);
   if (!found)
     fail_at(start.address, ErrorKind::absent, "there is no checkpoint here, and it is init_from");
   Restored restored = std::move(found->restored);

@@ -5,7 +5,8 @@
 #include <shardkeep/state.hpp>
 
 #include "catalog/run_writer.hpp"
-#include "engine/mover.hpp"
+#include "job/fallback.hpp"
+#include "remote/remote_run.hpp"
 
 namespace shardkeep {
 
@@ -13,7 +14,8 @@ namespace shardkeep {
 struct Restorer {
   Comm& comm;
   const Options& options;
-  RunWriter* writer;  ///< Rank 0's, and null on the others.
+  RunWriter* writer;                       ///< Rank 0's, and null on the others.
+  const std::optional<RemoteRun>& bucket;  ///< `Options::load_from`.
   Scratch& scratch;
   const Log& log;
   std::function<void()> before_loading;
@@ -24,6 +26,8 @@ struct Restorer {
  private:
   [[nodiscard]] std::optional<Restored> resume_own(const State& state, const Load& load) const;
   [[nodiscard]] Restored warm_start(const State& state, const WarmStart& start) const;
+  /// On rank 0. Makes the run's current version the one that was restored.
+  void record(const Found& found) const;
   void report(const Restored& restored) const;
 };
 

@@ -2,6 +2,7 @@
 
 #include "base/clock.hpp"
 #include "base/error.hpp"
+#include "base/hash.hpp"
 #include "catalog/requests.hpp"
 #include "catalog/retention.hpp"
 #include "catalog/run_writer.hpp"
@@ -10,6 +11,8 @@
 #include "engine/verify.hpp"
 #include "job/lookup.hpp"
 #include "plot/plot.hpp"
+#include "remote/pull.hpp"
+#include "remote/push.hpp"
 
 namespace shardkeep {
 namespace {
@@ -18,16 +21,17 @@ namespace {
 constexpr double lock_wait_seconds = 1;
 
 FolderSource source_of(Located located) {
-  return {std::move(located.folder), std::move(located.manifest)};
+  return {std::move(located.folder), std::move(located.manifest), std::move(located.storage)};
 }
 
 }  // namespace
 
-Run::Run(std::filesystem::path folder, Logging log) : folder_(std::move(folder)), log_(log) {}
+Run::Run(std::filesystem::path folder, Logging log, S3 s3)
+    : folder_(std::move(folder)), log_(log), s3_(std::move(s3)) {}
 
 std::vector<Listing> Run::list() const {
   return at_site({}, [&] {
-    const Catalog catalog(folder_);
+    const Catalog catalog(open_run(folder_, s3_));
     if (const auto& problem = catalog.history_problem()) {
       if (!catalog.has_saved()) throw Error(*problem);
       Log(log_).warning("{}; the next writer will rebuild it", problem->what());
@@ -37,14 +41,15 @@ std::vector<Listing> Run::list() const {
 }
 
 VersionInfo Run::info(const std::string& selector) const {
-  return at_site({},
-                 [&] { return static_cast<VersionInfo&&>(require({folder_, selector}).manifest); });
+  return at_site({}, [&] {
+    return static_cast<VersionInfo&&>(require(open_run(folder_, s3_), selector).manifest);
+  });
 }
 
 Verification Run::verify(const std::string& selector, const Progress& progress) const {
   return at_site({}, [&] {
     std::vector<Damage> damage;
-    auto located = locate_to_verify({folder_, selector}, damage);
+    auto located = locate_to_verify(open_run(folder_, s3_), selector, damage);
     if (!located) return verification_of({}, std::move(damage));
     FolderSource source = source_of(std::move(*located));
     std::ranges::move(find_damage(source, {}, progress), std::back_inserter(damage));
@@ -55,15 +60,15 @@ Verification Run::verify(const std::string& selector, const Progress& progress) 
 std::vector<Difference> Run::diff(const std::string& selector, const Address& other,
                                   const Progress& progress) const {
   return at_site({}, [&] {
-    FolderSource first = source_of(require({folder_, selector}));
-    FolderSource second = source_of(require(other));
+    FolderSource first = source_of(require(open_run(folder_, s3_), selector));
+    FolderSource second = source_of(require(open_run(other.run, s3_), other.selector));
     return differences(first, second, progress);
   });
 }
 
 std::vector<Json> Run::stats(const std::string& selector) const {
   return at_site({}, [&] {
-    const Located version = require({folder_, selector});
+    const Located version = require(open_run(folder_, s3_), selector);
     warn_of_unreadable_stats(stats_home(version), Log(log_));
     return parse_stats(
         stats_up_to(stats_home(version), version.manifest.version, version.manifest.abandoned));
@@ -72,6 +77,8 @@ std::vector<Json> Run::stats(const std::string& selector) const {
 
 std::vector<fs::path> Run::plot(const std::string& selector, const fs::path& folder) const {
   return at_site({}, [&] {
+    if (folder.empty() && is_s3_address(folder_))
+      fail(ErrorKind::misuse, "name a folder to draw into");
     return plot_stats(stats(selector), folder.empty() ? RunPaths(folder_).plots() : folder);
   });
 }
@@ -94,6 +101,43 @@ bool Run::request_stop(std::chrono::duration<double> wait) const {
   return at_site({}, [&] { return send_request(RunPaths(folder_), Request::stop, wait.count()); });
 }
 
+Version Run::push(const std::string& address, bool all, const Progress& progress) const {
+  return at_site({}, [&] {
+    const RemoteRun remote(address, s3_);
+    const auto carry = [&](const Shipment& shipment) {
+      std::mutex mutex;
+      std::int64_t done = 0;
+      std::int64_t total = 0;
+      for (const auto& part : shipment.parts) total += part.bytes.size();
+      return ship(*remote.bucket, shipment, {}, [&](std::int64_t bytes) {
+        const std::scoped_lock lock(mutex);
+        if (progress) progress(done += bytes, total);
+      });
+    };
+    const Catalog local(folder_);
+    if (local.is_single_version())
+      fail_at(folder_, ErrorKind::misuse, "name the run, and not the folder of one version");
+    (void)local.locate({});
+    if (!Pusher(remote, carry, SaveTo().part_bytes, random_id(), Log(log_)).push(local, all)) {
+      fail_at(folder_, ErrorKind::io, "version {} was pruned just now; push again",
+              local.history().current);
+    }
+    return local.history().current;
+  });
+}
+
+Version Run::pull(const std::string& address, bool all, const Progress& progress) {
+  return at_site({}, [&] {
+    const RemoteRun remote(address, s3_);
+    if (Catalog(remote.paths).is_single_version())
+      fail_at(address, ErrorKind::misuse, "name the run, and not the folder of one version");
+    (void)require(remote.paths);  // Looking first keeps a folder from being created for nothing.
+    RunWriter writer(folder_, lock_wait_seconds, Log(log_));
+    pull_run(remote, writer, all, progress);
+    return writer.history().current;
+  });
+}
+
 std::vector<Version> Run::prune(const Keep& keep) {
   (void)prunable(keep);
   return at_site({}, [&] { return RunWriter(folder_, lock_wait_seconds, Log(log_)).prune(keep); });
@@ -110,7 +154,7 @@ Version Run::snapshot(const std::string& name, const std::string& selector) {
 Version Run::switch_to(const std::string& selector) {
   return at_site({}, [&] {
     // Looking first keeps a mistyped folder from being created.
-    (void)require({folder_, selector});
+    (void)require(open_run(folder_, s3_), selector);
     return RunWriter(folder_, lock_wait_seconds, Log(log_)).switch_to(selector);
   });
 }

@@ -10,10 +10,12 @@
 
 namespace shardkeep {
 
-Saver::Saver(MPI_Comm comm, const Options& options, RunWriter* writer, Scratch& scratch, Log log)
+Saver::Saver(MPI_Comm comm, const Options& options, RunWriter* writer, Mirror* mirror,
+             Scratch& scratch, Log log)
     : comm_(comm, options.transfer.timeout_seconds),
       options_(options),
       writer_(writer),
+      mirror_(mirror),
       scratch_(scratch),
       log_(std::move(log)),
       borrower_(log_) {
@@ -42,13 +44,15 @@ Version Saver::run(SaveOrder& order, const SaveStages& stages) {
   }
   committed_ = version;
   log_.info("saved step {} as version {} in {:.2f} s", manifest.step, version, stopwatch.seconds());
-  redraw();
+  announce();
 
   try {
     comm_.together("save: hook", [&] {
       if (options_.hooks.on_commit) options_.hooks.on_commit(version, manifest.step);
     });
-    comm_.on_root("save: snapshot", [&] { writer_->make_due_snapshots(); });
+    comm_.on_root("save: snapshot", [&] {
+      if (writer_->make_due_snapshots()) announce();
+    });
     comm_.on_root("save: prune", [&] { writer_->prune(options_.keep); });
   } catch (const Error& error) {
     throw Error(error.kind(),
@@ -64,7 +68,7 @@ std::optional<FileSet> Saver::borrow(SaveOrder& order, const fs::path& folder) {
   const SavePlan& plan = *order.plan;
   const auto parent =
       share_version(comm_, "save: find the parent", [&]() -> std::optional<Located> {
-        if (!writer_->catalog().has_saved()) return std::nullopt;
+        if (!writer_->holds_current()) return std::nullopt;
         try {
           Located current = writer_->catalog().locate({});
           if (current.manifest.block_bytes == plan.block_bytes &&
@@ -106,7 +110,8 @@ void Saver::write_and_commit(SaveOrder& order, const fs::path& folder, const Sav
   });
 }
 
-void Saver::redraw() {
+void Saver::announce() {
+  if (writer_ != nullptr && mirror_ != nullptr) mirror_->follow(writer_->catalog());
   if (writer_ == nullptr || !options_.plots || !can_plot()) return;
   plotter_.give([paths = writer_->paths(), history = writer_->history(), log = log_] {
     try {

@@ -5,10 +5,11 @@
 #include <optional>
 #include <string>
 
+#include "base/worker.hpp"
 #include "catalog/run_writer.hpp"
 #include "engine/incremental.hpp"
-#include "job/worker.hpp"
 #include "policy/launcher.hpp"
+#include "remote/mirror.hpp"
 
 namespace shardkeep {
 
@@ -32,8 +33,9 @@ struct SaveStages {
 /// Takes a save from the claim of its number to the pruning after it.
 class Saver {
  public:
-  /// Collective. `writer` is rank 0's, and null on the others.
-  Saver(MPI_Comm comm, const Options& options, RunWriter* writer, Scratch& scratch, Log log);
+  /// Collective. `writer` is rank 0's, and null on the others. `mirror` may be null.
+  Saver(MPI_Comm comm, const Options& options, RunWriter* writer, Mirror* mirror, Scratch& scratch,
+        Log log);
 
   /// Collective. The commit protocol.
   Version run(SaveOrder& order, const SaveStages& stages = {});
@@ -47,8 +49,8 @@ class Saver {
 
   [[nodiscard]] const Patience& patience() { return comm_.patience(); }
 
-  /// Has the plots drawn again from the stats, off this thread.
-  void redraw();
+  /// The run has changed. The plots and the mirror follow it, off this thread.
+  void announce();
   void wait_for_plots() { plotter_.wait_until_idle(); }
 
  private:
@@ -59,6 +61,7 @@ class Saver {
   Comm comm_;
   const Options& options_;
   RunWriter* writer_;
+  Mirror* mirror_;
   Scratch& scratch_;
   Log log_;
   Borrower borrower_;

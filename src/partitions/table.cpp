@@ -147,7 +147,9 @@ void Table::note_lost_write(int part, const Error& error) {
   lost_writes_.insert_or_assign(part, error);
 }
 
-void Table::pause() { paused_.emplace(turns_, Turns::all_parts).wait(); }
+void Table::pause() {
+  if (pauses_++ == 0) paused_.emplace(turns_, Turns::all_parts).wait();
+}
 
 bool Table::begin_save(const std::string& component, const std::string& parent_id,
                        std::int64_t block_bytes) {

@@ -42,7 +42,9 @@ class Table final : public LazyComponent {
     return name.starts_with("state") || name.starts_with(dataset::opaque);
   }
   void pause() override;
-  void resume() noexcept override { paused_.reset(); }
+  void resume() noexcept override {
+    if (--pauses_ == 0) paused_.reset();
+  }
   [[nodiscard]] bool begin_save(const std::string& component, const std::string& parent_id,
                                 std::int64_t block_bytes) override;
   [[nodiscard]] std::function<void()> prepare(std::shared_ptr<Source> source,
@@ -64,6 +66,7 @@ class Table final : public LazyComponent {
   std::optional<Error> refusal_;
   Turns turns_;
   std::optional<Turns::Ticket> paused_;
+  int pauses_ = 0;
   std::mutex lost_writes_mutex_;
   std::map<int, Error> lost_writes_;
   std::vector<Entry> to_save_;  // Empty if the parent's file serves.

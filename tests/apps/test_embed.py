@@ -86,6 +86,12 @@ def read_edges(tmp_path, data, *flags, code=0):
     ("text", "names", "relations"),
     [
         ("\ufeff東京\tin\tЯпония\r\n\r\n# note\r\nNew York\tnear\t東京", "東京|Япония|New York", 2),
+        ("# source,target,weight\n1,2,5\n2,3,6\n", "1|2|3", 1),
+        (
+            "subject,property,object\nمی\u200cرود,p,a\u00a0b\nx,q,1.85\n",
+            "می\u200cرود|a\u00a0b|x|1.85",
+            2,
+        ),
         ("a\tr\tb\rb\tr\tc\r", "a|b|c", 1),
         ('head,relation,tail\n"a, ""x""", r ,b\n,,\n', 'a, "x"|b', 1),
         ("Source;Target;Type;Weight\na;b;r;0.5\nb;c;q;1\n", "a|b|c", 2),
@@ -103,6 +109,7 @@ def test_edge_lists_are_read_as_people_save_them(tmp_path, text, names, relation
     [
         ("a\tr\tb\n\na\tb\n", "line 3: it has 2 columns"),
         ("a\t\tb\n", "line 1: a name is empty"),
+        ("1 2 {'a': 1, 'b': 2}\n", "line 1: it has 6 columns"),
         ("a b c d\n", "line 1: it has 4 columns"),
         ('a,b\n"c,d\n', "line 2: a quote"),
         ("1 2 0.5\n", "line 1: the third column looks like a weight"),

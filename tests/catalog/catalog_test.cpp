@@ -96,7 +96,7 @@ TEST_CASE_METHOD(ThreeVersions, "a lost history is rebuilt from latest and the m
   }
   SECTION("without any version, it is still no fresh start") {
     fs::remove_all(paths.versions());
-    require_error(ErrorKind::damaged, {"missing"}, [&] { (void)locate({run, ""}); });
+    require_error(ErrorKind::damaged, {"missing"}, [&] { (void)locate(paths); });
   }
 }
 

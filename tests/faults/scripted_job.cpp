@@ -28,6 +28,12 @@ sk::Options options_from(const std::map<std::string, std::string>& given) {
                       .timeout_seconds = number("timeout", 60),
                       .read_back_all = given.contains("read_back_all")};
   if (given.contains("aggregate")) options.transfer.hints["collective_buffering"] = "true";
+  const sk::S3 s3{.attempts = static_cast<int>(number("attempts", 4)),
+                  .timeout_seconds = number("patience", 30)};
+  if (given.contains("save_to"))
+    options.save_to = {given.at("save_to"), s3, number("mirror_wait", 30), 5 << 20};
+  if (given.contains("load_from")) options.load_from = {given.at("load_from"), s3};
+  if (number("rows", 0) > 1000) options.transfer = {};
   options.log.level = sk::LogLevel::warning;
   return options;
 }
@@ -64,6 +70,13 @@ class ScriptedJob {
     if (verb == "save" || verb == "async") return save(std::stoi(argument), verb == "async");
     if (verb == "snapshot") ckpt_->snapshot(argument);
     if (verb == "switch") ckpt_->switch_to(argument);
+    if (verb == "close") ckpt_->close();
+    if (verb == "finish") ckpt_->finish(state_);
+    if (verb == "info") return ckpt_->info().value().version;
+    if (verb == "mirrored") {
+      const auto status = ckpt_->mirrored();
+      return {status.version, status.wanted, status.behind_seconds > 0};
+    }
     if (verb == "train") {
       for (int step = 1; step < 6000; ++step, usleep(10'000)) ckpt_->step(state_, step);
     }

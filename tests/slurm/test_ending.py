@@ -1,12 +1,22 @@
 """What ends a job for good, and chains of jobs."""
 
 from support.programs import call, cli, flip_bit, manifest_of, version_folder, write_sample
-from support.slurm import FOR_EVER, SCRIPTS, SlurmJob, environment, saves, submit, trainer
+from support.slurm import (
+    FOR_EVER,
+    SCRIPTS,
+    SlurmJob,
+    environment,
+    node_down,
+    saves,
+    submit,
+    trainer,
+)
 
 
-def chain(links, run, *words, **variables):
+def chain(links, run, *words, nodes=1, **variables):
     log = run.with_suffix(".log")
-    command = [SCRIPTS / "chain.sh", links, "--partition=many", f"--output={log}", run, *words]
+    options = ["--partition=many", f"--nodes={nodes}", f"--output={log}"]
+    command = [SCRIPTS / "chain.sh", links, *options, run, *words]
     ids = call(*command, env=environment("srun", **variables)).stdout.split()
     return [SlurmJob(job_id, log) for job_id in ids]
 
@@ -66,3 +76,19 @@ def test_the_follow_up_job_fails_on_damage(run):
     job = submit("verify.sbatch", run)
     assert job.outcome()[0] == "FAILED"
     assert "DAMAGED" in job.log()
+
+
+def test_a_stop_holds_although_the_program_then_fails(run):
+    words = ["sh", "-c", '"$@"; exit 9', "-", *trainer(run, FOR_EVER)]
+    job = submit("train.sbatch", run, *words)
+    job.wait_for_training()
+    cli("stop", run)
+    assert job.outcome() == ("FAILED", 9, 0), job.log()
+
+
+def test_a_chain_outlives_a_dead_node(run):
+    first, second = chain(2, run, *trainer(run, FOR_EVER), nodes=2)
+    first.wait_for_training()
+    node = call("scontrol", "show", "hostnames", first.field("NodeList")).stdout.split()[-1]
+    with node_down(node):
+        second.wait_for_training()

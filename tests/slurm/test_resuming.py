@@ -5,7 +5,7 @@ import re
 import signal
 
 from support.programs import call, cli
-from support.slurm import FOR_EVER, saves, submit, trainer
+from support.slurm import FOR_EVER, node_down, saves, submit, trainer
 
 STEPS = 400
 
@@ -45,6 +45,14 @@ def test_the_warning_comes_from_slurms_own_timer(run):
     job.wait_for_log("restart 1")
 
 
+def test_a_job_that_runs_into_its_time_limit_is_requeued(run):
+    job = submit("train.sbatch", run, *trainer(run, FOR_EVER), options=["--signal=B:CONT@1"])
+    job.wait_for_training()
+    call("scontrol", "update", f"JobId={job.id}", "EndTime=now+1")
+    stop(job, run, restarts=1)
+    assert "TIME LIMIT" in job.log()
+
+
 def test_a_job_stops_by_the_clock_when_no_signal_comes(run):
     options = ["--time=1", "--signal=B:CONT@1"]
     job = submit("train.sbatch", run, *trainer(run, FOR_EVER, "--stop-margin", 50), options=options)
@@ -71,11 +79,8 @@ def test_a_job_comes_back_with_another_number_of_tasks(run, launcher):
 def test_an_elastic_job_shrinks_when_a_node_dies_and_grows_when_it_is_back(run):
     job = submit("elastic.sbatch", run, *trainer(run, FOR_EVER, "--save-every", 40))
     job.wait_for_log("3 tasks on 3 nodes.*as version 1")
-    call("scontrol", "update", "NodeName=n3", "State=DOWN", "Reason=test")
-    try:
+    with node_down("n3"):
         job.wait_for_log("2 tasks on 2 nodes.*the rank count was 3 and is 2.*loss")
-    finally:
-        call("scontrol", "update", "NodeName=n3", "State=RESUME")
     job.wait_until(lambda: call("sinfo", "-h", "-nn3", "-pmany", "-o%t").stdout == "idle\n")
     job.warn()
     stop(job, run, restarts=2)

@@ -1,5 +1,6 @@
 """Submits the scripts in slurm/ to the cluster that tests/slurm/cluster.sh has started."""
 
+import contextlib
 import os
 import re
 import time
@@ -69,3 +70,12 @@ def submit(script, run, *words, launcher="srun", options=(), **variables):
 def saves(run):
     """What each version's manifest says."""
     return [cli_json("show", f"{run}@{v['version']}") for v in cli_json("ls", run)]
+
+
+@contextlib.contextmanager
+def node_down(node):
+    call("scontrol", "update", f"NodeName={node}", "State=DOWN", "Reason=test")
+    try:
+        yield
+    finally:
+        call("scontrol", "update", f"NodeName={node}", "State=RESUME")

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <memory>
+#include <utility>
+
+#include "base/file.hpp"
+
+namespace shardkeep {
+
+/// Stored bytes that are read by offset. Any thread may read them.
+class Blob {
+ public:
+  Blob() = default;
+  Blob(const Blob&) = delete;
+  Blob& operator=(const Blob&) = delete;
+  virtual ~Blob() = default;
+
+  [[nodiscard]] virtual std::int64_t size() = 0;
+  /// Fills `out`. A blob that ends too early is `damaged`.
+  virtual void read(std::int64_t offset, std::span<std::byte> out) = 0;
+  /// Says which offsets and sizes will be read next, where fetching them together is faster.
+  virtual void expect(std::vector<std::pair<std::int64_t, std::int64_t>> /*ranges*/) {}
+};
+
+/// Where a run is read from: a file system, or a bucket.
+class Storage {
+ public:
+  Storage() = default;
+  Storage(const Storage&) = delete;
+  Storage& operator=(const Storage&) = delete;
+  virtual ~Storage() = default;
+
+  [[nodiscard]] virtual bool is_remote() const = 0;
+  /// As `read_file` and `names_in`.
+  [[nodiscard]] virtual std::optional<std::string> read(const fs::path& path,
+                                                        std::int64_t limit_bytes) const = 0;
+  [[nodiscard]] virtual std::vector<std::string> list(const fs::path& folder) const = 0;
+  [[nodiscard]] virtual bool has_file(const fs::path& path) const = 0;
+  /// Whether the folder of a version or snapshot is there.
+  [[nodiscard]] virtual bool has_folder(const fs::path& folder) const = 0;
+  /// A file that does not exist is `absent` now, or `damaged` when it is read.
+  [[nodiscard]] virtual std::unique_ptr<Blob> open(const fs::path& path) const = 0;
+};
+
+using StoragePtr = std::shared_ptr<const Storage>;
+
+[[nodiscard]] StoragePtr file_system();
+
+}  // namespace shardkeep

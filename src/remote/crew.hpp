@@ -1,0 +1,42 @@
+#pragma once
+
+#include <atomic>
+
+#include "comm/comm.hpp"
+#include "remote/shipment.hpp"
+
+namespace shardkeep {
+
+/// The mirror threads of all ranks. Rank 0's gives the orders. They wait for a server that may take
+/// any time, so they use messages that can be given up, and never a collective call.
+class Crew {
+ public:
+  /// Collective. Without `threads` rank 0 works alone, and makes no MPI call.
+  Crew(MPI_Comm comm, const Bucket& bucket, bool threads, double timeout_seconds);
+  Crew(const Crew&) = delete;
+  Crew& operator=(const Crew&) = delete;
+  ~Crew();
+
+  /// On rank 0.
+  [[nodiscard]] Receipts carry(const Shipment& shipment);
+  void dismiss();
+  /// On the other ranks. Returns once they are dismissed.
+  void serve();
+
+  /// From another thread. Waiting for other ranks ends after this long.
+  void give_up_in(double seconds) { deadline_ = wall_seconds() + seconds; }
+
+ private:
+  void send(int rank, std::string bytes);
+  [[nodiscard]] std::string receive(int rank);
+  void pause(const Stopwatch& waited);
+
+  Comm comm_;
+  const Bucket& bucket_;
+  int size_;
+  std::atomic<double> deadline_ = std::numeric_limits<double>::infinity();
+  bool gave_up_ = false;
+  std::shared_ptr<std::string> outgoing_ = std::make_shared<std::string>();
+};
+
+}  // namespace shardkeep

@@ -1,0 +1,113 @@
+import os
+import shutil
+
+import pytest
+from minio import free_port
+from support.faults import launch, outcomes_in, perform
+from support.programs import CLI, cli, cli_json, flip_bit, manifest_of, mpirun, version_folder
+from support.s3 import keys, rclone
+
+
+@pytest.fixture
+def pushed(run, address):
+    perform(run, "keep=9 snapshots=2 save:1 save:2 save:3")
+    cli("push", run, address)
+    return address
+
+
+def test_push_and_pull_take_the_current_version_and_snapshots_or_all(run, pushed):
+    copy = run.with_name("copy")
+    assert cli_json("pull", pushed, copy) == {"current": 3}
+    assert [v["version"] for v in cli_json("ls", copy)] == [3, 2]
+    cli("push", run, f"{pushed}/", "--all")
+    cli("pull", pushed, copy, "--all")
+    assert cli_json("ls", copy) == cli_json("ls", pushed) == cli_json("ls", run)
+    for name in (
+        "history.json",
+        "latest",
+        "config.json",
+        "stats.jsonl",
+        "snapshots/epoch_2/stats.jsonl",
+    ):
+        assert (copy / name).read_text() == (run / name).read_text()
+    assert perform(copy, "restore save:4") == [3, 4]
+    assert cli_json("pull", pushed, copy) == {"current": 4}
+
+
+def test_show_and_verify_read_a_bucket(run, pushed):
+    for selector in ("", "@3", "@step=3", "@epoch_2"):
+        assert cli_json("show", pushed + selector) == cli_json("show", f"{run}{selector}")
+    cli("show", f"{pushed}@1", code=3)
+    cli("ls", f"{pushed}-not", code=3)
+    assert "needs a folder" in cli("switch", f"{pushed}@3", code=2).stderr
+    mpirun(2, CLI, "verify", pushed, "--all")
+
+    tensor = manifest_of(run, 3)["tensors"][0]
+    flip_bit(version_folder(run, 3) / "model.h5", tensor["offset"])
+    rclone(
+        "copyto", "-I", version_folder(run, 3) / "model.h5", f"{pushed}/versions/v00000003/model.h5"
+    )
+    assert tensor["name"] in cli("verify", pushed, code=1).stdout
+    assert "checksum" in cli("pull", pushed, run.with_name("copy"), code=1).stderr
+    cli("ls", run.with_name("copy"), code=3)
+    assert perform(run.with_name("new"), f"load_from={pushed} restore save:3") == [2, 4]
+
+
+def test_listings_of_more_than_a_thousand_keys_are_whole(run, pushed, tmp_path):
+    (tmp_path / "many").mkdir()
+    for number in range(1100):
+        (tmp_path / "many" / str(number)).touch()
+    rclone("copy", "--transfers", 8, tmp_path / "many", f"{pushed}/versions/a")
+    assert [v["version"] for v in cli_json("ls", pushed)] == [3, 2]
+    perform(run, f"save_to={pushed} keep=1 restore save:4 close")
+    assert not [key for key in keys(pushed) if "v00000003" in key]
+
+
+def test_three_failures_are_told_apart_and_none_is_a_fresh_start(run, pushed, monkeypatch):
+    secret = "a-wrong-secret-that-must-not-be-shown"
+    cases = {
+        "refuses the credentials": (pushed, {"AWS_SECRET_ACCESS_KEY": secret}),
+        "does not exist": ("s3://no-such-bucket/run", {}),
+        "cannot reach": (pushed, {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{free_port()}"}),
+    }
+    for words, (address, variables) in cases.items():
+        with monkeypatch.context() as patch:
+            for name, value in variables.items():
+                patch.setenv(name, value)
+            said = [cli("ls", address, code=1).stderr, cli("push", run, address, code=1).stderr]
+            new = run.with_name("new")
+            said.append(outcomes_in(launch(new, f"load_from={address} restore").stdout)[0]["error"])
+            saved, closed = outcomes_in(
+                launch(new, f"save_to={address} attempts=1 mirror_wait=1 save:1 close").stdout
+            )
+            assert saved["result"] == 1
+            shutil.rmtree(new)
+        for message in [*said, closed["error"]]:
+            assert [one for one in cases if one in message] == [words]
+            assert secret not in message
+
+
+def test_credentials_come_from_a_file_and_a_profile(pushed, tmp_path, server, monkeypatch):
+    file = tmp_path / "credentials"
+    keys = f"aws_access_key_id = tester\r\naws_secret_access_key = {os.environ['AWS_SECRET_ACCESS_KEY']}"
+    file.write_text(f"[lab]\r\n# a comment\r\n{keys}")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
+    cli("ls", pushed, "--credentials", file, "--profile", "lab", "--endpoint", server)
+    assert "under [default]" in cli("ls", pushed, "--credentials", file, code=1).stderr
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(file))
+    cli("ls", pushed, "--profile", "lab")
+
+
+def test_no_metadata_service_is_asked_by_default(address, proxy, monkeypatch):
+    monkeypatch.setenv("AWS_EC2_METADATA_SERVICE_ENDPOINT", proxy.url)  # It stands in for one.
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    assert "no credentials" in cli("ls", address, code=1).stderr
+    assert not proxy.requests
+
+
+def test_a_password_in_an_address_is_refused_and_not_shown(address, server):
+    for words in (
+        ["s3://key:hunter2@bucket/run"],
+        [address, "--endpoint", server.replace("//", "//key:hunter2@")],
+    ):
+        assert "hunter2" not in cli("ls", *words, code=2).stderr
