@@ -246,9 +246,8 @@ void RunWriter::catch_up(const Catalog& other) {
   issued_ = std::max(issued_, other.history().highest);
   for (const auto [version, stage] : other.paths().version_folders())
     issued_ = std::max(issued_, version);
-  if (!ahead) return;
-  History next = other.history();
-  caught_up_stats_ = stats_up_to(other.paths(), next.current, next.abandoned);
+  History next = ahead ? other.history() : history();
+  if (ahead) caught_up_stats_ = stats_up_to(other.paths(), next.current, next.abandoned);
   // A save that was never committed here may have a number that the other copy has used since.
   for (const Version version : catalog_.versions()) {
     if (!history().abandoned.contains(version) || !next.is_live(version)) continue;
@@ -256,8 +255,9 @@ void RunWriter::catch_up(const Catalog& other) {
     const auto theirs = sound_manifest(other.paths().version(version), other.paths().storage());
     if (!own || !theirs || own->id != theirs->id) set_aside(version);
   }
-  next.abandoned.add(next.highest + 1, history().highest);
-  next.highest = std::max(next.highest, history().highest);
+  next.abandoned.add(next.highest + 1, issued_);
+  next.highest = issued_;
+  if (next == history()) return;
   catalog_.history_ = std::move(next);
   stats_aligned_ = false;
   caught_up_ = true;

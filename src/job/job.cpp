@@ -355,6 +355,7 @@ void Job::finish(const State& state) {
 void Job::wait_for_mirror() {
   if (!mirror_) return;
   comm_.on_root("wait for the mirror", [&] {
+    if (writer_->make_due_snapshots()) saver_->announce();
     mirror_->wait();
     // The version that was being uploaded at the last save has been passed over by its pruning.
     if (committed_ > 0 && committed_ == writer_->history().current) writer_->prune(options_.keep);

@@ -118,7 +118,9 @@ Version Run::push(const std::string& address, bool all, const Progress& progress
     if (local.is_single_version())
       fail_at(folder_, ErrorKind::misuse, "name the run, and not the folder of one version");
     (void)local.locate({});
-    if (!Pusher(remote, carry, SaveTo().part_bytes, random_id(), Log(log_)).push(local, all)) {
+    Pusher pusher(remote, carry, SaveTo().part_bytes, random_id(), Log(log_));
+    if (probe_lock(local.paths()) == Locking::taken) pusher.sweep_next();
+    if (!pusher.push(local, all)) {
       fail_at(folder_, ErrorKind::io, "version {} was pruned just now; push again",
               local.history().current);
     }

@@ -44,7 +44,7 @@ Version Saver::run(SaveOrder& order, const SaveStages& stages) {
   }
   committed_ = version;
   log_.info("saved step {} as version {} in {:.2f} s", manifest.step, version, stopwatch.seconds());
-  announce();
+  if (manifest.snapshot.empty()) announce();  // Or the bucket would get it without its snapshot.
 
   try {
     comm_.together("save: hook", [&] {
@@ -55,6 +55,7 @@ Version Saver::run(SaveOrder& order, const SaveStages& stages) {
     });
     comm_.on_root("save: prune", [&] { writer_->prune(options_.keep); });
   } catch (const Error& error) {
+    announce();
     throw Error(error.kind(),
                 fmt::format("{}; version {} itself is committed", error.cause(), version),
                 error.site());

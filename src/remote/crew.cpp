@@ -92,6 +92,25 @@ Receipts Crew::carry(const Shipment& shipment) {
   return receipts;
 }
 
+void Crew::call_off(double seconds) {
+  if (size_ == 1 || std::exchange(called_off_, true)) return;
+  MPI_Request request = MPI_REQUEST_NULL;
+  if (comm_.is_root()) {
+    for (int rank = 1; rank < size_; ++rank) {
+      MPI_Isend(nullptr, 0, MPI_BYTE, rank, ballot_tag, comm_.handle(), &request);
+      MPI_Request_free(&request);
+    }
+    return;
+  }
+  MPI_Irecv(nullptr, 0, MPI_BYTE, 0, ballot_tag, comm_.handle(), &request);
+  int done = 0;
+  for (const Stopwatch waited; done == 0 && waited.seconds() < seconds;
+       std::this_thread::sleep_for(std::chrono::milliseconds(2))) {
+    MPI_Test(&request, &done, MPI_STATUS_IGNORE);
+  }
+  if (done == 0) gave_up_ = true;
+}
+
 void Crew::dismiss() {
   for (int rank = 1; rank < size_; ++rank) send(rank, {});
 }

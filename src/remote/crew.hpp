@@ -23,7 +23,11 @@ class Crew {
   /// On the other ranks. Returns once they are dismissed.
   void serve();
 
-  /// From another thread. Waiting for other ranks ends after this long.
+  // These are for the caller's thread.
+
+  /// Rank 0 says that the work is over, and the others wait up to `seconds` for that.
+  void call_off(double seconds);
+  /// Waiting for other ranks ends after this long.
   void give_up_in(double seconds) { deadline_ = wall_seconds() + seconds; }
 
  private:
@@ -35,7 +39,8 @@ class Crew {
   const Bucket& bucket_;
   int size_;
   std::atomic<double> deadline_ = std::numeric_limits<double>::infinity();
-  bool gave_up_ = false;
+  std::atomic<bool> gave_up_ = false;
+  bool called_off_ = false;
   std::shared_ptr<std::string> outgoing_ = std::make_shared<std::string>();
 };
 

@@ -11,6 +11,7 @@ Mirror::Mirror(Comm& comm, RemoteRun remote, const Options& options, bool thread
       pusher_(
           remote_, [this](const Shipment& shipment) { return crew_.carry(shipment); },
           options.save_to.part_bytes, "mirror", log_) {
+  pusher_.sweep_next();
   worker_.give([this] {
     try {
       is_root_ ? lead() : crew_.serve();
@@ -36,9 +37,9 @@ void Mirror::end() noexcept {
     changed_.notify_all();
   }
   // The other ranks go on serving for as long as rank 0 may wait.
-  const bool serving = !is_root_ && !unwinding;
-  if (!serving) remote_.bucket->cancel();
-  crew_.give_up_in(grace_seconds + (serving ? options_.save_to.wait_seconds : 0));
+  crew_.call_off(unwinding ? 0 : options_.save_to.wait_seconds + grace_seconds);
+  remote_.bucket->cancel();
+  crew_.give_up_in(grace_seconds);
   worker_.wait_until_idle();
 }
 
@@ -84,8 +85,13 @@ void Mirror::wait() {
 
 std::optional<Error> Mirror::attempt(const Catalog& run) {
   try {
-    if (!pusher_.push(run)) return std::nullopt;
+    if (!pusher_.push(run)) {
+      log_.info("version {} is not in the folder, so the mirror goes on with the next",
+                run.history().current);
+      return std::nullopt;
+    }
   } catch (...) {
+    pusher_.sweep_next();
     return current_error();
   }
   {

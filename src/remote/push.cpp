@@ -54,6 +54,13 @@ const Manifest* Pusher::manifest_at(const fs::path& folder) {
   return manifest.id.empty() ? nullptr : &manifest;
 }
 
+const Manifest* Pusher::whole_at(const fs::path& folder) {
+  const Manifest* manifest = manifest_at(folder);
+  const auto is_listed = [&](const auto& file) { return etags_.contains(folder / file.first); };
+  return manifest != nullptr && std::ranges::all_of(manifest->files, is_listed) ? manifest
+                                                                                : nullptr;
+}
+
 bool Pusher::push(const Catalog& local, bool all) {
   // The etags come before the history, so a change by another job after this makes our write fail.
   const RunPaths& there = remote_.paths;
@@ -68,12 +75,14 @@ bool Pusher::push(const Catalog& local, bool all) {
             local.paths().root().string());
   }
   History history = local.history();
-  const Manifest* current = manifest_at(there.version(history.current));
-  if ((current == nullptr || current->id != history.current_id) &&
-      !fs::exists(local.paths().version(history.current))) {
-    return false;
-  }
-  abandon_uploads(local);
+  if (!found_current_) found_current_ = remote.history().current;
+  const Manifest* current = whole_at(there.version(history.current));
+  const bool is_here = fs::exists(local.paths().version(history.current));
+  if ((current == nullptr || current->id != history.current_id) && !is_here) return false;
+  const std::string stats =
+      is_here ? stats_up_to(local.paths(), history.current, history.abandoned) : "";
+  if (sweep_) abandon_uploads(local);
+  sweep_ = false;
   if (const Manifest* last = manifest_at(there.version(remote.history().current))) {
     uploader_.note_present(there.version(last->version), *last);
   }
@@ -83,14 +92,15 @@ bool Pusher::push(const Catalog& local, bool all) {
     if (history.is_live(version)) push_version(local, version);
   }
   for (const auto& name : local.paths().snapshot_names()) push_snapshot(local, name);
-  // Lines of stats count only once the history reaches their version, so they can go before it.
-  if (fs::exists(local.paths().version(history.current))) {
-    replace(there.stats(), stats_up_to(local.paths(), history.current, history.abandoned));
-  }
+  // Lines of stats count only while the history reaches their version. So they come before a
+  // history that goes on, and go after one that goes back.
+  const bool goes_back = history.current < remote.history().current;
+  if (is_here && !goes_back) replace(there.stats(), stats);
   history.highest = std::max(history.highest, remote.has_saved() ? remote.history().highest : 0);
   history.abandoned.add(local.history().highest + 1, history.highest);
   if (remote.history_problem() || history != remote.history())
     replace(there.history(), history_text(history));
+  if (is_here && goes_back) replace(there.stats(), stats);
   const Json config = manifest_at(there.version(history.current))->config;
   replace(there.config(), config_text(config));
   replace(there.latest(), fmt::format("{}\n", history.current));
@@ -104,7 +114,7 @@ void Pusher::replace(const fs::path& address, const std::string& text) {
 
 void Pusher::push_version(const Catalog& local, Version number) {
   const fs::path folder = remote_.paths.version(number);
-  const Manifest* there = manifest_at(folder);
+  const Manifest* there = whole_at(folder);
   if (there != nullptr && number == local.history().current &&
       there->id == local.history().current_id)
     return;
@@ -115,6 +125,7 @@ void Pusher::push_version(const Catalog& local, Version number) {
   uploader_.upload_data(version, folder);
   put_text(bucket_, folder / manifest_name, version.text);
   etags_[folder / manifest_name] = version.manifest.id;
+  for (const auto& [name, file] : version.manifest.files) etags_.try_emplace(folder / name);
   manifests_[folder] = {version.manifest.id, version.manifest};
   log_.debug("uploaded version {} in {:.2f} s", number, took.seconds());
 }
@@ -140,6 +151,9 @@ void Pusher::push_snapshot(const Catalog& local, const std::string& name) {
         if (error.kind() != ErrorKind::busy || choice != name) throw;
         continue;
       }
+      if (choice != name)
+        log_.warning("the bucket has another snapshot named {:?}, so this one is {:?} there", name,
+                     choice);
       replace(folder / stats_name,
               stats_up_to(stats_home(snapshot), manifest.version, manifest.abandoned));
       return put_text(bucket_, folder / manifest_name, snapshot.text);
@@ -184,6 +198,7 @@ void Pusher::prune(const Catalog& local, const Keep& keep) {
   std::vector<Listing> listings;
   for (const auto& [version, addresses] : files) {
     if (!etags_.contains(there.version(version) / manifest_name)) {
+      if (marks.pinned.contains(version)) continue;  // Another push may be uploading it.
       for (const auto& address : addresses) {
         const auto object = bucket_.head(address);
         if (object && object->label.starts_with(history.run_id)) bucket_.remove(address);
@@ -199,6 +214,9 @@ void Pusher::prune(const Catalog& local, const Keep& keep) {
     listing.current = version == history.current;
     listing.abandoned = history.abandoned.contains(version);
     apply_marks(marks, listing);
+    // A metric that an evaluator attached is only in a folder, and that may be lost.
+    listing.pinned =
+        listing.pinned || (version <= found_current_ && lacks_best_metric({listing}, keep));
   }
   for (const Version version : expired(listings, keep, wall_seconds())) {
     const fs::path folder = there.version(version);

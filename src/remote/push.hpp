@@ -19,6 +19,9 @@ class Pusher {
   /// history. Returns false if the folder lacks its current version, and so has nothing to give.
   bool push(const Catalog& local, bool all = false);
 
+  /// Makes the next push abort the run's unfinished uploads, which another push may be busy with.
+  void sweep_next() { sweep_ = true; }
+
   /// After a push: removes what `keep` no longer keeps, and unfinished versions of this run.
   void prune(const Catalog& local, const Keep& keep);
 
@@ -27,6 +30,8 @@ class Pusher {
 
   /// Null if that folder of the bucket has no sound manifest.
   [[nodiscard]] const Manifest* manifest_at(const fs::path& folder);
+  /// The same, and null too unless all its files are there.
+  [[nodiscard]] const Manifest* whole_at(const fs::path& folder);
   void abandon_uploads(const Catalog& local) const;
   void push_version(const Catalog& local, Version version);
   void push_snapshot(const Catalog& local, const std::string& name);
@@ -37,7 +42,9 @@ class Pusher {
   Uploader uploader_;
   std::string pin_owner_;
   Log log_;
-  Etags etags_;  // Of all objects, as a push found them.
+  bool sweep_ = false;
+  std::optional<Version> found_current_;  // The bucket's, before the first push.
+  Etags etags_;                           // Of all objects, as a push found them.
   std::map<std::string, std::pair<std::string, Manifest>> manifests_;  // With their etags.
 };
 

@@ -21,6 +21,7 @@ sk::Options options_from(const std::map<std::string, std::string>& given) {
   sk::Options options;
   options.every.snapshot_epochs = static_cast<std::int64_t>(number("snapshots", 0));
   options.keep.last = static_cast<int>(number("keep", 2));
+  if (given.contains("best")) options.keep.best = {1, given.at("best")};
   options.incremental.enabled = given.contains("incremental");
   options.lock_wait_seconds = number("lock_wait", 10);
   options.transfer = {.budget_bytes = 1 << 16,

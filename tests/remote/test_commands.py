@@ -111,3 +111,15 @@ def test_a_password_in_an_address_is_refused_and_not_shown(address, server):
         [address, "--endpoint", server.replace("//", "//key:hunter2@")],
     ):
         assert "hunter2" not in cli("ls", *words, code=2).stderr
+
+
+def test_a_pull_keeps_numbers_that_the_bucket_has_used_from_coming_again(run, pushed):
+    rclone("copyto", version_folder(run, 3) / "model.h5", f"{pushed}/versions/v00000007/model.h5")
+    cli("pull", pushed, run)
+    assert perform(run, "restore save:4") == [3, 8]
+
+
+def test_a_push_mends_a_version_that_has_lost_a_file_in_the_bucket(run, pushed):
+    rclone("deletefile", f"{pushed}/versions/v00000003/model.h5")
+    cli("push", run, pushed)
+    cli("verify", pushed)

@@ -114,11 +114,12 @@ def test_a_stuck_server_stalls_no_save_and_the_mirror_skips_all_but_snapshots(ru
     assert not version_folder(run, 1).exists()
 
 
-def test_close_gives_up_on_a_server_that_never_answers(run, address, proxy):
+@pytest.mark.parametrize("ending", ["close", "finish", ""])
+def test_a_job_gives_up_on_a_server_that_never_answers(run, address, proxy, ending):
     proxy.fault_for = lambda r: "partNumber" in r.path and "hang"
-    result = launch(run, f"{LARGE} save_to={address} mirror_wait=2 patience=999 save:1 close")
+    result = launch(run, f"{LARGE} save_to={address} mirror_wait=2 patience=999 save:1 {ending}")
     assert len(proxy.seen("PUT", "partNumber")) == 3
-    assert "not in the bucket after a wait of 2 s" in outcomes_in(result.stdout)[1]["error"]
+    assert "not in the bucket after a wait of 2 s" in (result.stdout if ending else result.stderr)
 
 
 def test_of_two_jobs_that_race_for_the_history_one_loses(run, address, server, proxy):

@@ -151,3 +151,10 @@ def test_different_runs_are_an_error(run, address):
     assert "different runs" in errors_of(run, f"save_to={address} save:1 close")[0]
     assert "different runs" in errors_of(run, f"load_from={address} restore")[0]
     cli("verify", address)
+
+
+def test_a_version_whose_attached_metric_is_lost_with_the_folder_stays(run, address):
+    perform(run, f"save_to={address} save:1 close")
+    shutil.rmtree(run)
+    perform(run, f"{both(address)} keep=1 best=score restore save:2 finish save:3 close")
+    assert [v["version"] for v in cli_json("ls", address)] == [1, 3]

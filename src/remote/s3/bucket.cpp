@@ -20,6 +20,7 @@
 
 #include "base/error.hpp"
 #include "base/progress.hpp"
+#include "remote/parts.hpp"
 #include "remote/s3/connection.hpp"
 #include "remote/s3/streams.hpp"
 
@@ -230,7 +231,9 @@ Bucket::Receipt Bucket::copy_part(const Upload& upload, int number, const std::s
   auto request = client_->about<model::UploadPartCopyRequest>(upload.address);
   request.WithUploadId(upload.id).SetPartNumber(number);
   request.SetCopySource(client_->name + "/" + client_->key_of(from));
-  request.SetCopySourceRange(range_header(bytes));
+  if (number > 1 || bytes.size() > 2 * min_part_bytes)
+    request.SetCopySourceRange(
+        range_header(bytes));  // AWS takes no range of a small object, which is one part.
   return {client_->result(client_->s3.UploadPartCopy(request), upload.address)
               .GetCopyPartResult()
               .GetETag(),

@@ -35,6 +35,10 @@ class Retries final : public Aws::Client::DefaultRetryStrategy {
                          name == "MalformedXML" || name == "InvalidPart" ||
                          name.ends_with("Mismatch") ||
                          error.GetErrorType() == Aws::Client::CoreErrors::VALIDATION;
+    if (const auto status = static_cast<int>(error.GetResponseCode());
+        status == 503 || status == 429) {
+      return retries < 2 * m_maxRetries + 1 && retries < 10;  // It asks us to slow down.
+    }
     return changed ? retries < m_maxRetries : DefaultRetryStrategy::ShouldRetry(error, retries);
   }
 };
