@@ -9,6 +9,7 @@ endif()
 set(SHARDKEEP_TORCH AUTO CACHE STRING "Build the LibTorch adapters and trainers: ON, OFF or AUTO")
 set(SHARDKEEP_PLOTS AUTO CACHE STRING "Draw metric plots with PLplot: ON, OFF or AUTO")
 set(SHARDKEEP_S3 AUTO CACHE STRING "Use buckets, through the AWS SDK: ON, OFF or AUTO")
+option(SHARDKEEP_PYTHON "Build the Python package in the build folder; pip installs it" OFF)
 option(SHARDKEEP_TESTS "Build the tests" OFF)
 option(SHARDKEEP_FUZZ "With the tests, link the fuzz targets; it needs Clang" OFF)
 

@@ -10,6 +10,10 @@ endfunction()
 add_program(shardkeep-cli shardkeep cli shardkeep::core indicators::indicators)
 target_compile_definitions(shardkeep-cli PRIVATE SHARDKEEP_VERSION="${PROJECT_VERSION}")
 
+if(SKBUILD)
+  install(TARGETS shardkeep-cli DESTINATION shardkeep COMPONENT python)
+endif()
+
 add_program(shardkeep-embed shardkeep-embed embed shardkeep::core)
 # The CLI11 and JSON headers take most of the time to compile, so each program reads them once.
 set_target_properties(shardkeep-cli shardkeep-embed PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

@@ -1,5 +1,5 @@
 file(GLOB core_sources CONFIGURE_DEPENDS
-  base/*.cpp layout/*.cpp catalog/*.cpp comm/*.cpp hdf5/*.cpp engine/*.cpp remote/*.cpp partitions/*.cpp
+  base/*.cpp layout/*.cpp catalog/*.cpp comm/*.cpp hdf5/*.cpp engine/*.cpp remote/*.cpp partitions/*.cpp formats/*.cpp
   policy/*.cpp job/*.cpp)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set_source_files_properties(base/hash_avx2.cpp PROPERTIES COMPILE_OPTIONS -mavx2)
@@ -52,4 +52,8 @@ if(Torch_FOUND)
   set_target_properties(shardkeep-torch PROPERTIES EXPORT_NAME torch UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
   target_include_directories(shardkeep-torch PRIVATE .)
   target_link_libraries(shardkeep-torch PUBLIC shardkeep::core torch PRIVATE fmt::fmt)
+endif()
+
+if(SHARDKEEP_PYTHON)
+  add_subdirectory(python)
 endif()

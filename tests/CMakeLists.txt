@@ -34,7 +34,7 @@ function(add_python_test name)
     COMMAND ${Python3_EXECUTABLE} -m pytest -q -rs -p no:cacheprovider ${ARGN}
     WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
   set_tests_properties(${name} PROPERTIES
-    TIMEOUT 900 ENVIRONMENT "SHARDKEEP_BUILD=${PROJECT_BINARY_DIR};PYTHONDONTWRITEBYTECODE=1")
+    TIMEOUT 900 ENVIRONMENT "SHARDKEEP_BUILD=${PROJECT_BINARY_DIR};PYTHONDONTWRITEBYTECODE=1;PYTHONPATH=${PROJECT_BINARY_DIR}/python")
 endfunction()
 
 add_test_program(unit-tests SOURCES base/*.cpp layout/*.cpp catalog/*.cpp policy/*.cpp remote/*.cpp
@@ -68,6 +68,12 @@ add_test_program(scripted-job SOURCES faults/scripted_job.cpp LINK test-support)
 foreach(name every_call storage power_loss jobs files)
   add_python_test(faults-${name} faults/test_${name}.py)
 endforeach()
+
+if(SHARDKEEP_PYTHON)
+  foreach(name api jobs formats install)
+    add_python_test(python-${name} python/test_${name}.py)
+  endforeach()
+endif()
 
 if(SHARDKEEP_FUZZ)
   add_executable(fuzz-parsers fuzz/parsers.cpp)

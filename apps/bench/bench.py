@@ -151,11 +151,12 @@ class Bench:
         for medium in ("disk", "tmpfs"):
             for layout in LAYOUTS:
                 peers = ["DCP", "HDF5", "ADIOS2"] if layout in ("rows", "columns") else ["DCP"]
+                peers = ["Python", *peers] if layout == "rows" else peers
                 cases[f"{layout}, {medium}"] = case(peers, both, gpt2, layout, medium)
             cases[f"5,000 small, {medium}"] = case(["DCP"], both, [[4096]] * 5000, medium=medium)
         cases["50,000 small, tmpfs"] = case([], both, [[4096]] * 50000, medium="tmpfs")
         cases["3 ranks to 2"] = case(["DCP"], [(3, "save"), (2, "restore")])
-        cases["background"] = case(["DCP"], [(2, "stall")], medium="tmpfs")
+        cases["background"] = case(["Python", "DCP"], [(2, "stall")], medium="tmpfs")
         cases["overheads"] = case([], [(2, "overheads")], medium="tmpfs")
         cases["incremental"] = case([], [(2, "incremental")], sorted(gpt2, key=len, reverse=True))
         cases["memory"] = case([], [(2, "memory")], layout="columns")

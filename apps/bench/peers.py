@@ -77,6 +77,9 @@ def sync_files(path: Path) -> None:
 class Peer(ABC):
     """Prepares a save or a restore, and returns the part that is timed."""
 
+    def clear(self, path: Path) -> None:
+        remove_and_settle(path)
+
     @abstractmethod
     def saver(self, path: Path, parts: list[Part]) -> Callable[[], Any]: ...
 
@@ -211,6 +214,36 @@ class Dcp(Peer):
         return partial(save, async_stager=stager)
 
 
+class Ours(Dcp):
+    """The Python package, on the very DTensors that DCP gets."""
+
+    def __init__(self) -> None:
+        super().__init__(tuned=False)
+        self.ckpt: Any = None
+
+    def open(self, path: Path) -> Any:
+        import shardkeep
+
+        self.ckpt = self.ckpt or shardkeep.Checkpointer(path, log_level="warning")
+        return self.ckpt
+
+    def clear(self, path: Path) -> None:
+        """The run stays open, as it does on the C++ side."""
+        remove_and_settle(next(path.glob("versions/*"), path / "versions/none"))
+
+    def saver(self, path: Path, parts: list[Part]) -> Callable[[], Any]:
+        return partial(self.open(path).save, {"model": self.state(parts)}, 1)
+
+    def restorer(self, path: Path, parts: list[Part]) -> Callable[[], Any]:
+        import shardkeep
+
+        state = {"model": self.state(parts)}
+        return lambda: shardkeep.Reader(path).restore(state)
+
+    def background_saver(self, path: Path, parts: list[Part]) -> Callable[[], Any]:
+        return partial(self.open(path).save_async, {"model": self.state(parts)}, 1)
+
+
 def timed(work: Callable[[], Any]) -> tuple[float, Any]:
     COMM.Barrier()
     start = time.perf_counter()
@@ -253,12 +286,13 @@ def measure(who: str, peer: Peer, order: dict[str, Any]) -> None:
     for repeat in range(order["repeats"] + 1):
         found = []
         if stall:
-            remove_and_settle(path)
+            peer.clear(path)
             seconds, pending = timed(stall)
-            getattr(pending, "upload_completion", pending).result()
+            done = getattr(pending, "upload_completion", pending)
+            done.wait() if isinstance(peer, Ours) else done.result()
             found.append((who, "stall", seconds))
         if task == "save and restore":
-            remove_and_settle(path)
+            peer.clear(path)
             found.append((who, "save", timed(save)[0]))
         if restores:
             found.append((who, "restore", timed_restore(peer, path, parts)))
@@ -277,7 +311,7 @@ def measure(who: str, peer: Peer, order: dict[str, Any]) -> None:
 def main() -> None:
     warnings.simplefilter("ignore")
     who, order = sys.argv[1], json.loads(Path(sys.argv[2]).read_text())
-    if who != "DCP":
+    if who not in ("DCP", "Python"):
         measure(who, Hdf5() if who == "HDF5" else Adios(), order)
         return
 
@@ -288,8 +322,8 @@ def main() -> None:
     dist.init_process_group(
         "gloo", store=dist.FileStore(str(meeting), COMM.size), rank=COMM.rank, world_size=COMM.size
     )
-    measure("DCP", Dcp(tuned=False), order)
-    if order["task"] in ("save and restore", "stall"):
+    measure(who, Dcp(tuned=False) if who == "DCP" else Ours(), order)
+    if who == "DCP" and order["task"] in ("save and restore", "stall"):
         measure("DCP tuned", Dcp(tuned=True), order)
     dist.destroy_process_group()
 

@@ -105,6 +105,18 @@ def verdicts(medians: Medians) -> list[Verdict]:
             f"commit of partitions from {place}", "partitions", f"commit from-{place}", "bare", 1.25
         )
     at_most("a 4 GiB table on disk, MiB of a rank", "partitions, 4 GiB", "peak memory", 1024)
+    for case, what in (
+        ("rows, disk", "save"),
+        ("rows, disk", "restore"),
+        ("rows, disk", "restore to columns"),
+        ("background", "stall"),
+    ):
+        judge(
+            f"Python, {what}: times C++",
+            partial(ratio, case, what, "Python", "shardkeep"),
+            "<=",
+            1.15,
+        )
     for what in ("push", "pull"):
         cost(what, "S3", what, "rclone", 1)
     return found

@@ -102,7 +102,33 @@ int run(int argc, char** argv) {
     command->add_option(to, arguments.second, "Where to; BUCKET is s3://BUCKET/PREFIX")->required();
     command->add_flag("--all", arguments.all, "Every version that is not abandoned");
   }
-  for (const char* name : {"ls", "show", "verify", "diff", "stats", "plot", "push", "pull"}) {
+  CLI::App* importing =
+      verb("import", "Make a version from another program's checkpoint", import_from, "SRC");
+  importing->get_option("SRC")->description(
+      "safetensors, a torch.save file, or a folder of DCP or PyTorch-BigGraph");
+  importing->add_option("RUN", arguments.second, "The run to add it to, which may be new")
+      ->required();
+  importing->add_option("--format", arguments.format, "Refuse any other; it is detected")
+      ->check(CLI::IsMember({"safetensors", "torch", "dcp", "pbg"}));
+  importing->add_flag("--trust", arguments.trust,
+                      "Read a DCP folder, whose metadata can run any code");
+
+  CLI::App* exporting = verb("export", "Write a version in another program's format", export_to);
+  exporting->add_option("DST", arguments.second, "A file, or for pbg and shards a folder")
+      ->required();
+  exporting->add_option("--format", arguments.format)
+      ->required()
+      ->check(CLI::IsMember({"safetensors", "torch", "pbg"}));
+  exporting->add_flag("--force", arguments.exporting.force, "Replace what is there");
+  exporting->add_option("--component", arguments.component,
+                        "Only this one; for safetensors, by default model");
+  exporting
+      ->add_option("--max-shard-size", arguments.exporting.max_shard_bytes,
+                   "Write safetensors shards of this size, such as 5GB")
+      ->transform(CLI::AsSizeValue(true).description(""));
+
+  for (const char* name :
+       {"export", "ls", "show", "verify", "diff", "stats", "plot", "push", "pull"}) {
     common::add_s3_flags(*app.get_subcommand(name)->add_option_group("S3"), "--", arguments.s3);
   }
 

@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <string>
 
-#include <shardkeep/run.hpp>
+#include <shardkeep/formats.hpp>
 
 namespace cli {
 
@@ -23,6 +23,10 @@ struct Arguments {
   double wait_seconds = 30;
   shardkeep::Keep keep;
   shardkeep::S3 s3;
+  std::string format;
+  std::string component;
+  bool trust = false;
+  shardkeep::Export exporting;
 
   [[nodiscard]] shardkeep::Run open(const std::filesystem::path& run) const {
     return shardkeep::Run(run, {}, s3);
@@ -41,6 +45,8 @@ int snapshot(const Arguments& arguments);
 int prune(const Arguments& arguments);
 int push(const Arguments& arguments);
 int pull(const Arguments& arguments);
+int import_from(const Arguments& arguments);
+int export_to(const Arguments& arguments);
 int stop(const Arguments& arguments);
 int save_now(const Arguments& arguments);
 

@@ -205,7 +205,7 @@ struct Load {
 enum class Scope { model, model_and_scheduler, everything };
 
 struct WarmStart {
-  /// Another run, version or snapshot, named as for `Reader`. Empty means none.
+  /// Another run, version or snapshot, named as for `Reader`, or safetensors. Empty means none.
   std::string address{};
   Scope scope = Scope::model;
   Load load{};

@@ -47,6 +47,24 @@ struct Difference {
   std::string detail{};
 };
 
+class Source;
+
+/// One version, of which any bytes can be read. It needs no MPI, and one thread may use it at a
+/// time.
+class Contents {
+ public:
+  [[nodiscard]] const VersionInfo& info() const;
+  /// Fills `out` with a tensor's row-major bytes from `offset_bytes` on, and checks them.
+  void read(const TensorKey& key, std::int64_t offset_bytes, std::span<std::byte> out) const;
+
+ private:
+  friend class Run;
+  explicit Contents(std::shared_ptr<Source> source);
+
+  class Impl;
+  std::shared_ptr<Impl> impl_;
+};
+
 /// Administers a run folder. It needs no MPI, and nothing here is collective.
 class Run {
  public:
@@ -57,6 +75,9 @@ class Run {
   [[nodiscard]] std::vector<Listing> list() const;
 
   [[nodiscard]] VersionInfo info(const std::string& selector = {}) const;
+
+  /// Its files are opened now, so it can be read even if the version is pruned later.
+  [[nodiscard]] Contents open(const std::string& selector = {}) const;
 
   /// Checks every stored byte of one version, and the history.
   [[nodiscard]] Verification verify(const std::string& selector = {},

@@ -4,6 +4,7 @@
 #include <shardkeep/checkpointer.hpp>
 #include <shardkeep/doctor.hpp>
 #include <shardkeep/error.hpp>
+#include <shardkeep/formats.hpp>
 #include <shardkeep/partitions.hpp>
 #include <shardkeep/periodic_saver.hpp>
 #include <shardkeep/random.hpp>

@@ -23,7 +23,7 @@ struct Slot {
   Placement placement{};
   std::string own_name{};  ///< The program's name for it, where that differs.
   /// Changes outside the optimizer step, and may differ between its holders, as BatchNorm
-  /// statistics do. The lowest rank's bytes are stored.
+  /// statistics do. The lowest rank's is stored, of a value too.
   bool buffer = false;
   bool skipped = false;  ///< This restore was asked not to load it.
 };

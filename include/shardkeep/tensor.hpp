@@ -61,4 +61,9 @@ struct LocalTensor {
 [[nodiscard]] LocalTensor host_tensor(void* data, DType dtype, Shape shape,
                                       const Shape& strides = {}, std::shared_ptr<void> owner = {});
 
+/// Describes a tensor that is not in memory, and can only be saved. `read` gives any of its bytes.
+[[nodiscard]] LocalTensor streamed_tensor(
+    DType dtype, Shape shape,
+    std::function<void(std::int64_t offset_bytes, std::span<std::byte> out)> read);
+
 }  // namespace shardkeep

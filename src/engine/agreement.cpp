@@ -100,7 +100,7 @@ std::string require_equal(Comm& comm, const std::vector<DeclaredValue>& mine,
     const DeclaredValue& first = copies.front();
     const auto other = std::ranges::find_if(
         copies, [&](const DeclaredValue& copy) { return copy.text != first.text; });
-    if (other != copies.end()) {
+    if (other != copies.end() && !first.may_differ) {
       wire::append(conflicts,
                    fmt::format("{}: rank {} has {:.200} and rank {} has {:.200}", key.text(),
                                first.rank, first.text, other->rank, other->text));

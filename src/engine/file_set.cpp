@@ -87,12 +87,7 @@ std::vector<CreatedFile> create_files(const FileSet& files, const fs::path& fold
     const hdf5::FileImage& image = image_of(member, manifest);
     if (!transfer.hints.empty()) hdf5::create_with_hints(path, transfer.hints);
     File file = File::open_to_write(path);
-    created.push_back({image.offsets, file.reserve(image.bytes)});
-    std::string_view metadata = image.metadata;
-    for (const Range extent : image.extents) {
-      file.write(extent.begin, metadata.substr(0, extent.size()));
-      metadata.remove_prefix(extent.size());
-    }
+    created.push_back({image.offsets, image.write_to(file)});
     manifest.files[member.name] = {image.bytes, manifest.id, image.extents,
                                    checksum(image.metadata)};
   }

@@ -90,7 +90,7 @@ class StateWalker final : public Entries {
     if (stored_ == nullptr) {
       std::string text = at_site(site, [&] { return to_text(current); });
       if (per_rank == nullptr) {
-        walked_.values.push_back({*key, std::move(text), rank_});
+        walked_.values.push_back({*key, std::move(text), rank_, slot.buffer});
       } else {
         // Padding keeps the size, and so the plan, the same from one save to the next.
         text.resize(round_up(std::ssize(text), text.size() < 1024 ? 64 : 1024), ' ');

@@ -56,8 +56,11 @@ struct DeclaredValue {
   TensorKey key;
   std::string text;
   int rank = 0;
+  bool may_differ = false;
 
-  static auto fields(auto& self) { return std::tie(self.key, self.text, self.rank); }
+  static auto fields(auto& self) {
+    return std::tie(self.key, self.text, self.rank, self.may_differ);
+  }
 };
 
 /// Tells whether a tensor has changed since the walk.

@@ -73,12 +73,14 @@ class Builder {
   std::int64_t add(const DatasetSpec& spec) {
     Handle& type = types_[spec.dtype];
     if (type.get() < 0) type = type_of(spec.dtype);
+    const Handle opaque = spec.as_opaque ? Handle(H5Tcreate(H5T_OPAQUE, 1), "H5Tcreate") : Handle();
     const Handle dataset(
-        H5Dcreate2(file_.get(), spec.path.c_str(), type.get(), space_of(spec.shape).get(),
-                   link_.get(), dataset_.get(), H5P_DEFAULT),
+        H5Dcreate2(file_.get(), spec.path.c_str(), (spec.as_opaque ? opaque : type).get(),
+                   space_of(spec.shape).get(), link_.get(), dataset_.get(), H5P_DEFAULT),
         "H5Dcreate2");
     if (is_opaque(spec.dtype)) write_text(dataset, "dtype", std::string(dtype_name(spec.dtype)));
     if (!spec.own_name.empty()) write_text(dataset, "own_name", spec.own_name);
+    for (const auto& [name, value] : spec.attributes.items()) write_json(dataset, name, value);
     if (volume(spec.shape) == 0) return 0;
     return check(static_cast<std::int64_t>(H5Dget_offset(dataset.get())), "H5Dget_offset");
   }
@@ -105,6 +107,16 @@ class Builder {
 };
 
 }  // namespace
+
+bool FileImage::write_to(File& file) const {
+  const bool reserved = file.reserve(bytes);
+  std::string_view rest = metadata;
+  for (const Range extent : extents) {
+    file.write(extent.begin, rest.substr(0, extent.size()));
+    rest.remove_prefix(extent.size());
+  }
+  return reserved;
+}
 
 FileImage lay_out(const FileSpec& spec, const Json& attributes) {
   const Quiet quiet;

@@ -8,6 +8,7 @@
 
 #include <shardkeep/json.hpp>
 
+#include "base/file.hpp"
 #include "layout/region.hpp"
 
 namespace shardkeep::hdf5 {
@@ -16,7 +17,9 @@ struct DatasetSpec {
   std::string path;
   DType dtype = DType::uint8;
   Shape shape;
-  std::string own_name;  ///< Becomes an attribute, unless it is empty.
+  std::string own_name{};  ///< Becomes an attribute, unless it is empty.
+  Json attributes = Json::object();
+  bool as_opaque = false;  ///< For bytes: HDF5's opaque type, and not an integer.
 };
 
 /// A second name for a dataset of this file, or of another in the same folder.
@@ -39,6 +42,9 @@ struct FileImage {
   std::vector<std::int64_t> offsets;  ///< Of each dataset; 0 for an empty one.
   std::vector<Range> extents;         ///< Where the metadata goes,
   std::string metadata;               ///< and its bytes, joined.
+
+  /// Gives an empty file its size and metadata. Returns whether its space could be reserved.
+  [[nodiscard]] bool write_to(File& file) const;
 };
 
 /// `attributes` is an object, whose members go on the root group.

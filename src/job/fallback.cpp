@@ -2,6 +2,7 @@
 
 #include "base/text.hpp"
 #include "base/wire.hpp"
+#include "formats/safetensors.hpp"
 #include "remote/remote_run.hpp"
 
 namespace shardkeep {
@@ -58,12 +59,14 @@ std::optional<Located> find_candidate(const Search& search, const Candidate& can
 }  // namespace
 
 Search share_address(Comm& comm, const std::string& text, const S3& s3) {
-  const auto [run, selector] =
-      wire::unpack<std::pair<std::string, std::string>>(comm.from_root("read an address", [&] {
-        const Address address = Address::parse(text);
-        return wire::pack(address.run.string(), address.selector);
-      }));
-  Search search{RunPaths(run), selector};
+  const auto parts = wire::unpack_all<std::string>(comm.from_root("read an address", [&] {
+    if (const auto weights = find_safetensors(text))
+      return wire::pack(text, std::string(), weights->string());
+    const Address address = Address::parse(text);
+    return wire::pack(address.run.string(), address.selector, std::string());
+  }));
+  const std::string& run = parts[0];
+  Search search{.run = RunPaths(run), .selector = parts[1], .safetensors = parts[2]};
   if (is_s3_address(run))
     comm.together("connect to the bucket", [&] { search.run = open_run(run, s3); });
   return search;
@@ -72,6 +75,12 @@ Search share_address(Comm& comm, const std::string& text, const S3& s3) {
 std::optional<Found> restore_newest(Comm& comm, std::string_view phase, const Search& search,
                                     const State& state, Selection selection, Scratch& scratch,
                                     const Log& log) {
+  if (!search.safetensors.empty()) {
+    std::shared_ptr<Source> source;
+    comm.together(
+        phase, [&] { source = open_safetensors(search.safetensors); }, load_terms(selection.load));
+    return Found{restore_state(comm, source, state, selection, scratch), {}};
+  }
   selection.may_fall_back = search.selector.empty();
   const auto share_candidates = [&] {
     return wire::unpack<std::vector<Candidate>>(comm.from_root(

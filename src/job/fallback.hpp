@@ -16,6 +16,7 @@ struct Search {
   /// For a job's own run: another copy of it, and on rank 0 the folder under the later history.
   std::optional<RunPaths> bucket{};
   const Catalog* own = nullptr;
+  fs::path safetensors{};  ///< If that is what the address names.
 };
 
 /// Collective. How an address splits depends on the file system, so rank 0 decides.

@@ -46,6 +46,14 @@ VersionInfo Run::info(const std::string& selector) const {
   });
 }
 
+Contents Run::open(const std::string& selector) const {
+  return at_site({}, [&] {
+    Located version = require(open_run(folder_, s3_), selector);
+    return Contents(std::make_shared<FolderSource>(version.folder, std::move(version.manifest),
+                                                   version.storage));
+  });
+}
+
 Verification Run::verify(const std::string& selector, const Progress& progress) const {
   return at_site({}, [&] {
     std::vector<Damage> damage;

@@ -83,6 +83,23 @@ LocalTensor host_tensor(void* data, DType dtype, Shape shape, const Shape& strid
           std::make_shared<HostPiece>(data, std::move(places), std::move(owner))};
 }
 
+LocalTensor streamed_tensor(DType dtype, Shape shape,
+                            std::function<void(std::int64_t, std::span<std::byte>)> read) {
+  struct Streamed final : Piece {
+    void read(std::int64_t offset_bytes, std::span<std::byte> out) override {
+      give(offset_bytes, out);
+    }
+    void write(std::int64_t, std::span<const std::byte>) override {
+      fail(ErrorKind::misuse, "it can only be saved");
+    }
+
+    std::function<void(std::int64_t, std::span<std::byte>)> give;
+  };
+  const auto piece = std::make_shared<Streamed>();
+  piece->give = std::move(read);
+  return {dtype, std::move(shape), piece};
+}
+
 std::shared_ptr<Piece> piece_from(std::shared_ptr<Piece> piece, std::int64_t offset_bytes) {
   if (offset_bytes == 0) return piece;
   return std::make_shared<ViewPiece>(std::move(piece), Strided({max_tensor_bytes}, {1}, 0, 1), 0,

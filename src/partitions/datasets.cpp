@@ -1,35 +1,9 @@
 #include "partitions/datasets.hpp"
 
+#include "partitions/joined.hpp"
+
 namespace shardkeep {
 namespace {
-
-/// Some of a dataset that is made of one run of bytes for each partition.
-class JoinedPiece final : public Piece {
- public:
-  using Read = std::function<void(int part, std::int64_t offset, std::span<std::byte> out)>;
-
-  /// `starts` has where each partition's run starts, and then the end.
-  JoinedPiece(std::vector<std::int64_t> starts, std::int64_t first_byte, Read read)
-      : starts_(std::move(starts)), first_byte_(first_byte), read_(std::move(read)) {}
-
-  void read(std::int64_t offset_bytes, std::span<std::byte> out) override {
-    for (auto at = first_byte_ + offset_bytes; !out.empty();) {
-      const auto next = std::ranges::upper_bound(starts_, at);
-      const auto size = std::min(std::ssize(out), *next - at);
-      read_(static_cast<int>(next - starts_.begin() - 1), at - *(next - 1), out.first(size));
-      at += size;
-      out = out.subspan(size);
-    }
-  }
-  void write(std::int64_t, std::span<const std::byte>) override {
-    fail(ErrorKind::misuse, "it is only for saving");
-  }
-
- private:
-  std::vector<std::int64_t> starts_;
-  std::int64_t first_byte_;
-  Read read_;
-};
 
 class DatasetDeclarer {
  public:
@@ -87,7 +61,7 @@ class DatasetDeclarer {
   }
 
   /// `offsets` counts rows of `row_bytes`.
-  void slab(const Field& field, std::vector<std::int64_t> offsets, JoinedPiece::Read read) {
+  void slab(const Field& field, std::vector<std::int64_t> offsets, ReadPart read) {
     const auto total = offsets.back();
     const auto cut = [&](int index) {
       return total / share_.count * index + std::min<std::int64_t>(index, total % share_.count);
@@ -96,10 +70,10 @@ class DatasetDeclarer {
     for (auto& offset : offsets) offset *= field.row_bytes;
     Shape corner(field.row_shape.size() + 1);
     corner[0] = mine.begin;
-    entries_.tensor(Slot{field.dataset, boxes(field.shape(total), {{corner}})},
-                    {field.dtype, field.shape(mine.size()),
-                     std::make_shared<JoinedPiece>(std::move(offsets), mine.begin * field.row_bytes,
-                                                   std::move(read))});
+    entries_.tensor(
+        Slot{field.dataset, boxes(field.shape(total), {{corner}})},
+        streamed_tensor(field.dtype, field.shape(mine.size()),
+                        joined(std::move(offsets), mine.begin * field.row_bytes, std::move(read))));
   }
 
   void field(std::size_t index) {

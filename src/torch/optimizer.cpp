@@ -1,4 +1,4 @@
-// An optimizer is stored as the values `groups/N` and `parameters/NAME`, and the tensors
+// An optimizer is stored as the values `groups/N`, `parameters/NAME` and `order`, and the tensors
 // `FIELD/NAME`. NAME is the parameter's name in the files.
 #include <algorithm>
 #include <unordered_map>
@@ -45,6 +45,10 @@ class OptimizerWalk {
         if (!spans->second.empty()) declare_tensor(tensor, group, std::exchange(spans->second, {}));
       }
     }
+    // Only an export needs it. The stages of a pipeline each have their own.
+    if (entries_.stored() == nullptr || entries_.stored_value("order") != nullptr) {
+      entries_.value(Slot{.name = "order", .buffer = true}, order_, {});
+    }
   }
 
  private:
@@ -79,6 +83,7 @@ class OptimizerWalk {
       check_placement(slot);
       names.push_back({span, std::move(slot), std::move(summary)});
     }
+    order_.push_back(names.front().slot.name);
     std::optional<ParameterState> state;
     if (const auto found = optimizer_.state().find(tensor.unsafeGetTensorImpl());
         found != optimizer_.state().end()) {
@@ -207,6 +212,7 @@ class OptimizerWalk {
   torch::optim::Optimizer& optimizer_;
   const Weights& weights_;
   std::shared_ptr<const OptimizerKind> kind_;
+  std::vector<std::string> order_;
   std::unordered_map<const void*, std::vector<const Weights::Span*>> spans_;
 };
 

@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -18,6 +19,8 @@ TRAINER = BUILD / "bin/shardkeep-train"
 
 def call(*command, code=0, timeout=120, **options):
     """Runs a command and checks its exit code, unless `code` is None."""
+    # Without this, a child would get what MPI has added to this process's own environment.
+    options.setdefault("env", os.environ)
     result = subprocess.run(
         [str(word) for word in command],
         stdin=subprocess.DEVNULL,
@@ -115,3 +118,9 @@ class Job:
         """Waits for the job, and returns its exit code."""
         self.output += self.process.stdout.read()
         return self.process.wait()
+
+
+def python_job(ranks, *words):
+    return mpirun(
+        ranks, sys.executable, "-m", "mpi4py", ROOT / "tests/python/jobs.py", *words, timeout=300
+    )

@@ -1,0 +1,118 @@
+// The verbs import and export. What needs PyTorch goes to the Python package.
+#include <fmt/format.h>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "mpi.hpp"
+#include "output.hpp"
+
+namespace cli {
+namespace {
+
+/// Returns the exit code, or -1 if Python could not be started.
+int run_python(std::vector<std::string> words) {
+  const char* chosen = secure_getenv("SHARDKEEP_PYTHON");
+  words.insert(words.begin(), chosen != nullptr && *chosen != 0 ? chosen : "python3");
+  std::vector<char*> pointers;
+  pointers.reserve(words.size() + 1);
+  for (auto& word : words) pointers.push_back(word.data());
+  pointers.push_back(nullptr);
+  pid_t child = 0;
+  int status = 0;
+  if (posix_spawnp(&child, pointers[0], nullptr, nullptr, pointers.data(), environ) != 0 ||
+      waitpid(child, &status, 0) < 0)
+    return -1;
+  return WIFEXITED(status) ? WEXITSTATUS(status) : exit_failed;
+}
+
+/// Python always looks in the working directory first, where a downloaded model may have any files.
+int call_package(const sk::Json& order) {
+  constexpr int not_installed = 127;
+  const int code =
+      run_python({"-c",
+                  "import sys; del sys.path[:not getattr(sys.flags, 'safe_path', 0)]\n"
+                  "try: import torch; from shardkeep._convert import main\n"
+                  "except ImportError as error: print(error, file=sys.stderr); sys.exit(127)\n"
+                  "sys.exit(main(sys.argv[1]))",
+                  order.dump()});
+  if (code >= 0 && code != not_installed) return code;
+  throw sk::Error(
+      sk::ErrorKind::unsupported,
+      "this format needs PyTorch and the shardkeep Python package: run `pip install '.[torch]'` in "
+      "shardkeep's source, or set SHARDKEEP_PYTHON to a Python that has both");
+}
+
+sk::Format format_named(const std::string& name) {
+  return std::map<std::string, sk::Format>{{"safetensors", sk::Format::safetensors},
+                                           {"torch", sk::Format::torch},
+                                           {"dcp", sk::Format::dcp},
+                                           {"pbg", sk::Format::pbg}}
+      .at(name);
+}
+
+}  // namespace
+
+int import_from(const Arguments& arguments) {
+  const auto run = whole_run(arguments.second);
+  const sk::Format format = sk::detect_format(arguments.address);
+  if (!arguments.format.empty() && format_named(arguments.format) != format) {
+    throw sk::Error(sk::ErrorKind::mismatch, "it is in another format than " + arguments.format,
+                    {.path = arguments.address});
+  }
+  if (format == sk::Format::dcp && !arguments.trust) {
+    throw sk::Error(sk::ErrorKind::misuse,
+                    "a DCP folder's metadata is a pickle, which can run any code; pass --trust if "
+                    "you know who made it",
+                    {.path = arguments.address});
+  }
+  if (format == sk::Format::torch || format == sk::Format::dcp) {
+    return call_package({{"verb", format == sk::Format::dcp ? "import dcp" : "import torch"},
+                         {"source", arguments.address},
+                         {"target", run},
+                         {"json", arguments.json}});
+  }
+  return with_mpi([&](bool speak) {
+    const sk::Version version = sk::import_version(
+        MPI_COMM_WORLD, arguments.address, run, speak ? progress_bar("importing") : sk::Progress());
+    if (speak)
+      arguments.json ? print_json({{"version", version}})
+                     : fmt::println("imported as version {}", version);
+    return exit_fine;
+  });
+}
+
+int export_to(const Arguments& arguments) {
+  sk::Export options = arguments.exporting;
+  options.format = format_named(arguments.format);
+  if ((options.max_shard_bytes > 0 && options.format != sk::Format::safetensors) ||
+      (!arguments.component.empty() && options.format == sk::Format::pbg)) {
+    throw sk::Error(sk::ErrorKind::misuse,
+                    "--max-shard-size is for safetensors, and --component not for pbg");
+  }
+  if (options.format == sk::Format::torch) {
+    const sk::S3& s3 = arguments.s3;
+    return call_package({{"verb", "export"},
+                         {"source", arguments.address},
+                         {"target", arguments.second},
+                         {"json", arguments.json},
+                         {"force", options.force},
+                         {"component", arguments.component},
+                         {"s3",
+                          {{"endpoint", s3.endpoint},
+                           {"region", s3.region},
+                           {"credentials_file", s3.credentials_file},
+                           {"profile", s3.profile},
+                           {"instance_metadata", s3.instance_metadata},
+                           {"connections", s3.connections}}}});
+  }
+  if (!arguments.component.empty()) options.component = arguments.component;
+  const auto address = sk::Address::parse(arguments.address);
+  sk::export_version(arguments.open(address.run), address.selector, arguments.second, options,
+                     progress_bar("exporting"));
+  arguments.json ? print_json({{"exported", arguments.second}})
+                 : fmt::println("exported to {}", sk::printable(arguments.second));
+  return exit_fine;
+}
+
+}  // namespace cli

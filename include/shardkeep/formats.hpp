@@ -1,0 +1,38 @@
+// The formats of other programs that need no Python. See docs/formats.md.
+#pragma once
+
+#include <mpi.h>
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+
+#include <shardkeep/run.hpp>
+
+namespace shardkeep {
+
+enum class Format { safetensors, torch, dcp, pbg };
+
+/// By the contents of a file or folder. One that is none of them is `mismatch`.
+[[nodiscard]] Format detect_format(const std::filesystem::path& source);
+
+/// Collective. Adds a version to a run, from safetensors or PyTorch-BigGraph. `progress` hears of
+/// this rank's share.
+Version import_version(MPI_Comm comm, const std::filesystem::path& source,
+                       const std::filesystem::path& run, const Progress& progress = {});
+
+struct Export {
+  Format format = Format::safetensors;  ///< That, or `pbg`.
+  /// Replace the destination, or the files of the same names in it.
+  bool force = false;
+  /// For safetensors. With a limit, the destination is a folder of shards with an index.
+  std::string component = "model";
+  std::int64_t max_shard_bytes = 0;
+};
+
+/// Needs no MPI. The destination appears whole or not at all.
+void export_version(const Run& run, const std::string& selector,
+                    const std::filesystem::path& destination, const Export& options = {},
+                    const Progress& progress = {});
+
+}  // namespace shardkeep

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include <shardkeep/state.hpp>
+
+namespace shardkeep {
+
+/// Another program's checkpoint, as the parts of a version. Its tensors are read when they are
+/// saved.
+struct Incoming {
+  struct Tensor {
+    TensorKey key;
+    DType dtype = DType::uint8;
+    Shape shape;
+    std::function<void(std::int64_t offset_bytes, std::span<std::byte> out)> read;
+    std::string own_name{};
+  };
+
+  std::vector<Tensor> tensors{};
+  std::int64_t step = 0;
+  Json config{};
+  Json extra{};
+  Json attributes = Json::object();
+  std::vector<Json> stats{};
+};
+
+}  // namespace shardkeep

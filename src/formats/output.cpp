@@ -1,0 +1,69 @@
+#include "formats/output.hpp"
+
+#include "base/hash.hpp"
+
+namespace shardkeep {
+
+Output::Output(const fs::path& destination, Kind kind, bool force) : kind_(kind), force_(force) {
+  if (destination.empty()) fail(ErrorKind::misuse, "the destination's name is empty");
+  destination_ = fs::weakly_canonical(fs::absolute(destination));
+  if (!destination_.has_filename()) destination_ = destination_.parent_path();
+  require_free();
+  // A folder that is there may be a mount point, so the files are built inside it.
+  const fs::path home = fs::is_directory(destination_) ? destination_ : destination_.parent_path();
+  make_folders(home);
+  aside_ = home / fmt::format(".shardkeep-{}.partial", random_id().substr(0, 8));
+  claim_folder(aside_);
+}
+
+Output::~Output() {
+  std::error_code ignored;
+  fs::remove_all(aside_, ignored);
+}
+
+void Output::require_free() const {
+  if (!fs::exists(destination_)) return;
+  if (kind_ == Kind::folder ? !fs::is_directory(destination_)
+                            : !fs::is_regular_file(destination_)) {
+    fail_at(destination_, ErrorKind::misuse, "it exists, and is not a {}",
+            kind_ == Kind::folder ? "folder" : "file");
+  }
+  if (fs::exists(destination_ / "history.json"))
+    fail_at(destination_, ErrorKind::misuse, "it is a run");
+  const bool empty = kind_ == Kind::folder &&
+                     std::ranges::all_of(names_in(destination_), [](const std::string& name) {
+                       return name.starts_with(".shardkeep-");
+                     });
+  if (!force_ && !empty)
+    fail_at(destination_, ErrorKind::io, "it exists already; --force replaces it");
+}
+
+fs::path Output::add(const std::string& name) { return aside_ / names_.emplace_back(name); }
+
+void Output::publish() {
+  require_free();
+  if (kind_ == Kind::file) {
+    rename_path(aside_ / names_.at(0), destination_);
+  } else if (fs::exists(destination_)) {
+    for (const auto& name : names_) rename_path(aside_ / name, destination_ / name);
+    sync_folder(destination_);
+  } else {
+    sync_folder(aside_);
+    rename_path(aside_, destination_);
+  }
+  sync_folder(destination_.parent_path());
+}
+
+void Copier::copy(const TensorKey& key, Range bytes, File& file, std::int64_t offset) {
+  for (auto at = bytes.begin; at < bytes.end;) {
+    const auto size = std::min(std::ssize(chunk_) - at % std::ssize(chunk_), bytes.end - at);
+    const auto part = std::span(chunk_).first(size);
+    version_.read(key, at, part);
+    file.write(offset + at - bytes.begin, part);
+    file.start_writeback(offset + at - bytes.begin, size);
+    at += size;
+    if (progress_) progress_(done_bytes_ += size, total_bytes_);
+  }
+}
+
+}  // namespace shardkeep

@@ -1,0 +1,56 @@
+// What every export needs.
+#pragma once
+
+#include <vector>
+
+#include <shardkeep/formats.hpp>
+
+#include "base/error.hpp"
+#include "base/file.hpp"
+#include "layout/region.hpp"
+
+namespace shardkeep {
+
+/// A file or folder that is built aside, and is removed unless it is published.
+class Output {
+ public:
+  enum class Kind { file, folder };
+
+  /// Without `force`, a destination that is there is refused, unless it is an empty folder.
+  Output(const fs::path& destination, Kind kind, bool force);
+  Output(const Output&) = delete;
+  Output& operator=(const Output&) = delete;
+  ~Output();
+
+  /// Where to write, and sync, one file. In a folder that is there, they appear in this order, and
+  /// other files stay.
+  [[nodiscard]] fs::path add(const std::string& name = "file");
+  void publish();
+
+ private:
+  void require_free() const;
+
+  fs::path destination_;
+  Kind kind_;
+  bool force_;
+  fs::path aside_;
+  std::vector<std::string> names_;
+};
+
+/// Copies checked bytes from a version into files, a little at a time.
+class Copier {
+ public:
+  Copier(const Contents& version, std::int64_t total_bytes, const Progress& progress)
+      : version_(version), total_bytes_(total_bytes), progress_(progress) {}
+
+  void copy(const TensorKey& key, Range bytes, File& file, std::int64_t offset);
+
+ private:
+  const Contents& version_;
+  std::int64_t total_bytes_;
+  const Progress& progress_;
+  std::int64_t done_bytes_ = 0;
+  std::vector<std::byte> chunk_ = std::vector<std::byte>(8 << 20);
+};
+
+}  // namespace shardkeep

@@ -1,0 +1,105 @@
+#include <algorithm>
+
+#include "base/buffer.hpp"
+#include "base/log.hpp"
+#include "formats/safetensors.hpp"
+#include "formats/safetensors_types.hpp"
+
+namespace shardkeep {
+namespace {
+
+using Tensors = std::vector<const TensorInfo*>;
+
+std::string_view safetensors_name(const TensorInfo& tensor) {
+  const auto* const type =
+      std::ranges::find(safetensors_types, tensor.dtype, &SafetensorsType::dtype);
+  if (type == safetensors_types.end() || !tensor.key.holder.empty() ||
+      tensor.key.name == "__metadata__") {
+    throw Error(ErrorKind::unsupported,
+                "safetensors has no place for its dtype or name, or for per-rank state",
+                {.tensor = tensor.key.text()});
+  }
+  return type->name;
+}
+
+void write_shard(Copier& copier, Tensors tensors, const Json& metadata, const fs::path& path) {
+  // The widest elements go first, which aligns every tensor.
+  std::ranges::stable_sort(tensors, std::greater{},
+                           [](const TensorInfo* tensor) { return element_bytes(tensor->dtype); });
+  Json header{{"__metadata__", metadata}};
+  std::int64_t at = 0;
+  for (const TensorInfo* tensor : tensors) {
+    header[tensor->key.name] = {{"dtype", safetensors_name(*tensor)},
+                                {"shape", tensor->shape},
+                                {"data_offsets", {at, at + tensor->bytes()}}};
+    at += tensor->bytes();
+  }
+  std::string text = header.dump();
+  const auto length = round_up(std::ssize(text), 8);
+  text.resize(length, ' ');
+  File file = File::open_to_write(path);
+  file.write(0, std::as_bytes(std::span(&length, 1)));
+  file.write(8, text);
+  at = 8 + length;
+  for (const TensorInfo* tensor : tensors) {
+    copier.copy(tensor->key, {0, tensor->bytes()}, file, at);
+    at += tensor->bytes();
+  }
+  file.sync();
+}
+
+}  // namespace
+
+void write_safetensors(const Contents& version, const fs::path& destination, const Export& options,
+                       const Progress& progress) {
+  const VersionInfo& info = version.info();
+  std::vector<Tensors> shards;
+  std::int64_t total = 0;
+  std::int64_t in_shard = 0;
+  for (const TensorInfo& tensor : info.tensors) {
+    if (tensor.key.component != options.component) continue;
+    if (shards.empty() ||
+        (options.max_shard_bytes > 0 && in_shard + tensor.bytes() > options.max_shard_bytes)) {
+      shards.emplace_back();
+      in_shard = 0;
+    }
+    shards.back().push_back(&tensor);
+    in_shard += tensor.bytes();
+    total += tensor.bytes();
+  }
+  if (shards.empty())
+    fail(ErrorKind::misuse, "version {} has no tensors in a component {:?}", info.version,
+         options.component);
+  if (info.values.contains(options.component))
+    Log().warning("the values of {} are left out: safetensors holds only tensors",
+                  options.component);
+  Json metadata{{"format", "pt"}};
+  if (info.extra.contains("safetensors")) {
+    for (const auto& [key, value] : info.extra["safetensors"].items()) {
+      if (value.is_string()) metadata[key] = value;
+    }
+  }
+
+  Copier copier(version, total, progress);
+  Output output(destination,
+                options.max_shard_bytes > 0 ? Output::Kind::folder : Output::Kind::file,
+                options.force);
+  if (options.max_shard_bytes == 0) {
+    write_shard(copier, shards[0], metadata, output.add());
+    return output.publish();
+  }
+  Json index{{"metadata", {{"total_size", total}}}};
+  for (std::size_t i = 0; i < shards.size(); ++i) {
+    const std::string name = fmt::format("model-{:05}-of-{:05}.safetensors", i + 1, shards.size());
+    write_shard(copier, shards[i], metadata, output.add(name));
+    for (const TensorInfo* tensor : shards[i]) index["weight_map"][tensor->key.name] = name;
+  }
+  write_file(output.add("model.safetensors.index.json"), index.dump(2) + "\n");
+  output.publish();
+  if (fs::exists(destination / "model.safetensors")) {
+    Log().warning("{} is older, and loaders prefer it to the shards",
+                  (destination / "model.safetensors").string());
+  }
+}
+
+}  // namespace shardkeep

@@ -1,0 +1,122 @@
+#include <shardkeep/checkpointer.hpp>
+#include <shardkeep/formats.hpp>
+
+#include "comm/comm.hpp"
+#include "formats/pbg.hpp"
+#include "formats/safetensors.hpp"
+
+namespace shardkeep {
+namespace {
+
+Incoming read_safetensors(const fs::path& path) {
+  const auto source = open_safetensors(path);
+  Incoming incoming{.extra = source->info().extra};
+  for (int index = 0; const TensorInfo& tensor : source->info().tensors) {
+    incoming.tensors.push_back(
+        {tensor.key, tensor.dtype, tensor.shape,
+         [source, index](std::int64_t offset, auto out) { source->read(index, offset, out); }});
+    ++index;
+  }
+  return incoming;
+}
+
+/// Each rank takes an equal run of each tensor's elements.
+State state_of(const Incoming& incoming, const Comm& comm, const Progress& progress) {
+  std::map<std::string, std::vector<const Incoming::Tensor*>> components;
+  std::int64_t total = 0;
+  for (const auto& tensor : incoming.tensors) {
+    components[tensor.key.component].push_back(&tensor);
+    total += volume(tensor.shape) * element_bytes(tensor.dtype) / comm.size();
+  }
+  const auto count = [total, progress,
+                      done = std::make_shared<std::int64_t>()](std::int64_t bytes) {
+    if (progress) progress(std::min(*done += bytes, total), total);
+  };
+  State state;
+  for (const auto& [name, tensors] : components) {
+    state.add(name, [&comm, count, tensors](Entries& entries) {
+      for (const Incoming::Tensor* tensor : tensors) {
+        const auto elements = volume(tensor->shape);
+        const auto cut = [&](int rank) {
+          return std::min(elements, (elements / comm.size() + 1) * rank);
+        };
+        const auto start = cut(comm.rank()) * element_bytes(tensor->dtype);
+        entries.tensor({tensor->key.name, flat(tensor->shape, cut(comm.rank())), tensor->own_name},
+                       streamed_tensor(tensor->dtype, {cut(comm.rank() + 1) - cut(comm.rank())},
+                                       [=](std::int64_t offset, std::span<std::byte> out) {
+                                         tensor->read(start + offset, out);
+                                         count(std::ssize(out));
+                                       }));
+      }
+    });
+  }
+  return state;
+}
+
+}  // namespace
+
+Format detect_format(const std::filesystem::path& source) {
+  return at_site({.path = source}, [&] {
+    if (!fs::exists(source)) fail(ErrorKind::absent, "there is no such file or folder");
+    if (fs::exists(source / pbg::version_file)) return Format::pbg;
+    if (fs::exists(source / ".metadata")) return Format::dcp;
+    if (find_safetensors(source)) return Format::safetensors;
+    std::string start;
+    if (!fs::is_directory(source)) {
+      const File file = File::open_to_read(fs::canonical(source));
+      start.resize(std::min<std::int64_t>(file.size(), 16));
+      file.read(0, std::as_writable_bytes(std::span(start)));
+    }
+    if (start.starts_with("PK\3\4") || start.starts_with("\x80")) return Format::torch;
+    fail(ErrorKind::mismatch,
+         "it is not safetensors, a torch.save file, or a folder of DCP (with .metadata) or "
+         "PyTorch-BigGraph{}",
+         start.starts_with("version https") ? "; it is a Git LFS pointer, so fetch the real file"
+                                            : "");
+  });
+}
+
+Version import_version(MPI_Comm comm, const std::filesystem::path& source,
+                       const std::filesystem::path& run, const Progress& progress) {
+  Options options;
+  Comm ranks(comm, options.transfer.timeout_seconds);
+  Incoming incoming;
+  ranks.together("import", [&] {
+    const Format format = detect_format(source);
+    if (format != Format::safetensors && format != Format::pbg) {
+      fail_at(source, ErrorKind::unsupported,
+              "it needs PyTorch's own readers; use `shardkeep import`");
+    }
+    incoming =
+        format == Format::pbg ? read_pbg(source) : read_safetensors(*find_safetensors(source));
+    if (incoming.tensors.empty()) fail_at(source, ErrorKind::mismatch, "it has no tensors");
+  });
+  options.config = incoming.config;
+  options.metadata = {[&] { return incoming.attributes; }};
+  options.save_without_restore = true;
+  options.log.level = LogLevel::warning;
+  Checkpointer ckpt(comm, run, std::move(options));
+  for (std::int64_t line = 0; const Json& stats : incoming.stats) ckpt.log(line++, stats);
+  const Version version =
+      ckpt.save(state_of(incoming, ranks, progress), incoming.step, {}, {.extra = incoming.extra});
+  ckpt.close();
+  return version;
+}
+
+void export_version(const Run& run, const std::string& selector,
+                    const std::filesystem::path& destination, const Export& options,
+                    const Progress& progress) {
+  at_site({}, [&] {
+    if ((options.format != Format::safetensors && options.format != Format::pbg) ||
+        options.max_shard_bytes < 0) {
+      fail(ErrorKind::misuse,
+           "this exports safetensors and pbg, and max_shard_bytes must not be negative");
+    }
+    const Contents version = run.open(selector);
+    options.format == Format::pbg
+        ? write_pbg(version, run.stats(selector), destination, options.force, progress)
+        : write_safetensors(version, destination, options, progress);
+  });
+}
+
+}  // namespace shardkeep

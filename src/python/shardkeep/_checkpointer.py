@@ -1,0 +1,236 @@
+import atexit
+import os
+import weakref
+from collections.abc import Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self, Unpack
+
+from . import _core
+from ._errors import Error
+from ._launch import check_launch, handle_of
+from ._options import Load, Options, ReaderOptions, WarmStart
+from ._results import Info, Mirrored, Restored
+from ._tensors import Mode
+from ._values import plain
+from ._walk import State, core_state
+
+if TYPE_CHECKING:
+    from mpi4py import MPI
+
+Metrics = Mapping[str, Any] | None
+OPEN: "weakref.WeakSet[Checkpointer]" = weakref.WeakSet()
+
+
+@atexit.register
+def end_open_checkpointers() -> None:
+    """Their threads may call Python, so they must end before it does."""
+    for ckpt in list(OPEN):
+        ckpt._core.release()
+
+
+def restored_from(fields: dict[str, Any] | None) -> Restored | None:
+    return None if fields is None else Restored(**fields)
+
+
+def notes(metrics: Metrics, epoch: int | None, extra: Any) -> dict[str, Any]:
+    return {"metrics": plain(metrics, "metrics"), "epoch": epoch, "extra": plain(extra, "extra")}
+
+
+class Pending:
+    """A save that runs in the background."""
+
+    def __init__(self, core: _core.Checkpointer) -> None:
+        self._core = core
+        self._outcome: int | Error | None = None
+
+    def wait(self) -> int:
+        """Collective. Returns the version's number once it is durable, or raises its error."""
+        if self._outcome is None:
+            try:
+                self._outcome = self._core.wait()
+            except Error as error:
+                self._outcome = error
+        if isinstance(self._outcome, Error):
+            raise self._outcome
+        assert self._outcome is not None
+        return self._outcome
+
+
+class Checkpointer:
+    """The one writer of a run folder.
+
+    Calls are collective unless they say otherwise: all ranks make them in the same order, and get
+    the same result or error. Rank 0's metrics count.
+    """
+
+    def __init__(
+        self,
+        run: str | os.PathLike[str],
+        *,
+        comm: "MPI.Comm | None" = None,
+        **options: Unpack[Options],
+    ) -> None:
+        given: dict[str, Any] = {**options, "config": plain(options.get("config"), "config")}
+        given["metadata"] = [
+            partial(lambda call: plain(call(), "metadata"), call)
+            for call in options.get("metadata", ())
+        ]
+        if hook := options.get("on_restore_end"):
+            given["on_restore_end"] = lambda fields: hook(restored_from(fields))
+        self._mode = Mode(watch=bool(options.get("overlap")))
+        self._pending: Pending | None = None
+        self._core = _core.Checkpointer(handle_of(comm), os.fspath(run), given)
+        OPEN.add(self)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: object
+    ) -> None:
+        # After an exception the other ranks may never come, so nothing collective is done.
+        if error is None:
+            self.close()
+        elif isinstance(error, SystemExit):
+            self._core.release()
+        else:
+            self._core.abandon()
+
+    def _settle(self) -> None:
+        """Gives the save in flight its outcome, before another call takes that."""
+        pending, self._pending = self._pending, None
+        if pending and pending._outcome is None:
+            pending.wait()
+
+    def _state(self, state: State, mode: Mode | None = None) -> _core.State:
+        check_launch()  # The process group may be newer than this Checkpointer.
+        self._settle()
+        return core_state(state, mode or self._mode)
+
+    def restore(
+        self,
+        state: State,
+        *,
+        init_from: WarmStart | str | os.PathLike[str] | None = None,
+        **load: Unpack[Load],
+    ) -> Restored | None:
+        """Loads the current version in place; if the run has never saved, `init_from`; or else nothing."""
+        start = init_from if isinstance(init_from, WarmStart) else WarmStart(init_from or "")
+        self._settle()
+        mode = Mode(cast=bool((load if self.has_checkpoint() else start._keywords).get("cast")))
+        return restored_from(self._core.restore(self._state(state, mode), start._keywords, load))
+
+    def step(
+        self,
+        state: State,
+        step: int,
+        metrics: Metrics = None,
+        *,
+        epoch: int | None = None,
+        extra: Any = None,
+    ) -> _core.Stepped:
+        """Call it after each training step. It logs the metrics, and saves if a save is due."""
+        return self._core.step(core_state(state, self._mode), step, notes(metrics, epoch, extra))
+
+    def save(
+        self,
+        state: State,
+        step: int,
+        metrics: Metrics = None,
+        *,
+        epoch: int | None = None,
+        extra: Any = None,
+    ) -> int:
+        """Returns the version's number once it is durable and current."""
+        return self._core.save(self._state(state), step, notes(metrics, epoch, extra))
+
+    def save_async(
+        self,
+        state: State,
+        step: int,
+        metrics: Metrics = None,
+        *,
+        epoch: int | None = None,
+        extra: Any = None,
+    ) -> Pending:
+        """Returns once the state is captured. It first waits for the save before it."""
+        self._core.save_async(self._state(state), step, notes(metrics, epoch, extra))
+        self._pending = Pending(self._core)
+        return self._pending
+
+    def fence(self) -> None:
+        """Local. With `overlap`, waits until the tensors may change."""
+        self._core.fence()
+
+    def wait(self) -> int | None:
+        """Waits for the save in flight. Returns the last version that this has committed."""
+        self._settle()
+        return self._core.wait()
+
+    def finish(self, state: State) -> None:
+        """Saves the last step given to `step` if it is unsaved, and waits for all work."""
+        self._core.finish(self._state(state))
+
+    def snapshot(self, name: str) -> None:
+        """Keeps the current version under a name."""
+        self._settle()
+        self._core.snapshot(name)
+
+    def switch_to(self, version: int | str) -> None:
+        """Makes a version, `"step=900"` or a snapshot current. No tensor changes until `restore`."""
+        self._settle()
+        self._core.switch_to(str(version))
+
+    def info(self) -> Info | None:
+        self._settle()
+        fields = self._core.info()
+        return None if fields is None else Info(**fields)
+
+    def mirrored(self) -> Mirrored:
+        """How far `save_to` is behind."""
+        return Mirrored(*self._core.mirrored())
+
+    def close(self) -> None:
+        """Waits for all work, and releases the run."""
+        try:
+            self._settle()
+        finally:
+            self._core.close()
+
+    def has_checkpoint(self) -> bool:
+        """Local."""
+        return self._core.has_checkpoint()
+
+    def log(self, step: int, stats: Mapping[str, Any]) -> None:
+        """Local. Adds a line to the stats of the next version."""
+        self._core.log(step, plain(stats, "stats"))
+
+    def request_save(self) -> None:
+        """Local. All ranks act on it at the same later `step`."""
+        self._core.request_save()
+
+    def request_stop(self) -> None:
+        """Local. All ranks act on it at the same later `step`."""
+        self._core.request_stop()
+
+
+class Reader:
+    """Restores from a run, a version or a snapshot, with no write access and no lock. Collective."""
+
+    def __init__(
+        self,
+        address: str | os.PathLike[str],
+        *,
+        comm: "MPI.Comm | None" = None,
+        **options: Unpack[ReaderOptions],
+    ) -> None:
+        self._core = _core.Reader(handle_of(comm), os.fspath(address), options)
+
+    def restore(self, state: State, **load: Unpack[Load]) -> Restored | None:
+        """Loads the components that the state has, and passes over the others."""
+        mode = Mode(cast=bool(load.get("cast")))
+        return restored_from(self._core.restore(core_state(state, mode), load))
+
+    def info(self) -> Info | None:
+        fields = self._core.info()
+        return None if fields is None else Info(**fields)

@@ -1,0 +1,65 @@
+class Error(Exception):
+    """Every failure of the library. A collective call raises the same one on all ranks."""
+
+
+class AbsentError(Error):
+    """The run, version or snapshot does not exist."""
+
+
+class DamagedError(Error):
+    """Stored bytes are missing or are not what was written."""
+
+
+class MismatchError(Error):
+    """The checkpoint is sound, and does not fit the state."""
+
+
+class MisuseError(Error):
+    """An argument is wrong, or the ranks disagree."""
+
+
+class StorageError(Error):
+    """The system refused or failed an operation. It may work later."""
+
+
+class BusyError(Error):
+    """Another writer has the run."""
+
+
+class UnsupportedError(Error):
+    """It needs a newer shardkeep, or a part that this build lacks."""
+
+
+class DeniedError(Error):
+    """S3 credentials are missing, or the server refuses them."""
+
+
+class NoBucketError(Error):
+    """The server has no such bucket."""
+
+
+class UnreachableError(Error):
+    """The server does not answer."""
+
+
+# In the order of the core's ErrorKind.
+BY_KIND = (
+    AbsentError,
+    DamagedError,
+    MismatchError,
+    MisuseError,
+    StorageError,
+    BusyError,
+    UnsupportedError,
+    DeniedError,
+    NoBucketError,
+    UnreachableError,
+)
+
+
+def describe(error: BaseException) -> tuple[int, str]:
+    """The kind and the text under which the core passes an exception on to all ranks."""
+    kinds = [kind for kind, known in enumerate(BY_KIND) if isinstance(error, known)]
+    text = str(error) if kinds else f"{type(error).__name__}: {error}"
+    other = StorageError if isinstance(error, OSError | MemoryError) else MisuseError
+    return (kinds or [BY_KIND.index(other)])[0], text.encode(errors="backslashreplace").decode()

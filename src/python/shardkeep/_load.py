@@ -1,0 +1,85 @@
+"""Reads a version whole, in one process and without MPI."""
+
+import importlib.util
+import os
+from collections.abc import Callable, Collection
+from typing import Any, NamedTuple
+
+from . import _core
+from ._errors import AbsentError
+from ._nesting import Nested, nest
+from ._options import S3
+from ._tensors import empty
+from ._values import decode
+
+
+class StoredTensor(NamedTuple):
+    component: str
+    name: str
+    holder: str
+    dtype: str
+    shape: list[int]
+    is_json: bool
+    size_bytes: int
+    place: str  # Tied tensors have the same.
+
+
+def flat_contents(
+    contents: _core.Contents,
+    components: Collection[str] | None,
+    make: Callable[[int, StoredTensor], Any],
+) -> dict[str, dict[str, Any]]:
+    """By component and name. `make` gives a tensor, and per-rank state is a dict by holder."""
+    stored = [StoredTensor(*fields) for fields in contents.tensors()]
+    values = contents.values()
+    present = values.keys() | {tensor.component for tensor in stored}
+    if lacking := set(components or ()) - present:
+        raise AbsentError(
+            f"there is no component {min(lacking)!r}, only: {', '.join(sorted(present))}"
+        )
+    flat = {
+        component: {name: decode(value) for name, value in values.get(component, {}).items()}
+        for component in sorted(present if components is None else components)
+    }
+    made: dict[object, Any] = {}
+    for number, tensor in enumerate(stored):
+        if tensor.component not in flat:
+            continue
+        place = tensor.place if tensor.size_bytes else number
+        if tensor.is_json:
+            text = bytearray(tensor.size_bytes)
+            contents.read(number, 0, text)
+            made[place] = decode(_core.parse_stored(text.decode()))
+        elif place not in made:
+            made[place] = make(number, tensor)
+        if tensor.holder:
+            flat[tensor.component].setdefault(tensor.name, {})[tensor.holder] = made[place]
+        else:
+            flat[tensor.component][tensor.name] = made[place]
+    return flat
+
+
+def load(
+    address: str | os.PathLike[str],
+    *,
+    components: Collection[str] | None = None,
+    numpy: bool = False,
+    s3: S3 | None = None,
+) -> dict[str, Any]:
+    """A version's components, with every tensor whole and checked.
+
+    Tensors are PyTorch's, unless `numpy` is set or PyTorch is not installed.
+    """
+    contents = _core.Contents(os.fspath(address), {"s3": s3})
+    with_torch = not numpy and importlib.util.find_spec("torch") is not None
+
+    def read(number: int, stored: StoredTensor) -> Any:
+        tensor, memory = empty(stored.dtype, stored.shape, with_torch)
+        if stored.size_bytes:
+            contents.read(number, 0, memory)
+        return tensor
+
+    chosen = [components] if isinstance(components, str) else components
+    return {
+        name: nest(flat, Nested) for name, flat in flat_contents(contents, chosen, read).items()
+    }

@@ -1,0 +1,175 @@
+"""Writes a version as a `torch.save` file, a little at a time.
+
+PyTorch first writes the archive with holes where the tensors' bytes belong. That is then copied,
+with the bytes from the version.
+"""
+
+import bisect
+import os
+import struct
+import sys
+import tempfile
+import zipfile
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from . import _core
+from ._errors import MisuseError, StorageError
+from ._load import StoredTensor, flat_contents
+from ._nesting import nest
+from ._optimizer import fields_by_parameter, join_state
+from ._options import S3
+from ._tensors import empty
+from ._values import decode, encode
+
+CHUNK_BYTES = 8 << 20
+
+
+def optimizer_dict(component: str, flat: dict[str, Any]) -> dict[str, Any]:
+    """What `optimizer.state_dict()` gives."""
+    summaries = {
+        name.removeprefix("parameters/"): value
+        for name, value in flat.items()
+        if name.startswith("parameters/")
+    }
+    fields = fields_by_parameter(
+        name for name, value in flat.items() if isinstance(value, torch.Tensor)
+    )
+    order = flat.get("order", [])
+    # A tied parameter has its state under further names, which are not in the order.
+    listed = {id(flat[whole]) for name in order for whole in fields.get(name, {}).values()}
+    ordered = bool(order) and all(
+        id(flat[whole]) in listed for one in fields.values() for whole in one.values()
+    )
+    if not ordered:
+        print(
+            f"shardkeep: {component} is keyed by name, since the order of its parameters is not stored",
+            file=sys.stderr,
+        )
+    groups = []
+    while (options := flat.get(f"groups/{len(groups)}")) is not None:
+        groups.append(
+            {
+                key: tuple(value) if key in ("betas", "etas", "step_sizes") else value
+                for key, value in options.items()
+                if key != "optimizer"
+            }
+        )
+        groups[-1]["params" if ordered else "param_names"] = []
+    state = {}
+    for number, name in enumerate(order if ordered else summaries):
+        key, summary = number if ordered else name, summaries[name]
+        groups[summary["group"]]["params" if ordered else "param_names"].append(key)
+        if summary["state"] is not None:
+            tensors = {field: flat[whole] for field, whole in fields.get(name, {}).items()}
+            state[key] = join_state(encode(summary, name), tensors)
+    return {"state": state, "param_groups": groups}
+
+
+def tree_of(flat: dict[str, dict[str, Any]], info: dict[str, Any], component: str) -> Any:
+    tree = {
+        name: optimizer_dict(name, entries) if "groups/0" in entries else nest(entries)
+        for name, entries in flat.items()
+    }
+    extra = info["extra"] if isinstance(info["extra"], dict) else {}
+    if component or (
+        tree.keys() == {"model"} and (extra.get("bare_weights") or "safetensors" in extra)
+    ):
+        return tree[component or "model"]
+    beside = {"step": info["step"]} | ({} if info["epoch"] is None else {"epoch": info["epoch"]})
+    return {key: decode(value) for key, value in extra.get("torch", {}).items()} | beside | tree
+
+
+def tensors_in(tree: Any) -> Iterator[Any]:
+    if isinstance(tree, torch.Tensor):
+        yield tree
+    elif isinstance(tree, Mapping | list | tuple):
+        for item in tree.values() if isinstance(tree, Mapping) else tree:
+            yield from tensors_in(item)
+
+
+def holes_in(skeleton: Path, tree: Any) -> dict[str, Any]:
+    """For each record of the archive that is a hole, its tensor."""
+    with zipfile.ZipFile(skeleton) as archive:
+        records = sorted(archive.infolist(), key=lambda record: record.header_offset)
+    twins = tensors_in(torch.load(skeleton, map_location="meta", weights_only=True))
+    holes = {}
+    for tensor, twin in zip(tensors_in(tree), twins, strict=True):
+        if tensor.numel():
+            start = twin.untyped_storage()._checkpoint_offset
+            holes[
+                records[
+                    bisect.bisect(records, start, key=lambda record: record.header_offset) - 1
+                ].filename
+            ] = tensor
+    return holes
+
+
+def aligned(record: zipfile.ZipInfo, position: int) -> zipfile.ZipInfo:
+    """A record whose bytes start at a multiple of 64, as `torch.load(mmap=True)` likes them."""
+    header_bytes = (
+        30 + len(record.filename.encode()) + 20 + 4
+    )  # With the fields for zip64 and padding.
+    padding = -(position + header_bytes) % 64
+    copy = zipfile.ZipInfo(record.filename)
+    copy.extra = struct.pack("<2sH", b"FB", padding) + bytes(padding)
+    return copy
+
+
+def export_torch(
+    address: str,
+    target: str,
+    component: str,
+    force: bool,
+    s3: S3,
+    progress: Callable[[float], None],
+) -> None:
+    destination = Path(target).resolve()
+
+    def require_free() -> None:
+        if destination.exists() and not destination.is_file():
+            raise MisuseError(f"{target}: it exists, and is not a file")
+        if destination.exists() and not force:
+            raise StorageError(f"{target}: it exists already; --force replaces it")
+
+    require_free()
+    contents = _core.Contents(address, {"s3": s3})
+    numbers: dict[int, int] = {}
+
+    def stand_in(number: int, stored: StoredTensor) -> Any:
+        tensor = empty(stored.dtype, stored.shape, True)[0]  # Its pages are never touched.
+        numbers[id(tensor)] = number
+        return tensor
+
+    flat = flat_contents(contents, [component] if component else None, stand_in)
+    tree = tree_of(flat, contents.info(), component)
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(".partial", ".shardkeep-", destination.parent) as folder:
+        skeleton, whole = Path(folder, "archive"), Path(folder, "whole")
+        with torch.serialization.skip_data():
+            torch.save(tree, skeleton)
+        holes = holes_in(skeleton, tree)
+        total, chunk = skeleton.stat().st_size, memoryview(bytearray(CHUNK_BYTES))
+        with zipfile.ZipFile(skeleton) as old, whole.open("wb") as file:
+            with zipfile.ZipFile(file, "w") as new:
+                for record in old.infolist():
+                    tensor = holes.get(record.filename)
+                    with new.open(aligned(record, file.tell()), "w", force_zip64=True) as out:
+                        if tensor is None:
+                            out.write(old.read(record) if record.file_size else b"")
+                        elif id(tensor) not in numbers:  # An optimizer's step.
+                            out.write(tensor.numpy().tobytes())
+                        else:
+                            for at in range(0, record.file_size, CHUNK_BYTES):
+                                contents.read(
+                                    numbers[id(tensor)], at, part := chunk[: record.file_size - at]
+                                )
+                                out.write(part)
+                                progress(file.tell() / total)
+            file.flush()
+            os.fsync(file.fileno())
+        require_free()
+        whole.replace(destination)

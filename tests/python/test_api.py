@@ -1,0 +1,278 @@
+"""The Python package, in one process."""
+
+import collections
+import copy
+import random
+import re
+import sys
+import threading
+
+import numpy as np
+import pytest
+import torch
+from support.models import Net, same, train
+from support.programs import ROOT, call, flip_bit, manifest_of, version_folder
+
+import shardkeep as sk
+
+
+def save(run, state, **options):
+    with sk.Checkpointer(run, save_without_restore=True, **options) as ckpt:
+        return ckpt.save(state, step=1)
+
+
+def test_the_example_in_the_manual_runs(run, monkeypatch):
+    monkeypatch.chdir(run.parent)
+    model = Net(0)
+    names = {
+        "model": model,
+        "optimizer": torch.optim.Adam(model.parameters()),
+        "local": np.ones((101, 8)),
+        "lo": 0,
+    }
+    exec((ROOT / "docs/python.md").read_text().split("```python\n")[1].split("```")[0], names)
+    assert names["resumed"] is None
+    assert same(names["weight"], model.embed.weight)
+    assert sk.Reader("runs/lm").info().step == 20
+
+
+@pytest.mark.parametrize(
+    "name", ["SGD", "Adam", "AdamW", "Adagrad", "Adafactor", "NAdam", "Rprop", "ASGD", "LBFGS"]
+)
+def test_training_goes_on_bit_identically(run, name):
+    def job(seed):
+        net = Net(seed)
+        trained = [p for p in net.parameters() if p.requires_grad]
+        optimizer = getattr(torch.optim, name)(
+            trained, lr=0.01 + seed, **({"momentum": 0.9} if name == "SGD" else {})
+        )
+        scheduler = torch.optim.lr_scheduler.MultiStepLR(optimizer, [1, 3])
+        scaler = torch.amp.GradScaler("cpu", init_scale=8.0 + seed)
+        return {"model": net, "optimizer": optimizer, "scheduler": scheduler, "scaler": scaler}
+
+    def go_on(state):
+        for _ in range(2):
+            train(state["model"], state["optimizer"], 1)
+            state["scheduler"].step()
+        return copy.deepcopy({key: part.state_dict() for key, part in state.items()})
+
+    first, second = job(0), job(1)
+    go_on(first)
+    save(run, first)
+    sk.Reader(run).restore(second)
+    assert same(go_on(first), go_on(second))
+
+
+def assortment(fill):
+    def tensor(*shape, dtype=torch.float32):
+        return (torch.arange(int(np.prod(shape))).reshape(shape) * fill).to(dtype)
+
+    dtypes = (torch.bool, torch.bfloat16, torch.float8_e4m3fn, torch.complex128, torch.uint16)
+    return {
+        "dtypes": {str(dtype): tensor(2, 3, dtype=dtype) for dtype in dtypes},
+        "views": [tensor(4, 5).T, tensor(9)[::2], (tensor(3) * 1j).conj(), tensor(), tensor(0, 3)],
+        "arrays": (
+            np.arange(6.0)[::-1] * fill,
+            (np.arange(6.0) * fill).reshape(2, 3).T,
+            np.array(fill, "int8"),
+        ),
+        "by number": {3: torch.nn.Parameter(tensor(2)), 1: {"a/b": tensor(1), "n": fill}},
+        "values": [
+            fill,
+            None,
+            float("nan"),
+            2**70 * fill,
+            b"\0\xff",
+            (1, [2]),
+            {1: "a"},
+            {fill},
+            1j,
+            {"$x": 1},
+        ],
+        "counter": collections.Counter([fill]),
+        "text": "é" * fill,
+    }
+
+
+def test_containers_dtypes_views_and_values_come_back_in_place_and_whole(run):
+    save(run, {"things": assortment(1), "count": 7, "alone": torch.ones(2)})
+    state = {"things": assortment(2), "count": 0, "alone": torch.zeros(2)}
+    before = [state["things"]["views"][0], state["things"]["values"]]
+    sk.Reader(run).restore(state)
+    assert same(state, {"things": assortment(1), "count": 7, "alone": torch.ones(2)})
+    assert before[0] is state["things"]["views"][0]
+    assert before[1] is state["things"]["values"]
+
+    loaded = sk.load(run)
+    assert loaded["count"] == 7
+    for key in ("dtypes", "views", "values", "counter"):
+        assert same(loaded["things"][key], state["things"][key])
+    assert same(loaded["things"]["by number"][1]["a/b"], torch.zeros(1))
+    assert same(sk.load(run, components=["alone"], numpy=True), {"alone": np.ones(2, "float32")})
+
+
+def test_arrays_of_the_other_byte_order_keep_their_values(run):
+    save(run, {"a": np.arange(3, dtype=">i4")})
+    state = {"a": np.zeros(3, ">i4")}
+    sk.Reader(run).restore(state)
+    assert state["a"].tolist() == sk.load(run)["a"].tolist() == [0, 1, 2]
+
+
+def test_an_object_gets_the_tensors_that_it_has_not_made_yet(run):
+    class Average:
+        def __init__(self, contents):
+            self.contents = contents
+
+        def state_dict(self):
+            return self.contents
+
+        def load_state_dict(self, contents):
+            self.contents = contents
+
+    grown = {
+        "last": torch.ones(2),
+        "by": {0: {"sum": torch.ones(3), "n": 2}},
+        "all": [torch.ones(1)],
+        "k": 1,
+    }
+    save(run, {"average": Average(grown)})
+    fresh = Average({"last": None, "by": {}, "all": [], "k": 0})
+    sk.Reader(run).restore({"average": fresh})
+    assert same(fresh.contents, grown)
+
+
+def test_all_three_random_streams_go_on(run):
+    def draw():
+        return [random.gauss(0, 1), np.random.randn(), torch.randn(1).item()]
+
+    draw()
+    save(run, {"rng": sk.RNG()})
+    expected = draw()
+    sk.Reader(run).restore({"rng": sk.RNG()})
+    assert draw() == expected
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        threading.Lock(),
+        lambda: 1,
+        np.array(["a"]),
+        np.array([None]),
+        torch.eye(2).to_sparse(),
+        torch.empty(1, device="meta"),
+        "\ud800",
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_what_cannot_be_stored_is_refused_by_its_key(run, value):
+    with sk.Checkpointer(run) as ckpt:
+        with pytest.raises(sk.MisuseError, match=r"things.*inner/culprit"):
+            ckpt.save({"things": {"inner": {"culprit": value, "fine": torch.ones(1)}}}, step=1)
+        assert ckpt.save({"things": {}}, step=1) == 1
+
+
+def test_errors_have_their_kinds(run):
+    with pytest.raises(sk.AbsentError):
+        sk.load(run)
+    for wrong in ({"keep_lats": 1}, {"keep_last": "x"}, {"keep_best": (1, "loss", "least")}):
+        with pytest.raises(sk.MisuseError, match=r"keep_la|least"):
+            sk.Checkpointer(run, **wrong)
+    save(run, {"model": {"w": torch.ones(9)}})
+    with pytest.raises(sk.MismatchError, match="model/w"):
+        sk.Reader(run).restore({"model": {"w": torch.ones(2)}})
+    with pytest.raises(sk.MisuseError, match="read-only"):
+        sk.Reader(run).restore({"model": {"w": np.frombuffer(bytes(36), "float32")}})
+    flip_bit(version_folder(run, 1) / "model.h5", manifest_of(run, 1)["tensors"][0]["offset"])
+    with pytest.raises(sk.DamagedError, match="model/w"):
+        sk.load(run)
+
+
+def test_steps_retention_hooks_snapshots_and_switches(run):
+    commits = []
+    state = {"model": {"w": torch.zeros(1)}}
+    options = {
+        "every_steps": 1,
+        "snapshot_epochs": 2,
+        "keep_last": 1,
+        "keep_best": (1, "loss", "min"),
+    }
+    with sk.Checkpointer(
+        run, config={"betas": (1, 2)}, on_commit=lambda *given: commits.append(given), **options
+    ) as ckpt:
+        for step, loss in enumerate([3, 1, 2, 4], 1):
+            state["model"]["w"] += 1
+            assert ckpt.step(state, step, {"loss": torch.tensor(loss)}, epoch=step).saving
+        ckpt.request_stop()
+        assert ckpt.step(state, 5).exit_code == 76
+        assert [path.name[-1] for path in sorted((run / "versions").iterdir())] == ["2", "5"]
+        ckpt.switch_to("epoch_4")
+        resumed = ckpt.restore(state)
+        pending = [ckpt.save_async(state, step=step) for step in (5, 6)]
+        assert [one.wait() for one in pending] == [6, 7]
+    assert (resumed.version, resumed.step, resumed.metrics, resumed.config) == (
+        4,
+        4,
+        {"loss": 4},
+        {"betas": [1, 2]},
+    )
+    assert commits[:2] == [(1, 1), (2, 2)]
+
+
+def test_a_change_before_the_fence_fails_an_overlapped_save(run):
+    state = {"w": torch.zeros(1)}
+    with sk.Checkpointer(run, overlap=True) as ckpt:
+        pending = ckpt.save_async(state, step=1)
+        state["w"] += 1
+        with pytest.raises(sk.Error, match="changed"):
+            pending.wait()
+
+
+def test_a_warm_start_takes_the_model_and_can_skip_and_cast(run):
+    first = Net(0)
+    optimizer = torch.optim.Adam(first.parameters())
+    train(first, optimizer, 1)
+    save(run, {"net": first, "optimizer": optimizer})
+    for scope, moments in (("model", 0), ("everything", 3)):
+        second = Net(1).double()
+        state = {"net": second, "optimizer": torch.optim.Adam(second.parameters())}
+        with sk.Checkpointer(run.with_name(scope)) as ckpt:
+            assert ckpt.restore(
+                state, init_from=sk.WarmStart(run, scope=scope, skip=["net/hidden.*"], cast=True)
+            ).warm_start
+        assert same(second.head, first.head.double())
+        assert same(second.hidden.weight, Net(1).double().hidden.weight)
+        assert len(state["optimizer"].state) == moments
+        train(second, state["optimizer"], 1)
+
+
+def test_an_exception_releases_the_run(run):
+    with pytest.raises(ZeroDivisionError), sk.Checkpointer(run) as ckpt:
+        ckpt.save_async({"w": torch.zeros(1)}, step=1).wait() / 0
+    assert save(run, {}) == 2
+
+
+def test_every_option_of_the_core_has_a_keyword(run):
+    from shardkeep._options import Options
+
+    header = (ROOT / "include/shardkeep/options.hpp").read_text()
+    bindings = (ROOT / "src/python/bindings/keywords.cpp").read_text()
+    fields = set(re.findall(r"^  [^/\n]*?(\w+)(?:\{.*\}| = .*);", header, re.MULTILINE))
+    assert len(fields) > 60
+    unbound = {field for field in fields if not re.search(rf"\.{field}\b", bindings)}
+    assert unbound == {
+        "count",
+        "metric",
+        "goal",
+        "epoch",
+        "extra",
+        "init_from",
+    }  # These are arguments.
+    assert set(Options.__annotations__) <= set(re.findall(r'\("(\w+)"', bindings))
+
+
+def test_loading_needs_no_mpi_and_saving_no_torch(run):
+    saving = f"import shardkeep, numpy, sys; shardkeep.Checkpointer('{run}').save_async({{'a': numpy.ones(2)}}, 1)"
+    call(sys.executable, "-c", f"{saving}; assert 'torch' not in sys.modules")
+    loading = f"import shardkeep, sys; assert shardkeep.load('{run}', numpy=True)['a'].sum() == 2"
+    call(sys.executable, "-c", f"{loading}; assert 'mpi4py' not in sys.modules")
