@@ -175,9 +175,8 @@ class Dcp(Peer):
         self.tuned = tuned
 
     def state(self, parts: list[Part]) -> dict[str, Any]:
-        from torch.distributed.tensor import DTensor, Shard
-
         import torch
+        from torch.distributed.tensor import DTensor, Shard
 
         def tensor(part: Part) -> Any:
             local = torch.from_numpy(part.array)

@@ -272,7 +272,8 @@ def test_every_option_of_the_core_has_a_keyword(run):
 
 
 def test_loading_needs_no_mpi_and_saving_no_torch(run):
-    saving = f"import shardkeep, numpy, sys; shardkeep.Checkpointer('{run}').save_async({{'a': numpy.ones(2)}}, 1)"
+    saving = f"import shardkeep, numpy, sys; c = shardkeep.Checkpointer('{run}')"
+    saving += "; c.save_async({'a': numpy.ones(2)}, 1)"
     call(sys.executable, "-c", f"{saving}; assert 'torch' not in sys.modules")
     loading = f"import shardkeep, sys; assert shardkeep.load('{run}', numpy=True)['a'].sum() == 2"
     call(sys.executable, "-c", f"{loading}; assert 'mpi4py' not in sys.modules")

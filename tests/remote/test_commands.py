@@ -89,7 +89,8 @@ def test_three_failures_are_told_apart_and_none_is_a_fresh_start(run, pushed, mo
 
 def test_credentials_come_from_a_file_and_a_profile(pushed, tmp_path, server, monkeypatch):
     file = tmp_path / "credentials"
-    keys = f"aws_access_key_id = tester\r\naws_secret_access_key = {os.environ['AWS_SECRET_ACCESS_KEY']}"
+    secret = os.environ["AWS_SECRET_ACCESS_KEY"]
+    keys = f"aws_access_key_id = tester\r\naws_secret_access_key = {secret}"
     file.write_text(f"[lab]\r\n# a comment\r\n{keys}")
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
     cli("ls", pushed, "--credentials", file, "--profile", "lab", "--endpoint", server)

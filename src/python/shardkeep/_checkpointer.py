@@ -114,7 +114,7 @@ class Checkpointer:
         init_from: WarmStart | str | os.PathLike[str] | None = None,
         **load: Unpack[Load],
     ) -> Restored | None:
-        """Loads the current version in place; if the run has never saved, `init_from`; or else nothing."""
+        """Loads the current version in place, or `init_from` if the run has never saved."""
         start = init_from if isinstance(init_from, WarmStart) else WarmStart(init_from or "")
         self._settle()
         mode = Mode(cast=bool((load if self.has_checkpoint() else start._keywords).get("cast")))
@@ -177,7 +177,7 @@ class Checkpointer:
         self._core.snapshot(name)
 
     def switch_to(self, version: int | str) -> None:
-        """Makes a version, `"step=900"` or a snapshot current. No tensor changes until `restore`."""
+        """Makes a version, `"step=900"` or a snapshot current. It changes no tensor."""
         self._settle()
         self._core.switch_to(str(version))
 
@@ -215,7 +215,7 @@ class Checkpointer:
 
 
 class Reader:
-    """Restores from a run, a version or a snapshot, with no write access and no lock. Collective."""
+    """Restores from a run, a version or a snapshot, with no lock. Its calls are collective."""
 
     def __init__(
         self,

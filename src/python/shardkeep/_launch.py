@@ -34,9 +34,10 @@ def check_launch() -> None:
         and (count := processes_outside_mpi()) > 1
     ):
         raise MisuseError(
-            f"this job has {count} processes, but MPI sees only one, so each would write as rank 0. Launch it "
-            f"with `mpirun -n {count} python -m mpi4py SCRIPT` or `srun --mpi=pmix`, and not with torchrun; "
-            "then give init_process_group the rank and size of MPI.COMM_WORLD"
+            f"this job has {count} processes, but MPI sees only one, so each would write as "
+            f"rank 0. Launch it with `mpirun -n {count} python -m mpi4py SCRIPT` or "
+            "`srun --mpi=pmix`, and not with torchrun; then give init_process_group the rank and "
+            "size of MPI.COMM_WORLD"
         )
 
 

@@ -216,15 +216,16 @@ class OptimizerWalk:
         summary = self.stored_values[self.slot(f"parameters/{loaded[0].name}").name]
         if summary["group"] != number:
             raise MismatchError(
-                f"{loaded[0].name} was saved in group {summary['group']}, and is now in group {number}; nothing was loaded"
+                f"{loaded[0].name} was saved in group {summary['group']}, "
+                f"and is now in group {number}; nothing was loaded"
             )
         live, tensors = split_state(optimizer.state.get(parameter, {}), loaded[0].name)[1], {}
         whole_shape = list(held.global_shape if isinstance(held, Shard) else parameter.shape)
         device = parameter.device if group.get("capturable") or group.get("fused") else "cpu"
-        for field, name in self.stored_fields.get(loaded[0].name, {}).items():
+        for field, whole in self.stored_fields.get(loaded[0].name, {}).items():
             dtype, shape = (
-                getattr(torch, self.stored_tensors[name][0]),
-                self.stored_tensors[name][1],
+                getattr(torch, self.stored_tensors[whole][0]),
+                self.stored_tensors[whole][1],
             )
             if self.tensors.mode.cast and shape == whole_shape and dtype.is_floating_point:
                 dtype = parameter.dtype

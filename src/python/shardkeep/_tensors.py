@@ -81,7 +81,8 @@ class Declarer:
         if isinstance(value, np.ndarray):
             self.entries.tensor(slot, self.memory_of_array(slot, value), dtype_name(value), None)
         else:
-            revision = (lambda: value._version) if self.mode.watch and not value.is_inference() else None
+            watched = self.mode.watch and not value.is_inference()
+            revision = (lambda: value._version) if watched else None
             self.entries.tensor(
                 slot, self.memory_of_tensor(slot, value), dtype_name(value), revision
             )
@@ -111,9 +112,7 @@ class Declarer:
             or tensor.is_nested
             or tensor.is_meta
         ):
-            raise MisuseError(
-                "only dense tensors that have memory can be stored, and not sparse, quantised, nested or meta ones"
-            )
+            raise MisuseError("a sparse, quantised, nested or meta tensor cannot be stored")
         if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
             raise MisuseError(f"a {type(tensor).__name__} cannot be stored")
         live = memory = tensor.detach()

@@ -46,10 +46,10 @@ def optimizer_dict(component: str, flat: dict[str, Any]) -> dict[str, Any]:
     )
     if not ordered:
         print(
-            f"shardkeep: {component} is keyed by name, since the order of its parameters is not stored",
+            f"shardkeep: {component} is keyed by name, since its order is not stored",
             file=sys.stderr,
         )
-    groups = []
+    groups: list[dict[str, Any]] = []
     while (options := flat.get(f"groups/{len(groups)}")) is not None:
         groups.append(
             {

@@ -72,7 +72,8 @@ def read_torch(path: str, streams: Streams) -> Any:
     except pickle.UnpicklingError as error:
         found = re.search(r"GLOBAL (\S+)", str(error))
         raise UnsupportedError(
-            f"{path}: it holds {found[1] if found else 'something'} that `weights_only` does not load; save a state_dict of tensors and plain values"
+            f"{path}: it holds {found[1] if found else 'something'} that `weights_only` does not "
+            "load; save a state_dict of tensors and plain values"
         ) from error
     except Exception as error:
         raise DamagedError(

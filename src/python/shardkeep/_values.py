@@ -25,7 +25,7 @@ MAKERS: dict[str, Callable[[Any], Any]] = {
 
 def refuse(key: str, value: object) -> MisuseError:
     return MisuseError(
-        f"{key}: a value of type {type(value).__qualname__} cannot be stored, and nothing is pickled"
+        f"{key}: a value of type {type(value).__qualname__} cannot be stored; nothing is pickled"
     )
 
 
@@ -83,7 +83,7 @@ def decode(stored: Any) -> Any:
 
 
 def plain(value: Any, key: str) -> Any:
-    """For metrics and configs, which other tools read: as near as plain JSON comes, with no tags."""
+    """For metrics and configs, which other tools read: the nearest JSON, with no tags."""
     if value is None or type(value) in (bool, int, float, str, bytes):
         return value
     if isinstance(value, argparse.Namespace) or (

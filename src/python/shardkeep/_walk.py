@@ -153,7 +153,7 @@ class Walk:
         self.entries.after_restore(lambda: owner.load_state_dict(contents[0]))
 
     def fit(self, path: str, live: Any) -> Any:
-        """A copy of an object's state that has room for the tensors that it will make only later."""
+        """A copy of an object's state with room for the tensors that it makes only later."""
         assert self.stored is not None
         tensors, values = self.stored
         if self.holder or is_stateful(live) or is_tensor(live):
