@@ -5,12 +5,10 @@
 #include "engine/checksums.hpp"
 #include "engine/read_back.hpp"
 #include "engine/source.hpp"
+#include "hdf5/traps.hpp"
 
 namespace shardkeep {
 namespace {
-
-/// Where the superblock of the HDF5 1.10 format says that the file is open for writing.
-constexpr std::int64_t open_flag_offset = 11;
 
 /// One save's files, as one rank sees them.
 class Writer {
@@ -72,10 +70,10 @@ class Writer {
 
   /// Makes a collective call even after a failure, since the other ranks will.
   template <class Call>
-  void collectively(std::size_t file, Call call, const Watchdog::Probe& trouble = {}) {
+  void collectively(std::size_t file, Call call, const Watchdog::Probe& trouble) {
     // HDF5 does not always return from a call that fails, so the watchdog looks for a cause itself.
     const auto probe = [&] {
-      const std::string cause = trouble ? trouble() : try_directly(file, {});
+      const std::string cause = trouble();
       if (cause.empty()) return std::string();
       return std::string(Error(ErrorKind::io,
                                cause + "; MPI has trapped the ranks in a collective call",
@@ -91,21 +89,10 @@ class Writer {
 
   void open_shared() {
     for (std::size_t file = 0; file < files_.size(); ++file) {
-      // Every rank has just opened this file alone, and a rank whose second open fails never
-      // returns.
-      int sightings = 0;
-      const auto trouble = [&] {
-        std::string cause = try_directly(file, {});
-        if (cause.empty() && ++sightings > 2) {
-          return std::string(
-              "H5Fopen does not return although storage answers, so it has failed on some rank");
-        }
-        return cause;
-      };
       collectively(
           file,
           [&] { shared_.emplace_back(comm_.handle(), direct_[file].path(), transfer_.hints); },
-          trouble);
+          hdf5::open_probe(direct_[file]));
       try {
         comm_.agree("save: open collectively", errors_.get());
       } catch (const Error& error) {
@@ -119,58 +106,22 @@ class Writer {
 
   void close_shared() {
     for (std::size_t file = 0; file < shared_.size(); ++file) {
-      // Once all ranks are here, closing starts with rank 0 rewriting the superblock, which clears
-      // this flag. If storage answers and the flag stays, that write has failed.
-      bool flagged = false;
-      errors_.attempt([&] {
-        if (comm_.is_root()) direct_[file].write(open_flag_offset, "\1");
-        flagged = comm_.is_root();
-      });
+      hdf5::CloseWatch watch(direct_[file]);
+      if (comm_.is_root()) errors_.attempt([&] { watch.mark(); });
       (void)comm_.all(true);
-      int sightings = 0;
-      const auto trouble = [&] {
-        std::string cause = try_directly(file, {});
-        if (cause.empty() && flagged && is_flagged(file) && ++sightings > 1) {
-          return std::string("H5Fclose could not write the file's metadata");
-        }
-        return cause;
-      };
-      collectively(file, [&] { shared_[file].close(); }, trouble);
-      errors_.attempt([&] {
-        if (flagged && is_flagged(file))
-          direct_[file].write(open_flag_offset, std::string(1, '\0'));
-      });
+      collectively(file, [&] { shared_[file].close(); }, watch.probe());
+      errors_.attempt([&] { watch.unmark(); });
     }
   }
 
-  /// A flag that cannot be read counts as set.
-  [[nodiscard]] bool is_flagged(std::size_t file) const {
-    try {
-      std::byte flag{};
-      direct_[file].read(open_flag_offset, {&flag, 1});
-      return flag != std::byte{};
-    } catch (const Error&) {
-      return true;
-    }
-  }
-
-  /// MPI-IO loses `errno`. Writing the ends of this rank's segments directly, which does no harm,
-  /// shows what the system says to them. Empty if it takes them.
+  /// What the system says to this rank's segments; empty if it takes them.
   std::string try_directly(std::size_t file, const std::vector<hdf5::DatasetWrite>& writes) {
-    try {
-      // This rank may have no segments. The start of HDF5's signature never changes.
-      direct_[file].write(0, "\x89HDF");
-      for (const auto& [dataset, segments] : writes) {
-        const auto start = created_[file].offsets[dataset - files_[file].spec.datasets.data()];
-        for (const auto& [offset, bytes] : segments) {
-          const auto end = bytes.last(std::min<std::size_t>(bytes.size(), 4096));
-          direct_[file].write(start + offset + (end.data() - bytes.data()), end);
-        }
-      }
-      return {};
-    } catch (const Error& error) {
-      return error.cause();
+    std::vector<hdf5::Segment> in_file;
+    for (const auto& [dataset, segments] : writes) {
+      const auto start = created_[file].offsets[dataset - files_[file].spec.datasets.data()];
+      for (const auto& [offset, bytes] : segments) in_file.push_back({start + offset, bytes});
     }
+    return hdf5::try_directly(direct_[file], in_file);
   }
 
   void write_shared(std::size_t file, const std::vector<hdf5::DatasetWrite>& writes) {

@@ -51,9 +51,10 @@ class PbgReader {
         fail(ErrorKind::damaged, "it names no entities");
     });
     for (const auto& [entity, facts] : result_.config["entities"].items()) {
-      read_entity(entity,
-                  integer_in(facts.is_object() ? facts.value("num_partitions", Json(1)) : Json(), 1,
-                             1 << 20));
+      const Json parts = facts.is_object() ? facts.value("num_partitions", Json(1)) : Json();
+      read_entity(entity, at_site({.path = folder_ / pbg::config_file,
+                                   .tensor = entity + "/num_partitions"},
+                                  [&] { return integer_in(parts, 1, 1 << 20); }));
     }
     read_stats();
     return std::move(result_);

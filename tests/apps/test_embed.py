@@ -85,7 +85,7 @@ def read_edges(tmp_path, data, *flags, code=0):
 @pytest.mark.parametrize(
     ("text", "names", "relations"),
     [
-        ("\ufeff東京\tin\tΕλλάδα\r\n\r\n# note\r\nNew York\tnear\t東京", "東京|Ελλάδα|New York", 2),
+        ("\ufeff東京\tin\t日本\r\n\r\n# note\r\nNew York\tnear\t東京", "東京|日本|New York", 2),
         ("# source,target,weight\n1,2,5\n2,3,6\n", "1|2|3", 1),
         (
             "subject,property,object\nمی\u200cرود,p,a\u00a0b\nx,q,1.85\n",

@@ -81,7 +81,9 @@ TEST_CASE_METHOD(ThreeVersions, "a version that the history never named is not r
 
 TEST_CASE_METHOD(ThreeVersions, "a lost history is rebuilt from latest and the manifests") {
   open_run(run).switch_to("2");
-  const History before = Catalog(run).history();
+  History before = Catalog(run).history();
+  REQUIRE(before.writers.size() == 1);
+  before.writers.clear();  // Only the history has them.
   fs::remove(paths.history());
   SECTION("latest as an editor may leave it") {
     put(paths.latest(), "\xEF\xBB\xBF 2 \r\n");

@@ -68,9 +68,18 @@ def dcp(folder):
 
     state = sharded_job(0)
     train(state)
+    schedule = torch.optim.lr_scheduler.MultiStepLR(state["optimizer"], [2, 4])
     model, optimizer = get_state_dict(state["model"], state["optimizer"])
     torch.distributed.checkpoint.save(
-        {"app": {"model": model, "optim": optimizer, "step": 1}}, checkpoint_id=folder / "dcp"
+        {
+            "app": {
+                "model": model,
+                "optim": optimizer,
+                "scheduler": schedule.state_dict(),
+                "step": 1,
+            }
+        },
+        checkpoint_id=folder / "dcp",
     )
     dump(state, folder / "dcp.pt")
 
@@ -113,6 +122,23 @@ def mesh(folder):
     assert all(torch.equal(one, table) for one in stored["tables"])
     assert all(torch.equal(stored["model"][name], tensor) for name, tensor in expected.items())
     assert stored["own"]["rank"] == {str(rank): rank for rank in range(4)}
+
+
+def zero(folder):
+    """Trains two steps further."""
+    from torch.distributed.optim import ZeroRedundancyOptimizer
+
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(3, 3), nn.Linear(3, 3))
+    optimizer = ZeroRedundancyOptimizer(model.parameters(), torch.optim.Adam, lr=0.1)
+    state = {"model": model, "optimizer": optimizer}
+    with sk.Checkpointer(folder / "run") as ckpt:
+        resumed = ckpt.restore(state)
+        for _ in range(2):
+            optimizer.zero_grad()
+            model(torch.ones(3)).square().sum().backward()
+            optimizer.step()
+        ckpt.save(state, resumed.step + 2 if resumed else 2)
 
 
 def resplit(folder):

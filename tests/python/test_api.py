@@ -277,3 +277,91 @@ def test_loading_needs_no_mpi_and_saving_no_torch(run):
     call(sys.executable, "-c", f"{saving}; assert 'torch' not in sys.modules")
     loading = f"import shardkeep, sys; assert shardkeep.load('{run}', numpy=True)['a'].sum() == 2"
     call(sys.executable, "-c", f"{loading}; assert 'mpi4py' not in sys.modules")
+
+
+Pair = collections.namedtuple("Pair", "left right")
+
+
+def test_containers_keep_their_order_and_their_classes(run):
+    def make(fill):
+        grouped = collections.defaultdict(list, {"z": [fill], "a": []} if fill else {})
+        return {
+            "in": {
+                "grouped": grouped,
+                "pair": Pair(fill, 0),
+                "mixed": Pair(torch.ones(1) * fill, fill),
+            },
+            "grown": {"loss": [1]} if fill else {},
+        }
+
+    save(run, make(1))
+    state = make(0)
+    sk.Reader(run).restore(state)
+    assert repr(state) == repr(make(1))
+
+
+class Sampler:
+    def __init__(self, size):
+        self.order, self.seen = (torch.arange(size), {"n": size}) if size else (None, {})
+        self.generator = np.random.RandomState(size)
+
+    def state_dict(self):
+        return {"order": self.order, "generator": self.generator.get_state(), **self.seen}
+
+    def load_state_dict(self, contents):
+        self.order, self.seen = contents["order"], {"n": contents["n"]}
+        self.generator.set_state(contents["generator"])
+
+
+@pytest.mark.parametrize("wrap", [sk.PerRank, lambda value: value])
+def test_a_sampler_that_has_not_started_yet_is_restored(run, wrap):
+    first, second = Sampler(5), Sampler(0)
+    first.generator.randn()
+    save(run, {"sampler": wrap(first)})
+    sk.Reader(run).restore({"sampler": wrap(second)})
+    assert same(second.state_dict(), first.state_dict())
+
+
+def test_an_optimizer_with_state_of_its_own_keeps_it(run):
+    class Counting(torch.optim.Adam):
+        count = 0
+
+        def state_dict(self):
+            return super().state_dict() | {"count": self.count}
+
+        def load_state_dict(self, contents):
+            self.count = contents.pop("count")
+            super().load_state_dict(contents)
+
+    nets = [Net(0), Net(1)]
+    first, second = (Counting(net.parameters()) for net in nets)
+    train(nets[0], first, 2)
+    first.count = 2
+    save(run, {"optimizer": first})
+    sk.Reader(run).restore({"optimizer": second})
+    assert same(second.state_dict(), first.state_dict())
+
+
+def test_a_compiled_block_has_the_names_of_a_plain_one(run):
+    compiled, plain = Net(0), Net(1)
+    compiled.norm = torch.compile(compiled.norm, backend="eager")
+    compiled.norm.running_mean += 1
+    save(run, {"model": torch.compile(compiled, backend="eager")})
+    for net in (plain, compiled):
+        sk.Reader(run).restore({"model": net})
+    assert same(plain.norm.running_mean, torch.ones(6))
+
+
+def test_a_pending_save_knows_its_own_version_after_later_ones(run):
+    with sk.Checkpointer(run, every_steps=1) as ckpt:
+        pending = ckpt.save_async({}, 1)
+        assert all(ckpt.step({}, step).saving for step in (2, 3))
+        assert (pending.wait(), ckpt.wait()) == (1, 3)
+
+
+def test_an_interrupt_inside_a_call_stays_an_interrupt(run):
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    with sk.Checkpointer(run, on_save_start=interrupt) as ckpt, pytest.raises(KeyboardInterrupt):
+        ckpt.save({}, 1)

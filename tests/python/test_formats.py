@@ -208,7 +208,9 @@ def test_a_dcp_folder_needs_trust_and_resumes_on_other_ranks(tmp_path, run):
     )
     state = {"model": model, "optimizer": torch.optim.AdamW(model.parameters())}
     with sk.Checkpointer(run) as ckpt:
-        assert ckpt.restore(state).step == 1
+        schedule = torch.optim.lr_scheduler.MultiStepLR(state["optimizer"], [9])
+        assert ckpt.restore(state | {"scheduler": schedule}).step == 1
+    assert schedule.milestones == {2: 1, 4: 1}
     assert same(
         {name: part.state_dict() for name, part in state.items()}, torch.load(tmp_path / "dcp.pt")
     )
@@ -230,31 +232,18 @@ def test_a_biggraph_folder_round_trips(tmp_path, run):
     require_refusal(source, tmp_path / "new", "the file is missing")
 
 
-def test_our_own_embeddings_go_to_biggraph_and_come_back_as_a_warm_start(tmp_path, run):
-    def embed(folder, epochs, *flags):
-        call(
-            BUILD / "bin/shardkeep-embed",
-            "--dir",
-            folder,
-            "--epochs",
-            epochs,
-            "--export",
-            f"{folder}.tsv",
-            *flags,
-        )
-        return folder.with_suffix(".tsv").read_text()
-
-    expected = embed(run, 1)
-    cli("export", run, tmp_path / "pbg", "--format", "pbg")
+def test_our_own_embeddings_go_to_biggraph_and_come_back_as_the_same_entity_type(tmp_path, run):
+    call(BUILD / "bin/shardkeep-embed", "--dir", run, "--epochs", 1)
+    assert "left out" in cli("export", run, tmp_path / "pbg", "--format", "pbg").stderr
     with h5py.File(tmp_path / "pbg/model.v1.h5") as model:
-        assert (
-            model["model/relations/0/operator/lhs/real"].attrs["state_dict_key"]
-            == "lhs_operators.0.real"
-        )
+        real = model["model/relations/0/operator/lhs/real"]
+        assert real.attrs["state_dict_key"] == "lhs_operators.0.real"
     cli("import", tmp_path / "pbg", tmp_path / "back")
-    assert (
-        embed(tmp_path / "warm", 0, "--init-from", tmp_path / "back", "--partitions", 3) == expected
-    )
+    before, after = sk.load(run), sk.load(tmp_path / "back")
+    assert same(after["model"], before["model"])
+    table = before["entities.entity"]
+    del table["state"], table["state_present"]
+    assert same(after["entities.entity"], table)
 
 
 def test_distilgpt2_keeps_its_logits_through_import_three_ranks_and_export(tmp_path):
@@ -290,3 +279,14 @@ def test_distilgpt2_keeps_its_logits_through_import_three_ranks_and_export(tmp_p
             for folder in (original, tmp_path / "out")
         ]
     assert torch.equal(*logits)
+
+
+def test_optimizers_in_a_list_are_imported_and_exported_as_such(tmp_path, run):
+    net = Net(0)
+    optimizer = torch.optim.Adam(net.parameters())
+    train(net, optimizer, 1)
+    tree = {"model": net.state_dict(), "optimizers": [optimizer.state_dict()], "step": 5}
+    torch.save(tree | {"step": torch.tensor(5)}, tmp_path / "in.pt")
+    cli("import", tmp_path / "in.pt", run)
+    cli("export", run, tmp_path / "out.pt", "--format", "torch")
+    assert same(torch.load(tmp_path / "out.pt"), tree)

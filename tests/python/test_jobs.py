@@ -55,3 +55,10 @@ def test_a_model_and_its_optimizer_go_from_cpp_to_python_and_back(tmp_path, name
     torch.testing.assert_close(
         sk.load(mixed)["model"], sk.load(plain)["model"], atol=1e-5, rtol=1e-4
     )
+
+
+def test_a_zero_optimizer_goes_on_at_another_rank_count(tmp_path):
+    for ranks in (2, 1):
+        python_job(ranks, "zero", tmp_path)
+    stored = sk.load(tmp_path / "run")["optimizer"]
+    assert [one["state"]["step"] for one in stored["parameters"].values()] == [4] * 4

@@ -110,7 +110,8 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
     try {
       std::rethrow_exception(thrown);
     } catch (const Error& error) {
-      const nb::object raised = python::to_python(error);
+      const nb::object raised =
+          python::errors_module().attr("interrupt_or")(python::to_python(error));
       PyErr_SetObject(raised.type().ptr(), raised.ptr());
     }
   });

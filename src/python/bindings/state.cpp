@@ -63,18 +63,24 @@ void declare_streamed(Walk& walk, const Slot& slot, const std::string& dtype, co
   walk.entries.tensor(slot, std::move(local));
 }
 
-nb::object stored_part(const Walk& walk) {
+/// What the component has stored: replicated, or of one holder, where "" is this rank. A holder's
+/// values are not known before the restore, and are None.
+nb::object stored_part(const Walk& walk, const std::optional<std::string>& given) {
   const VersionInfo* stored = walk.entries.stored();
   if (stored == nullptr) return nb::none();
-  nb::dict tensors;
+  const std::string holder = given == "" ? std::to_string(walk.entries.rank()) : given.value_or("");
+  const auto shared = stored->values.find(walk.entries.component());
+  Json values = given || shared == stored->values.end() ? Json::object() : Json(shared->second);
+  Json tensors = Json::object();
   for (const TensorInfo& tensor : stored->tensors) {
-    if (tensor.key.component != walk.entries.component() || !tensor.key.holder.empty()) continue;
-    tensors[nb::cast(tensor.key.name)] =
-        nb::make_tuple(std::string(dtype_name(tensor.dtype)), tensor.shape);
+    if (tensor.key.component != walk.entries.component() || tensor.key.holder != holder) continue;
+    if (tensor.is_json) {
+      values[tensor.key.name] = nullptr;
+    } else {
+      tensors[tensor.key.name] = Json::array({dtype_name(tensor.dtype), tensor.shape});
+    }
   }
-  const auto values = stored->values.find(walk.entries.component());
-  return nb::make_tuple(
-      tensors, to_python(values == stored->values.end() ? Json::object() : Json(values->second)));
+  return nb::make_tuple(to_python(tensors), to_python(values));
 }
 
 void bind_slot(nb::module_& module) {
@@ -126,7 +132,7 @@ void bind_state(nb::module_& module) {
              return walk.entries.slot_of(walk.state.identity_of(component), name);
            })
       .def("will_load", [](Walk& walk, const Slot& slot) { return walk.entries.will_load(slot); })
-      .def("stored", stored_part)
+      .def("stored", stored_part, nb::arg().none())
       .def("tensor", declare_array, nb::arg(), nb::arg().noconvert(), nb::arg(), nb::arg().none())
       .def("streamed", declare_streamed)
       .def(

@@ -1,7 +1,7 @@
 import atexit
 import os
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
@@ -39,21 +39,34 @@ def notes(metrics: Metrics, epoch: int | None, extra: Any) -> dict[str, Any]:
 class Pending:
     """A save that runs in the background."""
 
-    def __init__(self, core: _core.Checkpointer) -> None:
+    def __init__(self, core: _core.Checkpointer, step: int) -> None:
         self._core = core
-        self._outcome: int | Error | None = None
+        self._step = step
+        self._version = 0
+        self._error: Error | None = None
+        self._done = False
 
     def wait(self) -> int:
         """Collective. Returns the version's number once it is durable, or raises its error."""
-        if self._outcome is None:
+        if not self._done:
+            self._done = True
             try:
-                self._outcome = self._core.wait()
+                self._core.wait()
             except Error as error:
-                self._outcome = error
-        if isinstance(self._outcome, Error):
-            raise self._outcome
-        assert self._outcome is not None
-        return self._outcome
+                self._error = error
+        if self._error:
+            raise self._error
+        return self._version
+
+
+def note_commit(
+    pending: list[Pending], hook: Callable[[int, int], object] | None, version: int, step: int
+) -> None:
+    for one in pending:
+        if one._step == step:
+            one._version = version
+    if hook:
+        hook(version, step)
 
 
 class Checkpointer:
@@ -78,7 +91,8 @@ class Checkpointer:
         if hook := options.get("on_restore_end"):
             given["on_restore_end"] = lambda fields: hook(restored_from(fields))
         self._mode = Mode(watch=bool(options.get("overlap")))
-        self._pending: Pending | None = None
+        self._pending: list[Pending] = []  # At most one. The hook has the list, and not `self`.
+        given["on_commit"] = partial(note_commit, self._pending, options.get("on_commit"))
         self._core = _core.Checkpointer(handle_of(comm), os.fspath(run), given)
         OPEN.add(self)
 
@@ -98,9 +112,11 @@ class Checkpointer:
 
     def _settle(self) -> None:
         """Gives the save in flight its outcome, before another call takes that."""
-        pending, self._pending = self._pending, None
-        if pending and pending._outcome is None:
-            pending.wait()
+        try:
+            if self._pending and not self._pending[0]._done:
+                self._pending[0].wait()
+        finally:
+            self._pending.clear()
 
     def _state(self, state: State, mode: Mode | None = None) -> _core.State:
         check_launch()  # The process group may be newer than this Checkpointer.
@@ -130,7 +146,17 @@ class Checkpointer:
         extra: Any = None,
     ) -> _core.Stepped:
         """Call it after each training step. It logs the metrics, and saves if a save is due."""
-        return self._core.step(core_state(state, self._mode), step, notes(metrics, epoch, extra))
+        try:
+            stepped = self._core.step(
+                core_state(state, self._mode), step, notes(metrics, epoch, extra)
+            )
+        except Error as error:
+            for pending in self._pending:
+                pending._error = None if pending._version else error
+            raise
+        if stepped.saving and self._pending:  # That save has waited for this one.
+            self._pending.pop()._done = True
+        return stepped
 
     def save(
         self,
@@ -154,9 +180,14 @@ class Checkpointer:
         extra: Any = None,
     ) -> Pending:
         """Returns once the state is captured. It first waits for the save before it."""
-        self._core.save_async(self._state(state), step, notes(metrics, epoch, extra))
-        self._pending = Pending(self._core)
-        return self._pending
+        walked, pending = self._state(state), Pending(self._core, step)
+        self._pending.append(pending)
+        try:
+            self._core.save_async(walked, step, notes(metrics, epoch, extra))
+        except BaseException:
+            self._pending.clear()
+            raise
+        return pending
 
     def fence(self) -> None:
         """Local. With `overlap`, waits until the tensors may change."""

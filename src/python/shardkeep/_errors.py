@@ -1,3 +1,6 @@
+import threading
+
+
 class Error(Exception):
     """Every failure of the library. A collective call raises the same one on all ranks."""
 
@@ -57,8 +60,19 @@ BY_KIND = (
 )
 
 
+INTERRUPTS = threading.local()
+
+
+def interrupt_or(error: Error) -> BaseException:
+    """On the rank that got a Ctrl-C or `sys.exit` inside a call, that is what the call raises."""
+    interrupt: BaseException = vars(INTERRUPTS).pop("last", error)
+    return interrupt
+
+
 def describe(error: BaseException) -> tuple[int, str]:
     """The kind and the text under which the core passes an exception on to all ranks."""
+    if not isinstance(error, Exception):
+        INTERRUPTS.last = error
     kinds = [kind for kind, known in enumerate(BY_KIND) if isinstance(error, known)]
     text = str(error) if kinds else f"{type(error).__name__}: {error}"
     other = StorageError if isinstance(error, OSError | MemoryError) else MisuseError

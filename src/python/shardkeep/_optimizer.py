@@ -28,8 +28,25 @@ class SavedOptimizer:
     param_groups: list[dict[str, Any]]
 
 
+def keeper_of(optimizer: Any) -> Any:
+    """The optimizer that has the state. ZeRO's has that of this rank's parameters."""
+    return optimizer.optim if type(optimizer).__name__ == "ZeroRedundancyOptimizer" else optimizer
+
+
+def is_walkable(optimizer: Any) -> bool:
+    """Whether all its state is that of its parameters and groups."""
+    if isinstance(optimizer, SavedOptimizer):
+        return True
+    keeper, base = keeper_of(optimizer), sys.modules["torch"].optim.Optimizer
+    return (
+        type(keeper).state_dict is base.state_dict
+        and type(keeper).load_state_dict is base.load_state_dict
+        and all(is_torch(key, "Tensor") for key in keeper.state)
+    )
+
+
 def kind_of(optimizer: Any, group: dict[str, Any]) -> str:
-    name: str = type(optimizer).__name__
+    name: str = type(keeper_of(optimizer)).__name__
     return "AdamW" if name == "Adam" and group.get("decoupled_weight_decay") else name
 
 
@@ -131,12 +148,16 @@ class OptimizerWalk:
         order.buffer = True
         if not self.restoring or order.name in self.stored_values:
             self.entries.value(order, [slots[0].name for slots in names], None)
+        keeper = keeper_of(optimizer)
+        kept = {id(p) for group in keeper.param_groups for p in group["params"]}
         for (number, group, parameter), slots in zip(members, names, strict=True):
+            if id(parameter) not in kept:
+                continue
             held = known.get(id(parameter), [("", "", None)])[0][2]
             if self.restoring:
-                self.restore(optimizer, number, group, parameter, slots, held)
+                self.restore(keeper, number, group, parameter, slots, held)
             else:
-                summary, tensors = split_state(optimizer.state.get(parameter, {}), slots[0].name)
+                summary, tensors = split_state(keeper.state.get(parameter, {}), slots[0].name)
                 self.declare(slots, {"group": number, **summary}, tensors, held)
 
     def names_of(self, groups: list[dict[str, Any]], known: Parameters) -> list[list[Slot]]:

@@ -17,7 +17,7 @@ from typing import Any
 import torch
 
 from . import _core
-from ._errors import MisuseError, StorageError
+from ._errors import MisuseError, StorageError, UnsupportedError
 from ._load import StoredTensor, flat_contents
 from ._nesting import nest
 from ._optimizer import fields_by_parameter, join_state
@@ -69,11 +69,21 @@ def optimizer_dict(component: str, flat: dict[str, Any]) -> dict[str, Any]:
     return {"state": state, "param_groups": groups}
 
 
+def nest_with_optimizers(component: str, flat: dict[str, Any]) -> Any:
+    if "groups/0" in flat:
+        return optimizer_dict(component, flat)
+    for start in [name.removesuffix("groups/0") for name in flat if name.endswith("/groups/0")]:
+        own = {
+            name.removeprefix(start): flat.pop(name)
+            for name in list(flat)
+            if name.startswith(start)
+        }
+        flat[start[:-1]] = optimizer_dict(f"{component}/{start[:-1]}", own)
+    return nest(flat)
+
+
 def tree_of(flat: dict[str, dict[str, Any]], info: dict[str, Any], component: str) -> Any:
-    tree = {
-        name: optimizer_dict(name, entries) if "groups/0" in entries else nest(entries)
-        for name, entries in flat.items()
-    }
+    tree = {name: nest_with_optimizers(name, entries) for name, entries in flat.items()}
     extra = info["extra"] if isinstance(info["extra"], dict) else {}
     if component or (
         tree.keys() == {"model"} and (extra.get("bare_weights") or "safetensors" in extra)
@@ -95,6 +105,10 @@ def holes_in(skeleton: Path, tree: Any) -> dict[str, Any]:
     """For each record of the archive that is a hole, its tensor."""
     with zipfile.ZipFile(skeleton) as archive:
         records = sorted(archive.infolist(), key=lambda record: record.header_offset)
+    if refused := torch.serialization.get_unsafe_globals_in_checkpoint(skeleton):
+        raise UnsupportedError(
+            f"a plain torch.load would refuse a value ({min(refused)}); see --component"
+        )
     twins = tensors_in(torch.load(skeleton, map_location="meta", weights_only=True))
     holes = {}
     for tensor, twin in zip(tensors_in(tree), twins, strict=True):

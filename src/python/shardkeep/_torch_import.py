@@ -15,10 +15,10 @@ import torch
 
 from ._checkpointer import Checkpointer
 from ._errors import DamagedError, MismatchError, MisuseError, UnsupportedError
+from ._kinds import is_plain
 from ._optimizer import SavedOptimizer
 from ._tensors import Streamed, dtype_name
 from ._values import encode, plain
-from ._walk import is_plain
 
 USUAL_NAMES = {
     "model": ("state_dict", "model_state_dict", "model_state"),
@@ -179,12 +179,15 @@ def with_lists(node: Any) -> Any:
 
 
 def as_component(value: Any) -> Any:
-    if (
-        not isinstance(value, Mapping)
-        or "param_groups" not in value
-        or value.keys() - {"state", "param_groups"}
-    ):
+    """Marks the optimizers in it."""
+    if isinstance(value, list) and not is_plain(value):
+        return [as_component(item) for item in value]
+    if not isinstance(value, Mapping):
         return value
+    if "param_groups" not in value or value.keys() - {"state", "param_groups"}:
+        return (
+            value if is_plain(value) else {key: as_component(item) for key, item in value.items()}
+        )
     state = value.get("state", {})
     # DCP turns the parameters' numbers into strings.
     by_key = {
@@ -214,6 +217,9 @@ def arrange(tree: Any, source: str) -> tuple[dict[str, Any], dict[str, Any]]:
     for name, others in USUAL_NAMES.items():
         if name not in rest and (other := next((key for key in others if key in rest), None)):
             rest[name] = rest.pop(other)
+    for key in (*STEP_NAMES, "epoch"):
+        if isinstance(rest.get(key), torch.Tensor) and not rest[key].shape:
+            rest[key] = rest[key].item()
     step = next((rest.pop(key) for key in STEP_NAMES if type(rest.get(key)) is int), 0)
     epoch = rest.pop("epoch") if type(rest.get("epoch")) is int else None
     # A resume would call each further component unexpected, so what is small goes beside them.

@@ -2,6 +2,7 @@
 
 import argparse
 import collections
+import copy
 import dataclasses
 import os
 from collections.abc import Callable, Mapping
@@ -33,6 +34,11 @@ def is_tag(keys: list[Any]) -> bool:
     return len(keys) == 1 and keys[0].startswith("$")
 
 
+def fits_an_object(keys: list[Any]) -> bool:
+    """A JSON object is stored with its keys sorted, and a dict must keep its order."""
+    return all(type(key) is str for key in keys) and keys == sorted(keys) and not is_tag(keys)
+
+
 def encode(value: Any, key: str, depth: int = 0) -> Any:
     """`key` names the value in a refusal."""
     if depth > DEEPEST:
@@ -59,11 +65,8 @@ def encode(value: Any, key: str, depth: int = 0) -> Any:
         return {f"${kind.__name__}": sorted((inner(item, "?") for item in value), key=repr)}
     if not isinstance(value, Mapping):
         raise refuse(key, value)
-    if (
-        kind is not collections.Counter
-        and all(type(name) is str for name in value)
-        and not is_tag(list(value))
-    ):
+    names = list(value)
+    if kind is not collections.Counter and fits_an_object(names):
         return {name: inner(item, name) for name, item in value.items()}
     pairs = [[inner(name, "?"), inner(item, name)] for name, item in value.items()]
     return {"$counter" if kind is collections.Counter else "$dict": pairs}
@@ -80,6 +83,25 @@ def decode(stored: Any) -> Any:
     if tag not in MAKERS:
         raise UnsupportedError(f"a value tagged {tag!r} needs a newer shardkeep")
     return MAKERS[tag](decode(content))
+
+
+def like(live: Any, new: Any) -> Any:
+    """A decoded value in the classes of the one that it replaces, such as `defaultdict`."""
+    if isinstance(live, dict) and isinstance(new, dict):
+        # DCP has turned number keys into strings.
+        numbers = {
+            str(key) for key in new if isinstance(key, str) and key.removeprefix("-").isdigit()
+        }
+        if live and all(type(key) is int for key in live) and numbers == new.keys():
+            new = {int(key): item for key, item in new.items()}
+        result = copy.copy(live if type(live) is not dict else new)
+        result.clear()
+        for key, item in new.items():
+            result[key] = like(live.get(key), item)
+        return result
+    if isinstance(live, list | tuple) and isinstance(new, list | tuple) and len(live) == len(new):
+        return getattr(live, "_make", type(new))(map(like, live, new))
+    return new
 
 
 def plain(value: Any, key: str) -> Any:

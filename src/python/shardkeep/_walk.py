@@ -1,46 +1,22 @@
 """Turns the components of a Python state into the core's entries."""
 
-import sys
 from collections.abc import Callable, Mapping, MutableMapping
 from functools import partial
 from typing import Any
 
 from . import _core
 from ._errors import MisuseError
-from ._nesting import ITSELF, KIND, join, kind_of, nest
-from ._optimizer import OptimizerWalk, Parameters, SavedOptimizer
-from ._placement import PerRank
+from ._kinds import contents_of, has_string_keys, is_plain, is_stateful, unwrap
+from ._nesting import ITSELF, KIND, join, kind_of
+from ._optimizer import OptimizerWalk, Parameters, SavedOptimizer, is_walkable
+from ._placement import PerRank, Shard, is_dtensor
 from ._random import RNG
-from ._tensors import Declarer, Mode, empty, is_tensor, is_torch
-from ._values import DEEPEST, decode, encode
+from ._room import Room
+from ._tensors import Declarer, Mode, is_tensor, is_torch
+from ._values import DEEPEST, decode, encode, like
 
 State = Mapping[str, Any]
 Setter = Callable[[Any], object]
-
-
-def is_stateful(value: object) -> bool:
-    return hasattr(value, "state_dict") and hasattr(value, "load_state_dict")
-
-
-def is_plain(value: Any, depth: int = 0) -> bool:
-    """Whether it can be stored as one value, if at all."""
-    if isinstance(value, Mapping | list | tuple):
-        items = value.values() if isinstance(value, Mapping) else value
-        return depth > DEEPEST or all(is_plain(item, depth + 1) for item in items)
-    return not (
-        is_tensor(value) or is_stateful(value) or isinstance(value, PerRank | RNG | SavedOptimizer)
-    )
-
-
-def unwrap(module: Any) -> Any:
-    """DDP and `torch.compile` would put a prefix before each name."""
-    while (
-        hasattr(module, "_orig_mod")
-        or is_torch(module, "nn", "parallel", "DistributedDataParallel")
-        or is_torch(module, "nn", "DataParallel")
-    ):
-        module = module._orig_mod if hasattr(module, "_orig_mod") else module.module
-    return module
 
 
 class Walk:
@@ -49,7 +25,7 @@ class Walk:
     def __init__(self, state: State, entries: _core.Entries, mode: Mode) -> None:
         self.state = state
         self.entries = entries
-        self.stored = entries.stored()
+        self.stored = entries.stored(None)
         self.tensors = Declarer(entries, self.stored is not None, mode)
         self.holder: PerRank | None = None
         self.buffers: set[str] = set()
@@ -72,49 +48,60 @@ class Walk:
         elif isinstance(value, PerRank):
             self.visit_per_rank(path, value)
         elif isinstance(value, SavedOptimizer) or is_torch(value, "optim", "Optimizer"):
-            OptimizerWalk(self.entries, self.tensors, self.stored, path).run(value, self.parameters)
+            self.visit_optimizer(path, value)
         elif is_torch(value, "nn", "Module"):
             self.visit_module(path, unwrap(value))
         elif is_stateful(value):
             self.visit_object(path, value)
-        elif is_plain(value) and (path or not has_string_keys(value)):
+        elif not is_plain(value):
+            self.visit_container(path, value, assign)
+        elif path or not has_string_keys(value):
             self.visit_value(path, value, assign)
         else:
-            self.visit_container(path, value)
+            self.visit_dict_of_values(value, assign)
 
     def visit_value(self, path: str, value: Any, assign: Setter | None) -> None:
         def load(stored: Any) -> None:
-            new = decode(stored)
-            if type(value) is type(new) and isinstance(value, dict | list):
+            new = like(value, decode(stored))
+            if type(value) is type(new) and isinstance(value, dict | list | set):
                 value.clear()  # In place, for those who refer to it.
-                value.update(new) if isinstance(value, dict) else value.extend(new)
+                value.extend(new) if isinstance(value, list) else value.update(new)
             elif assign:
                 assign(new)
             elif new != value:
-                raise MisuseError(
-                    f"{path}: it cannot be restored in place; put it in a dict or list"
-                )
+                raise MisuseError(f"{path}: it cannot be restored in place; put it in a dict")
 
         self.entries.value(self.slot(path), encode(value, path or "it"), load)
 
-    def visit_container(self, path: str, container: Any) -> None:
+    def visit_dict_of_values(self, values: Any, assign: Setter | None) -> None:
+        """Such a component comes back whole, whatever keys it has now."""
+        stored = self.entries.stored(self.holder.id) if self.holder else self.stored
+        names = stored[1].keys() if stored and not stored[0] and isinstance(values, dict) else set()
+        if ITSELF in names:
+            return self.visit_value("", values, assign)
+        self.visit_container("", values, assign)
+        for name in sorted(names - values.keys()):
+            self.visit_value(name, None, partial(values.__setitem__, name))
+
+    def visit_container(self, path: str, container: Any, assign: Setter | None = None) -> None:
         if path.count("/") > DEEPEST:
             raise MisuseError(
                 f"{path[:80]}: it nests deeper than {DEEPEST} levels, or contains itself"
             )
         if kind := kind_of(container):
-            self.entries.value(self.slot(join(path, KIND)), kind, None)
+            slot = self.entries.slot(join(path, KIND))
+            slot.buffer = True
+            self.entries.value(slot, kind, None)
         elif not has_string_keys(container):
             raise MisuseError(
                 f"{path}: the keys of a dict that has tensors must be all str or all int"
             )
-        mutable = isinstance(container, MutableMapping | list)
-        for key, item in list(
-            container.items() if isinstance(container, Mapping) else enumerate(container)
-        ):
-            self.visit(
-                join(path, key), item, partial(container.__setitem__, key) if mutable else None
-            )
+        target = list(container) if isinstance(container, tuple) and assign else container
+        mutable = isinstance(target, MutableMapping | list)
+        for key, item in list(target.items() if isinstance(target, Mapping) else enumerate(target)):
+            self.visit(join(path, key), item, partial(target.__setitem__, key) if mutable else None)
+        if assign and target is not container:
+            self.entries.after_restore(lambda: assign(getattr(container, "_make", tuple)(target)))
 
     def visit_per_rank(self, path: str, holder: PerRank) -> None:
         if holder.on_resize not in ("refuse", "keep"):
@@ -123,80 +110,63 @@ class Walk:
         self.visit(path, holder.value, partial(setattr, holder, "value"))
         self.holder = outer
 
+    def visit_optimizer(self, path: str, optimizer: Any) -> None:
+        if is_walkable(optimizer) and not self.holder:
+            walk = OptimizerWalk(self.entries, self.tensors, self.stored, path)
+            return walk.run(optimizer, self.parameters)
+        if any(is_dtensor(p) for group in optimizer.param_groups for p in group["params"]):
+            raise MisuseError(
+                f"{path or 'it'}: an optimizer over DTensors must keep all its state by parameter, "
+                "and cannot be PerRank"
+            )
+        self.visit_object(path, optimizer)
+
     def visit_module(self, path: str, module: Any) -> None:
-        contents = module.state_dict(keep_vars=True)
+        original, contents = contents_of(module)
         # Buffers may differ between ranks, as BatchNorm's do, and the lowest rank's are stored.
-        self.buffers |= {
-            join(path, name)
-            for name, item in contents.items()
-            if is_torch(item, "Tensor") and not is_torch(item, "nn", "Parameter")
-        }
+        others = [name for name, item in contents.items() if not is_torch(item, "nn", "Parameter")]
+        self.buffers |= {join(path, name) for name in others if is_torch(contents[name], "Tensor")}
         self.visit_container(path, contents)
+
+        def load() -> None:
+            original.update(zip(list(original), contents.values(), strict=True))
+            module.load_state_dict(original)
+
         # Parameters are filled where they are. Anything else may be a copy that a hook has made.
-        if self.stored and not all(is_torch(item, "nn", "Parameter") for item in contents.values()):
-            self.entries.after_restore(lambda: module.load_state_dict(contents))
+        if others:
+            self.entries.after_restore(load)
 
     def visit_object(self, path: str, owner: Any) -> None:
         contents = [owner.state_dict()]
-        if self.stored is None:
-            self.visit(path, contents[0], None)
-            return
-        if (
-            not path
-            and self.stored[1].keys() == {"state"}
-            and not self.stored[0]
-            and "state" not in contents[0]
-        ):
-            path = "state"  # That is how C++ stores such an object.
-        contents[0] = self.fit(path, contents[0])
+        if stored := self.entries.stored(self.holder.id) if self.holder else self.stored:
+            if (
+                not path
+                and stored[1].keys() == {"state"}
+                and not stored[0]
+                and "state" not in contents[0]
+            ):
+                path = "state"  # That is how C++ stores such an object.
+            assert self.stored is not None
+            room = Room(
+                stored,
+                self.stored[1],
+                lambda name: self.entries.will_load(self.slot(name)),
+                bool(self.holder),
+            )
+            contents[0] = room.fit(path, contents[0])
         self.visit(path, contents[0], partial(contents.__setitem__, 0))
         self.entries.after_restore(lambda: owner.load_state_dict(contents[0]))
 
-    def fit(self, path: str, live: Any) -> Any:
-        """A copy of an object's state with room for the tensors that it makes only later."""
-        assert self.stored is not None
-        tensors, values = self.stored
-        if self.holder or is_stateful(live) or is_tensor(live):
-            return live
-        if (path or ITSELF) in values:
-            return None if is_plain(live) and self.entries.will_load(self.slot(path)) else live
-        if (path or ITSELF) in tensors and is_plain(live):
-            return empty(*tensors[path or ITSELF], "torch" in sys.modules)[0]
-        start = join(path, "")
-        below = {
-            name.removeprefix(start): None for name in (*tensors, *values) if name.startswith(start)
-        }
-        if not below or not self.entries.will_load(self.slot(start + next(iter(below)))):
-            return live
-        items = (
-            live.items()
-            if isinstance(live, Mapping)
-            else enumerate(live)
-            if isinstance(live, list | tuple)
-            else ()
-        )
-        known = {str(key): item for key, item in items}
-        for name in below:
-            parts = name.split("/")  # A key of its own may have a slash in it.
-            if name != KIND and not any(
-                "/".join(parts[: end + 1]) in known for end in range(len(parts))
-            ):
-                known[parts[0]] = None
-        fitted = {key: self.fit(join(path, key), item) for key, item in known.items()}
-        kind = values.get(join(path, KIND))
-        return nest({**fitted, KIND: kind}) if kind else fitted
-
     def parameters(self) -> Parameters:
-        """By its `id`, the component and name of each tensor that an optimizer might train."""
+        """Each tensor of the state that an optimizer might train."""
         found: Parameters = {}
 
         def search(component: str, path: str, value: Any) -> None:
             if is_torch(value, "nn", "Module"):
-                value = unwrap(value).state_dict(keep_vars=True)
-            if is_torch(value, "Tensor") or (is_tensor(value) and hasattr(value, "local")):
-                found.setdefault(id(getattr(value, "local", value)), []).append(
-                    (component, path or ITSELF, value)
-                )
+                value = contents_of(unwrap(value))[1]
+            if is_torch(value, "Tensor") or isinstance(value, Shard):
+                tensor = value.local if isinstance(value, Shard) else value
+                found.setdefault(id(tensor), []).append((component, path or ITSELF, value))
             elif isinstance(value, Mapping | list | tuple) and path.count("/") < DEEPEST:
                 for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
                     search(component, join(path, key), item)
@@ -206,8 +176,10 @@ class Walk:
         return found
 
 
-def has_string_keys(value: object) -> bool:
-    return isinstance(value, Mapping) and all(isinstance(key, str) for key in value)
+def role_of(value: object) -> str:
+    if is_torch(value, "nn", "Module"):
+        return "model"
+    return "scheduler" if is_torch(value, "optim", "lr_scheduler", "LRScheduler") else ""
 
 
 def core_state(state: State, mode: Mode) -> _core.State:
@@ -221,10 +193,5 @@ def core_state(state: State, mode: Mode) -> _core.State:
 
     result = _core.State()
     for name, value in state.items():
-        is_scheduler = is_torch(value, "optim", "lr_scheduler", "LRScheduler")
-        result.add(
-            name,
-            partial(walk, name),
-            "model" if is_torch(value, "nn", "Module") else "scheduler" if is_scheduler else "",
-        )
+        result.add(name, partial(walk, name), role_of(value))
     return result

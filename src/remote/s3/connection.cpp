@@ -84,12 +84,9 @@ class FileCredentials final : public Aws::Auth::AWSCredentialsProvider {
 };
 
 std::string why_no_keys(const std::string& path, const std::string& profile) {
-  std::ifstream file(path, std::ios::binary);
-  if (!file) return fmt::format("{} cannot be read", path);
-  const bool marked = file.peek() >= 0xEF;
-  return fmt::format("{} has no aws_access_key_id and aws_secret_access_key under [{}]{}", path,
-                     profile,
-                     marked ? "; it starts with a byte-order mark, and must be plain UTF-8" : "");
+  if (!std::ifstream(path)) return fmt::format("{} cannot be read", path);
+  return fmt::format("{} has no aws_access_key_id and aws_secret_access_key under [{}]", path,
+                     profile);
 }
 
 std::shared_ptr<Aws::Auth::AWSCredentialsProvider> find_credentials(const S3& options) {
