@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 from support.faults import perform
-from support.programs import ROOT, TRAINER, cli, cli_json, mpirun, write_sample
+from support.programs import BUILD, ROOT, TRAINER, cli, cli_json, mpirun, write_sample
 
 
 @pytest.fixture
@@ -34,3 +34,10 @@ def test_a_trainer_s_whole_state_resumes(stored):
     model = ("--layers", 1, "--width", 4, "--heads", 1, "--context", 8)
     result = mpirun(3, TRAINER, "--dir", stored / "trainer", "--steps", 4, *model)
     assert result.stdout.startswith("step 4 loss")
+
+
+def test_entity_partitions_resume_with_another_partition_count(stored):
+    flags = ("--edges", stored / "embed.tsv", "--dim", 2, "--partitions", 3, "--epochs", 2)
+    result = mpirun(2, BUILD / "bin/shardkeep-embed", "--dir", stored / "embed", *flags)
+    assert "epoch 2 " in result.stdout
+    assert "epoch 1 " not in result.stdout

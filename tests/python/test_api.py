@@ -365,3 +365,9 @@ def test_an_interrupt_inside_a_call_stays_an_interrupt(run):
 
     with sk.Checkpointer(run, on_save_start=interrupt) as ckpt, pytest.raises(KeyboardInterrupt):
         ckpt.save({}, 1)
+
+
+def test_python_values_of_format_1_read_as_they_were_written():
+    stored = sk.load(ROOT / "tests/fixtures/format-1/python")
+    assert stored["count"] == 7
+    assert same(stored["things"]["list"], [torch.ones(2), (1, {2}, {"z": 1j, "a": 2**70})])

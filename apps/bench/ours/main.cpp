@@ -228,12 +228,17 @@ void partitions(const Task& task) {
         mine.back() = 1;
       }
       const auto what = fmt::format("commit from-{}", where);
-      remove_and_settle(task.run());
+      // Both are timed with the partitions waiting, and just after as many pages were freed. A
+      // virtual machine can be slow to give out pages that have been free for a while.
+      for (const int part : {rank(), rank() + 2}) store.write("table", part, partition);
+      fs::create_directories(task.folder / "bare");
+      bare(task, workload, true);
+      remove_and_settle(task.folder / "bare");
       fs::create_directories(task.folder / "bare");
       record("bare", what, timed([&] { bare(task, workload, true); }));
       remove_and_settle(task.folder / "bare");
       auto ckpt = task.open();
-      for (const int part : {rank(), rank() + 2}) store.write("table", part, partition);
+
       record("shardkeep", what, timed([&] { ckpt.save(state, 1); }));
       ckpt.close();
       remove_and_settle(task.run());
