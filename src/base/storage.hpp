@@ -19,6 +19,7 @@ class Blob {
   /// Fills `out`. A blob that ends too early is `damaged`.
   virtual void read(std::int64_t offset, std::span<std::byte> out) = 0;
   /// Says which offsets and sizes will be read next, where fetching them together is faster.
+  // NOLINTNEXTLINE(performance-unnecessary-value-param): an override sorts them.
   virtual void expect(std::vector<std::pair<std::int64_t, std::int64_t>> /*ranges*/) {}
 };
 

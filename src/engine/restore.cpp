@@ -117,6 +117,7 @@ Restored restore_state(Comm& comm, const std::shared_ptr<Source>& version, const
   const auto expect = [&](const Round& round) {
     if (!source.is_remote()) return;
     std::vector<Source::Wanted> blocks;
+    blocks.reserve(round.owned.size());
     for (const OwnedBlock& block : round.owned)
       blocks.push_back({sources[block.tensor], block.bytes});
     const ProgressListener listener([&] { comm.patience().note_progress(); });

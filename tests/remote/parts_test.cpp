@@ -19,7 +19,7 @@ TEST_CASE("parts cover a file of any size up to 5 TB, within the limits of S3") 
       REQUIRE(parts.size() <= 10'000);
       std::int64_t end = 0;
       REQUIRE(std::ranges::all_of(parts, [&](sk::Range part) {
-        return std::exchange(end, part.end) == part.begin && part.size() > 0 &&
+        return std::exchange(end, part.end) == part.begin && !part.empty() &&
                part.size() <= 5120 * mebibyte && (part.size() >= 5 * mebibyte || part.end == size);
       }));
       REQUIRE(end == size);
