@@ -82,8 +82,8 @@ TEST_CASE_METHOD(ThreeVersions, "a version that the history never named is not r
 TEST_CASE_METHOD(ThreeVersions, "a lost history is rebuilt from latest and the manifests") {
   open_run(run).switch_to("2");
   History before = Catalog(run).history();
-  REQUIRE(before.writers.size() == 1);
-  before.writers.clear();  // Only the history has them.
+  REQUIRE(before.writers.size() == 2);  // The one that saved, and the one that switched.
+  before.writers.clear();               // Only the history has them.
   fs::remove(paths.history());
   SECTION("latest as an editor may leave it") {
     put(paths.latest(), "\xEF\xBB\xBF 2 \r\n");
