@@ -1,6 +1,6 @@
 file(GLOB core_sources CONFIGURE_DEPENDS
-  base/*.cpp layout/*.cpp catalog/*.cpp comm/*.cpp hdf5/*.cpp engine/*.cpp remote/*.cpp partitions/*.cpp formats/*.cpp
-  policy/*.cpp job/*.cpp)
+  base/*.cpp layout/*.cpp catalog/*.cpp comm/*.cpp store/*.cpp store/hdf5/*.cpp store/folder/*.cpp store/s3/*.cpp
+  state/*.cpp engine/*.cpp partitions/*.cpp formats/*.cpp policy/*.cpp job/*.cpp)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set_source_files_properties(base/hash_avx2.cpp PROPERTIES COMPILE_OPTIONS -mavx2)
 else()
@@ -37,11 +37,11 @@ endif()
 
 if(AWSSDK_FOUND)
   find_package(CURL REQUIRED)
-  target_sources(shardkeep-core PRIVATE remote/s3/bucket.cpp remote/s3/connection.cpp)
-  set_source_files_properties(remote/s3/bucket.cpp remote/s3/connection.cpp PROPERTIES UNITY_GROUP s3)
+  target_sources(shardkeep-core PRIVATE store/s3/sdk/bucket.cpp store/s3/sdk/connection.cpp)
+  set_source_files_properties(store/s3/sdk/bucket.cpp store/s3/sdk/connection.cpp PROPERTIES UNITY_GROUP sdk)
   target_link_libraries(shardkeep-core PRIVATE aws-cpp-sdk-s3 CURL::libcurl)
 else()
-  target_sources(shardkeep-core PRIVATE remote/s3/none.cpp)
+  target_sources(shardkeep-core PRIVATE store/s3/sdk/none.cpp)
 endif()
 
 if(Torch_FOUND)

@@ -47,7 +47,7 @@ struct Difference {
   std::string detail{};
 };
 
-class Source;
+class BlockSource;
 
 /// One version, of which any bytes can be read. It needs no MPI, and one thread may use it at a
 /// time.
@@ -59,7 +59,7 @@ class Contents {
 
  private:
   friend class Run;
-  explicit Contents(std::shared_ptr<Source> source);
+  explicit Contents(std::shared_ptr<BlockSource> source);
 
   class Impl;
   std::shared_ptr<Impl> impl_;

@@ -41,9 +41,9 @@ class Worker {
   }
 
   /// Returns whether it became idle in time.
-  [[nodiscard]] bool wait_until_idle(std::chrono::seconds patience) {
+  [[nodiscard]] bool wait_until_idle(std::chrono::seconds limit) {
     std::unique_lock lock(mutex_);
-    return changed_.wait_for(lock, patience, [&] { return !next_ && !busy_; });
+    return changed_.wait_for(lock, limit, [&] { return !next_ && !busy_; });
   }
 
  private:

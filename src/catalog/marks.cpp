@@ -48,9 +48,8 @@ void write_mark(const RunPaths& paths, const fs::path& path, Version version, Js
   sync_folder(paths.marks());
 
   // A notice that stays this long is that of a writer which was killed.
-  constexpr double patience_seconds = 10;
-  for (const Stopwatch waited;
-       fs::exists(paths.pruning()) && waited.seconds() < patience_seconds;) {
+  constexpr double limit_seconds = 10;
+  for (const Stopwatch waited; fs::exists(paths.pruning()) && waited.seconds() < limit_seconds;) {
     std::this_thread::sleep_for(std::chrono::milliseconds(10));
   }
   if (!fs::exists(paths.version(version))) {

@@ -43,7 +43,7 @@ void sort_unique(std::vector<std::string>& items) {
 
 }  // namespace
 
-void Pause::operator()() const {
+void Backoff::operator()() const {
   const double idle = idle_.seconds();
   if (idle < eager_seconds_) {
     std::this_thread::yield();
@@ -88,13 +88,13 @@ Comm::Comm(MPI_Comm parent, double timeout_seconds) {
   MPI_Comm_rank(parent, &rank_);
   MPI_Comm_size(parent, &size_);
   // A time that is out of range is refused by the first verdict, which needs this communicator.
-  patience_.emplace(rank_, size_, timeout_seconds > 0 ? timeout_seconds : 60);
+  timeout_.emplace(rank_, size_, timeout_seconds > 0 ? timeout_seconds : 60);
   MPI_Request request = MPI_REQUEST_NULL;
   MPI_Comm_idup(parent, &handle_, &request);
   wait(request);
   // Ranks that cannot reach each other cannot agree on an error either.
   MPI_Comm_set_errhandler(handle_, MPI_ERRORS_ARE_FATAL);
-  patience_->connect(handle_);
+  timeout_->connect(handle_);
 }
 
 Comm::~Comm() {
@@ -107,20 +107,20 @@ void Comm::abandon(std::shared_ptr<void> buffers) {
 }
 
 void Comm::wait(MPI_Request& request) {
-  const Pause pause(0.0005);
+  const Backoff pause(0.0005);
   Stopwatch idle;
   for (int done = 0;; pause()) {
     MPI_Test(&request, &done, MPI_STATUS_IGNORE);
     if (done != 0) return;
-    patience_->keep_waiting(idle);
+    timeout_->keep_waiting(idle);
   }
 }
 
 void Comm::agree(std::string_view phase, const std::optional<Error>& error,
-                 std::string_view terms) {
+                 std::string_view fingerprint) {
   const std::string doing =
-      terms.empty() ? std::string(phase) : fmt::format("{} ({})", phase, terms);
-  patience_->set_phase(doing);
+      fingerprint.empty() ? std::string(phase) : fmt::format("{} ({})", phase, fingerprint);
+  timeout_->set_phase(doing);
   const std::uint64_t mark = checksum(doing);
   // The least of a number and of its complement agree only if all ranks gave the same.
   std::array<std::uint64_t, 3> least{static_cast<std::uint64_t>(error ? rank_ : size_), mark,
@@ -130,7 +130,7 @@ void Comm::agree(std::string_view phase, const std::optional<Error>& error,
                  &request);
   wait(request);
 
-  patience_->note_meeting();
+  timeout_->note_meeting();
   if (least[1] != ~least[2]) {
     const auto all = wire::unpack_all<std::string>(all_gather(wire::pack(doing)));
     const auto other = std::ranges::find_if(all, [&](const auto& text) { return text != all[0]; });

@@ -13,7 +13,7 @@
 #include "base/clock.hpp"
 #include "base/error.hpp"
 #include "base/progress.hpp"
-#include "comm/patience.hpp"
+#include "comm/progress_timeout.hpp"
 
 namespace shardkeep {
 
@@ -47,9 +47,9 @@ class FirstError {
 };
 
 /// Paces a loop that polls: it yields at first, and sleeps once the wait has grown long.
-class Pause {
+class Backoff {
  public:
-  explicit Pause(double eager_seconds) : eager_seconds_(eager_seconds) {}
+  explicit Backoff(double eager_seconds) : eager_seconds_(eager_seconds) {}
   void reset() { idle_.restart(); }
   void operator()() const;
 
@@ -71,38 +71,38 @@ class Comm {
   [[nodiscard]] int size() const { return size_; }
   [[nodiscard]] bool is_root() const { return rank_ == 0; }
 
-  [[nodiscard]] Patience& patience() { return *patience_; }
+  [[nodiscard]] ProgressTimeout& timeout() { return *timeout_; }
 
   /// A barrier with a verdict. If any rank gives an error, all throw that of the lowest such rank.
-  /// If the ranks are in different phases or give different `terms`, all throw `misuse`. Each
+  /// If the ranks are in different phases or give different `fingerprint`, all throw `misuse`. Each
   /// operation starts with one, so that ranks in different operations find out.
   void agree(std::string_view phase, const std::optional<Error>& error = {},
-             std::string_view terms = {});
+             std::string_view fingerprint = {});
 
   /// Runs local work on every rank, then agrees on its outcome.
   template <class Work>
-  void together(std::string_view phase, Work&& work, std::string_view terms = {}) {
+  void run_phase(std::string_view phase, Work&& work, std::string_view fingerprint = {}) {
     FirstError outcome;
     {
-      patience_->set_phase(phase);
-      const ProgressListener listener([this] { patience_->note_progress(); });
+      timeout_->set_phase(phase);
+      const ProgressListener listener([this] { timeout_->note_progress(); });
       outcome.attempt(std::forward<Work>(work));
     }
-    agree(phase, outcome.get(), terms);
+    agree(phase, outcome.get(), fingerprint);
   }
 
   /// Runs `work` on rank 0, then agrees on its outcome.
   template <class Work>
-  void on_root(std::string_view phase, Work&& work, std::string_view terms = {}) {
-    together(phase, [&] { is_root() ? std::forward<Work>(work)() : void(); }, terms);
+  void on_root(std::string_view phase, Work&& work, std::string_view fingerprint = {}) {
+    run_phase(phase, [&] { is_root() ? std::forward<Work>(work)() : void(); }, fingerprint);
   }
 
   /// The same, and gives every rank the bytes that `work` returns.
   template <class Work>
   [[nodiscard]] std::string from_root(std::string_view phase, Work&& work,
-                                      std::string_view terms = {}) {
+                                      std::string_view fingerprint = {}) {
     std::string result;
-    on_root(phase, [&] { result = std::forward<Work>(work)(); }, terms);
+    on_root(phase, [&] { result = std::forward<Work>(work)(); }, fingerprint);
     return broadcast(std::move(result));
   }
 
@@ -130,7 +130,7 @@ class Comm {
   MPI_Comm handle_ = MPI_COMM_NULL;
   int rank_ = 0;
   int size_ = 1;
-  std::optional<Patience> patience_;
+  std::optional<ProgressTimeout> timeout_;
 };
 
 /// Runs an action at the start of `MPI_Finalize`, if this still exists then. Of several, the one

@@ -13,9 +13,10 @@ constexpr std::size_t max_in_flight = 256;
 /// is a ring.
 class Queue {
  public:
-  Queue(Comm& comm, const Mailbag& bag, bool sending) : comm_(comm), bag_(bag), sending_(sending) {}
+  Queue(Comm& comm, const ExchangeBuffer& buffer, bool sending)
+      : comm_(comm), buffer_(buffer), sending_(sending) {}
 
-  [[nodiscard]] bool done() const { return retired_ == bag_.messages.size(); }
+  [[nodiscard]] bool done() const { return retired_ == buffer_.messages.size(); }
 
   /// Returns whether anything moved.
   bool advance() {
@@ -34,20 +35,20 @@ class Queue {
 
   bool post() {
     const std::size_t index = retired_ + in_flight_.size();
-    if (index == bag_.messages.size() || in_flight_.size() == max_in_flight) return false;
-    const Message& message = bag_.messages[index];
+    if (index == buffer_.messages.size() || in_flight_.size() == max_in_flight) return false;
+    const Message& message = buffer_.messages[index];
     InFlight entry;
     std::byte* place = message.place;
     if (place == nullptr) {
-      const auto ring = std::ssize(bag_.staging);
+      const auto ring = std::ssize(buffer_.staging);
       auto start = round_up(head_, 64);
       if (start % ring + message.bytes > ring) start = round_up(start, ring);
       if (head_ == tail_) tail_ = start;
       if (start + message.bytes - tail_ > ring) return false;
       head_ = entry.ring_end = start + message.bytes;
-      entry.staged = bag_.staging.subspan(start % ring, message.bytes);
+      entry.staged = buffer_.staging.subspan(start % ring, message.bytes);
       place = entry.staged.data();
-      if (sending_) bag_.copy(index, entry.staged);
+      if (sending_) buffer_.copy(index, entry.staged);
     }
     const auto count = static_cast<int>(message.bytes);  // At most a block.
     if (sending_) {
@@ -66,7 +67,7 @@ class Queue {
     MPI_Test(&first.request, &finished, MPI_STATUS_IGNORE);
     if (finished == 0) return false;
     if (!first.staged.empty()) {
-      if (!sending_) bag_.copy(retired_, first.staged);
+      if (!sending_) buffer_.copy(retired_, first.staged);
       tail_ = first.ring_end;
     }
     in_flight_.pop_front();
@@ -75,7 +76,7 @@ class Queue {
   }
 
   Comm& comm_;
-  const Mailbag& bag_;
+  const ExchangeBuffer& buffer_;
   bool sending_;
   std::deque<InFlight> in_flight_;
   std::size_t retired_ = 0;
@@ -85,7 +86,7 @@ class Queue {
 
 }  // namespace
 
-void exchange(Comm& comm, const Mailbag& outgoing, const Mailbag& incoming,
+void exchange(Comm& comm, const ExchangeBuffer& outgoing, const ExchangeBuffer& incoming,
               const std::function<void()>& meanwhile) {
   Queue receives(comm, incoming, false);
   Queue sends(comm, outgoing, true);
@@ -93,16 +94,16 @@ void exchange(Comm& comm, const Mailbag& outgoing, const Mailbag& incoming,
   sends.advance();
   meanwhile();
   // Without single-copy shared memory a message moves only while both ends poll.
-  Pause pause(0.005);
+  Backoff pause(0.005);
   Stopwatch idle;
   while (!receives.done() || !sends.done()) {
     const bool received = receives.advance();
     if (sends.advance() || received) {
       pause.reset();
       idle.restart();
-      comm.patience().note_progress();
+      comm.timeout().note_progress();
     } else {
-      comm.patience().keep_waiting(idle);
+      comm.timeout().keep_waiting(idle);
       pause();
     }
   }

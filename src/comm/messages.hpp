@@ -17,7 +17,7 @@ struct Message {
 };
 
 /// One direction of an exchange.
-struct Mailbag {
+struct ExchangeBuffer {
   std::vector<Message> messages;
   /// For a message without a place: fills the staging before a send, or empties it after a
   /// receive. It must not throw.
@@ -29,7 +29,7 @@ struct Mailbag {
 /// Sends and receives in bounded memory, and runs `meanwhile` once the first messages are under
 /// way. All ranks must list their messages in one common order. The earliest unfinished message
 /// of the job is then always posted at both ends, so there is no deadlock.
-void exchange(Comm& comm, const Mailbag& outgoing, const Mailbag& incoming,
+void exchange(Comm& comm, const ExchangeBuffer& outgoing, const ExchangeBuffer& incoming,
               const std::function<void()>& meanwhile);
 
 }  // namespace shardkeep

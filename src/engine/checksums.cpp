@@ -34,8 +34,8 @@ std::vector<std::vector<std::uint64_t>> BlockChecksums::gather(Comm& comm,
 std::vector<std::uint64_t> digests_of(Comm& comm, const SavePlan& plan, const LocalTiles& tiles,
                                       Scratch& scratch) {
   FirstError errors;
-  std::optional<Mover> mover;
-  comm.together("save: prepare to compare", [&] {
+  std::optional<BlockExchange> mover;
+  comm.run_phase("save: prepare to compare", [&] {
     mover.emplace(comm, plan.layouts, tiles, plan.block_bytes, scratch, errors);
   });
   BlockChecksums checksums;
@@ -43,7 +43,7 @@ std::vector<std::uint64_t> digests_of(Comm& comm, const SavePlan& plan, const Lo
     const auto blocks = mover->blocks_of(round);
     mover->collect(round, blocks);
     for (std::size_t i = 0; i < blocks.size(); ++i) checksums.add(round.owned[i], blocks[i]);
-    comm.patience().note_progress();
+    comm.timeout().note_progress();
   }
   comm.agree("save: compare", errors.get());
   std::vector<std::uint64_t> digests;
@@ -53,7 +53,7 @@ std::vector<std::uint64_t> digests_of(Comm& comm, const SavePlan& plan, const Lo
 
 void check_replicas(Comm& comm, const SavePlan& plan, const LocalTiles& tiles) {
   std::vector<DeclaredValue> digests;
-  comm.together("save: hash replicas", [&] {
+  comm.run_phase("save: hash replicas", [&] {
     Buffer bounce;
     for (int tensor = 0; tensor < std::ssize(plan.layouts); ++tensor) {
       const TensorLayout& layout = plan.layouts[tensor];

@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "catalog/manifest.hpp"
-#include "engine/agreement.hpp"
-#include "hdf5/shared_file.hpp"
+#include "state/agreement.hpp"
+#include "store/hdf5/shared_file.hpp"
 
 namespace shardkeep {
 

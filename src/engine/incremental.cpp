@@ -1,7 +1,7 @@
 #include "engine/incremental.hpp"
 
 #include "base/wire.hpp"
-#include "engine/verify.hpp"
+#include "store/verify.hpp"
 
 namespace shardkeep {
 namespace {
@@ -79,7 +79,7 @@ void Borrower::keep_sound(Comm& comm, const FolderSource& parent, FileNames& fil
                 [&](const auto& name) { return verified_.contains(linked_name(old, name)); });
   std::vector<std::string> suspect;
   try {
-    const ProgressListener listener([&] { comm.patience().note_progress(); });
+    const ProgressListener listener([&] { comm.timeout().note_progress(); });
     for (const Damage& damage :
          find_damage_in(parent.folder(), old, unread, {comm.rank(), comm.size()})) {
       suspect.push_back(fs::path(damage.path).filename());

@@ -6,7 +6,7 @@
 
 #include "base/log.hpp"
 #include "engine/save_plan.hpp"
-#include "engine/source.hpp"
+#include "store/block_source.hpp"
 
 namespace shardkeep {
 

@@ -12,7 +12,7 @@ namespace {
 using Checksums = std::vector<std::vector<std::uint64_t>>;
 
 /// Rank 0 reads the checksums for all: they are 8 bytes a block.
-Checksums share_checksums(Comm& comm, Source& source, const std::vector<int>& sources) {
+Checksums share_checksums(Comm& comm, BlockSource& source, const std::vector<int>& sources) {
   return wire::unpack<Checksums>(comm.from_root("restore: read checksums", [&] {
     Checksums tables(sources.size());
     source.expect_checksums(sources);
@@ -34,7 +34,8 @@ bool may_load_less(const Agreement& agreement, const Selection& selection) {
          std::ranges::any_of(agreement.layouts, [&](const TensorLayout& layout) {
            const TensorKey& key = layout.facts.key;
            return !layout.facts.is_json &&
-                  agreement.remarks.contains({Remark::Kind::resizable, {key.component, key.name}});
+                  agreement.annotations.contains(
+                      {Annotation::Kind::resizable, {key.component, key.name}});
          });
 }
 
@@ -42,7 +43,8 @@ bool may_load_less(const Agreement& agreement, const Selection& selection) {
 
 std::shared_ptr<FolderSource> share_version(Comm& comm, std::string_view phase,
                                             const std::function<std::optional<Located>()>& find,
-                                            std::string_view terms, const StoragePtr& storage) {
+                                            std::string_view fingerprint,
+                                            const StoragePtr& storage) {
   std::optional<Located> located;
   const std::string packed = comm.from_root(
       phase,
@@ -53,25 +55,25 @@ std::shared_ptr<FolderSource> share_version(Comm& comm, std::string_view phase,
             (storage->is_remote() ? located->folder : fs::absolute(located->folder)).string(),
             located->text);
       },
-      terms);
+      fingerprint);
   if (packed.empty()) return nullptr;
   const auto [folder, text] = wire::unpack<std::pair<std::string, std::string>>(packed);
   return std::make_shared<FolderSource>(
       folder, located ? std::move(located->manifest) : parse_manifest(text), storage);
 }
 
-std::string load_terms(const Load& load) {
+std::string load_fingerprint(const Load& load) {
   return fmt::format("strict {}, leave out {}, skip {}, cast {}, rename {}", load.strict,
                      load.leave_out, load.skip, load.cast, load.rename | std::views::keys);
 }
 
-Restored restore_state(Comm& comm, const std::shared_ptr<Source>& version, const State& state,
+Restored restore_state(Comm& comm, const std::shared_ptr<BlockSource>& version, const State& state,
                        const Selection& selection, Scratch& scratch) {
-  Source& source = *version;
+  BlockSource& source = *version;
   const VersionInfo& stored = source.info();
   const PausedComponents paused(comm, lazy_members(state));
   Walked walked;
-  comm.together("restore: declare", [&] {
+  comm.run_phase("restore: declare", [&] {
     walked = walk_to_restore(state, comm.rank(), comm.size(), stored, selection);
   });
   Agreement agreement = agree_on_state(comm, walked, Direction::restore);
@@ -81,8 +83,8 @@ Restored restore_state(Comm& comm, const std::shared_ptr<Source>& version, const
   LocalTiles tiles;
   std::vector<Round> rounds;
   FirstError errors;
-  std::optional<Mover> mover;
-  comm.together("restore: open", [&] {
+  std::optional<BlockExchange> mover;
+  comm.run_phase("restore: open", [&] {
     tiles = LocalTiles(agreement.layouts, walked.tensors, comm.rank());
     for (std::size_t i = 0; i < sources.size(); ++i) {
       if (sources[i] < 0) {
@@ -111,16 +113,16 @@ Restored restore_state(Comm& comm, const std::shared_ptr<Source>& version, const
     errors.attempt(
         [&] { source.read_block(tensor, block.bytes.begin, out, checksums[block.tensor]); },
         [&] { return source.site_of(tensor); });
-    comm.patience().note_progress();
+    comm.timeout().note_progress();
   };
 
   const auto expect = [&](const Round& round) {
     if (!source.is_remote()) return;
-    std::vector<Source::Wanted> blocks;
+    std::vector<BlockSource::Wanted> blocks;
     blocks.reserve(round.owned.size());
     for (const OwnedBlock& block : round.owned)
       blocks.push_back({sources[block.tensor], block.bytes});
-    const ProgressListener listener([&] { comm.patience().note_progress(); });
+    const ProgressListener listener([&] { comm.timeout().note_progress(); });
     errors.attempt([&] { source.expect(blocks); });
   };
 
@@ -143,7 +145,7 @@ Restored restore_state(Comm& comm, const std::shared_ptr<Source>& version, const
       mover->distribute(round, blocks);
     }
     comm.agree("restore: read", errors.get());
-    comm.together("restore: load values", [&] {
+    comm.run_phase("restore: load values", [&] {
       for (const auto& action : walked.actions) action();
     });
   } catch (const Error& error) {

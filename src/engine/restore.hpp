@@ -4,9 +4,9 @@
 #include <optional>
 
 #include "catalog/catalog.hpp"
-#include "engine/matching.hpp"
-#include "engine/mover.hpp"
-#include "engine/source.hpp"
+#include "engine/block_exchange.hpp"
+#include "state/matching.hpp"
+#include "store/block_source.hpp"
 
 namespace shardkeep {
 
@@ -14,14 +14,14 @@ namespace shardkeep {
 /// `storage`, or null if there was none.
 [[nodiscard]] std::shared_ptr<FolderSource> share_version(
     Comm& comm, std::string_view phase, const std::function<std::optional<Located>()>& find,
-    std::string_view terms = {}, const StoragePtr& storage = file_system());
+    std::string_view fingerprint = {}, const StoragePtr& storage = file_system());
 
 /// For `Comm::agree`.
-[[nodiscard]] std::string load_terms(const Load& load);
+[[nodiscard]] std::string load_fingerprint(const Load& load);
 
 /// Collective. Validates everything, then reads each needed block once in the whole job, checks
 /// it, and gives its fragments to the ranks that want them.
-Restored restore_state(Comm& comm, const std::shared_ptr<Source>& version, const State& state,
+Restored restore_state(Comm& comm, const std::shared_ptr<BlockSource>& version, const State& state,
                        const Selection& selection, Scratch& scratch);
 
 }  // namespace shardkeep

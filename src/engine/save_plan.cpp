@@ -7,14 +7,14 @@ namespace shardkeep {
 std::shared_ptr<const SavePlan> SavePlanner::plan(Comm& comm, const Walked& walked,
                                                   const Transfer& transfer,
                                                   const Scratch& scratch) {
-  std::string claims = wire::pack(walked.remarks);
+  std::string claims = wire::pack(walked.annotations);
   for (const Declared& tensor : walked.tensors) wire::append(claims, tensor.claim);
   if (comm.all(plan_ && claims == claims_)) return plan_;
 
   plan_.reset();
   Agreement agreement = agree_on_state(comm, walked, Direction::save);
   auto plan = std::make_shared<SavePlan>();
-  comm.together("save: plan", [&] {
+  comm.run_phase("save: plan", [&] {
     if (std::ssize(agreement.layouts) > max_tensors) {
       fail(ErrorKind::misuse, "{} tensors are above the limit of {}", agreement.layouts.size(),
            max_tensors);
@@ -22,8 +22,8 @@ std::shared_ptr<const SavePlan> SavePlanner::plan(Comm& comm, const Walked& walk
     for (int tensor = 0; tensor < std::ssize(agreement.layouts); ++tensor) {
       plan->twins.push_back(agreement.twin_of(tensor));
     }
-    for (const auto& [kind, key] : agreement.remarks) {
-      if (kind == Remark::Kind::component) plan->components.insert(key.component);
+    for (const auto& [kind, key] : agreement.annotations) {
+      if (kind == Annotation::Kind::component) plan->components.insert(key.component);
     }
     plan->layouts = std::move(agreement.layouts);
     for (std::size_t tensor = 0; tensor < plan->twins.size(); ++tensor) {

@@ -3,8 +3,8 @@
 #include <memory>
 #include <string>
 
+#include "engine/block_exchange.hpp"
 #include "engine/file_set.hpp"
-#include "engine/mover.hpp"
 
 namespace shardkeep {
 

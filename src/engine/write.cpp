@@ -3,9 +3,9 @@
 #include "base/hash.hpp"
 #include "base/wire.hpp"
 #include "engine/checksums.hpp"
-#include "engine/read_back.hpp"
-#include "engine/source.hpp"
-#include "hdf5/traps.hpp"
+#include "store/block_source.hpp"
+#include "store/hdf5/traps.hpp"
+#include "store/read_back.hpp"
 
 namespace shardkeep {
 namespace {
@@ -27,9 +27,9 @@ class Writer {
   }
 
   void run(Scratch& scratch, Manifest& manifest) {
-    std::optional<Mover> mover;
+    std::optional<BlockExchange> mover;
     // Opening each file alone first finds most failures while they cannot hang anyone.
-    comm_.together("save: open", [&] {
+    comm_.run_phase("save: open", [&] {
       for (const auto& file : files_)
         direct_.push_back(File::open_existing(request_.folder / file.name));
       // MPI-IO will need descriptors too, and must not run out of them inside a collective call.
@@ -39,7 +39,7 @@ class Writer {
       mover.emplace(comm_, plan_.layouts, request_.tiles, transfer_.block_bytes, scratch, errors_);
     });
     open_shared();
-    comm_.patience().set_phase("save: write");
+    comm_.timeout().set_phase("save: write");
     for (int done = 0; const Round& planned : plan_.rounds) {
       const Round round = without_borrowed(planned);
       const auto blocks = mover->blocks_of(round);
@@ -50,12 +50,12 @@ class Writer {
     write_checksums();
     close_shared();
     comm_.agree("save: write", errors_.get());
-    comm_.together("save: sync", [&] {
+    comm_.run_phase("save: sync", [&] {
       for (File& file : direct_) file.sync();
     });
 
     // Other ranks may have written this one's blocks, so they are looked for only now.
-    comm_.together("save: read back", [&] { read_back(manifest); });
+    comm_.run_phase("save: read back", [&] { read_back(manifest); });
     if (comm_.is_root()) list_tensors(manifest);
   }
 
@@ -65,7 +65,7 @@ class Writer {
     const Error failure = current_error({.path = direct_[file].path()});
     const Error error(failure.kind(), failure.cause() + diagnosis, failure.site());
     errors_.attempt([&] { throw Error(error); });
-    comm_.patience().suspect(error);
+    comm_.timeout().suspect(error);
   }
 
   /// Makes a collective call even after a failure, since the other ranks will.
@@ -81,7 +81,7 @@ class Writer {
                              .what());
     };
     try {
-      comm_.patience().guard(call, probe);
+      comm_.timeout().guard(call, probe);
     } catch (...) {
       note_failure(file);
     }
@@ -96,7 +96,7 @@ class Writer {
       try {
         comm_.agree("save: open collectively", errors_.get());
       } catch (const Error& error) {
-        comm_.patience().suspect(error);
+        comm_.timeout().suspect(error);
         close_shared();
         comm_.agree("save: give up");
         throw;
@@ -142,7 +142,7 @@ class Writer {
     return round;
   }
 
-  void write_round(const Round& round, const Mover::Blocks& blocks) {
+  void write_round(const Round& round, const BlockExchange::Blocks& blocks) {
     std::map<std::pair<int, int>, std::vector<hdf5::Segment>> segments;  // By lane and tensor.
     std::vector<Range> touched(files_.size());
     for (std::size_t i = 0; i < blocks.size(); ++i) {

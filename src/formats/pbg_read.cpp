@@ -3,9 +3,9 @@
 
 #include "base/json.hpp"
 #include "formats/pbg.hpp"
-#include "hdf5/plain_file.hpp"
 #include "partitions/joined.hpp"
 #include "partitions/schema.hpp"
+#include "store/hdf5/plain_file.hpp"
 
 namespace shardkeep {
 namespace {

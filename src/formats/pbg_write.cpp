@@ -1,7 +1,7 @@
 #include "base/log.hpp"
 #include "formats/pbg.hpp"
-#include "hdf5/image.hpp"
 #include "partitions/schema.hpp"
+#include "store/hdf5/image.hpp"
 
 namespace shardkeep {
 namespace {

@@ -1,8 +1,8 @@
 // The safetensors format: 8 bytes of length, a JSON header, and the tensors' bytes end to end.
 #pragma once
 
-#include "engine/source.hpp"
 #include "formats/output.hpp"
+#include "store/block_source.hpp"
 
 namespace shardkeep {
 
@@ -10,7 +10,7 @@ namespace shardkeep {
 [[nodiscard]] std::optional<fs::path> find_safetensors(const fs::path& path);
 
 /// The weights as the component `model`, with their metadata in `extra`. All is validated here.
-[[nodiscard]] std::shared_ptr<Source> open_safetensors(const fs::path& file_or_index);
+[[nodiscard]] std::shared_ptr<BlockSource> open_safetensors(const fs::path& file_or_index);
 
 void write_safetensors(const Contents& version, const fs::path& destination, const Export& options,
                        const Progress& progress);

@@ -10,7 +10,7 @@ namespace {
 
 constexpr std::int64_t max_header_bytes = 100'000'000;
 
-class SafetensorsSource final : public Source {
+class SafetensorsSource final : public BlockSource {
  public:
   explicit SafetensorsSource(const fs::path& path) {
     info_.ranks = 1;
@@ -150,7 +150,7 @@ std::optional<fs::path> find_safetensors(const fs::path& path) {
   return std::nullopt;
 }
 
-std::shared_ptr<Source> open_safetensors(const fs::path& file_or_index) {
+std::shared_ptr<BlockSource> open_safetensors(const fs::path& file_or_index) {
   return std::make_shared<SafetensorsSource>(file_or_index);
 }
 

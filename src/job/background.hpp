@@ -4,9 +4,9 @@
 #include <memory>
 #include <optional>
 
-#include "engine/capture.hpp"
 #include "job/handover.hpp"
 #include "job/saver.hpp"
+#include "state/capture.hpp"
 
 namespace shardkeep {
 

@@ -1,17 +1,17 @@
 #include <shardkeep/run.hpp>
 
 #include "base/error.hpp"
-#include "engine/stored_tensor.hpp"
+#include "store/stored_tensor.hpp"
 
 namespace shardkeep {
 
 class Contents::Impl {
  public:
-  std::shared_ptr<Source> source;
+  std::shared_ptr<BlockSource> source;
   std::map<TensorKey, StoredTensor> opened;
 };
 
-Contents::Contents(std::shared_ptr<Source> source) : impl_(std::make_shared<Impl>()) {
+Contents::Contents(std::shared_ptr<BlockSource> source) : impl_(std::make_shared<Impl>()) {
   for (int tensor = 0; tensor < std::ssize(source->info().tensors); ++tensor) source->open(tensor);
   impl_->source = std::move(source);
 }

@@ -8,8 +8,8 @@
 #include <shardkeep/reader.hpp>
 
 #include "base/hash.hpp"
-#include "engine/sharing.hpp"
-#include "hdf5/gate.hpp"
+#include "comm/sharing.hpp"
+#include "store/hdf5/gate.hpp"
 
 namespace shardkeep {
 namespace {
@@ -42,7 +42,7 @@ Finding lock_finding(Comm& comm, const fs::path& folder) {
   bool works = true;
   // Rank 0 must get the lock, and every other rank must then be refused.
   for (const bool roots_turn : {true, false}) {
-    comm.together("try locks", [&] {
+    comm.run_phase("try locks", [&] {
       if (comm.is_root() != roots_turn) return;
       file = File::open_to_write(folder / "lock");
       works = try_lock(*file) == (roots_turn ? Locking::taken : Locking::refused);

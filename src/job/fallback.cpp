@@ -3,7 +3,7 @@
 #include "base/text.hpp"
 #include "base/wire.hpp"
 #include "formats/safetensors.hpp"
-#include "remote/remote_run.hpp"
+#include "store/s3/remote_run.hpp"
 
 namespace shardkeep {
 namespace {
@@ -68,7 +68,7 @@ Search share_address(Comm& comm, const std::string& text, const S3& s3) {
   const std::string& run = parts[0];
   Search search{.run = RunPaths(run), .selector = parts[1], .safetensors = parts[2]};
   if (is_s3_address(run))
-    comm.together("connect to the bucket", [&] { search.run = open_run(run, s3); });
+    comm.run_phase("connect to the bucket", [&] { search.run = open_run(run, s3); });
   return search;
 }
 
@@ -76,9 +76,10 @@ std::optional<Found> restore_newest(Comm& comm, std::string_view phase, const Se
                                     const State& state, Selection selection, Scratch& scratch,
                                     const Log& log) {
   if (!search.safetensors.empty()) {
-    std::shared_ptr<Source> source;
-    comm.together(
-        phase, [&] { source = open_safetensors(search.safetensors); }, load_terms(selection.load));
+    std::shared_ptr<BlockSource> source;
+    comm.run_phase(
+        phase, [&] { source = open_safetensors(search.safetensors); },
+        load_fingerprint(selection.load));
     return Found{restore_state(comm, source, state, selection, scratch), {}};
   }
   selection.may_fall_back = search.selector.empty();
@@ -95,7 +96,7 @@ std::optional<Found> restore_newest(Comm& comm, std::string_view phase, const Se
     try {
       const auto source = share_version(
           comm, phase, [&] { return find_candidate(search, candidates[i]); },
-          load_terms(selection.load),
+          load_fingerprint(selection.load),
           (candidates[i].in_bucket ? *search.bucket : search.run).storage());
       if (!source) return std::nullopt;
       tried = source->info().version;

@@ -81,7 +81,7 @@ Version import_version(MPI_Comm comm, const std::filesystem::path& source,
   Options options;
   Comm ranks(comm, options.transfer.timeout_seconds);
   Incoming incoming;
-  ranks.together("import", [&] {
+  ranks.run_phase("import", [&] {
     const Format format = detect_format(source);
     if (format != Format::safetensors && format != Format::pbg) {
       fail_at(source, ErrorKind::unsupported,

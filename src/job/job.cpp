@@ -4,17 +4,17 @@
 #include "base/json.hpp"
 #include "base/wire.hpp"
 #include "catalog/retention.hpp"
+#include "comm/sharing.hpp"
 #include "engine/checksums.hpp"
 #include "engine/restore.hpp"
-#include "engine/sharing.hpp"
-#include "hdf5/gate.hpp"
 #include "job/restorer.hpp"
-#include "remote/pull.hpp"
+#include "store/hdf5/gate.hpp"
+#include "store/s3/pull.hpp"
 
 namespace shardkeep {
 namespace {
 
-std::string option_terms(const fs::path& run, const Options& options) {
+std::string option_fingerprint(const fs::path& run, const Options& options) {
   return fmt::format(
       "{}, every {} steps and {} epochs, without restore {}, carry {}, background {}, incremental "
       "{}, check replicas {}, save to a bucket {}, load from one {}, {}",
@@ -22,10 +22,10 @@ std::string option_terms(const fs::path& run, const Options& options) {
       options.every.snapshot_epochs, options.save_without_restore, options.carry_components,
       options.background.in_step, options.incremental.enabled, options.always_check_replicas,
       !options.save_to.address.empty(), !options.load_from.address.empty(),
-      transfer_terms(options.transfer));
+      transfer_fingerprint(options.transfer));
 }
 
-std::string step_terms(std::int64_t step, std::optional<std::int64_t> epoch) {
+std::string step_fingerprint(std::int64_t step, std::optional<std::int64_t> epoch) {
   return epoch ? fmt::format("step {}, epoch {}", step, *epoch) : fmt::format("step {}", step);
 }
 
@@ -37,9 +37,9 @@ Job::Job(MPI_Comm comm, const fs::path& run, Options options)
       log_(options_.log, comm_.rank()),
       scratch_(options_.transfer.budget_bytes),
       cadence_(options_.every),
-      ballot_(comm_) {
+      consensus_(comm_) {
   std::optional<RemoteRun> save_to;
-  comm_.together(
+  comm_.run_phase(
       "open",
       [&] {
         stop_if_orphaned();
@@ -50,9 +50,9 @@ Job::Job(MPI_Comm comm, const fs::path& run, Options options)
         if (const auto& from = options_.load_from; !from.address.empty())
           load_from_.emplace(from.address, from.s3);
         if (comm_.is_root()) batch_job_ = batch_job(log_);
-        triggers_.emplace(options_.stop, batch_job_, ballot_.delay(), log_);
+        triggers_.emplace(options_.stop, batch_job_, consensus_.delay(), log_);
       },
-      option_terms(run, options_));
+      option_fingerprint(run, options_));
   const auto [saved, config] =
       wire::unpack<std::pair<bool, std::string>>(comm_.from_root("open", [&] {
         writer_ =
@@ -69,7 +69,7 @@ Job::Job(MPI_Comm comm, const fs::path& run, Options options)
   if (save_to) mirror_.emplace(comm_, std::move(*save_to), options_, threads_, log_);
   saver_.emplace(comm_.handle(), options_, writer_.get(), mirror_ ? &*mirror_ : nullptr, scratch_,
                  log_);
-  comm_.patience().follow(saver_->patience());
+  comm_.timeout().follow(saver_->timeout());
   background_.emplace(*saver_, options_.background, comm_.rank(), [this](const Error& error) {
     log_.error("{}", error.what());
     tell_failure(error);
@@ -162,13 +162,13 @@ Stepped Job::step(const State& state, std::int64_t step, const Json& metrics, co
   pace_.note_save(saver_->last_seconds());
   require_right_to_save();
   arrive(step, metrics, notes);
-  Ballot::Flags raised = triggers_->take(writer_.get(), pace_, background_->is_saving());
+  StepConsensus::Flags raised = triggers_->take(writer_.get(), pace_, background_->is_saving());
   if (comm_.is_root() && cadence_.timer_rings(pace_)) raised |= Triggers::save;
   if (deferred_.get() || background_error_ || background_->has_failed())
     raised |= Triggers::failure;
   const std::array place{step, notes.epoch.value_or(-1)};
   const auto flags =
-      ballot_.turn(raised, checksum(std::as_bytes(std::span(place))), Triggers::disagreement);
+      consensus_.turn(raised, checksum(std::as_bytes(std::span(place))), Triggers::disagreement);
 
   // What this step calls for is remembered until it is done, since an error may come between.
   stopping_ |= flags & Triggers::any_stop;
@@ -177,7 +177,7 @@ Stepped Job::step(const State& state, std::int64_t step, const Json& metrics, co
   if (stopping_ != 0) return stop(state);
   if ((flags & (Triggers::failure | Triggers::disagreement)) != 0) {
     raise_background();
-    raise_deferred("step", step_terms(step, notes.epoch));
+    raise_deferred("step", step_fingerprint(step, notes.epoch));
     if ((flags & Triggers::disagreement) != 0) {
       fail(ErrorKind::misuse, "the ranks gave different steps or epochs to an earlier step");
     }
@@ -195,9 +195,9 @@ Stepped Job::stop(const State& state) {
   save_point(walk_of(state), Mode::blocking);
   // The save has answered all that is still on its way. Were that left for a later step, a command
   // just behind a signal would be lost, and the job requeued.
-  const auto late = triggers_->take_now(writer_.get()) | ballot_.take_pending();
+  const auto late = triggers_->take_now(writer_.get()) | consensus_.take_pending();
   for (const char flags : comm_.all_gather(std::string(1, static_cast<char>(late)))) {
-    stopping_ |= static_cast<Ballot::Flags>(flags);
+    stopping_ |= static_cast<StepConsensus::Flags>(flags);
   }
   return triggers_->verdict(std::exchange(stopping_, 0), point_->step);
 }
@@ -217,7 +217,7 @@ void Job::save_step(const Walk& walk, Mode mode, std::int64_t step, const Json& 
   const PausedComponents paused(comm_, walk.lazy);  // From the call on, not from the last rank's.
   arrive(step, metrics, notes);
   raise_background();
-  raise_deferred("save", step_terms(step, notes.epoch));
+  raise_deferred("save", step_fingerprint(step, notes.epoch));
   save_point(walk, mode);
 }
 
@@ -288,7 +288,7 @@ SaveOrder Job::prepare(const Walk& walk) {
           ? ""
           : comm_.broadcast(writer_ && writer_->holds_current() ? writer_->history().current_id
                                                                 : "");
-  comm_.together(
+  comm_.run_phase(
       "save: declare",
       [&] {
         require_right_to_save();
@@ -311,7 +311,7 @@ SaveOrder Job::prepare(const Walk& walk) {
         manifest.extra = point.notes.extra;
         manifest.attributes = attributes();
       },
-      step_terms(point.step, point.notes.epoch));
+      step_fingerprint(point.step, point.notes.epoch));
   order.plan = planner_.plan(comm_, walked, options_.transfer, scratch_);
   order.tiles = LocalTiles(order.plan->layouts, walked.tensors, comm_.rank());
   if (options_.always_check_replicas || checked_plan_.lock() != order.plan) {
@@ -344,7 +344,7 @@ Json Job::attributes() const {
 void Job::finish(const State& state) {
   settle();
   const bool unsaved = point_ && !point_->saved;
-  comm_.agree("finish", {}, unsaved ? step_terms(point_->step, point_->notes.epoch) : "");
+  comm_.agree("finish", {}, unsaved ? step_fingerprint(point_->step, point_->notes.epoch) : "");
   if (unsaved) save_point(walk_of(state), Mode::blocking);
   flush_stats();
   raise_background();
@@ -465,8 +465,8 @@ Job::Walk Job::walk_of(const State& state) const {
   return {[&state, rank = comm_.rank()] { return walk_to_save(state, rank); }, lazy_members(state)};
 }
 
-void Job::raise_deferred(std::string_view phase, std::string_view terms) {
-  comm_.agree(phase, std::exchange(deferred_, {}).get(), terms);
+void Job::raise_deferred(std::string_view phase, std::string_view fingerprint) {
+  comm_.agree(phase, std::exchange(deferred_, {}).get(), fingerprint);
 }
 
 void Job::tell_failure(const Error& error) const {

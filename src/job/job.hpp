@@ -78,7 +78,7 @@ class Job {
   /// Settles, and throws the error of a background save, which all ranks have.
   void raise_background();
   /// Throws, on all ranks, an error that one rank has had to keep to itself.
-  void raise_deferred(std::string_view phase, std::string_view terms = {});
+  void raise_deferred(std::string_view phase, std::string_view fingerprint = {});
   /// Ends a save on this thread, however it went.
   void note_outcome(bool failed);
   /// Collective. Stores what was logged since the last save, if that was of the last step.
@@ -98,7 +98,7 @@ class Job {
   std::weak_ptr<const SavePlan> checked_plan_;
   Cadence cadence_;
   Pace pace_;
-  Ballot ballot_;
+  StepConsensus consensus_;
   BatchJob batch_job_;
   std::optional<Triggers> triggers_;
   std::unique_ptr<RunWriter> writer_;
@@ -112,7 +112,7 @@ class Job {
   bool told_of_threads_ = false;
   bool has_checkpoint_ = false;
   bool may_save_ = false;  // The state is that of this run: it was restored, or there was none.
-  Ballot::Flags stopping_ = 0;
+  StepConsensus::Flags stopping_ = 0;
   bool save_due_ = false;
   std::int64_t saved_step_ = 0;
   std::optional<Point> point_;

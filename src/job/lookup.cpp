@@ -1,6 +1,6 @@
 #include "job/lookup.hpp"
 
-#include "engine/verify.hpp"
+#include "store/verify.hpp"
 
 namespace shardkeep {
 

@@ -13,7 +13,7 @@ class PeriodicSaver::Impl {
         state_(state),
         period_seconds_(period_seconds),
         locked_(std::move(locked)) {
-    job_->comm().together("start periodic saves", [&] {
+    job_->comm().run_phase("start periodic saves", [&] {
       if (!(period_seconds > 0)) fail(ErrorKind::misuse, "the period must be positive");
       if (!lazy_members(state).empty()) fail(ErrorKind::misuse, "it cannot save a PartitionStore");
       if (!mpi_has_threads())

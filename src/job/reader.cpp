@@ -7,9 +7,9 @@
 #include "base/wire.hpp"
 #include "catalog/marks.hpp"
 #include "engine/restore.hpp"
-#include "engine/verify.hpp"
 #include "job/fallback.hpp"
 #include "job/lookup.hpp"
+#include "store/verify.hpp"
 
 namespace shardkeep {
 
@@ -19,9 +19,9 @@ class Reader::Impl {
       : comm_(comm, options.transfer.timeout_seconds),
         log_(options.log, comm_.rank()),
         scratch_(options.transfer.budget_bytes) {
-    comm_.together(
+    comm_.run_phase(
         "open a reader", [&] { check_transfer(options.transfer); },
-        fmt::format("{}, {}", address, transfer_terms(options.transfer)));
+        fmt::format("{}, {}", address, transfer_fingerprint(options.transfer)));
     address_ = share_address(comm_, address, options.s3);
   }
 
@@ -84,7 +84,7 @@ class Reader::Impl {
     const auto source = share_version(
         comm_, "verify", [&] { return locate_to_verify(address_.run, address_.selector, damage); },
         {}, address_.run.storage());
-    comm_.together("verify: read", [&] {
+    comm_.run_phase("verify: read", [&] {
       if (!source) return;
       std::ranges::move(find_damage(*source, {comm_.rank(), comm_.size()}, progress),
                         std::back_inserter(damage));

@@ -6,7 +6,7 @@
 
 #include "base/json.hpp"
 #include "policy/launcher.hpp"
-#include "remote/pull.hpp"
+#include "store/s3/pull.hpp"
 
 namespace shardkeep {
 namespace {
@@ -35,7 +35,7 @@ std::string shown(const std::optional<Json>& value) {
 
 std::optional<Restored> Restorer::run(const State& state, const Resume& resume) const {
   const WarmStart& start = resume.init_from;
-  comm.together(
+  comm.run_phase(
       "restore",
       [&] {
         if (!resume.load.skip.empty()) {
@@ -44,12 +44,12 @@ std::optional<Restored> Restorer::run(const State& state, const Resume& resume) 
         }
         if (options.hooks.on_restore_start) options.hooks.on_restore_start();
       },
-      fmt::format("{}; init from {:?}, scope {}, {}", load_terms(resume.load), start.address,
-                  static_cast<int>(start.scope), load_terms(start.load)));
+      fmt::format("{}; init from {:?}, scope {}, {}", load_fingerprint(resume.load), start.address,
+                  static_cast<int>(start.scope), load_fingerprint(start.load)));
   auto restored = resume_own(state, resume.load);
   if (!restored && !start.address.empty()) restored = warm_start(state, start);
   restored ? report(*restored) : PausedComponents(comm, lazy_members(state)).adopt(nullptr, {});
-  comm.together("restore: hook", [&] {
+  comm.run_phase("restore: hook", [&] {
     if (options.hooks.on_restore_end) options.hooks.on_restore_end(restored);
   });
   return restored;

@@ -6,7 +6,7 @@
 
 #include "catalog/run_writer.hpp"
 #include "job/fallback.hpp"
-#include "remote/remote_run.hpp"
+#include "store/s3/remote_run.hpp"
 
 namespace shardkeep {
 

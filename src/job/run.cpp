@@ -7,12 +7,12 @@
 #include "catalog/retention.hpp"
 #include "catalog/run_writer.hpp"
 #include "catalog/snapshots.hpp"
-#include "engine/diff.hpp"
-#include "engine/verify.hpp"
 #include "job/lookup.hpp"
 #include "plot/plot.hpp"
-#include "remote/pull.hpp"
-#include "remote/push.hpp"
+#include "store/diff.hpp"
+#include "store/s3/pull.hpp"
+#include "store/s3/push.hpp"
+#include "store/verify.hpp"
 
 namespace shardkeep {
 namespace {
@@ -112,12 +112,12 @@ bool Run::request_stop(std::chrono::duration<double> wait) const {
 Version Run::push(const std::string& address, bool all, const Progress& progress) const {
   return at_site({}, [&] {
     const RemoteRun remote(address, s3_);
-    const auto carry = [&](const Shipment& shipment) {
+    const auto carry = [&](const UploadBatch& batch) {
       std::mutex mutex;
       std::int64_t done = 0;
       std::int64_t total = 0;
-      for (const auto& part : shipment.parts) total += part.bytes.size();
-      return ship(*remote.bucket, shipment, {}, [&](std::int64_t bytes) {
+      for (const auto& part : batch.parts) total += part.bytes.size();
+      return upload_batch(*remote.bucket, batch, {}, [&](std::int64_t bytes) {
         const std::scoped_lock lock(mutex);
         if (progress) progress(done += bytes, total);
       });

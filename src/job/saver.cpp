@@ -5,8 +5,8 @@
 #include "engine/checksums.hpp"
 #include "engine/restore.hpp"
 #include "engine/write.hpp"
-#include "hdf5/gate.hpp"
 #include "plot/plot.hpp"
+#include "store/hdf5/gate.hpp"
 
 namespace shardkeep {
 
@@ -25,10 +25,10 @@ Saver::Saver(MPI_Comm comm, const Options& options, RunWriter* writer, Mirror* m
 
 Version Saver::run(SaveOrder& order, const SaveStages& stages) {
   const Stopwatch stopwatch;
-  if (stages.before_start) comm_.together("save: capture", stages.before_start);
+  if (stages.before_start) comm_.run_phase("save: capture", stages.before_start);
   Manifest& manifest = order.manifest;
   stop_if_orphaned();
-  comm_.patience().set_phase("save: compare values");
+  comm_.timeout().set_phase("save: compare values");
   manifest.values = gather_values(comm_, order.values);
   const auto [version, folder] =
       wire::unpack<std::pair<Version, std::string>>(comm_.from_root("save: claim", [&] {
@@ -47,7 +47,7 @@ Version Saver::run(SaveOrder& order, const SaveStages& stages) {
   if (manifest.snapshot.empty()) announce();  // Or the bucket would get it without its snapshot.
 
   try {
-    comm_.together("save: hook", [&] {
+    comm_.run_phase("save: hook", [&] {
       if (options_.hooks.on_commit) options_.hooks.on_commit(version, manifest.step);
     });
     comm_.on_root("save: snapshot", [&] {
@@ -97,7 +97,7 @@ void Saver::write_and_commit(SaveOrder& order, const fs::path& folder, const Sav
         comm_, {*order.plan, files, order.tiles, folder, options_.transfer, stages.on_rounds_done},
         scratch_, order.manifest);
   }
-  if (stages.before_commit) comm_.together("save: fence", stages.before_commit);
+  if (stages.before_commit) comm_.run_phase("save: fence", stages.before_commit);
   stop_if_orphaned();
   comm_.on_root("save: commit", [&] {
     if ((options_.carry_components || !order.unchanged.empty()) && writer_->catalog().has_saved()) {

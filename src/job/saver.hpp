@@ -9,7 +9,7 @@
 #include "catalog/run_writer.hpp"
 #include "engine/incremental.hpp"
 #include "policy/launcher.hpp"
-#include "remote/mirror.hpp"
+#include "store/s3/mirror.hpp"
 
 namespace shardkeep {
 
@@ -47,7 +47,7 @@ class Saver {
   /// How long the last save that succeeded took, or 0. Any thread may ask.
   [[nodiscard]] double last_seconds() const { return last_seconds_; }
 
-  [[nodiscard]] const Patience& patience() { return comm_.patience(); }
+  [[nodiscard]] const ProgressTimeout& timeout() { return comm_.timeout(); }
 
   /// The run has changed. The plots and the mirror follow it, off this thread.
   void announce();

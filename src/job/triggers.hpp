@@ -5,18 +5,18 @@
 
 #include "catalog/requests.hpp"
 #include "catalog/run_writer.hpp"
-#include "comm/ballot.hpp"
+#include "comm/step_consensus.hpp"
 #include "policy/batch_job.hpp"
 #include "policy/cadence.hpp"
 #include "policy/signals.hpp"
 
 namespace shardkeep {
 
-/// Turns what this rank hears from outside the training loop into flags for the ballot: calls,
+/// Turns what this rank hears from outside the training loop into flags for the consensus: calls,
 /// signals, commands and the clock. Nothing here is collective. `writer` is null but on rank 0.
 class Triggers {
  public:
-  using Flags = Ballot::Flags;
+  using Flags = StepConsensus::Flags;
   static constexpr Flags save = 1;
   static constexpr Flags failure = 2;
   static constexpr Flags disagreement = 4;
@@ -25,7 +25,7 @@ class Triggers {
     return 8 << static_cast<int>(cause);
   }
 
-  /// Options that are out of range are `misuse`. `delay` is the ballot's.
+  /// Options that are out of range are `misuse`. `delay` is the consensus's.
   Triggers(const Stop& options, const BatchJob& job, int delay, Log log);
 
   /// From any thread.

@@ -7,15 +7,18 @@ namespace shardkeep {
 /// Reads and checks the small datasets that say what the large ones hold.
 class Committed::Opener {
  public:
-  Opener(Committed& result, std::shared_ptr<Source> source, LazyComponent::Terms terms)
-      : result_(result), schema_(*result.schema_), source_(std::move(source)), terms_(terms) {}
+  Opener(Committed& result, std::shared_ptr<BlockSource> source, LazyComponent::Adoption adoption)
+      : result_(result),
+        schema_(*result.schema_),
+        source_(std::move(source)),
+        adoption_(adoption) {}
 
   void run() {
     const TensorInfo* embeddings = find(dataset::embeddings);
     if (embeddings == nullptr || embeddings->shape.size() != 2) refuse("it is not an entity type");
     rows_ = embeddings->shape[0];
     const auto wanted = schema_.offsets.back();
-    if (rows_ > wanted || (rows_ < wanted && !terms_.warm_start)) {
+    if (rows_ > wanted || (rows_ < wanted && !adoption_.warm_start)) {
       refuse(
           fmt::format("it is stored with {} rows and the store has {}; a table can gain rows only "
                       "through init_from, and never loses any",
@@ -25,11 +28,12 @@ class Committed::Opener {
     offsets_ = rising(dataset::offsets, rows_);
     if (offsets_.size() < 2) malformed(dataset::offsets);
     read_presence();
-    if (terms_.with_optimizer) {
+    if (adoption_.with_optimizer) {
       open_state();
       open_opaque();
     }
-    if (offsets_ == schema_.offsets && !terms_.warm_start) result_.exact_in_ = source_->info().id;
+    if (offsets_ == schema_.offsets && !adoption_.warm_start)
+      result_.exact_in_ = source_->info().id;
     require_initialiser();
   }
 
@@ -136,8 +140,8 @@ class Committed::Opener {
 
   Committed& result_;
   const Schema& schema_;
-  std::shared_ptr<Source> source_;
-  LazyComponent::Terms terms_;
+  std::shared_ptr<BlockSource> source_;
+  LazyComponent::Adoption adoption_;
   std::int64_t rows_ = 0;
   std::vector<std::int64_t> offsets_;
 };
@@ -145,8 +149,8 @@ class Committed::Opener {
 Committed::Committed(const Schema& schema)
     : schema_(&schema), empty_but_written_(schema.parts()), opaque_ranges_(schema.parts()) {}
 
-Committed::Committed(const Schema& schema, const std::shared_ptr<Source>& source,
-                     const std::string& component, LazyComponent::Terms terms)
+Committed::Committed(const Schema& schema, const std::shared_ptr<BlockSource>& source,
+                     const std::string& component, LazyComponent::Adoption adoption)
     : Committed(schema) {
   if (!source || std::ranges::none_of(source->info().tensors, [&](const TensorInfo& tensor) {
         return tensor.key.component == component;
@@ -155,7 +159,7 @@ Committed::Committed(const Schema& schema, const std::shared_ptr<Source>& source
   }
   component_ = component;
   block_bytes_ = source->info().block_bytes;
-  Opener(*this, source, terms).run();
+  Opener(*this, source, adoption).run();
 }
 
 bool Committed::has(int part) const {

@@ -2,11 +2,11 @@
 
 #include <memory>
 
-#include "engine/lazy.hpp"
-#include "engine/stored_tensor.hpp"
-#include "engine/verify.hpp"
 #include "partitions/rows.hpp"
 #include "partitions/schema.hpp"
+#include "state/lazy.hpp"
+#include "store/stored_tensor.hpp"
+#include "store/verify.hpp"
 
 namespace shardkeep {
 
@@ -16,8 +16,8 @@ class Committed {
   /// Nothing.
   explicit Committed(const Schema& schema);
   /// A `mismatch` if it does not fit.
-  Committed(const Schema& schema, const std::shared_ptr<Source>& source,
-            const std::string& component, LazyComponent::Terms terms);
+  Committed(const Schema& schema, const std::shared_ptr<BlockSource>& source,
+            const std::string& component, LazyComponent::Adoption adoption);
 
   /// The rows that have a field.
   [[nodiscard]] const RowSet& rows_with(std::size_t field) const {

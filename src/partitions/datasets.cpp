@@ -21,14 +21,14 @@ class DatasetDeclarer {
     opaque();
     std::vector<std::int64_t> empty;
     for (int part = 0; part < schema_.parts(); ++part) {
-      if (schema_.rows_of(part).empty() && (is_shelved(table_, part) || table_.committed.has(part)))
+      if (schema_.rows_of(part).empty() && (is_staged(table_, part) || table_.committed.has(part)))
         empty.push_back(part);
     }
     if (!empty.empty()) numbers(dataset::empty_present, empty);
   }
 
  private:
-  [[nodiscard]] static bool is_shelved(const TableView& table, int part) {
+  [[nodiscard]] static bool is_staged(const TableView& table, int part) {
     const auto status = table.entries[part].status;
     return status == Entry::Status::written || status == Entry::Status::saved;
   }
@@ -36,7 +36,7 @@ class DatasetDeclarer {
   [[nodiscard]] RowSet rows_with(std::size_t field) const {
     RowSet rows;
     for (int part = 0; part < schema_.parts(); ++part) {
-      if (!is_shelved(table_, part)) {
+      if (!is_staged(table_, part)) {
         table_.committed.rows_with(field).divide(schema_.rows_of(part), 1,
                                                  [&](Range some, bool stored) {
                                                    if (stored) rows.append(some);
@@ -80,13 +80,13 @@ class DatasetDeclarer {
     slab(schema_.fields[index], schema_.offsets,
          [table = table_, index](int part, std::int64_t offset, auto out) {
            const Entry& entry = table.entries[part];
-           if (!is_shelved(table, part)) {
+           if (!is_staged(table, part)) {
              table.committed.read(
                  index, table.schema.offsets[part] * table.schema.fields[index].row_bytes + offset,
                  out);
            } else if (index == 0 || entry.has_state != 0) {
-             table.shelf.get({table.first_slot + part, entry.generation},
-                             table.schema.start_of(part, index) + offset, out);
+             table.staging.get({table.first_slot + part, entry.generation},
+                               table.schema.start_of(part, index) + offset, out);
            } else {
              std::ranges::fill(out, std::byte{});
            }
@@ -96,7 +96,7 @@ class DatasetDeclarer {
   void opaque() {
     std::vector<std::int64_t> offsets{0};
     for (int part = 0; part < schema_.parts(); ++part) {
-      offsets.push_back(offsets.back() + (is_shelved(table_, part)
+      offsets.push_back(offsets.back() + (is_staged(table_, part)
                                               ? table_.entries[part].opaque_bytes
                                               : table_.committed.opaque_bytes(part)));
     }
@@ -104,9 +104,9 @@ class DatasetDeclarer {
     numbers(dataset::opaque_offsets, offsets);
     slab({{}, dataset::opaque, DType::uint8, {}, 1}, offsets,
          [table = table_](int part, std::int64_t offset, auto out) {
-           if (!is_shelved(table, part)) return table.committed.read_opaque(part, offset, out);
-           table.shelf.get({table.first_slot + part, table.entries[part].generation},
-                           table.schema.start_of(part, table.schema.fields.size()) + offset, out);
+           if (!is_staged(table, part)) return table.committed.read_opaque(part, offset, out);
+           table.staging.get({table.first_slot + part, table.entries[part].generation},
+                             table.schema.start_of(part, table.schema.fields.size()) + offset, out);
          });
   }
 

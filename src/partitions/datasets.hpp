@@ -2,7 +2,7 @@
 
 #include "partitions/committed.hpp"
 #include "partitions/directory.hpp"
-#include "partitions/shelf.hpp"
+#include "partitions/staging.hpp"
 
 namespace shardkeep {
 
@@ -10,7 +10,7 @@ namespace shardkeep {
 struct TableView {
   const Schema& schema;
   const Committed& committed;
-  Shelf& shelf;
+  Staging& staging;
   int first_slot;
   const std::vector<Entry>& entries;
 };

@@ -20,7 +20,7 @@ Directory::Lock::Lock(Directory& directory, int slot, Access access)
       offset_(directory.locks_offset_ + slot * lock_bytes),
       weight_(access == Access::write ? writer_weight : 1) {
   const Stopwatch waited;
-  const Pause pause(0.001);
+  const Backoff pause(0.001);
   const auto wait = [&](std::int64_t held) {
     if (waited.seconds() < directory.timeout_seconds_) return pause();
     add(-held);

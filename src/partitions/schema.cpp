@@ -71,7 +71,7 @@ void Schema::check(int part, std::size_t field, const LocalTensor& tensor) const
     fail(ErrorKind::misuse, "{} has no bytes", wanted.dataset);
 }
 
-std::string Schema::terms() const {
+std::string Schema::fingerprint() const {
   std::string text =
       fmt::format("{:?}: {} partitions with checksum {}, opaque {}", type.name, parts(),
                   to_hex(checksum(std::as_bytes(std::span(offsets)))), type.max_opaque_bytes);

@@ -48,7 +48,7 @@ struct Schema {
   /// `misuse` unless the tensor can be this field.
   void check(int part, std::size_t field, const LocalTensor& tensor) const;
   /// For `Comm::agree`.
-  [[nodiscard]] std::string terms() const;
+  [[nodiscard]] std::string fingerprint() const;
 
   EntityType type;
   std::vector<std::int64_t> offsets{0};

@@ -21,7 +21,7 @@ class PartitionStore::Impl {
     parts_->log =
         Log({options.log_transfers ? LogLevel::info : LogLevel::warning, true}, comm_.rank());
     std::vector<std::vector<std::int64_t>> sizes;
-    std::string terms =
+    std::string fingerprint =
         fmt::format("place {}, servers {}, shards of {}; ", static_cast<int>(options.place),
                     options.servers, options.shard_bytes);
     int slots = 0;
@@ -36,14 +36,14 @@ class PartitionStore::Impl {
           fail(ErrorKind::misuse, "two entity types have the name {:?}", schema.type.name);
         }
         slots += schema.parts();
-        terms += schema.terms();
+        fingerprint += schema.fingerprint();
         auto& bytes = sizes.emplace_back();
         for (int part = 0; part < schema.parts(); ++part) bytes.push_back(schema.slot_bytes(part));
       }
     });
-    comm_.agree("open a partition store", problem.get(), terms);
-    parts_->shelf = options.place == Place::memory ? memory_shelf(comm_, sizes, options)
-                                                   : disk_shelf(comm_, options.folder);
+    comm_.agree("open a partition store", problem.get(), fingerprint);
+    parts_->staging = options.place == Place::memory ? memory_staging(comm_, sizes, options)
+                                                     : disk_staging(comm_, options.folder);
     parts_->directory.emplace(comm_, slots, options.timeout_seconds);
     server_ = keep_windows_served(comm_);
   }
@@ -56,14 +56,14 @@ class PartitionStore::Impl {
   }
 
   void close() {
-    if (!parts_->shelf) return;
+    if (!parts_->staging) return;
     wait_for_transfers();
     comm_.agree("close a partition store");
     server_ = {};
-    const auto shelf = std::move(parts_->shelf);
-    comm_.together("close a partition store: free", [&] {
+    const auto staging = std::move(parts_->staging);
+    comm_.run_phase("close a partition store: free", [&] {
       parts_->directory->close();
-      shelf->close();
+      staging->close();
     });
   }
 
@@ -108,7 +108,7 @@ class PartitionStore::Impl {
   void abandon() {
     wait_for_transfers();
     server_ = {};
-    parts_->shelf.reset();
+    parts_->staging.reset();
   }
 
   void close_or_log() {

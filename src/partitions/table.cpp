@@ -9,7 +9,7 @@ Table::Table(Schema schema, int first_slot, std::shared_ptr<StoreParts> store)
     : schema_(std::move(schema)), first_slot_(first_slot), store_(std::move(store)) {}
 
 Directory& Table::directory() const {
-  if (!store_->shelf) fail(ErrorKind::misuse, "the PartitionStore is closed");
+  if (!store_->staging) fail(ErrorKind::misuse, "the PartitionStore is closed");
   return *store_->directory;
 }
 
@@ -40,7 +40,7 @@ bool Table::write(int part, const Partition& contents, Entry::Status status) {
          contents.opaque.size(), schema_.type.max_opaque_bytes);
   }
   // All that can fail on this side does so before a byte is overwritten.
-  std::vector<Shelf::Extent> extents{
+  std::vector<Staging::Extent> extents{
       {schema_.start_of(part, schema_.fields.size()), contents.opaque}};
   std::vector<Buffer> copies;
   std::int64_t total = std::ssize(contents.opaque);
@@ -67,9 +67,9 @@ bool Table::write(int part, const Partition& contents, Entry::Status status) {
     return false;
   const Entry entry{status, old.generation + 1, has_state && schema_.type.rows[part] > 0,
                     std::ssize(contents.opaque)};
-  store_->shelf->put({slot, entry.generation}, extents);
+  store_->staging->put({slot, entry.generation}, extents);
   directory().put(slot, {&entry, 1});
-  store_->shelf->drop({slot, old.generation});
+  store_->staging->drop({slot, old.generation});
   log_transfer("wrote", part, total, took);
   const std::scoped_lock guard(lost_writes_mutex_);
   if (status == Entry::Status::written) lost_writes_.erase(part);
@@ -91,20 +91,20 @@ bool Table::read(int part, Partition& out) {
   const int slot = first_slot_ + part;
   const Directory::Lock lock(directory(), slot, Directory::Access::read);
   const Entry entry = directory().get(slot, 1)[0];
-  const bool shelved = entry.status != Entry::Status::empty;
-  if (!shelved && !committed_.has(part)) return false;
+  const bool staged = entry.status != Entry::Status::empty;
+  if (!staged && !committed_.has(part)) return false;
   const bool has_state =
-      shelved ? entry.has_state != 0 : committed_.rows_with(1).count_in(schema_.rows_of(part)) > 0;
+      staged ? entry.has_state != 0 : committed_.rows_with(1).count_in(schema_.rows_of(part)) > 0;
   if (!has_state) out.state.clear();
-  out.opaque.resize(shelved ? entry.opaque_bytes : committed_.opaque_bytes(part));
+  out.opaque.resize(staged ? entry.opaque_bytes : committed_.opaque_bytes(part));
   std::int64_t total = std::ssize(out.opaque);
   for (std::size_t field = 0; field < (has_state ? schema_.fields.size() : 1); ++field) {
     fill(part, entry, field, field == 0 ? out.embeddings : out.state[schema_.fields[field].name]);
     total += schema_.type.rows[part] * schema_.fields[field].row_bytes;
   }
-  if (shelved) {
-    store_->shelf->get({slot, entry.generation}, schema_.start_of(part, schema_.fields.size()),
-                       out.opaque);
+  if (staged) {
+    store_->staging->get({slot, entry.generation}, schema_.start_of(part, schema_.fields.size()),
+                         out.opaque);
   } else {
     committed_.read_opaque(part, 0, out.opaque);
   }
@@ -122,8 +122,8 @@ void Table::fill(int part, const Entry& entry, std::size_t field, LocalTensor& t
   const auto memory = live == nullptr ? copy.get(rows.size() * row_bytes)
                                       : std::span(live, rows.size() * row_bytes);
   if (entry.status != Entry::Status::empty) {
-    store_->shelf->get({first_slot_ + part, entry.generation}, schema_.start_of(part, field),
-                       memory);
+    store_->staging->get({first_slot_ + part, entry.generation}, schema_.start_of(part, field),
+                         memory);
   } else {
     committed_.read(field, rows.begin * row_bytes, memory);
     committed_.rows_with(0).divide(rows, 1, [&](Range some, bool stored) {
@@ -169,20 +169,20 @@ bool Table::begin_save(const std::string& component, const std::string& parent_i
 
 void Table::declare(Entries& entries) const {
   if (to_save_.empty()) return;
-  declare_datasets(entries, {schema_, committed_, *store_->shelf, first_slot_, to_save_},
+  declare_datasets(entries, {schema_, committed_, *store_->staging, first_slot_, to_save_},
                    store_->share);
 }
 
-std::function<void()> Table::prepare(std::shared_ptr<Source> source, const std::string& component,
-                                     Terms terms) {
+std::function<void()> Table::prepare(std::shared_ptr<BlockSource> source,
+                                     const std::string& component, Adoption adoption) {
   (void)directory();
-  Committed next(schema_, source, component, terms);
-  if (terms.check) next.check(store_->share);
-  return [this, next = std::move(next), terms] {
+  Committed next(schema_, source, component, adoption);
+  if (adoption.check) next.check(store_->share);
+  return [this, next = std::move(next), adoption] {
     committed_ = next;
     refusal_.reset();
     lost_writes_.clear();
-    if (store_->share.index == 0) forget_changes(terms.just_saved);
+    if (store_->share.index == 0) forget_changes(adoption.just_saved);
   };
 }
 
@@ -193,8 +193,8 @@ void Table::forget_changes(bool just_saved) {
     if (entry.status == Entry::Status::empty) continue;
     if (entry.status == Entry::Status::seeded && !committed_.has(part)) continue;
     entry.status =
-        just_saved && store_->shelf->keeps_saved() ? Entry::Status::saved : Entry::Status::empty;
-    store_->shelf->drop({first_slot_ + part, entry.generation});
+        just_saved && store_->staging->keeps_saved() ? Entry::Status::saved : Entry::Status::empty;
+    store_->staging->drop({first_slot_ + part, entry.generation});
   }
   directory().put(first_slot_, entries);
 }

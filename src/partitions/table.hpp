@@ -7,7 +7,7 @@
 #include "base/log.hpp"
 #include "partitions/committed.hpp"
 #include "partitions/directory.hpp"
-#include "partitions/shelf.hpp"
+#include "partitions/staging.hpp"
 #include "partitions/turns.hpp"
 
 namespace shardkeep {
@@ -16,7 +16,7 @@ namespace shardkeep {
 struct StoreParts {
   Share share;  ///< This rank, and how many there are.
   std::optional<Directory> directory{};
-  std::unique_ptr<Shelf> shelf{};
+  std::unique_ptr<Staging> staging{};
   Log log;
 };
 
@@ -47,8 +47,9 @@ class Table final : public LazyComponent {
   }
   [[nodiscard]] bool begin_save(const std::string& component, const std::string& parent_id,
                                 std::int64_t block_bytes) override;
-  [[nodiscard]] std::function<void()> prepare(std::shared_ptr<Source> source,
-                                              const std::string& component, Terms terms) override;
+  [[nodiscard]] std::function<void()> prepare(std::shared_ptr<BlockSource> source,
+                                              const std::string& component,
+                                              Adoption adoption) override;
   void refuse(const Error& why) override { refusal_ = why; }
 
  private:

@@ -25,7 +25,7 @@ void check_mpi(int code, const char* call) {
 
 /// The sum over the ranks that share this one's memory.
 std::int64_t sum_over_node(Comm& comm, std::int64_t mine) {
-  comm.patience().guard([&] {
+  comm.timeout().guard([&] {
     MPI_Comm node = MPI_COMM_NULL;
     MPI_Comm_split_type(comm.handle(), MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &node);
     MPI_Allreduce(MPI_IN_PLACE, &mine, 1, MPI_INT64_T, MPI_SUM, node);
@@ -64,8 +64,8 @@ std::int64_t available_memory(bool shared) {
 Window::Window(Comm& comm, std::int64_t bytes) {
   std::byte* memory = nullptr;
   const auto size = bytes == 0 ? 0 : round_up(bytes, window_page_bytes) + window_page_bytes;
-  comm.together("allocate a window", [&] {
-    comm.patience().guard([&] {
+  comm.run_phase("allocate a window", [&] {
+    comm.timeout().guard([&] {
       MPI_Errhandler before = MPI_ERRHANDLER_NULL;
       MPI_Comm_get_errhandler(comm.handle(), &before);
       MPI_Comm_set_errhandler(comm.handle(), MPI_ERRORS_RETURN);
@@ -133,7 +133,7 @@ std::jthread keep_windows_served(Comm& comm) {
 void require_memory(Comm& comm, std::int64_t bytes) {
   const auto needed = sum_over_node(comm, bytes);
   const bool shared = sum_over_node(comm, 1) > 1;
-  comm.together("look for memory", [&] {
+  comm.run_phase("look for memory", [&] {
     if (const auto available = available_memory(shared); needed > available) {
       fail(ErrorKind::io,
            "the partitions need {} bytes of memory on this node, which has {} (in memory, /dev/shm "

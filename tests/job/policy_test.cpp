@@ -28,7 +28,7 @@ TEST_CASE_METHOD(Counting, "step saves at multiples, and finish saves what is le
 }
 
 TEST_CASE_METHOD(Counting, "timed saves fall on one step although the ranks run at their own pace",
-                 "[ballot]") {
+                 "[consensus]") {
   options.every.seconds = 0.02;
   auto ckpt = open();
   Steps saving;
@@ -41,7 +41,7 @@ TEST_CASE_METHOD(Counting, "timed saves fall on one step although the ranks run 
 }
 
 TEST_CASE_METHOD(Counting, "a request from any rank takes effect on all at one later step",
-                 "[ballot]") {
+                 "[consensus]") {
   const int delay = (size_of() > 1 ? 1 : 0) + (size_of() > 4 ? 1 : 0);
   auto ckpt = open();
   std::int64_t step = 0;
@@ -53,7 +53,7 @@ TEST_CASE_METHOD(Counting, "a request from any rank takes effect on all at one l
   }
 }
 
-TEST_CASE_METHOD(Counting, "a step does not wait for a slower rank's current step", "[ballot]") {
+TEST_CASE_METHOD(Counting, "a step does not wait for a slower rank's current step", "[consensus]") {
   auto ckpt = open();
   for (std::int64_t step = 1; step <= 5; ++step) {
     // Each rank starts only once the one before it has returned, and makes no MPI call until then.

@@ -47,7 +47,7 @@ TEST_CASE_METHOD(Stopping, "a request never reaches the next job") {
 }
 
 TEST_CASE_METHOD(Stopping, "signals at different steps cause one save, and a command outranks them",
-                 "[ballot]") {
+                 "[consensus]") {
   options.stop.on_signal = true;
   options.hooks.on_save_start = [&](std::int64_t) {
     std::raise(SIGTERM);

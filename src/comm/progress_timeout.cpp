@@ -1,0 +1,77 @@
+#include "comm/progress_timeout.hpp"
+
+#include <algorithm>
+
+namespace shardkeep {
+
+double ProgressTimeout::limit_seconds() const {
+  constexpr double after_failure_seconds = 10;
+  return cause_ ? std::min(timeout_seconds_, after_failure_seconds) : timeout_seconds_;
+}
+
+std::string ProgressTimeout::complaint() const {
+  if (cause_) {
+    return fmt::format("{} failed on rank {}: {}; MPI has trapped the ranks in a collective call",
+                       phase_, rank_, cause_->what());
+  }
+  return fmt::format(
+      "rank {} has waited at \"{}\" for {:g} s with no progress on any rank: one is stuck, dead or "
+      "never made the call "
+      "(see timeout_seconds)",
+      rank_, phase_, timeout_seconds_);
+}
+
+void ProgressTimeout::note_progress() {
+  ++moves_;
+  // Often enough for a rank whose timeout has become short.
+  if (comm_ == MPI_COMM_NULL || since_heard_.seconds() < std::min(timeout_seconds_ / 8, 2.0))
+    return;
+  since_heard_.restart();
+  const int first = rank_ == 0 ? 1 : 0;
+  const int end = rank_ == 0 ? ranks_ : 1;
+  for (int peer = first; peer < end; ++peer) {
+    MPI_Request request = MPI_REQUEST_NULL;
+    MPI_Isend(nullptr, 0, MPI_BYTE, peer, heartbeat_tag, comm_, &request);
+    MPI_Request_free(&request);
+  }
+}
+
+bool ProgressTimeout::take_heartbeats() {
+  bool any = false;
+  for (int found = 0; comm_ != MPI_COMM_NULL; any = true) {
+    MPI_Message message = MPI_MESSAGE_NULL;
+    MPI_Improbe(MPI_ANY_SOURCE, heartbeat_tag, comm_, &found, &message, MPI_STATUS_IGNORE);
+    if (found == 0) break;
+    MPI_Mrecv(nullptr, 0, MPI_BYTE, &message, MPI_STATUS_IGNORE);
+  }
+  return any;
+}
+
+void ProgressTimeout::keep_waiting(Stopwatch& idle) {
+  constexpr double poll_seconds = 0.05;
+  constexpr double suspended_seconds = 5;
+  const double gap = since_poll_.seconds();
+  if (gap < poll_seconds) return;
+  since_poll_.restart();
+  const bool heard = take_heartbeats();
+  if (heard) rank_ == 0 ? note_progress() : (void)++moves_;
+  const std::uint64_t moves = other_ == nullptr ? 0 : other_->moves_.load();
+  const bool other_moved = std::exchange(other_moves_, moves) != moves;
+  // A long gap between polls is time in which the job was suspended.
+  if (heard || other_moved || gap > suspended_seconds) idle.restart();
+  if (idle.seconds() > limit_seconds()) abort_job(complaint());
+}
+
+void ProgressTimeout::note_meeting() {
+  take_heartbeats();
+  since_heard_.restart();
+  cause_.reset();
+}
+
+void ProgressTimeout::suspect(const Error& cause) {
+  if (cause_) return;
+  cause_ = cause;
+  watchdog_.hurry(limit_seconds(), complaint());
+}
+
+}  // namespace shardkeep

@@ -1,0 +1,31 @@
+#include "comm/sharing.hpp"
+
+#include <thread>
+
+#include "base/wire.hpp"
+
+namespace shardkeep {
+
+void require_shared(Comm& comm, const fs::path& run, const WriterLock* lock) {
+  const auto [token, roots_path] = wire::unpack<std::pair<std::string, std::string>>(
+      comm.broadcast(lock == nullptr ? "" : wire::pack(lock->token(), fs::absolute(run).string())));
+  comm.run_phase("open: look for the folder", [&] {
+    // Saves go by rank 0's spelling of the path, so that must lead there too.
+    for (const fs::path& path : {fs::absolute(run), fs::path(roots_path)}) {
+      // A network file system may take a moment to show a new file, and a listing hurries it.
+      constexpr double limit_seconds = 3;
+      for (const Stopwatch waited; last_writer(RunPaths(path)).value("token", Json()) != token;
+           (void)names_in(path)) {
+        if (waited.seconds() > limit_seconds) {
+          fail_at(path, ErrorKind::misuse,
+                  "this is not the folder that rank 0 has; a run must be on a file system that all "
+                  "ranks share");
+        }
+        std::this_thread::sleep_for(std::chrono::milliseconds(50));
+        ProgressListener::note();
+      }
+    }
+  });
+}
+
+}  // namespace shardkeep

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include <shardkeep/partitions.hpp>
+
+#include "comm/comm.hpp"
+
+namespace shardkeep {
+
+/// Where written partitions wait. The caller has the slot's lock.
+class Staging {
+ public:
+  struct Item {
+    int slot = 0;
+    std::int64_t generation = 0;
+  };
+  struct Extent {
+    std::int64_t offset = 0;
+    std::span<const std::byte> bytes;
+  };
+
+  Staging() = default;
+  Staging(const Staging&) = delete;
+  Staging& operator=(const Staging&) = delete;
+  virtual ~Staging() = default;
+
+  /// If it fails, the slot's earlier generation is still whole.
+  virtual void put(Item item, std::span<const Extent> extents) = 0;
+  virtual void get(Item item, std::int64_t offset, std::span<std::byte> out) = 0;
+  /// Frees a generation that is no longer needed.
+  virtual void drop(Item item) noexcept = 0;
+  /// Whether it costs nothing to keep a partition that has been saved.
+  [[nodiscard]] virtual bool keeps_saved() const = 0;
+  /// Collective.
+  virtual void close() = 0;
+};
+
+/// Collective. `tables` has, for each entity type, the bytes of each partition.
+[[nodiscard]] std::unique_ptr<Staging> memory_staging(
+    Comm& comm, const std::vector<std::vector<std::int64_t>>& tables, const StoreOptions& options);
+/// Collective. Clears what a crash has left.
+[[nodiscard]] std::unique_ptr<Staging> disk_staging(Comm& comm,
+                                                    const std::filesystem::path& folder);
+
+}  // namespace shardkeep

@@ -1,0 +1,73 @@
+#include "state/declared.hpp"
+
+#include "base/error.hpp"
+#include "layout/pieces.hpp"
+
+namespace shardkeep {
+namespace {
+
+void require_shape(const Shape& shape, DType dtype) {
+  if (const auto problem = shape_problem(shape, dtype)) fail(ErrorKind::misuse, "{}", *problem);
+}
+
+}  // namespace
+
+Declared declare(TensorKey key, const LocalTensor& local, const Placement& placement, int rank) {
+  require_shape(local.shape, local.dtype);
+  if (!local.bytes && volume(local.shape) > 0) fail(ErrorKind::misuse, "it has no bytes");
+
+  // The placement describes a tensor of `shape`, of which this rank has the elements `held`.
+  const Shape& shape = placement.window ? placement.window->shape : local.shape;
+  require_shape(shape, local.dtype);
+  const auto begin = placement.window ? placement.window->begin : 0;
+  if (begin < 0 || begin > volume(shape) - volume(local.shape)) {
+    fail(ErrorKind::misuse, "{} elements from number {} on do not fit in the shape {}",
+         volume(local.shape), begin, shape_text(shape));
+  }
+  const Range held{begin, begin + volume(local.shape)};
+
+  Declared declared;
+  Claim& claim = declared.claim;
+  claim.rank = rank;
+  claim.facts.key = std::move(key);
+  claim.facts.dtype = local.dtype;
+  claim.facts.shape = shape;
+  const auto add = [&](const Box& inside, Shape corner) {
+    if (volume(inside.shape) == 0) return;
+    const Region part{inside, local_range(shape, all_of(inside), held)};
+    if (part.elements.empty()) return;
+    claim.regions.push_back({{std::move(corner), inside.shape}, part.elements});
+    declared.pieces.push_back(piece_of_region(local.bytes, shape, begin, part, local.dtype));
+  };
+
+  if (const auto* boxes = std::get_if<Placement::Boxes>(&placement.kind)) {
+    require_shape(boxes->global_shape, local.dtype);
+    claim.facts.shape = boxes->global_shape;
+    for (const LocalBox& box : boxes->boxes) {
+      const Box inside{box.local_offset.empty() ? Shape(shape.size()) : box.local_offset,
+                       box.shape.empty() ? shape : box.shape};
+      if (!fits(inside, shape) || !fits({box.offset, inside.shape}, boxes->global_shape)) {
+        fail(ErrorKind::misuse,
+             "the box {} must fit at {} in the local {} and at {} in the global {}",
+             shape_text(inside.shape), shape_text(inside.offset), shape_text(shape),
+             shape_text(box.offset), shape_text(boxes->global_shape));
+      }
+      add(inside, box.offset);
+    }
+    return declared;
+  }
+  if (const auto* slab = std::get_if<Placement::Split>(&placement.kind)) {
+    const auto dimensions = static_cast<int>(shape.size());
+    if (slab->axis < -dimensions || slab->axis >= dimensions) {
+      fail(ErrorKind::misuse, "the shape {} has no axis {} to split", shape_text(shape),
+           slab->axis);
+    }
+    claim.split_axis = (slab->axis + dimensions) % dimensions;
+    claim.group = slab->group;
+    claim.position = slab->group == Placement::Split{}.group ? rank : slab->position;
+  }
+  add(whole_box(shape), Shape(shape.size()));
+  return declared;
+}
+
+}  // namespace shardkeep

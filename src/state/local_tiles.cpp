@@ -1,0 +1,56 @@
+#include "state/local_tiles.hpp"
+
+#include <algorithm>
+#include <map>
+
+namespace shardkeep {
+
+LocalTiles::LocalTiles(std::span<const TensorLayout> layouts, const std::vector<Declared>& declared,
+                       int rank)
+    : tensors_(layouts.size()) {
+  std::size_t tensor = 0;
+  for (const auto& [claim, pieces] : declared) {
+    while (layouts[tensor].facts.key != claim.facts.key) ++tensor;
+    const TensorLayout& layout = layouts[tensor];
+    const auto tiles = layout.tiles_of(rank);
+    // A split has one region, and only the layout knows where it lies.
+    if (pieces.size() == 1 && tiles.size() == 1) {
+      tensors_[tensor].push_back({tiles[0], pieces[0]});
+      continue;
+    }
+    if (tiles.empty()) continue;
+    std::map<Region, std::shared_ptr<Piece>> by_region;
+    for (std::size_t i = 0; i < pieces.size(); ++i) {
+      by_region[canonical(layout.facts.shape, claim.regions[i])] = pieces[i];
+    }
+    for (const TileId tile : tiles) {
+      tensors_[tensor].push_back({tile, by_region.at(layout.region(tile))});
+    }
+  }
+}
+
+std::size_t LocalTiles::index_of(int tensor, TileId tile) const {
+  return std::ranges::lower_bound(tensors_[tensor], tile, {}, &Held::tile) -
+         tensors_[tensor].begin();
+}
+
+Piece& LocalTiles::piece(int tensor, TileId tile) const {
+  return *tensors_[tensor][index_of(tensor, tile)].piece;
+}
+
+std::byte* LocalTiles::address(int tensor, TileId tile, std::int64_t offset_bytes) const {
+  const Held& held = tensors_[tensor][index_of(tensor, tile)];
+  const auto copy = std::ranges::upper_bound(held.copies, offset_bytes, {},
+                                             [](const Copy& one) { return one.bytes.end; });
+  if (copy != held.copies.end() && copy->bytes.begin <= offset_bytes) {
+    return copy->place + (offset_bytes - copy->bytes.begin);
+  }
+  std::byte* start = held.piece->address();
+  return start == nullptr ? nullptr : start + offset_bytes;
+}
+
+void LocalTiles::redirect(const TileRange& range, std::byte* copy) {
+  tensors_[range.tensor][index_of(range.tensor, range.tile)].copies.push_back({range.bytes, copy});
+}
+
+}  // namespace shardkeep

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "state/declared.hpp"
+
+namespace shardkeep {
+
+/// Some bytes of a tile that this rank holds.
+struct TileRange {
+  int tensor = 0;
+  TileId tile;
+  Range bytes;
+
+  auto operator<=>(const TileRange&) const = default;
+};
+
+/// The bytes behind the tiles that this rank holds: the live ones, or copies that stand in for
+/// them.
+class LocalTiles {
+ public:
+  LocalTiles() = default;
+  /// Both lists are sorted by key.
+  LocalTiles(std::span<const TensorLayout> layouts, const std::vector<Declared>& declared,
+             int rank);
+
+  [[nodiscard]] Piece& piece(int tensor, TileId tile) const;
+  /// Where a tile's bytes from `offset_bytes` on can be used in place, or null.
+  [[nodiscard]] std::byte* address(int tensor, TileId tile, std::int64_t offset_bytes) const;
+
+  /// Makes `copy` the address of a range. The ranges of one tile must come in rising order.
+  void redirect(const TileRange& range, std::byte* copy);
+
+ private:
+  struct Copy {
+    Range bytes;
+    std::byte* place;
+  };
+  struct Held {
+    TileId tile;
+    std::shared_ptr<Piece> piece;
+    std::vector<Copy> copies{};
+  };
+
+  [[nodiscard]] std::size_t index_of(int tensor, TileId tile) const;
+
+  std::vector<std::vector<Held>> tensors_;
+};
+
+}  // namespace shardkeep

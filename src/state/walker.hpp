@@ -1,0 +1,93 @@
+// Turns a live State into this rank's declarations. Nothing here is collective.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include <shardkeep/options.hpp>
+#include <shardkeep/state.hpp>
+
+#include "state/declared.hpp"
+#include "state/lazy.hpp"
+
+namespace shardkeep {
+
+/// Something about a rank's state that only has a meaning together with the other ranks'
+/// annotations.
+struct Annotation {
+  enum class Kind : std::uint8_t {
+    component,        ///< The state has this component.
+    left_out,         ///< It has this component, and does not load it.
+    lazy,             ///< It has this component, which refers to whatever is stored of it.
+    value,            ///< It wants this value.
+    skipped,          ///< It has this key, and was told not to load it.
+    resizable,        ///< This per-rank state may gain and lose ranks.
+    pattern,          ///< It was given this placement pattern,
+    matched_pattern,  ///< and a name matched it.
+  };
+
+  Kind kind = Kind::component;
+  TensorKey key;
+
+  auto operator<=>(const Annotation&) const = default;
+  static auto fields(auto& self) { return std::tie(self.kind, self.key); }
+};
+
+/// What to make of a stored component that no rank's state has.
+enum class OtherComponents {
+  unexpected,
+  skipped,
+  carried,  ///< Skipped, and a component that only the state has is no error either.
+};
+
+/// All that decides what a restore loads.
+struct Selection {
+  Load load{};
+  Scope scope = Scope::everything;
+  OtherComponents others = OtherComponents::unexpected;
+  /// Another version will be tried if this one is damaged.
+  bool may_fall_back = false;
+  bool warm_start = false;
+  /// Called on all ranks just before the first tensor is touched.
+  std::function<void()> before_loading{};
+};
+
+struct DeclaredValue {
+  TensorKey key;
+  std::string text;
+  int rank = 0;
+  bool may_differ = false;
+
+  static auto fields(auto& self) {
+    return std::tie(self.key, self.text, self.rank, self.may_differ);
+  }
+};
+
+/// Tells whether a tensor has changed since the walk.
+struct Revision {
+  TensorKey key;
+  std::function<std::int64_t()> current;
+  std::int64_t captured = 0;
+};
+
+struct Walked {
+  std::vector<Declared> tensors;      ///< Sorted by key. Per-rank values are among them.
+  std::vector<DeclaredValue> values;  ///< For a save.
+  std::vector<Revision> revisions;    ///< For a save.
+  std::vector<Annotation> annotations;
+  /// For a restore: what to do, in order, once every tensor has arrived.
+  std::vector<std::function<void()>> actions;
+  /// For a restore: the lazy components that it loads, and whether with their optimizer state.
+  std::vector<std::pair<LazyMember, bool>> lazy;
+};
+
+[[nodiscard]] std::vector<LazyMember> lazy_members(const State& state);
+[[nodiscard]] Walked walk_to_save(const State& state, int rank);
+[[nodiscard]] Walked walk_to_restore(const State& state, int rank, int ranks,
+                                     const VersionInfo& stored, const Selection& selection);
+
+[[nodiscard]] bool is_left_out(const Load& load, const std::string& component);
+[[nodiscard]] bool is_skipped(const Load& load, const TensorKey& key);
+
+}  // namespace shardkeep

@@ -1,0 +1,172 @@
+#include "store/s3/sdk/connection.hpp"
+
+#include <aws/core/Aws.h>
+#include <aws/core/auth/AWSCredentialsProviderChain.h>
+#include <aws/core/client/DefaultRetryStrategy.h>
+#include <aws/core/config/AWSProfileConfigLoader.h>
+#include <aws/core/http/curl/CurlHttpClient.h>
+
+#include <cstdlib>
+#include <fstream>
+#include <mutex>
+
+#include "base/error.hpp"
+
+namespace shardkeep {
+namespace {
+
+std::string first_of(const std::string& given, std::initializer_list<const char*> variables) {
+  if (!given.empty()) return given;
+  for (const char* name : variables) {
+    if (const char* value = secure_getenv(name); value != nullptr && *value != 0) return value;
+  }
+  return {};
+}
+
+/// Also tries again when the bytes were changed on their way.
+class Retries final : public Aws::Client::DefaultRetryStrategy {
+ public:
+  explicit Retries(int attempts) : DefaultRetryStrategy(attempts - 1, 50) {}
+
+  bool ShouldRetry(const Aws::Client::AWSError<Aws::Client::CoreErrors>& error,
+                   long retries) const override {
+    const std::string& name = error.GetExceptionName();
+    const bool changed = name == "BadDigest" || name == "IncompleteBody" ||
+                         name == "MalformedXML" || name == "InvalidPart" ||
+                         name.ends_with("Mismatch") ||
+                         error.GetErrorType() == Aws::Client::CoreErrors::VALIDATION;
+    if (const auto status = static_cast<int>(error.GetResponseCode());
+        status == 503 || status == 429) {
+      return retries < 2 * m_maxRetries + 1 && retries < 10;  // It asks us to slow down.
+    }
+    return changed ? retries < m_maxRetries : DefaultRetryStrategy::ShouldRetry(error, retries);
+  }
+};
+
+class CancellableHttp final : public Aws::Http::CurlHttpClient {
+ public:
+  using CurlHttpClient::CurlHttpClient;
+
+ protected:
+  void OverrideOptionsOnConnectionHandle(CURL* handle) const override {
+    const curl_xferinfo_callback is_cancelled = [](void* self, curl_off_t, curl_off_t, curl_off_t,
+                                                   curl_off_t) {
+      return static_cast<const CancellableHttp*>(self)->IsRequestProcessingEnabled() ? 0 : 1;
+    };
+    curl_easy_setopt(handle, CURLOPT_XFERINFOFUNCTION, is_cancelled);
+    curl_easy_setopt(handle, CURLOPT_XFERINFODATA, this);
+    curl_easy_setopt(handle, CURLOPT_NOPROGRESS, 0L);
+  }
+};
+
+/// One profile of a credentials file, which is read again now and then, since keys are rotated.
+class FileCredentials final : public Aws::Auth::AWSCredentialsProvider {
+ public:
+  FileCredentials(std::string path, std::string profile)
+      : path_(std::move(path)), profile_(std::move(profile)) {}
+
+  Aws::Auth::AWSCredentials GetAWSCredentials() override {
+    const std::scoped_lock lock(mutex_);
+    if (!credentials_.IsEmpty() && !IsTimeToRefresh(60'000)) return credentials_;
+    Reload();
+    Aws::Config::AWSConfigFileProfileConfigLoader loader(path_);
+    if (loader.Load() && loader.GetProfiles().contains(profile_)) {
+      credentials_ = loader.GetProfiles().at(profile_).GetCredentials();
+    }
+    return credentials_;
+  }
+
+ private:
+  std::string path_;
+  std::string profile_;
+  std::mutex mutex_;
+  Aws::Auth::AWSCredentials credentials_;
+};
+
+std::string why_no_keys(const std::string& path, const std::string& profile) {
+  if (!std::ifstream(path)) return fmt::format("{} cannot be read", path);
+  return fmt::format("{} has no aws_access_key_id and aws_secret_access_key under [{}]", path,
+                     profile);
+}
+
+std::shared_ptr<Aws::Auth::AWSCredentialsProvider> find_credentials(const S3& options) {
+  using namespace Aws::Auth;
+  const auto has_keys = [](const auto& provider) {
+    const AWSCredentials keys = provider->GetAWSCredentials();
+    return !keys.GetAWSAccessKeyId().empty() && !keys.GetAWSSecretKey().empty();
+  };
+  const bool named = !options.credentials_file.empty() || !options.profile.empty();
+  const std::string profile = options.profile.empty() ? GetConfigProfileName() : options.profile;
+  const std::string path =
+      options.credentials_file.empty()
+          ? ProfileConfigFileAWSCredentialsProvider::GetCredentialsProfileFilename()
+          : options.credentials_file;
+  if (auto found = std::make_shared<EnvironmentAWSCredentialsProvider>(); !named && has_keys(found))
+    return found;
+  if (auto found = std::make_shared<FileCredentials>(path, profile); has_keys(found)) return found;
+  if (options.credentials_file.empty()) {
+    if (auto found = std::make_shared<ProfileConfigFileAWSCredentialsProvider>(profile.c_str());
+        has_keys(found))
+      return found;
+    if (auto found = std::make_shared<ProcessCredentialsProvider>(profile); has_keys(found))
+      return found;
+  }
+  if (!named && options.instance_metadata)
+    return std::make_shared<DefaultAWSCredentialsProviderChain>();
+  fail(ErrorKind::denied, "there are no credentials: {}{}",
+       named ? "" : "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY are not both set, and ",
+       why_no_keys(path, profile));
+}
+
+}  // namespace
+
+void make_cancellable(Aws::Client::AWSClient& client, const Connection& connection) {
+  // The SDK's own way to choose an HTTP client is for the whole process, which is not ours to
+  // change.
+  const_cast<std::shared_ptr<Aws::Http::HttpClient>&>(client.GetHttpClient()) =
+      std::make_shared<CancellableHttp>(connection.configuration);
+}
+
+Connection connection_for(const S3& options) {
+  if (options.attempts < 1 || options.connections < 1 ||
+      !(options.timeout_seconds >= 1 && options.timeout_seconds < 1e6)) {
+    fail(ErrorKind::misuse, "attempts, connections and timeout_seconds of S3 must be at least 1");
+  }
+  // It is never shut down, since the application may use the SDK too.
+  static std::once_flag started;
+  std::call_once(started, [] { Aws::InitAPI({}); });
+
+  const bool no_metadata = !options.instance_metadata;
+  auto configuration =
+      options.profile.empty()
+          ? Aws::S3::S3ClientConfiguration(Aws::Client::ClientConfigurationInitValues{no_metadata})
+          : Aws::S3::S3ClientConfiguration(options.profile.c_str(), no_metadata);
+  configuration.disableIMDS = no_metadata;
+  const std::string endpoint =
+      first_of(options.endpoint, {"AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"});
+  if (!endpoint.empty()) {
+    if (endpoint.find_first_of("@? ") != std::string::npos ||
+        !(endpoint.starts_with("http://") || endpoint.starts_with("https://"))) {
+      fail(ErrorKind::misuse,
+           "an endpoint is like https://HOST:PORT, with no user name or password");
+    }
+    configuration.endpointOverride = endpoint;
+    configuration.useVirtualAddressing = false;
+  }
+  if (auto region = first_of(options.region, {"AWS_REGION", "AWS_DEFAULT_REGION"}); !region.empty())
+    configuration.region = region;
+  configuration.caFile = first_of({}, {"AWS_CA_BUNDLE"});
+  configuration.allowSystemProxy = true;
+  configuration.disableExpectHeader = true;
+  configuration.connectTimeoutMs = configuration.requestTimeoutMs =
+      static_cast<long>(1000 * options.timeout_seconds);
+  configuration.maxConnections = 2 * options.connections;
+  configuration.retryStrategy = std::make_shared<Retries>(options.attempts);
+  configuration.checksumConfig.requestChecksumCalculation =
+      Aws::Client::RequestChecksumCalculation::WHEN_REQUIRED;
+  configuration.checksumConfig.responseChecksumValidation =
+      Aws::Client::ResponseChecksumValidation::WHEN_REQUIRED;
+  return {configuration, find_credentials(options)};
+}
+
+}  // namespace shardkeep

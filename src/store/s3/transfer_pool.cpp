@@ -1,0 +1,128 @@
+#include "store/s3/transfer_pool.hpp"
+
+#include <thread>
+
+#include "base/wire.hpp"
+
+namespace shardkeep {
+namespace {
+
+struct Reply {
+  Receipts receipts;
+  ErrorKind kind = ErrorKind::io;
+  std::string cause{};  ///< Empty if all went well.
+  std::string path{};
+
+  static auto fields(auto& self) {
+    return std::tie(self.receipts, self.kind, self.cause, self.path);
+  }
+};
+
+Reply work_on(const Bucket& bucket, const UploadBatch& batch, Share share) {
+  try {
+    return {upload_batch(bucket, batch, share)};
+  } catch (...) {
+    const Error error = current_error();
+    return {{}, error.kind(), error.cause(), error.site().path};
+  }
+}
+
+}  // namespace
+
+TransferPool::TransferPool(MPI_Comm comm, const Bucket& bucket, bool threads,
+                           double timeout_seconds)
+    : comm_(comm, timeout_seconds), bucket_(bucket), size_(threads ? comm_.size() : 1) {}
+
+TransferPool::~TransferPool() {
+  if (gave_up_) comm_.abandon(outgoing_);
+}
+
+void TransferPool::pause(const Stopwatch& waited) {
+  if (wall_seconds() > deadline_) {
+    gave_up_ = true;
+    fail(ErrorKind::io, "the mirror of another rank does not answer");
+  }
+  std::this_thread::sleep_for(std::chrono::milliseconds(waited.seconds() < 0.1 ? 1 : 20));
+}
+
+void TransferPool::send(int rank, std::string bytes) {
+  if (gave_up_) fail(ErrorKind::io, "the mirror has been given up");
+  *outgoing_ = std::move(bytes);
+  MPI_Request request = MPI_REQUEST_NULL;
+  MPI_Isend(outgoing_->data(), static_cast<int>(outgoing_->size()), MPI_BYTE, rank, data_tag,
+            comm_.handle(), &request);
+  const Stopwatch waited;
+  for (int done = 0;; pause(waited)) {
+    MPI_Test(&request, &done, MPI_STATUS_IGNORE);
+    if (done != 0) return;
+  }
+}
+
+std::string TransferPool::receive(int rank) {
+  const Stopwatch waited;
+  MPI_Status status;
+  for (int found = 0;; pause(waited)) {
+    MPI_Iprobe(rank, data_tag, comm_.handle(), &found, &status);
+    if (found != 0) break;
+  }
+  int count = 0;
+  MPI_Get_count(&status, MPI_BYTE, &count);
+  std::string bytes(count, ' ');
+  MPI_Recv(bytes.data(), count, MPI_BYTE, rank, data_tag, comm_.handle(), MPI_STATUS_IGNORE);
+  return bytes;
+}
+
+Receipts TransferPool::run(const UploadBatch& batch) {
+  // A rank is needed only if it has a part, and a check is shared among a few.
+  const int count =
+      std::min(size_, batch.parts.empty() ? 64 : static_cast<int>(batch.parts.size()));
+  std::vector<UploadBatch> shares(count, {batch.folder, batch.files});
+  for (std::size_t i = 0; i < batch.parts.size(); ++i)
+    shares[i % count].parts.push_back(batch.parts[i]);
+  for (int rank = 1; rank < count; ++rank) send(rank, wire::pack(shares[rank], count));
+  std::vector replies{work_on(bucket_, shares[0], {0, count})};
+  for (int rank = 1; rank < count; ++rank) replies.push_back(wire::unpack<Reply>(receive(rank)));
+  for (int rank = 0; const Reply& reply : replies) {
+    if (!reply.cause.empty())
+      throw Error(reply.kind, reply.cause, {.rank = rank, .path = reply.path});
+    ++rank;
+  }
+  Receipts receipts;
+  for (std::size_t i = 0; i < batch.parts.size(); ++i)
+    receipts.push_back(replies[i % count].receipts[i / count]);
+  return receipts;
+}
+
+void TransferPool::call_off(double seconds) {
+  if (size_ == 1 || std::exchange(called_off_, true)) return;
+  MPI_Request request = MPI_REQUEST_NULL;
+  if (comm_.is_root()) {
+    for (int rank = 1; rank < size_; ++rank) {
+      MPI_Isend(nullptr, 0, MPI_BYTE, rank, consensus_tag, comm_.handle(), &request);
+      MPI_Request_free(&request);
+    }
+    return;
+  }
+  MPI_Irecv(nullptr, 0, MPI_BYTE, 0, consensus_tag, comm_.handle(), &request);
+  int done = 0;
+  for (const Stopwatch waited; done == 0 && waited.seconds() < seconds;
+       std::this_thread::sleep_for(std::chrono::milliseconds(2))) {
+    MPI_Test(&request, &done, MPI_STATUS_IGNORE);
+  }
+  if (done == 0) gave_up_ = true;
+}
+
+void TransferPool::dismiss() {
+  for (int rank = 1; rank < size_; ++rank) send(rank, {});
+}
+
+void TransferPool::serve() {
+  while (size_ > 1) {
+    const std::string order = receive(0);
+    if (order.empty()) return;
+    const auto [batch, count] = wire::unpack<std::pair<UploadBatch, int>>(order);
+    send(0, wire::pack(work_on(bucket_, batch, {comm_.rank(), count})));
+  }
+}
+
+}  // namespace shardkeep

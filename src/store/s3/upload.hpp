@@ -1,0 +1,51 @@
+#pragma once
+
+#include <map>
+
+#include "catalog/catalog.hpp"
+#include "store/s3/upload_batch.hpp"
+
+namespace shardkeep {
+
+/// Marks an object as one file of one run, under whatever name.
+[[nodiscard]] std::string label_of(const Manifest& manifest, const DataFile& file);
+
+/// A conditional write of a small object, which succeeds too if the object has this text already.
+/// That is so when the answer to an earlier attempt was lost.
+void put_text(const Bucket& bucket, const fs::path& address, const std::string& text,
+              const std::string& etag = {});
+
+/// Puts versions into folders of a bucket: the data first, and then the manifest.
+class Uploader {
+ public:
+  Uploader(const Bucket& bucket, BatchUploader upload, std::int64_t part_bytes)
+      : bucket_(bucket), upload_(std::move(upload)), part_bytes_(part_bytes) {}
+
+  /// The files of this folder can be copied on the server.
+  void note_present(const fs::path& folder, const Manifest& manifest);
+
+  /// Goes on from an earlier attempt. A folder that has other files of these names is `busy`, and
+  /// is left as it is.
+  void upload_data(const Located& version, const fs::path& folder);
+
+ private:
+  struct Item {
+    std::string name;
+    std::string address;
+    std::string label;
+    std::int64_t bytes = 0;
+    std::string twin{};  // An object that has the same bytes.
+  };
+
+  [[nodiscard]] bool is_there(const std::string& address, const Item& item) const;
+  /// Runs a conditional write, whose failure does not count if the object has come about.
+  void create(const Item& item, const std::function<void()>& write) const;
+  void send_in_parts(const fs::path& from, const std::vector<Item>& items) const;
+
+  const Bucket& bucket_;
+  BatchUploader upload_;
+  std::int64_t part_bytes_;
+  std::map<std::string, std::string> present_;  // An address for each label.
+};
+
+}  // namespace shardkeep

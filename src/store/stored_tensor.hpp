@@ -1,0 +1,27 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "store/block_source.hpp"
+
+namespace shardkeep {
+
+/// One tensor of a source, of which any range can be read and is checked. Any thread may use it.
+class StoredTensor {
+ public:
+  /// `tensor` is an element of the source's `info().tensors`.
+  StoredTensor(std::shared_ptr<BlockSource> source, const TensorInfo& tensor);
+
+  void read(std::int64_t offset_bytes, std::span<std::byte> out) const;
+  /// Reads one of `shares` equal parts.
+  void check(int share, int shares) const;
+
+ private:
+  std::shared_ptr<BlockSource> source_;
+  int index_;
+  std::int64_t bytes_;
+  std::vector<std::uint64_t> checksums_;
+};
+
+}  // namespace shardkeep
