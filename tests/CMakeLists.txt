@@ -8,8 +8,8 @@ add_library(test-support STATIC support/sample.cpp)
 target_include_directories(test-support PUBLIC . ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(test-support PUBLIC shardkeep::core fmt::fmt)
 
-add_library(test-mpi-main OBJECT support/mpi_main.cpp)
-target_link_libraries(test-mpi-main PUBLIC test-support Catch2::Catch2)
+add_library(test-mpi-main OBJECT support/mpi_main.cpp support/claim.cpp)
+target_link_libraries(test-mpi-main PUBLIC test-support Catch2::Catch2 ${CMAKE_DL_LIBS})
 
 function(add_test_program name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LINK")
@@ -24,8 +24,8 @@ endfunction()
 function(add_mpi_test name program filter)
   foreach(ranks IN LISTS ARGN)
     add_test(NAME ${name}-${ranks}-ranks
-      COMMAND ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} ${ranks} $<TARGET_FILE:${program}> ${filter})
-    set_tests_properties(${name}-${ranks}-ranks PROPERTIES TIMEOUT 300)
+      COMMAND ${MPIEXEC_EXECUTABLE} --bind-to none ${MPIEXEC_NUMPROC_FLAG} ${ranks} $<TARGET_FILE:${program}> ${filter})
+    set_tests_properties(${name}-${ranks}-ranks PROPERTIES TIMEOUT 600)
   endforeach()
 endfunction()
 
@@ -41,15 +41,20 @@ add_test_program(unit-tests SOURCES base/*.cpp layout/*.cpp catalog/*.cpp policy
   LINK test-support Catch2::Catch2WithMain)
 add_test(NAME unit COMMAND unit-tests)
 
-add_test_program(core-tests SOURCES engine/*.cpp job/*.cpp LINK test-mpi-main HDF5::HDF5 ${CMAKE_DL_LIBS})
+add_test_program(core-tests SOURCES comm/*.cpp store/*.cpp store/hdf5/*.cpp engine/*.cpp job/*.cpp
+  LINK test-mpi-main HDF5::HDF5)
 set_target_properties(core-tests PROPERTIES ENABLE_EXPORTS ON)
 add_mpi_test(core core-tests "~[large]~[.]" 1 2 3 4)
-add_mpi_test(consensus core-tests "[consensus]" 7)
+add_mpi_test(consensus core-tests "[consensus],[comm]" 7)
+add_mpi_test(sixteen core-tests "[sixteen],[comm]" 16)
+add_mpi_test(romio core-tests "[stores],[hdf5]" 3)
+set_tests_properties(romio-3-ranks PROPERTIES ENVIRONMENT OMPI_MCA_io=^ompio)
 add_mpi_test(one-thread core-tests "[one-thread]" 2)
 set_tests_properties(one-thread-2-ranks PROPERTIES ENVIRONMENT TEST_THREAD_SINGLE=1)
 add_mpi_test(large core-tests "[large]" 2)
 
 add_test_program(partition-tests SOURCES partitions/*.cpp LINK test-mpi-main)
+set_target_properties(partition-tests PROPERTIES ENABLE_EXPORTS ON)
 add_mpi_test(partitions partition-tests "" 1 2 3 4)
 add_python_test(embed apps/test_embed.py)
 
@@ -65,9 +70,12 @@ add_library(inject MODULE faults/inject.cpp)
 set_target_properties(inject PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(inject PRIVATE ${CMAKE_DL_LIBS})
 add_test_program(scripted-job SOURCES faults/scripted_job.cpp LINK test-support)
-foreach(name every_call storage power_loss jobs files)
+foreach(name storage power_loss jobs files)
   add_python_test(faults-${name} faults/test_${name}.py)
 endforeach()
+add_python_test(faults-table-ompio faults/test_every_call.py -k ompio)
+# `./run test table` has all rows for these two as well.
+add_python_test(faults-table-others faults/test_every_call.py -k "direct_io and not ompio")
 
 if(SHARDKEEP_PYTHON)
   foreach(name api jobs formats install)

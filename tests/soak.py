@@ -15,12 +15,13 @@ MODEL = ["--layers", 1, "--width", 32, "--context", 16, "--batch", 4, "--no-plot
 SAVING = ["--save-every", 1, "--keep-last", 2, "--snapshot-every", 1, "--steps", 10**9]
 
 
-def one_round(run, rng, step):
+def one_round(run, rng, step, writer):
     """Returns the step that survives, and whether the kill left a save or a prune half done."""
     mode = rng.choice([[], ["--blocking"], ["--overlap"], ["--incremental"]])
     shard = rng.choice(["none", "rows", "flat"])
     ranks, delay, victim = rng.randint(1, 4), rng.uniform(0, 0.15), rng.random()
-    with Job(ranks, TRAINER, "--dir", run, *MODEL, *SAVING, *mode, "--shard", shard) as job:
+    flags = [*MODEL, *SAVING, *mode, "--shard", shard, "--writer", writer]
+    with Job(ranks, TRAINER, "--dir", run, *flags) as job:
         job.read_until(" loss ")
         # Most rounds get past a commit, however slow the machine is.
         if rng.random() < 0.7 and "saved step" not in job.output:
@@ -51,13 +52,17 @@ def main():
     parser = argparse.ArgumentParser(prog="./run soak", description=__doc__)
     parser.add_argument("--rounds", type=int, default=500)
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--writer", choices=["collective", "direct"], default="collective")
+    parser.add_argument("--romio", action="store_true", help="use ROMIO, and not OMPIO")
     arguments = parser.parse_args()
+    if arguments.romio:
+        os.environ["OMPI_MCA_io"] = "^ompio"
     rng = random.Random(arguments.seed)
     step = interrupted = 0
     with tempfile.TemporaryDirectory() as folder:
         run = Path(folder) / "run"
         for number in range(1, arguments.rounds + 1):
-            step, debris = one_round(run, rng, step)
+            step, debris = one_round(run, rng, step, arguments.writer)
             interrupted += debris
             print(f"round {number}: step {step}", flush=True)
         cli("verify", run, "--all", code=0 if step else 3)

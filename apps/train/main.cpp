@@ -46,6 +46,7 @@ int train(const Settings& settings, int rank, int ranks) {
                          .plots = settings.plots,
                          .background = settings.background,
                          .incremental = settings.incremental,
+                         .transfer = settings.transfer,
                          .save_to = settings.save_to,
                          .load_from = settings.load_from});
   sk::State state;

@@ -58,6 +58,15 @@ void add_flags(CLI::App& app, Settings& settings) {
                "Capture during the next forward and backward pass");
   app.add_flag("--incremental", settings.incremental.enabled,
                "Do not write unchanged tensors again");
+  app.add_option_function<std::string>(
+         "--writer",
+         [&settings](const std::string& name) {
+           settings.transfer.writer =
+               name == "direct" ? shardkeep::Writer::direct : shardkeep::Writer::collective;
+         },
+         "Write through parallel HDF5, or with each rank's own calls")
+      ->default_str("collective")
+      ->check(CLI::IsMember({"collective", "direct"}));
   app.add_flag("!--no-plots", settings.plots, "Draw no plots");
   app.add_option("--text", settings.text, "The file to train on; part of the manual by default")
       ->check(CLI::ExistingFile);

@@ -25,6 +25,7 @@ struct Settings {
   shardkeep::Keep keep;
   shardkeep::Stop stop{.on_signal = true};
   shardkeep::WarmStart init_from;
+  shardkeep::Transfer transfer;
   shardkeep::SaveTo save_to;
   shardkeep::LoadFrom load_from;
   bool plots = true;

@@ -92,6 +92,7 @@ class Checkpointer {
 
  private:
   friend class PeriodicSaver;
+  friend class SaveResult;
   [[nodiscard]] Job& job() const;
 
   std::unique_ptr<Job> job_;

@@ -69,6 +69,12 @@ struct Logging {
   bool all_ranks = false;
 };
 
+/// How a save writes its files, which are the same either way.
+enum class Writer {
+  collective,  ///< Collective I/O through parallel HDF5.
+  direct,      ///< Each rank calls `pwrite`. It is for a site whose MPI-IO is slow or broken.
+};
+
 /// How bytes move.
 struct Transfer {
   /// What a save or restore may use on each rank, beside the rank's own tensors.
@@ -82,6 +88,7 @@ struct Transfer {
   double timeout_seconds = 1800;
   /// Read every byte of a save back before the commit, and not only samples of each block.
   bool read_back_all = false;
+  Writer writer = Writer::collective;
 };
 
 /// Saves that run on the I/O thread. They need `MPI_THREAD_MULTIPLE`, and block without it.

@@ -1,8 +1,12 @@
 #include "base/file.hpp"
 
 #include <fcntl.h>
+#include <linux/fs.h>
+#include <linux/magic.h>
+#include <sys/ioctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -98,7 +102,7 @@ void File::read(std::int64_t offset, std::span<std::byte> out) const {
   // within a page. That is so for memory from malloc and an aligned tensor, so it takes a detour.
   const auto lead = (reinterpret_cast<std::uintptr_t>(out.data()) - offset) % 4096;
   if (lead == 0 || lead >= 32 || out.size() < 4096) {
-    read_directly(offset, out);
+    read_as_is(offset, out);
     return;
   }
   constexpr std::int64_t detour_bytes = 256 << 10;
@@ -107,12 +111,12 @@ void File::read(std::int64_t offset, std::span<std::byte> out) const {
     const auto chunk =
         detour.get(detour_bytes + 4096)
             .subspan((offset + 2048) % 4096, std::min(detour_bytes, std::ssize(out) - at));
-    read_directly(offset + at, chunk);
+    read_as_is(offset + at, chunk);
     std::memcpy(&out[at], chunk.data(), chunk.size());
   }
 }
 
-void File::read_directly(std::int64_t offset, std::span<std::byte> out) const {
+void File::read_as_is(std::int64_t offset, std::span<std::byte> out) const {
   while (!out.empty()) {
     const auto count =
         uninterrupted([&] { return ::pread(descriptor_, out.data(), out.size(), offset); });
@@ -131,6 +135,17 @@ void File::write(std::int64_t offset, std::span<const std::byte> bytes) {
     if (count <= 0) fail_system(path_, "write");
     bytes = bytes.subspan(count);
     offset += count;
+  }
+}
+
+void File::copy_from(const File& source, std::int64_t bytes) {
+  if (source.size() == bytes && ::ioctl(descriptor_, FICLONE, source.descriptor_) == 0) return;
+  constexpr std::int64_t chunk_bytes = 4 << 20;
+  Buffer buffer;
+  for (std::int64_t at = 0; at < bytes; at += chunk_bytes) {
+    const auto chunk = buffer.get(std::min(chunk_bytes, bytes - at));
+    source.read(at, chunk);
+    write(at, chunk);
   }
 }
 
@@ -160,6 +175,30 @@ void File::start_writeback(std::int64_t offset, std::int64_t bytes) const noexce
 
 void File::sync() {
   if (uninterrupted([&] { return ::fsync(descriptor_); }) != 0) fail_system(path_, "fsync");
+}
+
+bool File::suits_direct_io() const {
+  struct statfs system{};
+  return ::fstatfs(descriptor_, &system) == 0 &&
+         (system.f_type == EXT4_SUPER_MAGIC || system.f_type == XFS_SUPER_MAGIC);
+}
+
+std::int64_t File::next_hole(std::int64_t offset) const {
+  const auto hole = ::lseek(descriptor_, offset, SEEK_HOLE);
+  if (hole < 0) fail_system(path_, "look for holes");
+  return hole;
+}
+
+bool File::is_behind(int descriptor) const {
+  struct stat other{};
+  if (::fstat(descriptor, &other) != 0) return false;
+  const struct stat own = status_of(*this);
+  return own.st_dev == other.st_dev && own.st_ino == other.st_ino;
+}
+
+bool set_direct_io(int descriptor, bool on) {
+  const int flags = ::fcntl(descriptor, F_GETFL);
+  return flags >= 0 && ::fcntl(descriptor, F_SETFL, on ? flags | O_DIRECT : flags & ~O_DIRECT) == 0;
 }
 
 std::optional<std::string> read_file(const fs::path& path, std::int64_t limit_bytes) {
@@ -266,13 +305,7 @@ void link_or_copy(const fs::path& from, const fs::path& to) {
   const File source = File::open_to_read(from);
   if (try_link(from, to)) return;
   File copy = File::open_to_write(to);
-  std::vector<std::byte> buffer(std::size_t{4} << 20);
-  const auto size = source.size();
-  for (std::int64_t at = 0; at < size; at += std::ssize(buffer)) {
-    const auto chunk = std::span(buffer).first(std::min(std::ssize(buffer), size - at));
-    source.read(at, chunk);
-    copy.write(at, chunk);
-  }
+  copy.copy_from(source, source.size());
   copy.sync();
 }
 

@@ -14,6 +14,17 @@ namespace shardkeep {
 
 namespace fs = std::filesystem;
 
+/// Direct I/O needs offsets, lengths and memory that are multiples of this.
+inline constexpr std::int64_t direct_alignment = 4096;
+
+/// Bytes, and where they go in a file.
+struct Extent {
+  std::int64_t offset = 0;
+  std::span<const std::byte> bytes;
+
+  [[nodiscard]] std::int64_t end() const { return offset + std::ssize(bytes); }
+};
+
 /// An open regular file. Symbolic links are never followed in the last part of a path, so a
 /// checkpoint cannot lead outside its folder.
 class File {
@@ -35,6 +46,8 @@ class File {
   void write(std::int64_t offset, std::string_view text) {
     write(offset, std::as_bytes(std::span(text)));
   }
+  /// Gives an empty file the first `bytes` of another. They are shared where the file system can.
+  void copy_from(const File& source, std::int64_t bytes);
   [[nodiscard]] std::int64_t size() const;
   void resize(std::int64_t bytes);
   /// Sets the size and, where the file system can, takes the space now. Returns whether it did.
@@ -45,16 +58,26 @@ class File {
   /// Closes it now. A network file system may report a failed write only here.
   void close();
 
+  /// Whether direct I/O is known to beat the page cache here: on ext4 and XFS.
+  [[nodiscard]] bool suits_direct_io() const;
+  /// Where the first bytes from `offset` on lie that were never written, reserved or not.
+  [[nodiscard]] std::int64_t next_hole(std::int64_t offset) const;
+  /// Whether a descriptor leads to this very file.
+  [[nodiscard]] bool is_behind(int descriptor) const;
+
   [[nodiscard]] int descriptor() const { return descriptor_; }
   [[nodiscard]] const fs::path& path() const { return path_; }
 
  private:
   File(fs::path path, int flags);
-  void read_directly(std::int64_t offset, std::span<std::byte> out) const;
+  void read_as_is(std::int64_t offset, std::span<std::byte> out) const;
 
   fs::path path_;
   int descriptor_ = -1;
 };
+
+/// Turns `O_DIRECT` on or off. Returns whether the system agreed.
+bool set_direct_io(int descriptor, bool on);
 
 /// Throws an I/O error for `errno`.
 [[noreturn]] void fail_system(const fs::path& path, std::string_view action);

@@ -8,6 +8,7 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "base/wire.hpp"
 
 namespace shardkeep {
 namespace {
@@ -88,6 +89,14 @@ void check_depth(std::string_view text) {
 }
 
 }  // namespace
+
+std::string wire::json_to_bytes(const Json& value) {
+  std::string bytes;
+  Json::to_cbor(value, bytes);
+  return bytes;
+}
+
+Json wire::json_from_bytes(std::string_view bytes) { return Json::from_cbor(bytes); }
 
 Json encode(const Json& value) { return encode_at(value, 0); }
 

@@ -1,16 +1,63 @@
 #include "base/storage.hpp"
 
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <mutex>
+
 namespace shardkeep {
 namespace {
 
+/// What the page cache lacks of a large file is fetched past it, where that is known to be faster.
 class FileBlob final : public Blob {
  public:
   explicit FileBlob(const fs::path& path) : file_(File::open_to_read(path)) {}
+  ~FileBlob() override {
+    if (mapping_ != MAP_FAILED) ::munmap(mapping_, mapped_bytes_);
+    if (direct_ >= 0) ::close(direct_);
+  }
+
   [[nodiscard]] std::int64_t size() override { return file_.size(); }
   void read(std::int64_t offset, std::span<std::byte> out) override { file_.read(offset, out); }
+  [[nodiscard]] Traits traits() const override { return {4 << 20, 4, 1}; }
+
+  [[nodiscard]] bool is_cached(std::int64_t offset) override {
+    // The mapping is only asked about and never touched, since an I/O error would be a SIGBUS.
+    std::call_once(mapped_, [&] {
+      constexpr std::int64_t large_bytes = 4 << 20;
+      mapped_bytes_ = file_.size();
+      if (mapped_bytes_ < large_bytes) return;
+      mapping_ = ::mmap(nullptr, mapped_bytes_, PROT_NONE, MAP_SHARED, file_.descriptor(), 0);
+    });
+    if (mapping_ == MAP_FAILED || offset >= mapped_bytes_) return true;
+    unsigned char page = 0;
+    char* start = static_cast<char*>(mapping_) + (offset - offset % ::getpagesize());
+    return ::mincore(start, 1, &page) != 0 || (page & 1) != 0;
+  }
+
+  [[nodiscard]] std::span<const std::byte> fetch(std::int64_t offset, std::int64_t bytes,
+                                                 Buffer& memory) override {
+    std::call_once(reopened_, [&] {
+      if (!file_.suits_direct_io()) return;
+      direct_ = ::open(fmt::format("/proc/self/fd/{}", file_.descriptor()).c_str(),
+                       O_RDONLY | O_DIRECT | O_CLOEXEC);
+    });
+    const auto lead = offset % direct_alignment;
+    const auto pages = memory.get(round_up(lead + bytes, direct_alignment));
+    if (direct_ < 0 || ::pread(direct_, pages.data(), pages.size(), offset - lead) < lead + bytes) {
+      file_.read(offset, pages.subspan(lead, bytes));
+    }
+    return pages.subspan(lead, bytes);
+  }
 
  private:
   File file_;
+  std::once_flag mapped_;
+  void* mapping_ = MAP_FAILED;
+  std::int64_t mapped_bytes_ = 0;
+  std::once_flag reopened_;
+  int direct_ = -1;
 };
 
 class FileSystem final : public Storage {

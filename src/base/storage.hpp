@@ -3,6 +3,7 @@
 #include <memory>
 #include <utility>
 
+#include "base/buffer.hpp"
 #include "base/file.hpp"
 
 namespace shardkeep {
@@ -10,6 +11,12 @@ namespace shardkeep {
 /// Stored bytes that are read by offset. Any thread may read them.
 class Blob {
  public:
+  struct Traits {
+    std::int64_t request_bytes = 0;  ///< What to fetch at once,
+    int parallel_requests = 1;       ///< and how many of those side by side.
+    int attempts = 1;                ///< More than one if bytes may change on their way.
+  };
+
   Blob() = default;
   Blob(const Blob&) = delete;
   Blob& operator=(const Blob&) = delete;
@@ -18,9 +25,16 @@ class Blob {
   [[nodiscard]] virtual std::int64_t size() = 0;
   /// Fills `out`. A blob that ends too early is `damaged`.
   virtual void read(std::int64_t offset, std::span<std::byte> out) = 0;
-  /// Says which offsets and sizes will be read next, where fetching them together is faster.
-  // NOLINTNEXTLINE(performance-unnecessary-value-param): an override sorts them.
-  virtual void expect(std::vector<std::pair<std::int64_t, std::int64_t>> /*ranges*/) {}
+
+  [[nodiscard]] virtual Traits traits() const = 0;
+  /// Whether reading here takes no more than a copy, so that fetching ahead would only add one.
+  [[nodiscard]] virtual bool is_cached(std::int64_t /*offset*/) { return false; }
+  /// Like `read`, into any place in `memory` that suits it.
+  [[nodiscard]] virtual std::span<const std::byte> fetch(std::int64_t offset, std::int64_t bytes,
+                                                         Buffer& memory) {
+    read(offset, memory.get(bytes));
+    return memory.get(bytes);
+  }
 };
 
 /// Where a run is read from: a file system, or a bucket.

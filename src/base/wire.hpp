@@ -1,6 +1,7 @@
 // Packs values into messages between ranks of one job. It is never stored, and trusts its input.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -13,11 +14,19 @@
 
 namespace shardkeep::wire {
 
+[[nodiscard]] std::string json_to_bytes(const Json& value);
+[[nodiscard]] Json json_from_bytes(std::string_view bytes);
+
 /// A struct joins through a static `fields(self)` that ties its members.
 template <class T>
 auto fields_of(T& value) {
   if constexpr (std::is_same_v<std::remove_const_t<T>, TensorKey>) {
     return std::tie(value.component, value.name, value.holder);
+  } else if constexpr (std::is_same_v<std::remove_const_t<T>, TensorInfo>) {
+    return std::tie(value.key, value.dtype, value.shape, value.file, value.dataset,
+                    value.offset_bytes, value.digest, value.is_json);
+  } else if constexpr (std::is_same_v<std::remove_const_t<T>, Damage>) {
+    return std::tie(value.path, value.tensor, value.cause);
   } else if constexpr (requires { value.second; }) {
     return std::tie(value.first, value.second);
   } else {
@@ -32,10 +41,21 @@ template <class T>
 concept Sequence = requires(T sequence) { sequence.resize(0); };
 
 template <class T>
+concept Map = requires { typename T::mapped_type; };
+
+template <class T>
+concept Optional = requires(T optional) { optional.has_value(); };
+
+template <class T>
 void append(std::string& out, const T& value) {
   if constexpr (Plain<T>) {
     out.append(reinterpret_cast<const char*>(&value), sizeof value);
-  } else if constexpr (Sequence<T>) {
+  } else if constexpr (std::is_same_v<T, Json>) {
+    append(out, json_to_bytes(value));
+  } else if constexpr (Optional<T>) {
+    append(out, value.has_value());
+    if (value) append(out, *value);
+  } else if constexpr (Sequence<T> || Map<T>) {
     append(out, value.size());
     if constexpr (Plain<typename T::value_type>) {
       if (value.empty()) return;
@@ -52,6 +72,18 @@ template <class T>
 void take(std::string_view& in, T& value) {
   if constexpr (Plain<T>) {
     in.remove_prefix(in.copy(reinterpret_cast<char*>(&value), sizeof value));
+  } else if constexpr (std::is_same_v<T, Json>) {
+    std::string bytes;
+    take(in, bytes);
+    value = json_from_bytes(bytes);
+  } else if constexpr (Optional<T>) {
+    bool present = false;
+    take(in, present);
+    if (present) take(in, value.emplace());
+  } else if constexpr (Map<T>) {
+    std::vector<std::pair<typename T::key_type, typename T::mapped_type>> items;
+    take(in, items);
+    value = T(std::move_iterator(items.begin()), std::move_iterator(items.end()));
   } else if constexpr (Sequence<T>) {
     std::size_t size = 0;
     take(in, size);
@@ -67,10 +99,10 @@ void take(std::string_view& in, T& value) {
   }
 }
 
-template <class... T>
-[[nodiscard]] std::string pack(const T&... values) {
+template <class T>
+[[nodiscard]] std::string pack(const T& value) {
   std::string out;
-  (append(out, values), ...);
+  append(out, value);
   return out;
 }
 

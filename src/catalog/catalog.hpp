@@ -9,6 +9,7 @@
 
 #include "catalog/history.hpp"
 #include "catalog/manifest.hpp"
+#include "catalog/stats.hpp"
 
 namespace shardkeep {
 
@@ -36,6 +37,9 @@ class Catalog {
   [[nodiscard]] bool is_single_version() const { return single_version_; }
   [[nodiscard]] bool has_saved() const { return single_version_ || history_.current > 0; }
 
+  /// The lines up to the current version, if this is a writer's catalog and it has checked them.
+  [[nodiscard]] const std::optional<AlignedStats>& aligned_stats() const { return aligned_stats_; }
+
   /// The numbers of the committed versions that are still there, abandoned ones too, rising.
   [[nodiscard]] std::vector<Version> versions() const;
   [[nodiscard]] std::vector<Listing> list() const;
@@ -54,6 +58,7 @@ class Catalog {
   RunPaths paths_;
   History history_;
   std::optional<Error> history_problem_;
+  std::optional<AlignedStats> aligned_stats_;
   bool single_version_ = false;
 };
 

@@ -1,5 +1,6 @@
 #include "catalog/manifest.hpp"
 
+#include <algorithm>
 #include <bit>
 #include <limits>
 
@@ -129,6 +130,17 @@ Json object_or_empty(const Json& value) {
 }
 
 }  // namespace
+
+void sort_tensors(Manifest& manifest) {
+  if (std::ranges::is_sorted(manifest.tensors, {}, &TensorInfo::key)) return;
+  std::vector<std::pair<TensorInfo, std::int64_t>> tensors;
+  tensors.reserve(manifest.tensors.size());
+  for (std::size_t i = 0; i < manifest.tensors.size(); ++i)
+    tensors.emplace_back(std::move(manifest.tensors[i]), manifest.checksum_offsets[i]);
+  std::ranges::sort(tensors, {}, [](const auto& entry) -> auto& { return entry.first.key; });
+  for (std::size_t i = 0; i < tensors.size(); ++i)
+    std::tie(manifest.tensors[i], manifest.checksum_offsets[i]) = std::move(tensors[i]);
+}
 
 std::string manifest_text(const Manifest& manifest) {
   Json values = Json::object();

@@ -27,6 +27,11 @@ struct DataFile {
 
   /// The same under every name that the file has, in any version or snapshot.
   [[nodiscard]] std::string identity() const;
+
+  static auto fields(auto& self) {
+    return std::tie(self.bytes, self.version_id, self.metadata, self.metadata_checksum,
+                    self.linked_name);
+  }
 };
 
 /// All that is known about a version.
@@ -38,7 +43,18 @@ struct Manifest : VersionInfo {
   std::map<std::string, DataFile> files;
   /// For each tensor, where the checksums of its blocks start in its file.
   std::vector<std::int64_t> checksum_offsets;
+
+  /// What the other ranks get, which leaves out its place in the history.
+  static auto fields(auto& self) {
+    return std::tie(self.version, self.id, self.run_id, self.parent, self.step, self.epoch,
+                    self.time_seconds, self.ranks, self.block_bytes, self.config, self.metrics,
+                    self.extra, self.attributes, self.values, self.tensors, self.job_id,
+                    self.restart_count, self.increments, self.files, self.checksum_offsets);
+  }
 };
+
+/// Puts the tensors into the order of their keys.
+void sort_tensors(Manifest& manifest);
 
 /// A manifest that `parse_manifest` would refuse for its size is `misuse`.
 [[nodiscard]] std::string manifest_text(const Manifest& manifest);

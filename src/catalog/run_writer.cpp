@@ -114,12 +114,18 @@ History RunWriter::next_history() const {
 }
 
 void RunWriter::align_stats_file() {
-  if (stats_aligned_) return;
-  warn_of_unreadable_stats(paths(), log_);
-  align_stats(paths(), history());
+  if (catalog_.aligned_stats_) return;
+  align_stats(paths(), history(), log_);
   if (caught_up_stats_) replace_file(paths().stats(), *caught_up_stats_);
   caught_up_stats_.reset();
-  stats_aligned_ = true;
+  catalog_.aligned_stats_ = AlignedStats::of(paths());
+}
+
+void RunWriter::append_unsaved_stats(Version version) {
+  align_stats_file();
+  catalog_.aligned_stats_.reset();
+  append_stats(paths(), stats_.stamped(version));
+  catalog_.aligned_stats_ = AlignedStats::of(paths());
 }
 
 void RunWriter::derive(const std::optional<Json>& config, bool expect_agreement) {
@@ -180,11 +186,10 @@ void RunWriter::commit(const Manifest& manifest) {
   next.abandoned = manifest.abandoned;
   if (!manifest.snapshot.empty()) snapshots_due_.insert(manifest.version);
   try {
-    align_stats_file();
-    append_stats(paths(), stats_.stamped(manifest.version));
+    append_unsaved_stats(manifest.version);
     store(next);
   } catch (const Error&) {
-    stats_aligned_ = false;
+    catalog_.aligned_stats_.reset();
     if (history() == next) stats_.clear();
     throw;
   }
@@ -195,10 +200,7 @@ void RunWriter::commit(const Manifest& manifest) {
 
 void RunWriter::flush_stats() {
   lock_.require_still_ours();
-  align_stats_file();
-  stats_aligned_ = false;
-  append_stats(paths(), stats_.stamped(history().current));
-  stats_aligned_ = true;
+  append_unsaved_stats(history().current);
   stats_.clear();
 }
 
@@ -217,7 +219,7 @@ void RunWriter::reinstate(const Located& snapshot, bool damaged) {
 void RunWriter::install(const Located& version, const Fill& fill, const std::string& snapshot) {
   const Manifest& manifest = version.manifest;
   lock_.require_still_ours();
-  if (!snapshot.empty()) return build_snapshot(paths(), version, snapshot, fill);
+  if (!snapshot.empty()) return build_snapshot(catalog_, version, snapshot, fill);
   const fs::path partial = paths().version(manifest.version, Stage::partial);
   fs::remove_all(partial);
   claim_folder(partial);
@@ -259,7 +261,7 @@ void RunWriter::catch_up(const Catalog& other) {
   next.highest = issued_;
   if (next == history()) return;
   catalog_.history_ = std::move(next);
-  stats_aligned_ = false;
+  catalog_.aligned_stats_.reset();
   caught_up_ = true;
 }
 
@@ -287,7 +289,7 @@ Version RunWriter::switch_to(const std::string& selector, const std::vector<Pass
   next.damaged.remove(version);
   if (caught_up_) align_stats_file();
   stats_.clear();
-  stats_aligned_ = false;
+  catalog_.aligned_stats_.reset();
   store(next);
   derive(manifest.config, false);
   return version;
@@ -296,7 +298,7 @@ Version RunWriter::switch_to(const std::string& selector, const std::vector<Pass
 Version RunWriter::snapshot(const std::string& selector, const std::string& name) {
   lock_.require_still_ours();
   const Located version = catalog_.locate(selector);
-  make_snapshot(paths(), version, name);
+  make_snapshot(catalog_, version, name);
   return version.manifest.version;
 }
 
@@ -306,7 +308,7 @@ bool RunWriter::make_due_snapshots() {
     if (!history().is_live(*snapshots_due_.begin())) continue;
     lock_.require_still_ours();
     const Located version = catalog_.load_version(*snapshots_due_.begin());
-    const std::string name = make_due_snapshot(paths(), version);
+    const std::string name = make_due_snapshot(catalog_, version);
     if (name == version.manifest.snapshot) {
       log_.info("version {} is the snapshot {}", version.manifest.version, printable(name));
     } else if (!name.empty()) {

@@ -51,6 +51,7 @@ class RunWriter {
   /// `store_caught_up`, and until then may lack the current version.
   void catch_up(const Catalog& other);
   void store_caught_up();
+  [[nodiscard]] bool is_caught_up() const { return caught_up_; }
   [[nodiscard]] bool holds_current() const {
     return fs::exists(paths().version(history().current));
   }
@@ -71,6 +72,8 @@ class RunWriter {
   /// The history as this writer's next change starts it.
   [[nodiscard]] History next_history() const;
   void align_stats_file();
+  /// Appends the waiting lines to the aligned file.
+  void append_unsaved_stats(Version version);
   /// Links a snapshot back under `versions`, if its version is gone or damaged.
   void reinstate(const Located& snapshot, bool damaged);
   /// Brings the stats, `latest` and `config.json` into line. A failure is only a warning.
@@ -82,7 +85,7 @@ class RunWriter {
   Catalog catalog_;
   Version issued_ = 0;
   UnsavedStats stats_;
-  bool stats_aligned_ = false;
+
   std::optional<std::string> caught_up_stats_;
   bool caught_up_ = false;  // The history is another copy's, and is not stored yet.
   bool told_of_metric_ = false;

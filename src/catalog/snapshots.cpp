@@ -22,13 +22,14 @@ void link_data_files(const Located& version, const fs::path& folder) {
     link_or_copy(version.folder / file, folder / file);
 }
 
-void make_snapshot(const RunPaths& paths, const Located& version, const std::string& name) {
-  build_snapshot(paths, version, name,
+void make_snapshot(const Catalog& run, const Located& version, const std::string& name) {
+  build_snapshot(run, version, name,
                  [&](const fs::path& folder) { link_data_files(version, folder); });
 }
 
-void build_snapshot(const RunPaths& paths, const Located& version, const std::string& name,
+void build_snapshot(const Catalog& run, const Located& version, const std::string& name,
                     const std::function<void(const fs::path&)>& fill) {
+  const RunPaths& paths = run.paths();
   check_snapshot_name(name);
   if (fs::exists(fs::symlink_status(paths.snapshot(name)))) {
     fail_at(paths.snapshot(name), ErrorKind::misuse, "there is a snapshot of this name already");
@@ -40,20 +41,28 @@ void build_snapshot(const RunPaths& paths, const Located& version, const std::st
   fill(partial);
   write_file(partial / manifest_name, version.text);
   const Manifest& manifest = version.manifest;
-  write_file(partial / stats_name,
-             stats_up_to(stats_home(version), manifest.version, manifest.abandoned));
+  if (const auto& aligned = run.aligned_stats();
+      aligned && aligned->file && version.folder == paths.version(run.history().current)) {
+    File copy = File::open_to_write(partial / stats_name);
+    copy.copy_from(*aligned->file, aligned->bytes);
+    copy.sync();
+  } else {
+    write_file(partial / stats_name,
+               stats_up_to(stats_home(version), manifest.version, manifest.abandoned));
+  }
   sync_folder(partial);
   rename_path(partial, paths.snapshot(name));
   sync_folder(paths.snapshots());
 }
 
-std::string make_due_snapshot(const RunPaths& paths, const Located& version) {
+std::string make_due_snapshot(const Catalog& run, const Located& version) {
   const Manifest& manifest = version.manifest;
+  const RunPaths& paths = run.paths();
   if (manifest.snapshot.empty()) return {};
   for (const auto& name :
        {manifest.snapshot, fmt::format("{}_v{}", manifest.snapshot, manifest.version)}) {
     if (!fs::exists(fs::symlink_status(paths.snapshot(name)))) {
-      make_snapshot(paths, version, name);
+      make_snapshot(run, version, name);
       return name;
     }
     const auto there = sound_manifest(paths.snapshot(name));

@@ -7,8 +7,6 @@
 namespace shardkeep {
 namespace {
 
-constexpr std::int64_t max_stats_bytes = std::int64_t{16} << 30;
-
 template <class Visit>
 void for_each_line(std::string_view text, Visit visit) {
   if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
@@ -45,11 +43,18 @@ ByVersion by_version(std::string_view text) {
 
 /// Both files of a run, divided anew.
 struct Division {
-  Division(const RunPaths& paths, Version current, const VersionSet& abandoned)
+  Division(const RunPaths& paths, Version current, const VersionSet& abandoned, const Log* log)
       : old_live(paths.storage()->read(paths.stats(), max_stats_bytes).value_or("")),
         old_rest(paths.storage()->read(paths.abandoned_stats(), max_stats_bytes).value_or("")) {
     // After a crash in the middle of `align_stats`, a version's lines may be in both.
     ByVersion lines = by_version(old_live);
+    if (log != nullptr && lines.contains(0)) {
+      log->warning(
+          "{}: lines that are torn, or are not one JSON object with integers for version and step, "
+          "are "
+          "left out; the first is: {:.100}",
+          paths.stats().string(), lines[0].substr(0, lines[0].find('\n')));
+    }
     for (const auto& [version, text] : by_version(old_rest)) {
       if (version == 0) lines[0].insert(0, text);
       lines.try_emplace(version, text);
@@ -94,6 +99,23 @@ std::string UnsavedStats::stamped(Version version) const {
   return text;
 }
 
+AlignedStats AlignedStats::of(const RunPaths& paths) {
+  if (!fs::exists(paths.stats())) return {};
+  const auto file = std::make_shared<const File>(File::open_to_read(paths.stats()));
+  return {file, file->size()};
+}
+
+bool AlignedStats::continues(const AlignedStats& earlier) const {
+  return file && earlier.file && earlier.bytes <= bytes &&
+         file->is_behind(earlier.file->descriptor());
+}
+
+std::string AlignedStats::read_from(std::int64_t offset) const {
+  std::string text(bytes - offset, '\0');
+  if (file) file->read(offset, std::as_writable_bytes(std::span(text)));
+  return text;
+}
+
 void append_stats(const RunPaths& paths, std::string_view lines) {
   if (lines.empty()) return;
   // A copy of the run that was made of hard links must not grow with this one.
@@ -108,8 +130,8 @@ void append_stats(const RunPaths& paths, std::string_view lines) {
   if (size == 0) sync_folder(paths.root());
 }
 
-void align_stats(const RunPaths& paths, const History& history) {
-  const Division stats(paths, history.current, history.abandoned);
+void align_stats(const RunPaths& paths, const History& history, const Log& log) {
+  const Division stats(paths, history.current, history.abandoned, &log);
   if (stats.live == stats.old_live && stats.rest == stats.old_rest) return;
   // In this order no line is ever in neither file.
   const auto put = [&](const fs::path& path, const std::string& text) {
@@ -118,22 +140,16 @@ void align_stats(const RunPaths& paths, const History& history) {
   };
   if (!stats.rest.empty()) put(paths.abandoned_stats(), stats.rest + stats.live);
   put(paths.stats(), stats.live);
-  stats.rest.empty() ? (void)fs::remove(paths.abandoned_stats())
-                     : put(paths.abandoned_stats(), stats.rest);
+  if (stats.rest.empty()) {
+    fs::remove(paths.abandoned_stats());
+  } else {
+    put(paths.abandoned_stats(), stats.rest);
+  }
 }
 
-void warn_of_unreadable_stats(const RunPaths& paths, const Log& log) {
-  const std::string text = paths.storage()->read(paths.stats(), max_stats_bytes).value_or("");
-  const std::string unreadable = by_version(text)[0];
-  if (unreadable.empty()) return;
-  log.warning(
-      "{}: lines that are torn, or are not one JSON object with integers for version and step, are "
-      "left out; the first is: {:.100}",
-      paths.stats().string(), unreadable.substr(0, unreadable.find('\n')));
-}
-
-std::string stats_up_to(const RunPaths& paths, Version version, const VersionSet& abandoned) {
-  return Division(paths, version, abandoned).live;
+std::string stats_up_to(const RunPaths& paths, Version version, const VersionSet& abandoned,
+                        const Log* log) {
+  return Division(paths, version, abandoned, log).live;
 }
 
 std::vector<Json> parse_stats(std::string_view lines) {

@@ -11,6 +11,8 @@
 
 namespace shardkeep {
 
+inline constexpr std::int64_t max_stats_bytes = std::int64_t{16} << 30;
+
 /// Lines that wait for their version.
 class UnsavedStats {
  public:
@@ -30,18 +32,30 @@ class UnsavedStats {
   bool resumed_ = false;
 };
 
+/// The start of a `stats.jsonl` that has exactly the lines up to some version, and so need not be
+/// parsed. The file is only appended to or replaced, so these bytes never change.
+struct AlignedStats {
+  std::shared_ptr<const File> file;  ///< Null if there is none.
+  std::int64_t bytes = 0;
+
+  /// All that the file has now.
+  [[nodiscard]] static AlignedStats of(const RunPaths& paths);
+  /// Whether these lines start with those of `earlier`.
+  [[nodiscard]] bool continues(const AlignedStats& earlier) const;
+  [[nodiscard]] std::string read_from(std::int64_t offset) const;
+};
+
 /// Appends and syncs. The cost does not depend on what is there.
 void append_stats(const RunPaths& paths, std::string_view lines);
 
 /// Leaves in `stats.jsonl` exactly the lines that lead up to the current version. The rest go to
 /// `stats.abandoned.jsonl`, from where a switch can bring them back.
-void align_stats(const RunPaths& paths, const History& history);
+void align_stats(const RunPaths& paths, const History& history, const Log& log);
 
-void warn_of_unreadable_stats(const RunPaths& paths, const Log& log);
-
-/// The lines that lead up to a version, given the versions that were abandoned as of it.
+/// The lines that lead up to a version, given the versions that were abandoned as of it. A `log` is
+/// warned of lines that cannot be read.
 [[nodiscard]] std::string stats_up_to(const RunPaths& paths, Version version,
-                                      const VersionSet& abandoned);
+                                      const VersionSet& abandoned, const Log* log = nullptr);
 
 /// The objects in such lines.
 [[nodiscard]] std::vector<Json> parse_stats(std::string_view lines);

@@ -1,12 +1,9 @@
 #include "comm/comm.hpp"
 
-#include <algorithm>
-#include <array>
 #include <limits>
 #include <thread>
 
 #include "base/hash.hpp"
-#include "base/wire.hpp"
 
 namespace shardkeep {
 namespace {
@@ -34,11 +31,6 @@ std::vector<int> starts_of(const std::vector<int>& sizes) {
     starts.push_back(to_count(static_cast<std::size_t>(starts.back()) + size));
   }
   return starts;
-}
-
-void sort_unique(std::vector<std::string>& items) {
-  std::ranges::sort(items);
-  items.erase(std::ranges::unique(items).begin(), items.end());
 }
 
 }  // namespace
@@ -87,6 +79,17 @@ Comm::Comm(MPI_Comm parent, double timeout_seconds) {
   if (parent == MPI_COMM_NULL) fail(ErrorKind::misuse, "the communicator is MPI_COMM_NULL");
   MPI_Comm_rank(parent, &rank_);
   MPI_Comm_size(parent, &size_);
+  for (int node = 0, end = size_;;) {
+    const int second = node + 1 + (end - node) / 2;
+    if (node == rank_) {
+      if (node + 1 < end) children_.push_back(node + 1);
+      if (second < end) children_.push_back(second);
+      break;
+    }
+    parent_ = node;
+    if (rank_ < second) end = second;
+    node = rank_ < second ? node + 1 : second;
+  }
   // A time that is out of range is refused by the first verdict, which needs this communicator.
   timeout_.emplace(rank_, size_, timeout_seconds > 0 ? timeout_seconds : 60);
   MPI_Request request = MPI_REQUEST_NULL;
@@ -123,72 +126,56 @@ void Comm::agree(std::string_view phase, const std::optional<Error>& error,
   timeout_->set_phase(doing);
   const std::uint64_t mark = checksum(doing);
   // The least of a number and of its complement agree only if all ranks gave the same.
-  std::array<std::uint64_t, 3> least{static_cast<std::uint64_t>(error ? rank_ : size_), mark,
-                                     ~mark};
-  MPI_Request request = MPI_REQUEST_NULL;
-  MPI_Iallreduce(MPI_IN_PLACE, least.data(), least.size(), MPI_UINT64_T, MPI_MIN, handle_,
-                 &request);
-  wait(request);
-
+  const auto [first_failed, low, high] =
+      least({static_cast<std::uint64_t>(error ? rank_ : size_), mark, ~mark});
   timeout_->note_meeting();
-  if (least[1] != ~least[2]) {
-    const auto all = wire::unpack_all<std::string>(all_gather(wire::pack(doing)));
+  if (low != ~high) {
+    const auto all = all_gather(std::vector{doing});
     const auto other = std::ranges::find_if(all, [&](const auto& text) { return text != all[0]; });
     fail(ErrorKind::misuse, "the ranks disagree: rank 0 is at {}, and rank {} at {}", all[0],
          other - all.begin(), *other);
   }
-  if (const auto failed = static_cast<int>(least[0]); failed < size_) {
-    std::string packed;
-    if (error) {
-      packed = wire::pack(
-          WireError{error->kind(), error->cause(), error->site().path, error->site().tensor});
-    }
-    const auto theirs = wire::unpack<WireError>(broadcast(std::move(packed), failed));
+  if (const auto failed = static_cast<int>(first_failed); failed < size_) {
+    std::vector<WireError> mine;
+    if (failed == rank_)
+      mine.push_back({error->kind(), error->cause(), error->site().path, error->site().tensor});
+    const WireError theirs = all_gather(std::move(mine)).front();
     throw Error(theirs.kind, theirs.cause,
                 {std::string(phase), failed, theirs.path, theirs.tensor});
   }
 }
 
-bool Comm::all(bool mine) {
-  int flag = mine ? 1 : 0;
+Comm::Numbers Comm::least(Numbers mine) {
   MPI_Request request = MPI_REQUEST_NULL;
-  MPI_Iallreduce(MPI_IN_PLACE, &flag, 1, MPI_INT, MPI_MIN, handle_, &request);
+  MPI_Iallreduce(MPI_IN_PLACE, mine.data(), mine.size(), MPI_UINT64_T, MPI_MIN, handle_, &request);
   wait(request);
-  return flag == 1;
+  return mine;
 }
 
-std::string Comm::broadcast(std::string bytes, int root) {
-  std::uint64_t size = bytes.size();
+bool Comm::all_equal(std::uint64_t mine) {
+  const Numbers found = least({mine, ~mine});
+  return found[0] == ~found[1];
+}
+
+// The size goes first, since a probe may miss a message that has arrived.
+void Comm::send(int peer, std::string_view bytes) {
+  const int count = to_count(bytes.size());
+  std::array<MPI_Request, 2> requests{};
+  MPI_Isend(&count, 1, MPI_INT, peer, tree_tag, handle_, requests.data());
+  MPI_Isend(bytes.data(), count, MPI_BYTE, peer, tree_tag, handle_, &requests[1]);
+  for (MPI_Request& request : requests) wait(request);
+}
+
+std::string Comm::receive(int peer) {
+  int count = 0;
   MPI_Request request = MPI_REQUEST_NULL;
-  MPI_Ibcast(&size, 1, MPI_UINT64_T, root, handle_, &request);
+  MPI_Irecv(&count, 1, MPI_INT, peer, tree_tag, handle_, &request);
   wait(request);
-  bytes.resize(size);
-  MPI_Ibcast(bytes.data(), to_count(size), MPI_BYTE, root, handle_, &request);
+  std::string bytes(count, '\0');
+  MPI_Irecv(bytes.data(), count, MPI_BYTE, peer, tree_tag, handle_, &request);
   wait(request);
   return bytes;
 }
-
-std::vector<int> Comm::all_sizes(std::size_t mine) {
-  const int size = to_count(mine);
-  std::vector<int> sizes(size_);
-  MPI_Request request = MPI_REQUEST_NULL;
-  MPI_Iallgather(&size, 1, MPI_INT, sizes.data(), 1, MPI_INT, handle_, &request);
-  wait(request);
-  return sizes;
-}
-
-std::string Comm::gather(std::string_view mine) {
-  const auto sizes = all_sizes(mine.size());
-  const auto starts = starts_of(sizes);
-  std::string joined(is_root() ? starts.back() : 0, '\0');
-  MPI_Request request = MPI_REQUEST_NULL;
-  MPI_Igatherv(mine.data(), sizes[rank_], MPI_BYTE, joined.data(), sizes.data(), starts.data(),
-               MPI_BYTE, 0, handle_, &request);
-  wait(request);
-  return joined;
-}
-
-std::string Comm::all_gather(std::string_view mine) { return broadcast(gather(mine)); }
 
 std::string Comm::all_to_all(const std::vector<std::string>& outgoing) {
   std::string sent;
@@ -209,22 +196,6 @@ std::string Comm::all_to_all(const std::vector<std::string>& outgoing) {
                  sizes.data(), starts.data(), MPI_BYTE, handle_, &request);
   wait(request);
   return joined;
-}
-
-std::vector<std::string> Comm::unite(const std::vector<std::string>& mine) {
-  std::vector<std::string> outgoing(size_);
-  for (const auto& item : mine) wire::append(outgoing[home_of(item)], item);
-  auto items = wire::unpack_all<std::string>(all_to_all(outgoing));
-  sort_unique(items);
-  std::string distinct;
-  for (const auto& item : items) wire::append(distinct, item);
-  items = wire::unpack_all<std::string>(all_gather(distinct));
-  std::ranges::sort(items);
-  return items;
-}
-
-int Comm::home_of(std::string_view key) const {
-  return static_cast<int>(checksum(key) % static_cast<std::uint64_t>(size_));
 }
 
 }  // namespace shardkeep

@@ -2,6 +2,8 @@
 
 #include <mpi.h>
 
+#include <algorithm>
+#include <array>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -13,6 +15,7 @@
 #include "base/clock.hpp"
 #include "base/error.hpp"
 #include "base/progress.hpp"
+#include "base/wire.hpp"
 #include "comm/progress_timeout.hpp"
 
 namespace shardkeep {
@@ -36,8 +39,8 @@ class FirstError {
   }
 
   /// Keeps the exception being handled, unless something has failed already.
-  void keep_current() {
-    if (!error_) error_ = current_error();
+  void keep_current(const ErrorSite& site = {}) {
+    if (!error_) error_ = current_error(site);
   }
 
   [[nodiscard]] const std::optional<Error>& get() const { return error_; }
@@ -58,7 +61,8 @@ class Backoff {
   Stopwatch idle_;
 };
 
-/// A private copy of a communicator. Every call but the accessors is collective.
+/// A private copy of a communicator. Every call but the accessors is collective. Values travel
+/// along a binary tree, so a rank has at most three partners however large the job is.
 class Comm {
  public:
   Comm(MPI_Comm parent, double timeout_seconds);
@@ -94,30 +98,69 @@ class Comm {
   /// Runs `work` on rank 0, then agrees on its outcome.
   template <class Work>
   void on_root(std::string_view phase, Work&& work, std::string_view fingerprint = {}) {
-    run_phase(phase, [&] { is_root() ? std::forward<Work>(work)() : void(); }, fingerprint);
+    run_phase(
+        phase,
+        [&] {
+          if (is_root()) std::forward<Work>(work)();
+        },
+        fingerprint);
   }
 
-  /// The same, and gives every rank the bytes that `work` returns.
+  /// The same, and gives every rank what `work` returns.
   template <class Work>
-  [[nodiscard]] std::string from_root(std::string_view phase, Work&& work,
-                                      std::string_view fingerprint = {}) {
-    std::string result;
+  [[nodiscard]] auto from_root(std::string_view phase, Work&& work,
+                               std::string_view fingerprint = {}) {
+    std::invoke_result_t<Work> result{};
     on_root(phase, [&] { result = std::forward<Work>(work)(); }, fingerprint);
     return broadcast(std::move(result));
   }
 
-  [[nodiscard]] bool all(bool mine);
-  [[nodiscard]] std::string broadcast(std::string bytes, int root = 0);
-  /// Every rank's bytes, joined in rank order: on rank 0 alone, or on all.
-  [[nodiscard]] std::string gather(std::string_view mine);
-  [[nodiscard]] std::string all_gather(std::string_view mine);
+  [[nodiscard]] bool all(bool mine) { return least({mine ? 1U : 0U})[0] == 1; }
+  [[nodiscard]] bool all_equal(std::uint64_t mine);
+
+  /// Gives every rank the value of rank 0.
+  template <class T>
+  [[nodiscard]] T broadcast(T value) {
+    if (size_ == 1) return value;
+    const std::string bytes = is_root() ? wire::pack(value) : receive(parent_);
+    for (const int child : children_) send(child, bytes);
+    if (is_root()) return value;
+    return wire::unpack<T>(bytes);
+  }
+
+  /// `merge(value, later)` adds what some higher ranks have to a value. Rank 0 gets the result.
+  template <class T, class Merge>
+  [[nodiscard]] T reduce(T value, Merge merge) {
+    for (const int child : children_) merge(value, wire::unpack<T>(receive(child)));
+    if (is_root()) return value;
+    send(parent_, wire::pack(value));
+    return {};
+  }
+
+  /// Every rank's items, joined in rank order: on rank 0 alone, or on all.
+  template <class T>
+  [[nodiscard]] std::vector<T> gather(std::vector<T> mine) {
+    return reduce(std::move(mine), [](std::vector<T>& all, std::vector<T> later) {
+      std::ranges::move(later, std::back_inserter(all));
+    });
+  }
+  template <class T>
+  [[nodiscard]] std::vector<T> all_gather(std::vector<T> mine) {
+    return broadcast(gather(std::move(mine)));
+  }
+
+  /// All ranks' items without repeats. Each rank gives its own so, and sorted.
+  template <class T>
+  [[nodiscard]] std::vector<T> unite(std::vector<T> mine) {
+    return broadcast(reduce(std::move(mine), [](std::vector<T>& all, const std::vector<T>& later) {
+      std::vector<T> both;
+      std::ranges::set_union(all, later, std::back_inserter(both));
+      all = std::move(both);
+    }));
+  }
+
   /// Sends `outgoing[r]` to rank r. Returns what came, joined in rank order.
   [[nodiscard]] std::string all_to_all(const std::vector<std::string>& outgoing);
-  /// All ranks' items, sorted and without repeats. No rank ever holds the repeats of all.
-  [[nodiscard]] std::vector<std::string> unite(const std::vector<std::string>& mine);
-
-  /// The rank that collects what the others say about `key`. Local.
-  [[nodiscard]] int home_of(std::string_view key) const;
 
   /// Waits for a request of this communicator. Local.
   void wait(MPI_Request& request);
@@ -125,11 +168,18 @@ class Comm {
   void abandon(std::shared_ptr<void> buffers);
 
  private:
-  [[nodiscard]] std::vector<int> all_sizes(std::size_t mine);
+  using Numbers = std::array<std::uint64_t, 3>;
+
+  /// The least of each number over all ranks.
+  [[nodiscard]] Numbers least(Numbers mine);
+  void send(int peer, std::string_view bytes);
+  [[nodiscard]] std::string receive(int peer);
 
   MPI_Comm handle_ = MPI_COMM_NULL;
   int rank_ = 0;
   int size_ = 1;
+  int parent_ = -1;
+  std::vector<int> children_;  // The ranks below each follow it without a gap.
   std::optional<ProgressTimeout> timeout_;
 };
 

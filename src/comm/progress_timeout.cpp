@@ -21,6 +21,19 @@ std::string ProgressTimeout::complaint() const {
       rank_, phase_, timeout_seconds_);
 }
 
+void ProgressTimeout::set_phase(std::string_view phase) {
+  const std::scoped_lock lock(mutex_);
+  phase_ = phase;
+}
+
+void ProgressTimeout::arm(Watchdog::Probe probe) {
+  std::unique_lock lock(mutex_);
+  const double seconds = limit_seconds();
+  std::string why = complaint();
+  lock.unlock();
+  watchdog_.arm(seconds, std::move(why), std::move(probe));
+}
+
 void ProgressTimeout::note_progress() {
   ++moves_;
   // Often enough for a rank whose timeout has become short.
@@ -54,21 +67,25 @@ void ProgressTimeout::keep_waiting(Stopwatch& idle) {
   if (gap < poll_seconds) return;
   since_poll_.restart();
   const bool heard = take_heartbeats();
-  if (heard) rank_ == 0 ? note_progress() : (void)++moves_;
+  if (heard && rank_ == 0) note_progress();
+  if (heard) ++moves_;
   const std::uint64_t moves = other_ == nullptr ? 0 : other_->moves_.load();
   const bool other_moved = std::exchange(other_moves_, moves) != moves;
   // A long gap between polls is time in which the job was suspended.
   if (heard || other_moved || gap > suspended_seconds) idle.restart();
+  const std::scoped_lock lock(mutex_);
   if (idle.seconds() > limit_seconds()) abort_job(complaint());
 }
 
 void ProgressTimeout::note_meeting() {
   take_heartbeats();
   since_heard_.restart();
+  const std::scoped_lock lock(mutex_);
   cause_.reset();
 }
 
 void ProgressTimeout::suspect(const Error& cause) {
+  const std::scoped_lock lock(mutex_);
   if (cause_) return;
   cause_ = cause;
   watchdog_.hurry(limit_seconds(), complaint());

@@ -3,6 +3,7 @@
 #include <mpi.h>
 
 #include <atomic>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -14,7 +15,8 @@
 namespace shardkeep {
 
 /// Decides how long one rank waits for the others. MPI cannot cancel a collective call, so when
-/// the time runs out it says why and ends the job. Nothing here is collective.
+/// the time runs out it says why and ends the job. Nothing here is collective. One thread
+/// uses it, and one more may call `guard` and `suspect`.
 ///
 /// A rank that has long worked on its own sends a heartbeat to rank 0, which passes it on to all.
 /// So the time counts from the last progress of any rank.
@@ -28,7 +30,7 @@ class ProgressTimeout {
   /// Counts the progress of another thread too, which a rank here may be waiting for.
   void follow(const ProgressTimeout& other) { other_ = &other; }
   /// Names what is waited for, in messages.
-  void set_phase(std::string_view phase) { phase_ = phase; }
+  void set_phase(std::string_view phase);
 
   /// This rank got something done.
   void note_progress();
@@ -44,7 +46,7 @@ class ProgressTimeout {
   /// Runs a blocking collective call under the watchdog.
   template <class Call>
   void guard(Call call, Watchdog::Probe probe = {}) {
-    watchdog_.arm(limit_seconds(), complaint(), std::move(probe));
+    arm(std::move(probe));
     try {
       call();
     } catch (...) {
@@ -52,10 +54,11 @@ class ProgressTimeout {
       throw;
     }
     watchdog_.disarm();
-    note_progress();
   }
 
  private:
+  void arm(Watchdog::Probe probe);
+  // These two need `mutex_`.
   [[nodiscard]] double limit_seconds() const;
   [[nodiscard]] std::string complaint() const;
   bool take_heartbeats();
@@ -64,6 +67,7 @@ class ProgressTimeout {
   int ranks_;
   double timeout_seconds_;
   MPI_Comm comm_ = MPI_COMM_NULL;
+  std::mutex mutex_;  // Guards the phase and the cause.
   std::string phase_ = "open";
   std::optional<Error> cause_;
   Stopwatch since_heard_;  // Since the others last knew that this rank was moving.
@@ -77,5 +81,6 @@ class ProgressTimeout {
 inline constexpr int data_tag = 1;
 inline constexpr int consensus_tag = 2;
 inline constexpr int heartbeat_tag = 3;
+inline constexpr int tree_tag = 4;
 
 }  // namespace shardkeep

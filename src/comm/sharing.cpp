@@ -2,13 +2,11 @@
 
 #include <thread>
 
-#include "base/wire.hpp"
-
 namespace shardkeep {
 
 void require_shared(Comm& comm, const fs::path& run, const WriterLock* lock) {
-  const auto [token, roots_path] = wire::unpack<std::pair<std::string, std::string>>(
-      comm.broadcast(lock == nullptr ? "" : wire::pack(lock->token(), fs::absolute(run).string())));
+  const auto [token, roots_path] =
+      comm.broadcast(std::pair{lock == nullptr ? "" : lock->token(), fs::absolute(run).string()});
   comm.run_phase("open: look for the folder", [&] {
     // Saves go by rank 0's spelling of the path, so that must lead there too.
     for (const fs::path& path : {fs::absolute(run), fs::path(roots_path)}) {

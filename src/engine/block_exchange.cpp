@@ -12,10 +12,15 @@ namespace shardkeep {
 namespace {
 
 constexpr std::int64_t min_budget_blocks = 16;
-constexpr std::int64_t max_round_bytes = std::int64_t{32} << 20;
+/// A save has two rounds under way. Those of a restore are small, and stay in the processor's
+/// cache.
+constexpr std::int64_t max_save_round_bytes = 16 << 20;
+constexpr std::int64_t max_restore_round_bytes = 4 << 20;
 constexpr std::int64_t staging_blocks = 3;
 /// Each block starts at a multiple of this in scratch, which suits every dtype.
 constexpr std::int64_t block_alignment = 16;
+/// For a sink that wants alignment, smaller blocks are copied, so that neighbours make one extent.
+constexpr std::int64_t min_in_place_bytes = 256 << 10;
 
 }  // namespace
 
@@ -40,51 +45,87 @@ void check_transfer(const Transfer& transfer) {
 }
 
 std::string transfer_fingerprint(const Transfer& transfer) {
-  return fmt::format("budget {}, block {}, hints {}, timeout {}", transfer.budget_bytes,
-                     transfer.block_bytes, transfer.hints, transfer.timeout_seconds);
+  return fmt::format("budget {}, block {}, hints {}, timeout {}, writer {}", transfer.budget_bytes,
+                     transfer.block_bytes, transfer.hints, transfer.timeout_seconds,
+                     static_cast<int>(transfer.writer));
 }
 
-std::int64_t Scratch::round_bytes(std::int64_t block_bytes) const {
-  // The rest of the budget is for staging, the plan, and MPI-IO's own buffers.
-  return std::max(block_bytes, std::min(budget_bytes_ / 4, max_round_bytes));
+std::int64_t Scratch::round_bytes(Direction direction, std::int64_t block_bytes) const {
+  // The rest of the budget is for staging, reading ahead, the plan, and MPI-IO's own buffers.
+  return std::max(block_bytes, std::min(budget_bytes_ / 8, direction == Direction::save
+                                                               ? max_save_round_bytes
+                                                               : max_restore_round_bytes));
+}
+
+std::vector<Round> plan_rounds(Comm& comm, std::span<const TensorLayout> layouts,
+                               Direction direction, std::int64_t block_bytes,
+                               const Scratch& scratch) {
+  std::optional<Planner> planner;
+  comm.run_phase(direction == Direction::save ? "save: plan" : "restore: plan", [&] {
+    planner.emplace(layouts, PlanRequest{direction, comm.rank(), comm.size(), block_bytes,
+                                         scratch.round_bytes(direction, block_bytes)});
+  });
+  const auto starts = comm.all_gather(std::vector(1, planner->starts()));
+  return std::move(*planner).rounds(starts);
 }
 
 BlockExchange::BlockExchange(Comm& comm, std::span<const TensorLayout> layouts,
-                             const LocalTiles& tiles, std::int64_t block_bytes, Scratch& scratch,
-                             FirstError& errors)
-    : comm_(comm), layouts_(layouts), tiles_(tiles), errors_(errors) {
-  const auto round = scratch.round_bytes(block_bytes) + max_blocks_per_round * block_alignment;
+                             const LocalTiles& tiles, Direction direction, std::int64_t block_bytes,
+                             Scratch& scratch, FirstError& errors)
+    : comm_(comm),
+      layouts_(layouts),
+      tiles_(tiles),
+      saving_(direction == Direction::save),
+      errors_(errors) {
+  // Padding that is not used is never touched.
+  const auto round = round_up(scratch.round_bytes(direction, block_bytes), direct_alignment) +
+                     max_blocks_per_round * direct_alignment;
+  const auto rounds = saving_ ? 2 * round : round;
   const auto staging = staging_blocks * block_bytes;
   // The gap keeps staging from lying just before memory from malloc within a page; see File::read.
   constexpr std::int64_t gap = 128;
-  const auto memory = scratch.memory_.get(gap + 2 * staging + block_bytes + round).subspan(gap);
-  lent_staging_ = memory.first(staging);
-  owned_staging_ = memory.subspan(staging, staging);
-  bounce_ = memory.subspan(2 * staging, block_bytes);
-  round_memory_ = memory.last(round);
+  const auto front = round_up(gap + 2 * staging + block_bytes, direct_alignment);
+  const auto memory = scratch.memory_.get(front + rounds);
+  lent_staging_ = memory.subspan(gap, staging);
+  owned_staging_ = memory.subspan(gap + staging, staging);
+  bounce_ = memory.subspan(gap + 2 * staging, block_bytes);
+  round_memory_ = memory.subspan(front + (saving_ ? 0 : gap));
+  last_round_memory_ = saving_ ? memory.last(round) : round_memory_;
 }
 
-BlockExchange::Blocks BlockExchange::blocks_of(const Round& round) const {
+BlockExchange::Blocks BlockExchange::blocks_of(const Round& round, const BlockSink* sink) {
+  std::swap(round_memory_, last_round_memory_);
   Blocks blocks;
   std::int64_t used = 0;
   for (const OwnedBlock& block : round.owned) {
-    std::byte* place =
-        block.lane == 0 ? nullptr : tiles_.address(block.tensor, block.tile, block.local.begin);
+    std::byte* place = block.local.size() == block.bytes.size()
+                           ? tiles_.address(block.tensor, block.tile, block.local.begin)
+                           : nullptr;
+    std::int64_t padding = round_up(used, block_alignment) - used;
+    if (const auto first = sink == nullptr ? std::nullopt : sink->alignment_of(block.tensor);
+        first && *first % element_bytes(layouts_[block.tensor].facts.dtype) == 0) {
+      const auto wanted = *first + block.bytes.begin;
+      if ((reinterpret_cast<std::intptr_t>(place) - wanted) % direct_alignment != 0 ||
+          block.bytes.size() < min_in_place_bytes) {
+        place = nullptr;
+      }
+      padding = (wanted - used) & (direct_alignment - 1);
+    }
     if (place == nullptr) {
-      place = &round_memory_[used];
-      used += round_up(block.bytes.size(), block_alignment);
+      place = &round_memory_[used + padding];
+      used += padding + block.bytes.size();
     }
     blocks.emplace_back(place, block.bytes.size());
   }
   return blocks;
 }
 
-void BlockExchange::move(const Round& round, const Blocks& blocks, Direction direction) {
+void BlockExchange::move(const Round& round, const Blocks& blocks) {
   std::vector<Part> remote;
   std::vector<Part> here;
   ExchangeBuffer owned;
   owned.staging = owned_staging_;
-  owned.copy = [&](std::size_t i, auto packed) { copy_block(remote[i], packed, direction); };
+  owned.copy = [&](std::size_t i, auto packed) { copy_block(remote[i], packed); };
   const auto route = [&](const Part& part, int peer) {
     if (peer == comm_.rank()) {
       here.push_back(part);
@@ -99,7 +140,7 @@ void BlockExchange::move(const Round& round, const Blocks& blocks, Direction dir
     for (const Fragment& fragment : fragments_of(layout, block.bytes)) {
       const Part part{&block, blocks[i], fragment};
       const Tiling& tiling = layout.tilings[fragment.tile.tiling];
-      if (direction == Direction::save) {
+      if (saving_) {
         route(part, supplier_of(layout, fragment.tile, comm_.rank(), block.turn));
         continue;
       }
@@ -109,23 +150,23 @@ void BlockExchange::move(const Round& round, const Blocks& blocks, Direction dir
     }
   }
 
-  const ExchangeBuffer lent = lent_buffer(round, direction);
+  const ExchangeBuffer lent = lent_buffer(round);
   const auto copy_all_here = [&] {
-    for (const Part& part : here) copy_here(part, direction);
+    for (const Part& part : here) copy_here(part);
   };
-  if (direction == Direction::save) {
+  if (saving_) {
     exchange(comm_, lent, owned, copy_all_here);
   } else {
     exchange(comm_, owned, lent, copy_all_here);
   }
 }
 
-ExchangeBuffer BlockExchange::lent_buffer(const Round& round, Direction direction) {
+ExchangeBuffer BlockExchange::lent_buffer(const Round& round) {
   ExchangeBuffer buffer;
   buffer.staging = lent_staging_;
-  buffer.copy = [this, &round, direction](std::size_t i, auto bytes) {
+  buffer.copy = [this, &round](std::size_t i, auto bytes) {
     const LentBytes& lent = round.lent[i];
-    copy_tile(lent.tensor, lent.tile, lent.local, bytes, direction);
+    copy_tile(lent.tensor, lent.tile, lent.local, bytes);
   };
   for (const LentBytes& lent : round.lent) {
     buffer.messages.push_back(
@@ -134,20 +175,18 @@ ExchangeBuffer BlockExchange::lent_buffer(const Round& round, Direction directio
   return buffer;
 }
 
-void BlockExchange::copy_tile(int tensor, TileId tile, Range local, std::span<std::byte> bytes,
-                              Direction direction) {
+void BlockExchange::copy_tile(int tensor, TileId tile, Range local, std::span<std::byte> bytes) {
   errors_.attempt(
       [&] {
         Piece& piece = tiles_.piece(tensor, tile);
-        direction == Direction::save ? piece.read(local.begin, bytes)
-                                     : piece.write(local.begin, bytes);
+        if (saving_) return piece.read(local.begin, bytes);
+        piece.write(local.begin, bytes);
       },
       [&] { return ErrorSite{.tensor = layouts_[tensor].facts.key.text()}; });
   comm_.timeout().note_progress();
 }
 
-void BlockExchange::copy_block(const Part& part, std::span<std::byte> packed,
-                               Direction direction) const {
+void BlockExchange::copy_block(const Part& part, std::span<std::byte> packed) const {
   const TensorLayout& layout = layouts_[part.block->tensor];
   const Region region = layout.region(part.fragment.tile);
   const auto size = element_bytes(layout.facts.dtype);
@@ -156,25 +195,26 @@ void BlockExchange::copy_block(const Part& part, std::span<std::byte> packed,
       .for_each_run({skip + part.fragment.local.begin, skip + part.fragment.local.end},
                     [&](auto place, auto done, auto bytes) {
                       std::byte* in_block = &part.memory[place - part.block->bytes.begin];
-                      direction == Direction::save ? std::memcpy(in_block, &packed[done], bytes)
-                                                   : std::memcpy(&packed[done], in_block, bytes);
+                      std::byte* in_tile = &packed[done];
+                      std::memcpy(saving_ ? in_block : in_tile, saving_ ? in_tile : in_block,
+                                  bytes);
                     });
 }
 
-void BlockExchange::copy_here(const Part& part, Direction direction) {
+void BlockExchange::copy_here(const Part& part) {
   const int tensor = part.block->tensor;
   const auto [tile, local] = part.fragment;
   const auto size = static_cast<std::size_t>(local.size());
   if (std::byte* live = tiles_.address(tensor, tile, local.begin)) {
-    if (live != part.memory.data()) copy_block(part, {live, size}, direction);
+    if (live != part.memory.data()) copy_block(part, {live, size});
   } else if (std::byte* place = place_in_block(part)) {
-    copy_tile(tensor, tile, local, {place, size}, direction);
-  } else if (direction == Direction::save) {
-    copy_tile(tensor, tile, local, bounce_.first(size), direction);
-    copy_block(part, bounce_.first(size), direction);
+    copy_tile(tensor, tile, local, {place, size});
+  } else if (saving_) {
+    copy_tile(tensor, tile, local, bounce_.first(size));
+    copy_block(part, bounce_.first(size));
   } else {
-    copy_block(part, bounce_.first(size), direction);
-    copy_tile(tensor, tile, local, bounce_.first(size), direction);
+    copy_block(part, bounce_.first(size));
+    copy_tile(tensor, tile, local, bounce_.first(size));
   }
 }
 

@@ -10,6 +10,7 @@
 #include "comm/messages.hpp"
 #include "layout/plan.hpp"
 #include "state/local_tiles.hpp"
+#include "store/block_sink.hpp"
 
 namespace shardkeep {
 
@@ -23,7 +24,10 @@ class Scratch {
  public:
   explicit Scratch(std::int64_t budget_bytes) : budget_bytes_(budget_bytes) {}
 
-  [[nodiscard]] std::int64_t round_bytes(std::int64_t block_bytes) const;
+  [[nodiscard]] std::int64_t budget_bytes() const { return budget_bytes_; }
+  /// What one rank may own in a round.
+  [[nodiscard]] std::int64_t round_bytes(Direction direction, std::int64_t block_bytes) const;
+  void release() { memory_ = {}; }
 
  private:
   friend class BlockExchange;
@@ -32,6 +36,11 @@ class Scratch {
   Buffer memory_;
 };
 
+/// Collective. This rank's rounds.
+[[nodiscard]] std::vector<Round> plan_rounds(Comm& comm, std::span<const TensorLayout> layouts,
+                                             Direction direction, std::int64_t block_bytes,
+                                             const Scratch& scratch);
+
 /// A rank that fails goes on exchanging, so that no other waits for it, and `errors` has the cause.
 class BlockExchange {
  public:
@@ -39,18 +48,17 @@ class BlockExchange {
 
   /// Local. It takes the scratch memory, which may fail.
   BlockExchange(Comm& comm, std::span<const TensorLayout> layouts, const LocalTiles& tiles,
-                std::int64_t block_bytes, Scratch& scratch, FirstError& errors);
+                Direction direction, std::int64_t block_bytes, Scratch& scratch,
+                FirstError& errors);
 
-  /// Where the round's owned blocks are or go: in place if they are whole here, else in scratch.
-  [[nodiscard]] Blocks blocks_of(const Round& round) const;
+  /// Where the round's owned blocks are or go: in place if they are whole here and lie as the
+  /// `sink` wants, else in scratch. A save's scratch is used again by the call after the next.
+  [[nodiscard]] Blocks blocks_of(const Round& round, const BlockSink* sink = nullptr);
   /// Room for one block, which is free between rounds.
   [[nodiscard]] std::span<std::byte> spare_block() const { return bounce_; }
-  /// Collective. Fills the blocks from the ranks that hold their fragments.
-  void collect(const Round& round, const Blocks& blocks) { move(round, blocks, Direction::save); }
-  /// Collective. Gives the blocks' fragments to every rank that holds them.
-  void distribute(const Round& round, const Blocks& blocks) {
-    move(round, blocks, Direction::restore);
-  }
+  /// Collective. A save fills the blocks from the ranks that hold their fragments. A restore gives
+  /// the blocks' fragments to every rank that holds them.
+  void move(const Round& round, const Blocks& blocks);
 
  private:
   struct Part {
@@ -59,20 +67,20 @@ class BlockExchange {
     Fragment fragment;
   };
 
-  void move(const Round& round, const Blocks& blocks, Direction direction);
-  [[nodiscard]] ExchangeBuffer lent_buffer(const Round& round, Direction direction);
-  void copy_tile(int tensor, TileId tile, Range local, std::span<std::byte> bytes,
-                 Direction direction);
-  void copy_block(const Part& part, std::span<std::byte> packed, Direction direction) const;
-  void copy_here(const Part& part, Direction direction);
+  [[nodiscard]] ExchangeBuffer lent_buffer(const Round& round);
+  void copy_tile(int tensor, TileId tile, Range local, std::span<std::byte> bytes);
+  void copy_block(const Part& part, std::span<std::byte> packed) const;
+  void copy_here(const Part& part);
   /// Where a fragment lies in its block, if it is contiguous there; otherwise null.
   [[nodiscard]] std::byte* place_in_block(const Part& part) const;
 
   Comm& comm_;
   std::span<const TensorLayout> layouts_;
   const LocalTiles& tiles_;
+  bool saving_;
   FirstError& errors_;
   std::span<std::byte> round_memory_;
+  std::span<std::byte> last_round_memory_;
   std::span<std::byte> lent_staging_;
   std::span<std::byte> owned_staging_;
   std::span<std::byte> bounce_;

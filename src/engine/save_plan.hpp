@@ -4,7 +4,7 @@
 #include <string>
 
 #include "engine/block_exchange.hpp"
-#include "engine/file_set.hpp"
+#include "state/agreement.hpp"
 
 namespace shardkeep {
 
@@ -14,9 +14,13 @@ struct SavePlan {
   std::int64_t block_bytes = 0;
   std::vector<int> twins;
   std::set<std::string> components;
-  FileSet files;  ///< If nothing is borrowed.
+
   std::vector<Round> rounds;
 };
+
+/// Collective. Pieces that several ranks hold and that differ between them are `misuse`, since each
+/// holder writes a part of such a piece.
+void check_replicas(Comm& comm, const SavePlan& plan, const LocalTiles& tiles);
 
 /// Agrees on a plan, and reuses it for as long as no rank's placements change.
 class SavePlanner {

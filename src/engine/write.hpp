@@ -6,18 +6,14 @@
 
 namespace shardkeep {
 
-struct WriteRequest {
-  const SavePlan& plan;
-  const FileSet& files;
-  const LocalTiles& tiles;
-  const fs::path& folder;
-  const Transfer& transfer;
-  /// Told how many rounds no longer need their tiles.
-  std::function<void(int rounds)> on_rounds_done;
-};
+/// Collective. Gives the sink every block that it wants, and returns once they are durable. One
+/// round is exchanged and hashed while the sink writes the one before. `on_rounds_done` is told how
+/// many rounds no longer need their tiles.
+void write_blocks(Comm& comm, const SavePlan& plan, const LocalTiles& tiles, Scratch& scratch,
+                  BlockSink& sink, const std::function<void(int rounds)>& on_rounds_done = {});
 
-/// Collective. Writes the tensors that are not borrowed into new files, and returns once they are
-/// durable and read back. On rank 0 it then lists the files and all tensors in `manifest`.
-void write_tensors(Comm& comm, const WriteRequest& request, Scratch& scratch, Manifest& manifest);
+/// Collective. Moves and hashes every block without writing it. Rank 0 gets each tensor's digest.
+[[nodiscard]] std::vector<std::uint64_t> digests_of(Comm& comm, const SavePlan& plan,
+                                                    const LocalTiles& tiles, Scratch& scratch);
 
 }  // namespace shardkeep

@@ -2,6 +2,7 @@
 
 #include "base/error.hpp"
 #include "base/json.hpp"
+#include "catalog/paths.hpp"
 #include "formats/safetensors.hpp"
 #include "formats/safetensors_types.hpp"
 
@@ -26,14 +27,12 @@ class SafetensorsSource final : public BlockSource {
   }
 
   [[nodiscard]] const VersionInfo& info() const override { return info_; }
-  [[nodiscard]] std::string place_of(int tensor) const override {
-    return info_.tensors[tensor].file;
+  Blob& open(int tensor) override { return *files_.at(info_.tensors[tensor].file); }
+  [[nodiscard]] std::vector<Checksums> checksums(std::span<const int> tensors) override {
+    return std::vector<Checksums>(tensors.size());
   }
-  void open(int) override {}
-  [[nodiscard]] std::vector<std::uint64_t> checksums(int) override { return {}; }
-  void read(int tensor, std::int64_t offset_bytes, std::span<std::byte> out) override {
-    const TensorInfo& stored = info_.tensors[tensor];
-    files_.at(stored.file).read(stored.offset_bytes + offset_bytes, out);
+  [[nodiscard]] ErrorSite site_of(int tensor) const override {
+    return {.path = info_.tensors[tensor].file, .tensor = info_.tensors[tensor].key.text()};
   }
 
  private:
@@ -54,7 +53,7 @@ class SafetensorsSource final : public BlockSource {
 
   void add_file(const fs::path& path) {
     // A model hub's cache is made of symbolic links.
-    const File& file = files_.emplace(path, File::open_to_read(fs::canonical(path))).first->second;
+    Blob& file = *files_.emplace(path, file_system()->open(fs::canonical(path))).first->second;
     std::int64_t length = -1;
     if (file.size() >= 8) file.read(0, std::as_writable_bytes(std::span(&length, 1)));
     if (length < 2 || length > max_header_bytes)
@@ -117,7 +116,7 @@ class SafetensorsSource final : public BlockSource {
   }
 
   VersionInfo info_;
-  std::map<std::string, File> files_;
+  std::map<std::string, std::unique_ptr<Blob>> files_;
 };
 
 }  // namespace

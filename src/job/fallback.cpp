@@ -1,8 +1,8 @@
 #include "job/fallback.hpp"
 
 #include "base/text.hpp"
-#include "base/wire.hpp"
 #include "formats/safetensors.hpp"
+#include "store/folder/folder_tier.hpp"
 #include "store/s3/remote_run.hpp"
 
 namespace shardkeep {
@@ -11,97 +11,127 @@ namespace {
 struct Candidate {
   Version version = 0;
   std::string selector;
-  bool in_bucket = false;
+  std::size_t tier = 0;
 
   bool operator==(const Candidate&) const = default;
-  static auto fields(auto& self) { return std::tie(self.version, self.selector, self.in_bucket); }
+  static auto fields(auto& self) { return std::tie(self.version, self.selector, self.tier); }
 };
-
-/// Adds what one copy of the run has of a history's current version and of its past.
-void add_candidates(const Catalog& copy, const History& history, bool in_bucket,
-                    std::vector<Candidate>& candidates) {
-  for (const Version version : copy.versions()) {
-    if (history.is_live(version))
-      candidates.push_back({version, std::to_string(version), in_bucket});
-  }
-  for (const auto& name : copy.paths().snapshot_names()) {
-    const auto manifest = sound_manifest(copy.paths().snapshot(name), copy.paths().storage());
-    if (manifest && manifest->run_id == history.run_id && manifest->version <= history.current &&
-        !history.abandoned.contains(manifest->version)) {
-      candidates.push_back({manifest->version, name, in_bucket});
-    }
-  }
-}
 
 /// The current version, and then what may stand in for it.
 std::vector<Candidate> candidates_of(const Search& search) {
-  const Catalog catalog = search.bucket ? *search.own : Catalog(search.run);
-  const History& history = catalog.history();
+  const History history = search.tiers[0]->catalog().history();
   std::vector<Candidate> candidates;
-  if (!catalog.is_single_version()) add_candidates(catalog, history, false, candidates);
-  if (search.bucket) add_candidates(Catalog(*search.bucket), history, true, candidates);
+  for (std::size_t tier = 0; tier < search.tiers.size(); ++tier) {
+    for (auto& [version, selector] : search.tiers[tier]->list(history))
+      candidates.push_back({version, std::move(selector), tier});
+  }
   std::ranges::stable_sort(candidates, std::greater{}, &Candidate::version);
   const std::string number = std::to_string(history.current);
   const auto first = std::ranges::find(candidates, number, &Candidate::selector);
-  const bool in_bucket = first != candidates.end() && first->in_bucket;
+  const std::size_t tier = first == candidates.end() ? 0 : first->tier;
   if (first != candidates.end()) candidates.erase(first);
-  candidates.insert(candidates.begin(), {history.current, in_bucket ? number : "", in_bucket});
+  candidates.insert(candidates.begin(), {history.current, tier > 0 ? number : "", tier});
   return candidates;
 }
 
-std::optional<Located> find_candidate(const Search& search, const Candidate& candidate) {
-  if (candidate.in_bucket) return require(*search.bucket, candidate.selector);
-  if (!search.bucket) return locate(search.run, candidate.selector);
-  return search.own->has_saved() ? std::optional(search.own->locate(candidate.selector))
-                                 : std::nullopt;
+/// Collective. If a later tier has the current version too, a damaged block is fetched from there,
+/// and not the whole version. Returns that candidate.
+const Candidate* stack_copy(Comm& comm, const Search& search,
+                            const std::vector<Candidate>& candidates, const Located& version,
+                            BlockSource& source) {
+  const auto copy = std::ranges::find_if(candidates, [&](const Candidate& one) {
+    return one.tier > candidates[0].tier &&
+           one.selector == std::to_string(version.manifest.version);
+  });
+  if (copy == candidates.end()) return nullptr;
+  const Tier& tier = *search.tiers[copy->tier];
+  Located there{comm.from_root("restore: find a copy",
+                               [&] { return tier.folder_of(copy->version).string(); }),
+                {},
+                version.manifest};
+  source.stack_on(tier.open(std::move(there)));
+  return &*copy;
 }
 
 }  // namespace
 
+std::optional<Located> share_version(Comm& comm, std::string_view phase,
+                                     const std::function<std::optional<Located>()>& find,
+                                     std::string_view fingerprint) {
+  using Shared = std::optional<std::pair<std::string, Manifest>>;
+  Shared shared = comm.from_root(
+      phase,
+      [&]() -> Shared {
+        auto found = find();
+        if (!found) return std::nullopt;
+        return std::pair{
+            (found->storage->is_remote() ? found->folder : fs::absolute(found->folder)).string(),
+            std::move(found->manifest)};
+      },
+      fingerprint);
+  if (!shared) return std::nullopt;
+  return Located{shared->first, {}, std::move(shared->second)};
+}
+
 Search share_address(Comm& comm, const std::string& text, const S3& s3) {
-  const auto parts = wire::unpack_all<std::string>(comm.from_root("read an address", [&] {
-    if (const auto weights = find_safetensors(text))
-      return wire::pack(text, std::string(), weights->string());
+  const auto parts = comm.from_root("read an address", [&]() -> std::vector<std::string> {
+    if (const auto weights = find_safetensors(text)) return {text, "", weights->string()};
     const Address address = Address::parse(text);
-    return wire::pack(address.run.string(), address.selector, std::string());
-  }));
-  const std::string& run = parts[0];
-  Search search{.run = RunPaths(run), .selector = parts[1], .safetensors = parts[2]};
-  if (is_s3_address(run))
-    comm.run_phase("connect to the bucket", [&] { search.run = open_run(run, s3); });
+    return {address.run.string(), address.selector, ""};
+  });
+  Search search{.selector = parts[1], .safetensors = parts[2]};
+  comm.run_phase("connect to the bucket", [&] { search.run = open_run(parts[0], s3); });
+  search.tiers.push_back(std::make_shared<FolderTier>(search.run));
   return search;
 }
 
 std::optional<Found> restore_newest(Comm& comm, std::string_view phase, const Search& search,
                                     const State& state, Selection selection, Scratch& scratch,
                                     const Log& log) {
+  const std::string fingerprint = load_fingerprint(selection.load);
   if (!search.safetensors.empty()) {
     std::shared_ptr<BlockSource> source;
-    comm.run_phase(
-        phase, [&] { source = open_safetensors(search.safetensors); },
-        load_fingerprint(selection.load));
-    return Found{restore_state(comm, source, state, selection, scratch), {}};
+    comm.run_phase(phase, [&] { source = open_safetensors(search.safetensors); }, fingerprint);
+    return Found{restore_state(comm, source, state, selection, scratch)};
   }
   selection.may_fall_back = search.selector.empty();
   const auto share_candidates = [&] {
-    return wire::unpack<std::vector<Candidate>>(comm.from_root(
-        "restore: list the versions", [&] { return wire::pack(candidates_of(search)); }));
+    return comm.from_root("restore: list the versions", [&] { return candidates_of(search); });
   };
-  std::vector<Candidate> candidates{{0, search.selector}};
-  if (search.bucket) candidates = share_candidates();
+  // With one tier, nothing is listed unless the current version is damaged.
+  const bool listed = search.tiers.size() > 1;
+  std::vector candidates(1, Candidate{0, search.selector});
+  if (listed) candidates = share_candidates();
   std::vector<PassedOver> damaged;
   std::vector<std::string> causes;
+  const auto pass_over = [&](Version version, const std::string& cause) {
+    log.error("version {} is DAMAGED: {}", version, cause);
+    damaged.push_back({version, cause});
+    causes.push_back(cause);
+  };
   for (std::size_t i = 0; i < candidates.size(); ++i) {
     Version tried = 0;
     try {
-      const auto source = share_version(
-          comm, phase, [&] { return find_candidate(search, candidates[i]); },
-          load_fingerprint(selection.load),
-          (candidates[i].in_bucket ? *search.bucket : search.run).storage());
-      if (!source) return std::nullopt;
-      tried = source->info().version;
+      const Tier& tier = *search.tiers[candidates[i].tier];
+      auto version = share_version(
+          comm, phase, [&] { return tier.find(candidates[i].selector); }, fingerprint);
+      if (!version) return std::nullopt;
+      tried = version->manifest.version;
+      const auto source = tier.open(listed ? *version : std::move(*version));
+      const Candidate* copy =
+          listed && i == 0 ? stack_copy(comm, search, candidates, *version, *source) : nullptr;
       Found found{restore_state(comm, source, state, selection, scratch), candidates[i].selector,
-                  candidates[i].in_bucket};
+                  candidates[i].tier};
+      if (copy != nullptr) {
+        const auto bridged = source->bridged_damage();
+        const auto all = comm.all_gather(
+            std::vector<std::string>(bridged ? 1 : 0, bridged ? bridged->what() : ""));
+        if (!all.empty()) {
+          pass_over(tried, all[0]);
+          found.selector = copy->selector;
+          found.tier = copy->tier;
+        }
+      }
       if (!damaged.empty() && tried != damaged[0].version) {
         log.warning("FELL BACK to version {} at step {}; the steps after it are lost",
                     found.restored.version, found.restored.step);
@@ -116,7 +146,7 @@ std::optional<Found> restore_newest(Comm& comm, std::string_view phase, const Se
             fmt::format("{}\n  This was a fallback, after:{}", error.cause(), bullets(causes)),
             error.site());
       }
-      if (i == 0 && !search.bucket) {
+      if (i == 0 && !listed) {
         candidates = share_candidates();
         // A writer may have moved on. Its new version then comes next, and the tried one is done.
         if (tried != 0 && tried != candidates[0].version) {
@@ -125,9 +155,7 @@ std::optional<Found> restore_newest(Comm& comm, std::string_view phase, const Se
         }
       }
       if (candidates.size() == 1) throw;
-      log.error("version {} is DAMAGED: {}", candidates[i].version, error.what());
-      damaged.push_back({candidates[i].version, error.what()});
-      causes.emplace_back(error.what());
+      pass_over(candidates[i].version, error.what());
     }
   }
   fail(ErrorKind::damaged, "no version or snapshot is whole:{}", bullets(causes));

@@ -6,17 +6,21 @@
 
 #include "base/log.hpp"
 #include "engine/restore.hpp"
+#include "store/tier.hpp"
 
 namespace shardkeep {
 
+/// Collective. Rank 0 finds a version with `find`, and every rank gets its folder and manifest.
+[[nodiscard]] std::optional<Located> share_version(
+    Comm& comm, std::string_view phase, const std::function<std::optional<Located>()>& find,
+    std::string_view fingerprint = {});
+
 /// Where a restore looks.
 struct Search {
-  RunPaths run;
+  std::vector<std::shared_ptr<Tier>> tiers{};  ///< Copies of one run. The first has its history.
   std::string selector{};
-  /// For a job's own run: another copy of it, and on rank 0 the folder under the later history.
-  std::optional<RunPaths> bucket{};
-  const Catalog* own = nullptr;
   fs::path safetensors{};  ///< If that is what the address names.
+  RunPaths run{{}};        ///< Of the first tier, if an address has named it.
 };
 
 /// Collective. How an address splits depends on the file system, so rank 0 decides.
@@ -24,14 +28,14 @@ struct Search {
 
 struct Found {
   Restored restored;
-  std::string selector;  ///< What stood in for a damaged current version.
-  bool in_bucket = false;
+  std::string selector{};  ///< What stood in for a damaged current version.
+  std::size_t tier = 0;
 };
 
 /// Collective. Restores what an address names, or nothing if it names no version and the run has
 /// never saved. Where the current version is meant and is damaged, it tries the older versions and
-/// snapshots, newest first, and never one that was abandoned. Each is tried in the folder and then
-/// in the bucket. Any other error ends the search.
+/// snapshots, newest first, and never one that was abandoned. Each is tried in one tier after the
+/// other. Any other error ends the search.
 [[nodiscard]] std::optional<Found> restore_newest(Comm& comm, std::string_view phase,
                                                   const Search& search, const State& state,
                                                   Selection selection, Scratch& scratch,

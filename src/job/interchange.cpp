@@ -14,7 +14,9 @@ Incoming read_safetensors(const fs::path& path) {
   for (int index = 0; const TensorInfo& tensor : source->info().tensors) {
     incoming.tensors.push_back(
         {tensor.key, tensor.dtype, tensor.shape,
-         [source, index](std::int64_t offset, auto out) { source->read(index, offset, out); }});
+         [source, index, start = tensor.offset_bytes](std::int64_t offset, auto out) {
+           source->open(index).read(start + offset, out);
+         }});
     ++index;
   }
   return incoming;
@@ -113,9 +115,11 @@ void export_version(const Run& run, const std::string& selector,
            "this exports safetensors and pbg, and max_shard_bytes must not be negative");
     }
     const Contents version = run.open(selector);
-    options.format == Format::pbg
-        ? write_pbg(version, run.stats(selector), destination, options.force, progress)
-        : write_safetensors(version, destination, options, progress);
+    if (options.format == Format::pbg) {
+      write_pbg(version, run.stats(selector), destination, options.force, progress);
+    } else {
+      write_safetensors(version, destination, options, progress);
+    }
   });
 }
 

@@ -13,7 +13,7 @@ class PeriodicSaver::Impl {
         state_(state),
         period_seconds_(period_seconds),
         locked_(std::move(locked)) {
-    job_->comm().run_phase("start periodic saves", [&] {
+    job_->context.comm.run_phase("start periodic saves", [&] {
       if (!(period_seconds > 0)) fail(ErrorKind::misuse, "the period must be positive");
       if (!lazy_members(state).empty()) fail(ErrorKind::misuse, "it cannot save a PartitionStore");
       if (!mpi_has_threads())
@@ -39,15 +39,16 @@ class PeriodicSaver::Impl {
 
   /// Makes every rank's thread leave without a last save.
   void give_up() { failed_ = true; }
-  [[nodiscard]] const Log& logger() const { return job_->logger(); }
+  [[nodiscard]] const Log& logger() const { return job_->context.log; }
 
  private:
   void serve() {
-    Comm& comm = job_->comm();
+    Comm& comm = job_->context.comm;
     const std::chrono::duration<double> tick(std::min(period_seconds_, 0.1));
     for (Stopwatch since_save; !comm.all(closing_); std::this_thread::sleep_for(tick)) {
       if (!comm.all(!failed_)) break;
-      const bool due = since_save.seconds() >= period_seconds_ || job_->save_is_requested();
+      const bool due = since_save.seconds() >= period_seconds_ ||
+                       job_->rules.triggers->take_request(job_->run.writer(), Request::save);
       if (!comm.all(!comm.is_root() || due)) continue;
       try {
         save();
@@ -63,14 +64,14 @@ class PeriodicSaver::Impl {
   }
 
   void save() {
-    job_->save({[&] { return capture(); }}, job_->saved_step() + 1, {}, {});
+    job_->steps.save({[&] { return capture(); }}, false, job_->steps.saved_step() + 1, {}, {});
   }
 
   /// Copies all that this rank has, since finding out which part it must write takes a collective.
   Walked capture() {
     Walked walked;
     locked_([&] {
-      walked = job_->walk_of(state_).declare();
+      walked = walk_to_save(state_, job_->context.comm.rank());
       std::vector<std::pair<std::shared_ptr<Piece>*, std::int64_t>> pieces;
       std::int64_t total = 0;
       for (auto& [claim, held] : walked.tensors) {

@@ -4,12 +4,12 @@
 
 #include "base/hash.hpp"
 #include "base/log.hpp"
-#include "base/wire.hpp"
+
 #include "catalog/marks.hpp"
 #include "engine/restore.hpp"
 #include "job/fallback.hpp"
-#include "job/lookup.hpp"
-#include "store/verify.hpp"
+
+#include "store/folder/verify.hpp"
 
 namespace shardkeep {
 
@@ -26,11 +26,10 @@ class Reader::Impl {
   }
 
   std::optional<VersionInfo> info() {
-    const auto source = share_version(
-        comm_, "read the manifest", [&] { return locate(address_.run, address_.selector); }, {},
-        address_.run.storage());
-    if (!source) return std::nullopt;
-    return static_cast<const VersionInfo&>(source->info());
+    auto version = share_version(comm_, "read the manifest",
+                                 [&] { return locate(address_.run, address_.selector); });
+    if (!version) return std::nullopt;
+    return static_cast<VersionInfo&&>(version->manifest);
   }
 
   std::optional<Restored> restore(const State& state, const Load& load) {
@@ -46,15 +45,14 @@ class Reader::Impl {
     constexpr double poll_seconds = 0.2;
     const Stopwatch waited;
     for (;;) {
-      const auto [current, left] =
-          wire::unpack<std::pair<Version, double>>(comm_.from_root("wait for a version", [&] {
-            const Catalog catalog(address_.run);
-            if (catalog.is_single_version()) {
-              fail_at(address_.run.root(), ErrorKind::misuse,
-                      "it is one version, and will never have a newer one");
-            }
-            return wire::pack(catalog.history().current, timeout_seconds - waited.seconds());
-          }));
+      const auto [current, left] = comm_.from_root("wait for a version", [&] {
+        const Catalog catalog(address_.run);
+        if (catalog.is_single_version()) {
+          fail_at(address_.run.root(), ErrorKind::misuse,
+                  "it is one version, and will never have a newer one");
+        }
+        return std::pair{catalog.history().current, timeout_seconds - waited.seconds()};
+      });
       if (current > version_) {
         address_.selector = std::to_string(current);
         return version_ = current;
@@ -81,29 +79,23 @@ class Reader::Impl {
 
   Verification verify(const Progress& progress) {
     std::vector<Damage> damage;
-    const auto source = share_version(
-        comm_, "verify", [&] { return locate_to_verify(address_.run, address_.selector, damage); },
-        {}, address_.run.storage());
+    auto version = share_version(
+        comm_, "verify", [&] { return locate_to_verify(address_.run, address_.selector, damage); });
+    if (!version) return verification_of({}, comm_.all_gather(std::move(damage)));
+    version->storage = address_.run.storage();
+    FolderSource source(std::move(*version));
     comm_.run_phase("verify: read", [&] {
-      if (!source) return;
-      std::ranges::move(find_damage(*source, {comm_.rank(), comm_.size()}, progress),
+      std::ranges::move(find_damage(source, {comm_.rank(), comm_.size()}, progress),
                         std::back_inserter(damage));
     });
-    std::string mine;
-    for (const Damage& one : damage) mine += wire::pack(one.path, one.tensor, one.cause);
-    const auto texts = wire::unpack_all<std::string>(comm_.all_gather(mine));
-    damage.clear();
-    for (std::size_t i = 0; i < texts.size(); i += 3) {
-      damage.push_back({texts[i], texts[i + 1], texts[i + 2]});
-    }
-    return verification_of(source ? source->info() : Manifest{}, std::move(damage));
+    return verification_of(source.info(), comm_.all_gather(std::move(damage)));
   }
 
  private:
   Comm comm_;
   Log log_;
   Scratch scratch_;
-  Search address_{RunPaths({})};
+  Search address_;
   Version version_ = 0;
   std::string owner_ = random_id();
 };

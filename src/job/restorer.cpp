@@ -5,8 +5,8 @@
 #include <ranges>
 
 #include "base/json.hpp"
+#include "job/fallback.hpp"
 #include "policy/launcher.hpp"
-#include "store/s3/pull.hpp"
 
 namespace shardkeep {
 namespace {
@@ -33,78 +33,75 @@ std::string shown(const std::optional<Json>& value) {
 
 }  // namespace
 
-std::optional<Restored> Restorer::run(const State& state, const Resume& resume) const {
+std::optional<Restored> Restorer::restore(const State& state, const Resume& resume) const {
   const WarmStart& start = resume.init_from;
-  comm.run_phase(
+  context.comm.run_phase(
       "restore",
       [&] {
         if (!resume.load.skip.empty()) {
           fail(ErrorKind::misuse,
                "a resume cannot skip tensors, which would lose them; only a warm start can");
         }
-        if (options.hooks.on_restore_start) options.hooks.on_restore_start();
+        if (context.options.hooks.on_restore_start) context.options.hooks.on_restore_start();
       },
       fmt::format("{}; init from {:?}, scope {}, {}", load_fingerprint(resume.load), start.address,
                   static_cast<int>(start.scope), load_fingerprint(start.load)));
   auto restored = resume_own(state, resume.load);
   if (!restored && !start.address.empty()) restored = warm_start(state, start);
-  restored ? report(*restored) : PausedComponents(comm, lazy_members(state)).adopt(nullptr, {});
-  comm.run_phase("restore: hook", [&] {
-    if (options.hooks.on_restore_end) options.hooks.on_restore_end(restored);
+  if (restored) {
+    report(*restored);
+  } else {
+    HeldComponents(context.comm, lazy_members(state)).adopt(context.comm, nullptr, {});
+  }
+  context.comm.run_phase("restore: hook", [&] {
+    if (context.options.hooks.on_restore_end) context.options.hooks.on_restore_end(restored);
   });
   return restored;
 }
 
 std::optional<Restored> Restorer::resume_own(const State& state, const Load& load) const {
   const auto others =
-      options.carry_components ? OtherComponents::carried : OtherComponents::unexpected;
-  Search search{writer == nullptr ? RunPaths({}) : writer->paths()};
-  if (bucket) search.bucket = bucket->paths;
-  if (writer != nullptr) search.own = &writer->catalog();
-  auto found = restore_newest(comm, "restore: find", search, state,
+      context.options.carry_components ? OtherComponents::carried : OtherComponents::unexpected;
+  RunWriter* writer = run.writer();
+  const Search search{run.tiers()};
+  auto found = restore_newest(context.comm, "restore: find", search, state,
                               {.load = load, .others = others, .before_loading = before_loading},
-                              scratch, log);
+                              context.scratch, context.log);
   if (!found) {
-    comm.on_root("restore: find", [&] {
+    context.comm.on_root("restore: find", [&] {
       if (writer->catalog().has_saved())
         fail_at(writer->paths().root(), ErrorKind::damaged, "the run has vanished");
     });
     return std::nullopt;
   }
-  if (found->in_bucket || !found->restored.passed_over.empty()) {
+  if (found->tier > 0 || !found->restored.passed_over.empty()) {
     stop_if_orphaned();
-    comm.on_root("restore: record the fallback", [&] { record(*found); });
+    context.comm.on_root("restore: record the fallback", [&] {
+      const Tier& tier = *run.tiers()[found->tier];
+      tier.resume_from(found->restored, found->selector, context.options.carry_components, *writer);
+      if (found->tier > 0)
+        context.log.info("read version {} from {}", found->restored.version,
+                         context.options.load_from.address);
+    });
   }
   Restored restored = std::move(found->restored);
-  if (found->in_bucket)
-    log.info("read version {} from {}", restored.version, bucket->paths.root().string());
-  restored.config_changes = config_changes(restored.config, options.config);
-  log.info("resumed from version {} at step {}; the rank count was {} and is {}", restored.version,
-           restored.step, restored.saved_ranks, comm.size());
+  restored.config_changes = config_changes(restored.config, context.options.config);
+  context.log.info("resumed from version {} at step {}; the rank count was {} and is {}",
+                   restored.version, restored.step, restored.saved_ranks, context.comm.size());
   return restored;
-}
-
-void Restorer::record(const Found& found) const {
-  const Restored& restored = found.restored;
-  if (!found.in_bucket) return (void)writer->switch_to(found.selector, restored.passed_over);
-  const bool is_current = restored.version == writer->history().current;
-  // The folder does without the current version until the next save, unless that needs its files.
-  if (is_current && !options.carry_components) return writer->set_aside(restored.version);
-  pull_version(*bucket, require(bucket->paths, found.selector), *writer);
-  is_current ? writer->store_caught_up()
-             : (void)writer->switch_to(std::to_string(restored.version), restored.passed_over);
 }
 
 Restored Restorer::warm_start(const State& state, const WarmStart& start) const {
   const bool whole = start.scope == Scope::everything;
-  auto found = restore_newest(
-      comm, "restore: find init_from", share_address(comm, start.address, start.s3), state,
-      {.load = start.load,
-       .scope = start.scope,
-       .others = whole ? OtherComponents::unexpected : OtherComponents::skipped,
-       .warm_start = true,
-       .before_loading = before_loading},
-      scratch, log);
+  auto found =
+      restore_newest(context.comm, "restore: find init_from",
+                     share_address(context.comm, start.address, start.s3), state,
+                     {.load = start.load,
+                      .scope = start.scope,
+                      .others = whole ? OtherComponents::unexpected : OtherComponents::skipped,
+                      .warm_start = true,
+                      .before_loading = before_loading},
+                     context.scratch, context.log);
   if (!found)
     fail_at(start.address, ErrorKind::absent, "there is no checkpoint here, and it is init_from");
   Restored restored = std::move(found->restored);
@@ -117,8 +114,8 @@ Restored Restorer::warm_start(const State& state, const WarmStart& start) const 
     restored.step = 0;
     restored.epoch.reset();
   }
-  log.info("warm start from {}: loaded {} keys and skipped {}", printable(start.address),
-           restored.loaded.size(), restored.skipped.size());
+  context.log.info("warm start from {}: loaded {} keys and skipped {}", printable(start.address),
+                   restored.loaded.size(), restored.skipped.size());
   return restored;
 }
 
@@ -129,13 +126,17 @@ void Restorer::report(const Restored& restored) const {
         fmt::format("{}{}", fmt::join(keys | std::views::take(most), ", "),
                     keys.size() > most ? fmt::format(" and {} more", keys.size() - most) : ""));
   };
-  if (!restored.missing.empty()) log.warning("not in the checkpoint: {}", some(restored.missing));
-  if (!restored.unexpected.empty()) log.warning("not in the state: {}", some(restored.unexpected));
-  if (!restored.started.empty()) log.info("started for new ranks: {}", some(restored.started));
+  if (!restored.missing.empty())
+    context.log.warning("not in the checkpoint: {}", some(restored.missing));
+  if (!restored.unexpected.empty())
+    context.log.warning("not in the state: {}", some(restored.unexpected));
+  if (!restored.started.empty())
+    context.log.info("started for new ranks: {}", some(restored.started));
   if (!restored.dropped.empty())
-    log.info("dropped with ranks that are gone: {}", some(restored.dropped));
+    context.log.info("dropped with ranks that are gone: {}", some(restored.dropped));
   for (const auto& [key, stored, current] : restored.config_changes) {
-    log.warning("config {}: was {}, and is now {}", printable(key), shown(stored), shown(current));
+    context.log.warning("config {}: was {}, and is now {}", printable(key), shown(stored),
+                        shown(current));
   }
 }
 

@@ -7,12 +7,12 @@
 #include "catalog/retention.hpp"
 #include "catalog/run_writer.hpp"
 #include "catalog/snapshots.hpp"
-#include "job/lookup.hpp"
+
 #include "plot/plot.hpp"
 #include "store/diff.hpp"
+#include "store/folder/verify.hpp"
 #include "store/s3/pull.hpp"
 #include "store/s3/push.hpp"
-#include "store/verify.hpp"
 
 namespace shardkeep {
 namespace {
@@ -20,8 +20,9 @@ namespace {
 /// Long enough for another short command to end, and no wait for a training job.
 constexpr double lock_wait_seconds = 1;
 
-FolderSource source_of(Located located) {
-  return {std::move(located.folder), std::move(located.manifest), std::move(located.storage)};
+std::shared_ptr<FolderSource> source_of(const fs::path& run, const S3& s3,
+                                        const std::string& selector) {
+  return std::make_shared<FolderSource>(require(open_run(run, s3), selector));
 }
 
 }  // namespace
@@ -47,11 +48,7 @@ VersionInfo Run::info(const std::string& selector) const {
 }
 
 Contents Run::open(const std::string& selector) const {
-  return at_site({}, [&] {
-    Located version = require(open_run(folder_, s3_), selector);
-    return Contents(std::make_shared<FolderSource>(version.folder, std::move(version.manifest),
-                                                   version.storage));
-  });
+  return at_site({}, [&] { return Contents(source_of(folder_, s3_, selector)); });
 }
 
 Verification Run::verify(const std::string& selector, const Progress& progress) const {
@@ -59,7 +56,7 @@ Verification Run::verify(const std::string& selector, const Progress& progress) 
     std::vector<Damage> damage;
     auto located = locate_to_verify(open_run(folder_, s3_), selector, damage);
     if (!located) return verification_of({}, std::move(damage));
-    FolderSource source = source_of(std::move(*located));
+    FolderSource source(std::move(*located));
     std::ranges::move(find_damage(source, {}, progress), std::back_inserter(damage));
     return verification_of(source.info(), std::move(damage));
   });
@@ -68,18 +65,17 @@ Verification Run::verify(const std::string& selector, const Progress& progress) 
 std::vector<Difference> Run::diff(const std::string& selector, const Address& other,
                                   const Progress& progress) const {
   return at_site({}, [&] {
-    FolderSource first = source_of(require(open_run(folder_, s3_), selector));
-    FolderSource second = source_of(require(open_run(other.run, s3_), other.selector));
-    return differences(first, second, progress);
+    const auto first = source_of(folder_, s3_, selector);
+    return differences(first, source_of(other.run, s3_, other.selector), progress);
   });
 }
 
 std::vector<Json> Run::stats(const std::string& selector) const {
   return at_site({}, [&] {
     const Located version = require(open_run(folder_, s3_), selector);
-    warn_of_unreadable_stats(stats_home(version), Log(log_));
-    return parse_stats(
-        stats_up_to(stats_home(version), version.manifest.version, version.manifest.abandoned));
+    const Log log(log_);
+    return parse_stats(stats_up_to(stats_home(version), version.manifest.version,
+                                   version.manifest.abandoned, &log));
   });
 }
 
@@ -87,7 +83,9 @@ std::vector<fs::path> Run::plot(const std::string& selector, const fs::path& fol
   return at_site({}, [&] {
     if (folder.empty() && is_s3_address(folder_))
       fail(ErrorKind::misuse, "name a folder to draw into");
-    return plot_stats(stats(selector), folder.empty() ? RunPaths(folder_).plots() : folder);
+    Plots plots;
+    plots.add(stats(selector));
+    return plots.draw_into(folder.empty() ? RunPaths(folder_).plots() : folder);
   });
 }
 

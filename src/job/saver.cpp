@@ -1,127 +1,139 @@
 #include "job/saver.hpp"
 
-#include "base/wire.hpp"
-#include "engine/carry.hpp"
-#include "engine/checksums.hpp"
-#include "engine/restore.hpp"
-#include "engine/write.hpp"
-#include "plot/plot.hpp"
-#include "store/hdf5/gate.hpp"
-
 namespace shardkeep {
+namespace {
 
-Saver::Saver(MPI_Comm comm, const Options& options, RunWriter* writer, Mirror* mirror,
-             Scratch& scratch, Log log)
-    : comm_(comm, options.transfer.timeout_seconds),
-      options_(options),
-      writer_(writer),
-      mirror_(mirror),
-      scratch_(scratch),
-      log_(std::move(log)),
-      borrower_(log_) {
-  if (options.plots && !can_plot())
-    log_.warning("no plots: this shardkeep was built without PLplot");
+Json attributes_from(const std::vector<std::function<Json()>>& providers) {
+  Json all = Json::object();
+  for (const auto& provider : providers) {
+    const Json given = provider();
+    if (!given.is_object())
+      fail(ErrorKind::misuse, "a metadata provider must return a JSON object");
+    for (const auto& [name, value] : given.items()) {
+      if (name.empty() || name.starts_with("shardkeep/") || name.find('\0') != std::string::npos ||
+          all.contains(name)) {
+        fail(ErrorKind::misuse, "the attribute name {:?} is empty, reserved or given twice", name);
+      }
+      all[name] = value;
+    }
+  }
+  return decode(encode(all));
 }
 
-Version Saver::run(SaveOrder& order, const SaveStages& stages) {
-  const Stopwatch stopwatch;
-  if (stages.before_start) comm_.run_phase("save: capture", stages.before_start);
+}  // namespace
+
+std::string step_fingerprint(std::int64_t step, std::optional<std::int64_t> epoch) {
+  return epoch ? fmt::format("step {}, epoch {}", step, *epoch) : fmt::format("step {}", step);
+}
+
+Walk walk_of(const State& state, int rank) {
+  return {[&state, rank] { return walk_to_save(state, rank); }, lazy_members(state)};
+}
+
+Saver::Saver(Context& context, OpenRun& run)
+    : context_(context), run_(run), committer_(context, run) {}
+
+Saver::~Saver() { end(); }
+
+void Saver::end() {
+  if (!last_) return;
+  const bool unwinding_before_fence = last_->awaits_fence() && std::uncaught_exceptions() > 0;
+  last_->miss_fence();
+  // The other ranks reach their fences only if this one goes on training, which it never will.
+  if (unwinding_before_fence && !worker_.wait_until_idle(std::chrono::seconds(20))) {
+    abort_job(
+        fmt::format("rank {} left by an exception while a save awaited the other ranks' fences",
+                    context_.comm.rank()));
+  }
+  worker_.wait_until_idle();
+  last_->wait();
+}
+
+std::shared_ptr<SaveOperation> Saver::start(const Walk& walk, SaveOrder order, bool background,
+                                            UnsavedStats& stats,
+                                            const std::function<void()>& admit) {
+  if (background && !context_.threads && !std::exchange(told_of_threads_, true))
+    context_.log.warning("saves block, because MPI was not initialised with MPI_THREAD_MULTIPLE");
+  last_ = std::make_shared<SaveOperation>(std::move(order));
+  SaveOperation& save = *last_;
+  try {
+    prepare(walk, save.order(), admit);
+  } catch (...) {
+    run(save, [] { throw; });
+    return last_;
+  }
+  if (run_.writer() != nullptr) run_.writer()->stats().take_from(stats);
+  if (!background || !context_.threads) {
+    run(save, [&] { committer_.commit(save); });
+    return last_;
+  }
+  // A write of a partition waits for the save, so it must not have to come before the fence.
+  const bool overlap = context_.options.background.overlap && walk.lazy.empty();
+  save.capture([&] { return capture_for(save.order()); }, overlap);
+  worker_.give([this, save = last_] { run(*save, [&] { committer_.commit(*save); }); });
+  if (!overlap) save.fence();
+  return last_;
+}
+
+void Saver::run(SaveOperation& save, const std::function<void()>& work) noexcept {
+  FirstError outcome;
+  outcome.attempt(work);
+  if (const auto& error = outcome.get()) {
+    if (save.in_background()) context_.log.error("{}", error->what());
+    context_.tell_failure(*error);
+  }
+  save.end(outcome.get());
+}
+
+void Saver::prepare(const Walk& walk, SaveOrder& order, const std::function<void()>& admit) {
+  Comm& comm = context_.comm;
+  const Options& options = context_.options;
+  const RunWriter* writer = run_.writer();
   Manifest& manifest = order.manifest;
-  stop_if_orphaned();
-  comm_.timeout().set_phase("save: compare values");
-  manifest.values = gather_values(comm_, order.values);
-  const auto [version, folder] =
-      wire::unpack<std::pair<Version, std::string>>(comm_.from_root("save: claim", [&] {
-        writer_->claim(manifest);
-        return wire::pack(manifest.version,
-                          writer_->paths().version(manifest.version, Stage::partial).string());
-      }));
-  try {
-    write_and_commit(order, folder, stages);
-  } catch (const Error&) {
-    comm_.on_root("save: discard", [&] { writer_->discard(version); });
-    throw;
-  }
-  committed_ = version;
-  log_.info("saved step {} as version {} in {:.2f} s", manifest.step, version, stopwatch.seconds());
-  if (manifest.snapshot.empty()) announce();  // Or the bucket would get it without its snapshot.
-
-  try {
-    comm_.run_phase("save: hook", [&] {
-      if (options_.hooks.on_commit) options_.hooks.on_commit(version, manifest.step);
-    });
-    comm_.on_root("save: snapshot", [&] {
-      if (writer_->make_due_snapshots()) announce();
-    });
-    comm_.on_root("save: prune", [&] { writer_->prune(options_.keep); });
-  } catch (const Error& error) {
-    announce();
-    throw Error(error.kind(),
-                fmt::format("{}; version {} itself is committed", error.cause(), version),
-                error.site());
-  }
-  last_seconds_ = stopwatch.seconds();
-  return version;
-}
-
-std::optional<FileSet> Saver::borrow(SaveOrder& order, const fs::path& folder) {
-  if (!options_.incremental.enabled) return std::nullopt;
-  const SavePlan& plan = *order.plan;
-  const auto parent =
-      share_version(comm_, "save: find the parent", [&]() -> std::optional<Located> {
-        if (!writer_->holds_current()) return std::nullopt;
-        try {
-          Located current = writer_->catalog().locate({});
-          if (current.manifest.block_bytes == plan.block_bytes &&
-              current.manifest.increments + 1 < options_.incremental.full_every) {
-            return current;
-          }
-        } catch (const Error& error) {
-          log_.warning("everything is written afresh: {}", error.what());
+  std::string parent_id = writer != nullptr && !walk.lazy.empty() && writer->holds_current()
+                              ? writer->history().current_id
+                              : "";
+  if (!walk.lazy.empty()) parent_id = comm.broadcast(std::move(parent_id));
+  Walked walked;
+  comm.run_phase(
+      "save: declare",
+      [&] {
+        admit();
+        if (options.hooks.on_save_start) options.hooks.on_save_start(manifest.step);
+        manifest.block_bytes = options.transfer.block_bytes;
+        for (const auto& [name, component] : walk.lazy) {
+          if (component->begin_save(name, parent_id, manifest.block_bytes))
+            order.unchanged.insert(name);
         }
-        return std::nullopt;
-      });
-  if (!parent) return std::nullopt;
-  const auto digests = digests_of(comm_, plan, order.tiles, scratch_);
-  const auto borrowed = borrower_.borrow(comm_, plan, digests, *parent, folder, order.manifest);
-  if (!order.manifest.files.empty()) order.manifest.increments = parent->info().increments + 1;
-  return arrange_files(plan.layouts, plan.twins, borrowed, options_.transfer);
-}
-
-void Saver::write_and_commit(SaveOrder& order, const fs::path& folder, const SaveStages& stages) {
-  const auto partly_borrowed = borrow(order, folder);
-  const FileSet& files = partly_borrowed ? *partly_borrowed : order.plan->files;
-  {
-    const auto gate = hdf5::pass_gate(comm_);
-    write_tensors(
-        comm_, {*order.plan, files, order.tiles, folder, options_.transfer, stages.on_rounds_done},
-        scratch_, order.manifest);
+        walked = walk.declare();
+        if (!comm.is_root()) return;
+        manifest.ranks = comm.size();
+        manifest.job_id = context_.batch_job.id;
+        manifest.restart_count = context_.batch_job.restart_count;
+        manifest.config = options.config;
+        manifest.attributes = attributes_from(options.metadata);
+      },
+      step_fingerprint(manifest.step, manifest.epoch));
+  order.plan = planner_.plan(comm, walked, options.transfer, context_.scratch);
+  order.tiles = LocalTiles(order.plan->layouts, walked.tensors, comm.rank());
+  if (options.always_check_replicas || checked_plan_.lock() != order.plan) {
+    check_replicas(comm, *order.plan, order.tiles);
+    checked_plan_ = order.plan;
   }
-  if (stages.before_commit) comm_.run_phase("save: fence", stages.before_commit);
-  stop_if_orphaned();
-  comm_.on_root("save: commit", [&] {
-    if ((options_.carry_components || !order.unchanged.empty()) && writer_->catalog().has_saved()) {
-      const auto carried = [&](const std::string& name) {
-        return order.unchanged.contains(name) ||
-               (options_.carry_components && !order.plan->components.contains(name));
-      };
-      carry_components(writer_->catalog().locate({}), carried, folder, order.manifest);
-    }
-    writer_->commit(order.manifest);
-  });
+  order.values = std::move(walked.values);
+  order.revisions = std::move(walked.revisions);
 }
 
-void Saver::announce() {
-  if (writer_ != nullptr && mirror_ != nullptr) mirror_->follow(writer_->catalog());
-  if (writer_ == nullptr || !options_.plots || !can_plot()) return;
-  plotter_.give([paths = writer_->paths(), history = writer_->history(), log = log_] {
-    try {
-      plot_stats(parse_stats(stats_up_to(paths, history.current, history.abandoned)),
-                 paths.plots());
-    } catch (const std::exception& error) {
-      log.warning("the plots are out of date: {}", error.what());
-    }
-  });
+std::pair<const Capture*, std::span<std::byte>> Saver::capture_for(const SaveOrder& order) {
+  std::set<std::string> lazy;
+  for (const LazyMember& member : order.lazy.members()) lazy.insert(member.name);
+  if (captured_plan_ != order.plan) {
+    captured_plan_.reset();
+    capture_.emplace(order.plan->layouts, order.plan->rounds, lazy, context_.comm.rank(),
+                     context_.options.background.staging_cap_bytes);
+    captured_plan_ = order.plan;
+  }
+  return {&*capture_, staging_.get(capture_->bytes())};
 }
 
 }  // namespace shardkeep

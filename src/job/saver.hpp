@@ -1,73 +1,58 @@
 #pragma once
 
-#include <atomic>
-#include <memory>
-#include <optional>
-#include <string>
-
-#include "base/worker.hpp"
-#include "catalog/run_writer.hpp"
-#include "engine/incremental.hpp"
-#include "policy/launcher.hpp"
-#include "store/s3/mirror.hpp"
+#include "job/committer.hpp"
 
 namespace shardkeep {
 
-/// One save, as it was at the call.
-struct SaveOrder {
-  std::shared_ptr<const SavePlan> plan;
-  LocalTiles tiles;
-  std::vector<DeclaredValue> values;
-  std::vector<Revision> revisions;
-  std::set<std::string> unchanged;  ///< Components that are carried over from the parent.
-  Manifest manifest;                ///< What is known before a byte is written.
+/// What a save needs of a state.
+struct Walk {
+  std::function<Walked()> declare;  ///< Gives this rank's declarations. It may throw.
+  std::vector<LazyMember> lazy{};
 };
 
-/// Where a background save joins in. Each is optional, and what one throws fails the save.
-struct SaveStages {
-  std::function<void()> before_start;
-  std::function<void(int rounds)> on_rounds_done;
-  std::function<void()> before_commit;
-};
+[[nodiscard]] Walk walk_of(const State& state, int rank);
 
-/// Takes a save from the claim of its number to the pruning after it.
+/// Turns a state into a SaveOperation, and runs one of those at a time: on the caller's thread, or
+/// on the I/O thread. Only the caller's thread uses it.
 class Saver {
  public:
-  /// Collective. `writer` is rank 0's, and null on the others. `mirror` may be null.
-  Saver(MPI_Comm comm, const Options& options, RunWriter* writer, Mirror* mirror, Scratch& scratch,
-        Log log);
+  /// Collective.
+  Saver(Context& context, OpenRun& run);
+  Saver(const Saver&) = delete;
+  Saver& operator=(const Saver&) = delete;
+  ~Saver();
 
-  /// Collective. The commit protocol.
-  Version run(SaveOrder& order, const SaveStages& stages = {});
+  /// Collective. The save before must have been waited for. Any failure is the result's. `stats` go
+  /// with the save, and `admit` may refuse it.
+  [[nodiscard]] std::shared_ptr<SaveOperation> start(const Walk& walk, SaveOrder order,
+                                                     bool background, UnsavedStats& stats,
+                                                     const std::function<void()>& admit);
 
-  /// The last version that this committed, even if what follows a commit then failed; or 0. Any
-  /// thread may ask.
-  [[nodiscard]] Version committed() const { return committed_; }
-
-  /// How long the last save that succeeded took, or 0. Any thread may ask.
-  [[nodiscard]] double last_seconds() const { return last_seconds_; }
-
-  [[nodiscard]] const ProgressTimeout& timeout() { return comm_.timeout(); }
-
-  /// The run has changed. The plots and the mirror follow it, off this thread.
-  void announce();
-  void wait_for_plots() { plotter_.wait_until_idle(); }
+  /// The last one that was started, or null.
+  [[nodiscard]] const std::shared_ptr<SaveOperation>& last() const { return last_; }
+  [[nodiscard]] const Committer& committer() const { return committer_; }
 
  private:
-  void write_and_commit(SaveOrder& order, const fs::path& folder, const SaveStages& stages);
-  /// Nothing if all is to be written.
-  [[nodiscard]] std::optional<FileSet> borrow(SaveOrder& order, const fs::path& folder);
+  void prepare(const Walk& walk, SaveOrder& order, const std::function<void()>& admit);
+  [[nodiscard]] std::pair<const Capture*, std::span<std::byte>> capture_for(const SaveOrder& order);
+  void run(SaveOperation& save, const std::function<void()>& work) noexcept;
+  void end();
 
-  Comm comm_;
-  const Options& options_;
-  RunWriter* writer_;
-  Mirror* mirror_;
-  Scratch& scratch_;
-  Log log_;
-  Borrower borrower_;
-  std::atomic<Version> committed_ = 0;
-  std::atomic<double> last_seconds_ = 0;
-  Worker plotter_;
+  Context& context_;
+  OpenRun& run_;
+  Committer committer_;
+  SavePlanner planner_;
+  std::weak_ptr<const SavePlan> checked_plan_;
+  std::shared_ptr<const SavePlan> captured_plan_;
+  std::optional<Capture> capture_;
+  Buffer staging_;
+  bool told_of_threads_ = false;
+  std::shared_ptr<SaveOperation> last_;
+  Worker worker_;
+  BeforeFinalize before_finalize_{[this] { end(); }};
 };
+
+/// For `Comm::agree`.
+[[nodiscard]] std::string step_fingerprint(std::int64_t step, std::optional<std::int64_t> epoch);
 
 }  // namespace shardkeep

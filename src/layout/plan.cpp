@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numbers>
 #include <optional>
+#include <utility>
 
 namespace shardkeep {
 namespace {
@@ -19,19 +20,23 @@ Range elements_of(const TensorLayout& layout, Range bytes) {
 /// Finds the tile whose holders should own a block, without looking at every tile.
 class TileChooser {
  public:
-  explicit TileChooser(const TensorLayout& layout) : layout_(layout), shape_(layout.facts.shape) {}
+  TileChooser(const TensorLayout& layout, Direction direction)
+      : layout_(layout),
+        shape_(layout.facts.shape),
+        may_overlap_(direction == Direction::restore) {}
 
   struct Choice {
     TileId tile;
     Range local;  // Elements of the tile.
   };
 
-  std::optional<Choice> choose(Range bytes, std::int64_t turn) {
+  /// Some tile must have a part of the block.
+  Choice choose(Range bytes, std::int64_t turn) {
     const Range block = elements_of(layout_, bytes);
     // A range that has most of the block has its middle.
     const auto middle = block.begin + block.size() / 2;
     const auto central = at(middle, block);
-    if (central && central->local.size() * 3 >= block.size() * 2) return central;
+    if (central && central->local.size() * 3 >= block.size() * 2) return *central;
 
     // The block is shared. Probing it at evenly scattered places gives each tile blocks in
     // proportion to its share. Columns are probed within a row, so that one turn has one owner.
@@ -42,12 +47,12 @@ class TileChooser {
       if (2 * row <= block.size()) probed = {middle - middle % row, middle - middle % row + row};
     }
     const auto offset = static_cast<std::int64_t>(fraction * static_cast<double>(probed.size()));
-    if (const auto chosen = at(probed.begin + offset, block)) return chosen;
-    if (central) return central;
+    if (const auto chosen = at(probed.begin + offset, block)) return *chosen;
+    if (central) return *central;
 
-    // A restore may want only a little of the block, or none.
+    // A restore may want only a little of the block.
     const auto fragments = fragments_of(layout_, bytes);
-    if (fragments.empty()) return std::nullopt;
+
     return Choice{fragments.front().tile, elements_of(layout_, fragments.front().local)};
   }
 
@@ -57,7 +62,8 @@ class TileChooser {
     for (int tried = 0; tried < count; ++tried) {
       const int tiling = (last_ + tried) % count;
       if (const auto index = layout_.tilings[tiling].tile_at(shape_, element)) {
-        last_ = tiling;
+        // Ranks look at different blocks, so where it matters the search must start alike.
+        if (!may_overlap_) last_ = tiling;
         const TileId tile{tiling, *index};
         return Choice{tile, local_range(shape_, layout_.region(tile), block)};
       }
@@ -67,118 +73,114 @@ class TileChooser {
 
   const TensorLayout& layout_;
   const Shape& shape_;
+  bool may_overlap_;
   int last_ = 0;
 };
 
-/// Fills one rank's rounds, block by block.
-class Schedule {
- public:
-  [[nodiscard]] int round() const { return round_; }
-
-  /// Returns the block's lane. `whole_in` is the tile that has all of the block, if one does.
-  int add(int tensor, std::int64_t bytes, std::optional<TileId> whole_in,
-          std::int64_t round_bytes) {
-    if (bytes_ + bytes > round_bytes || blocks_ == max_blocks_per_round) {
-      ++round_;
-      bytes_ = blocks_ = 0;
-      tensor_ = -1;
-    }
-    bytes_ += bytes;
-    ++blocks_;
-    if (!whole_in) return 0;
-    if (tensor != tensor_) {
-      lane_ = 1;
-    } else if (*whole_in != tile_) {
-      ++lane_;
-    }
-    tensor_ = tensor;
-    tile_ = *whole_in;
-    return lane_;
-  }
-
- private:
-  int round_ = 0;
-  std::int64_t bytes_ = 0;
-  std::int64_t blocks_ = 0;
-  int tensor_ = -1;
-  TileId tile_;
-  int lane_ = 0;
-};
-
-class Planner {
- public:
-  Planner(const PlanRequest& request, std::int64_t total_bytes)
-      : request_(request),
-        turn_bytes_(request.block_bytes *
-                    std::clamp<std::int64_t>(total_bytes / request.block_bytes / request.ranks / 16,
-                                             1, max_blocks_per_turn)),
-        schedules_(request.ranks) {}
-
-  void add(int tensor, const TensorLayout& layout) {
-    std::vector<std::pair<TileId, Region>> mine;
-    for (const TileId tile : layout.tiles_of(request_.rank)) {
-      mine.emplace_back(tile, layout.region(tile));
-    }
-    TileChooser chooser(layout);
-    const auto size = element_bytes(layout.facts.dtype);
-    const auto tensor_bytes = layout.facts.bytes();
-    for (std::int64_t at = 0; at < tensor_bytes; at += request_.block_bytes) {
-      const Range bytes{at, std::min(at + request_.block_bytes, tensor_bytes)};
-      const auto turn = position_ / turn_bytes_;
-      const auto choice = chooser.choose(bytes, turn);
-      if (!choice) continue;
-      position_ += bytes.size();
-
-      const int owner = layout.tilings[choice->tile.tiling].holder(choice->tile.index, turn);
-      const Range local = choice->local.times(size);
-      const auto whole_in =
-          local.size() == bytes.size() ? std::optional(choice->tile) : std::nullopt;
-      const int lane = schedules_[owner].add(tensor, bytes.size(), whole_in, request_.round_bytes);
-      Round& round = enter(schedules_[owner].round(), lane, tensor);
-      if (owner == request_.rank) {
-        round.owned.push_back({tensor, bytes, turn, lane, choice->tile, local});
-        continue;
-      }
-      for (const auto& [tile, region] : mine) {
-        const Range lent = local_range(layout.facts.shape, region, elements_of(layout, bytes));
-        if (!lent.empty() && (request_.direction == Direction::restore ||
-                              supplier_of(layout, tile, owner, turn) == request_.rank)) {
-          round.lent.push_back({tensor, tile, lent.times(size), owner});
-        }
-      }
+/// What a rank holds of each block, in the order of block and tile.
+std::vector<std::pair<std::int64_t, Fragment>> held_fragments(const TensorLayout& layout, int rank,
+                                                              std::int64_t block_bytes) {
+  const Shape& shape = layout.facts.shape;
+  const auto size = element_bytes(layout.facts.dtype);
+  const auto per_block = block_bytes / size;
+  std::vector<std::pair<std::int64_t, Fragment>> held;
+  const auto tiles = layout.tiles_of(rank);
+  for (const TileId tile : tiles) {
+    const Region region = layout.region(tile);
+    for (Range local; local.end < region.size();) {
+      const auto block = global_index(shape, region, local.end) / per_block;
+      local = local_range(shape, region,
+                          {block * per_block, std::min((block + 1) * per_block, volume(shape))});
+      held.push_back({block, {tile, local.times(size)}});
     }
   }
+  if (tiles.size() > 1)
+    std::ranges::stable_sort(held, {}, [](const auto& one) { return one.first; });
+  return held;
+}
 
-  std::vector<Round> finish() { return std::move(rounds_); }
-
- private:
-  Round& enter(int number, int lane, int tensor) {
-    if (number == std::ssize(rounds_)) rounds_.emplace_back();
-    auto& lanes = rounds_[number].lanes;
-    if (lane >= std::ssize(lanes)) lanes.resize(lane + 1);
-    if (lanes[lane].empty() || lanes[lane].back() != tensor) lanes[lane].push_back(tensor);
-    return rounds_[number];
-  }
-
-  PlanRequest request_;
-  std::int64_t turn_bytes_;
-  std::int64_t position_ = 0;
-  std::vector<Schedule> schedules_;
-  std::vector<Round> rounds_;
-};
+/// How many of some rising numbers are below `number`.
+std::int64_t count_below(const Planner::Starts& numbers, std::int64_t number) {
+  return std::ranges::lower_bound(numbers, number) - numbers.begin();
+}
 
 }  // namespace
 
-std::vector<Round> plan_rounds(std::span<const TensorLayout> layouts, const PlanRequest& request) {
+Planner::Planner(std::span<const TensorLayout> layouts, const PlanRequest& request)
+    : request_(request) {
   std::int64_t total_bytes = 0;
   for (const auto& layout : layouts) {
     if (!layout.tilings.empty()) total_bytes += layout.facts.bytes();
   }
-  Planner planner(request, total_bytes);
+  turn_bytes_ = request.block_bytes *
+                std::clamp<std::int64_t>(total_bytes / request.block_bytes / request.ranks / 16, 1,
+                                         max_blocks_per_turn);
   for (int tensor = 0; tensor < std::ssize(layouts); ++tensor) {
-    if (!layouts[tensor].tilings.empty()) planner.add(tensor, layouts[tensor]);
+    const TensorLayout& layout = layouts[tensor];
+    if (tensor == 0 || (request.direction == Direction::save &&
+                        layout.facts.key.component != layouts[tensor - 1].facts.key.component)) {
+      component_starts_.push_back(blocks_before_);
+      room_bytes_ = 0;
+    }
+    if (layout.tilings.empty()) continue;
+    add(tensor, layout);
+    blocks_before_ += block_count(layout.facts.bytes(), request.block_bytes);
+    bytes_before_ += layout.facts.bytes();
   }
-  return planner.finish();
+  component_starts_.push_back(blocks_before_);
+}
+
+void Planner::add(int tensor, const TensorLayout& layout) {
+  TileChooser chooser(layout, request_.direction);
+  std::int64_t last_block = -1;
+  std::int64_t turn = 0;
+  int owner = 0;
+  for (const auto& [block, held] : held_fragments(layout, request_.rank, request_.block_bytes)) {
+    if (std::exchange(last_block, block) != block) {
+      const Range bytes{block * request_.block_bytes,
+                        std::min((block + 1) * request_.block_bytes, layout.facts.bytes())};
+      turn = (bytes_before_ + bytes.begin) / turn_bytes_;
+      const auto [tile, local] = chooser.choose(bytes, turn);
+      owner = layout.tilings[tile.tiling].holder(tile.index, turn);
+      if (owner == request_.rank) {
+        if (bytes.size() > room_bytes_ || std::ssize(owned_.back()) == max_blocks_per_round) {
+          starts_.push_back(blocks_before_ + block);
+          owned_.emplace_back();
+          room_bytes_ = request_.round_bytes;
+        }
+        room_bytes_ -= bytes.size();
+        owned_.back().push_back(
+            {tensor, bytes, turn, tile, local.times(element_bytes(layout.facts.dtype))});
+      }
+    }
+    if (owner != request_.rank && (request_.direction == Direction::restore ||
+                                   supplier_of(layout, held.tile, owner, turn) == request_.rank)) {
+      lent_.push_back({blocks_before_ + block, {tensor, held.tile, held.local, owner}});
+    }
+  }
+}
+
+std::vector<Round> Planner::rounds(const std::vector<Starts>& starts) && {
+  std::vector<Round> rounds;
+  auto owned = owned_.begin();
+  for (int component = 0; component + 1 < std::ssize(component_starts_); ++component) {
+    const auto begin = component_starts_[component];
+    const auto end = component_starts_[component + 1];
+    const auto rounds_before = [&](const Starts& of_rank, std::int64_t block) {
+      return count_below(of_rank, block) - count_below(of_rank, begin);
+    };
+    std::int64_t count = 0;
+    for (const Starts& of_rank : starts) count = std::max(count, rounds_before(of_rank, end));
+    const auto first = std::ssize(rounds);
+    rounds.resize(first + count, {.owned = {}, .lent = {}, .component = component});
+    for (std::int64_t i = 0; i < rounds_before(starts_, end); ++i)
+      rounds[first + i].owned = std::move(*owned++);
+    for (; !lent_.empty() && lent_.front().first < end; lent_.pop_front()) {
+      const auto& [block, lent] = lent_.front();
+      rounds[first + rounds_before(starts[lent.owner], block + 1) - 1].lent.push_back(lent);
+    }
+  }
+  return rounds;
 }
 
 std::vector<Fragment> fragments_of(const TensorLayout& layout, Range bytes) {

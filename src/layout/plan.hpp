@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <span>
 #include <vector>
 
@@ -9,7 +10,7 @@
 
 namespace shardkeep {
 
-/// A round has at most this many blocks of one rank, which bounds the datasets that are open.
+/// A round has at most this many blocks of one rank, which bounds the extents of one write.
 inline constexpr std::int64_t max_blocks_per_round = 1024;
 
 [[nodiscard]] constexpr std::int64_t block_count(std::int64_t bytes, std::int64_t block_bytes) {
@@ -21,9 +22,7 @@ struct OwnedBlock {
   int tensor = 0;
   Range bytes;            ///< In the tensor.
   std::int64_t turn = 0;  ///< Chooses among the holders of a tile.
-  /// Blocks of one tensor and lane come from one buffer, in order. Lane 0 has those that are
-  /// assembled from fragments. In the others each block is the range `local` of one local `tile`.
-  int lane = 0;
+  /// A tile of this rank that has the bytes `local` of the block, which may be all of it.
   TileId tile;
   Range local;
 };
@@ -40,8 +39,7 @@ struct LentBytes {
 struct Round {
   std::vector<OwnedBlock> owned;
   std::vector<LentBytes> lent;
-  /// For each lane, the tensors that any rank has in it. The same on all ranks.
-  std::vector<std::vector<int>> lanes;
+  int component = 0;  ///< In a save, all blocks of a round are of one. They count from 0.
 };
 
 struct PlanRequest {
@@ -52,9 +50,32 @@ struct PlanRequest {
   std::int64_t round_bytes = 0;  ///< What one rank may own in a round; at least a block.
 };
 
-/// One rank's part. All ranks get the same number of rounds.
-[[nodiscard]] std::vector<Round> plan_rounds(std::span<const TensorLayout> layouts,
-                                             const PlanRequest& request);
+/// Plans one rank's part. It looks only at the blocks of which that rank holds something.
+class Planner {
+ public:
+  /// The number of the first block in each round of a rank, counted through all tensors.
+  using Starts = std::vector<std::int64_t>;
+
+  /// Finds the owners of those blocks, and cuts this rank's own into rounds.
+  Planner(std::span<const TensorLayout> layouts, const PlanRequest& request);
+
+  [[nodiscard]] const Starts& starts() const { return starts_; }
+  /// Takes the starts of every rank. All ranks get the same number of rounds for each component.
+  [[nodiscard]] std::vector<Round> rounds(const std::vector<Starts>& starts) &&;
+
+ private:
+  void add(int tensor, const TensorLayout& layout);
+
+  PlanRequest request_;
+  std::int64_t turn_bytes_ = 0;
+  std::int64_t blocks_before_ = 0;  // Of the tensors that have been added.
+  std::int64_t bytes_before_ = 0;
+  Starts component_starts_;
+  Starts starts_;
+  std::vector<std::vector<OwnedBlock>> owned_;           // For each start.
+  std::int64_t room_bytes_ = 0;                          // In the last of those.
+  std::deque<std::pair<std::int64_t, LentBytes>> lent_;  // With the block's number.
+};
 
 /// What one tile has of a block.
 struct Fragment {

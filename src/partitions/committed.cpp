@@ -170,8 +170,8 @@ void Committed::read(std::size_t field, std::int64_t offset, std::span<std::byte
   rows_with(field).divide({offset, offset + std::ssize(out)}, schema_->fields[field].row_bytes,
                           [&](Range bytes, bool stored) {
                             const auto part = out.subspan(bytes.begin - offset, bytes.size());
-                            stored ? fields_[field].read(bytes.begin, part)
-                                   : (void)std::memset(part.data(), 0, part.size());
+                            if (stored) fields_[field].read(bytes.begin, part);
+                            if (!stored) std::memset(part.data(), 0, part.size());
                           });
 }
 

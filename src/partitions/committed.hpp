@@ -5,8 +5,8 @@
 #include "partitions/rows.hpp"
 #include "partitions/schema.hpp"
 #include "state/lazy.hpp"
+#include "store/folder/verify.hpp"
 #include "store/stored_tensor.hpp"
-#include "store/verify.hpp"
 
 namespace shardkeep {
 

@@ -6,6 +6,8 @@
 
 namespace shardkeep {
 
+enum class Access { read, write };
+
 /// What waits for one partition.
 struct Entry {
   enum class Status : std::int64_t {
@@ -28,8 +30,6 @@ class Directory {
   /// Collective.
   Directory(Comm& comm, int slots, double timeout_seconds);
   void close() { window_.close(); }
-
-  enum class Access { read, write };
 
   /// Many readers or one writer. A writer that waits keeps new readers out.
   class Lock {

@@ -19,7 +19,7 @@ class DiskStaging final : public Staging {
     });
     require_shared(comm, folder_, lock_ ? &*lock_ : nullptr);
     // Ranks of an earlier job may still be on their way out.
-    prefix_ = comm.broadcast(lock_ ? lock_->token().substr(0, 8) : "");
+    prefix_ = comm.broadcast(lock_ ? lock_->token().substr(0, 8) : std::string());
   }
 
   void put(Item item, std::span<const Extent> extents) override {

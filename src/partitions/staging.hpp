@@ -6,6 +6,7 @@
 
 #include <shardkeep/partitions.hpp>
 
+#include "base/file.hpp"
 #include "comm/comm.hpp"
 
 namespace shardkeep {
@@ -16,10 +17,6 @@ class Staging {
   struct Item {
     int slot = 0;
     std::int64_t generation = 0;
-  };
-  struct Extent {
-    std::int64_t offset = 0;
-    std::span<const std::byte> bytes;
   };
 
   Staging() = default;

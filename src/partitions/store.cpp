@@ -52,7 +52,11 @@ class PartitionStore::Impl {
 
   ~Impl() {
     // After an exception the other ranks may never come.
-    std::uncaught_exceptions() > exceptions_ ? abandon() : close_or_log();
+    if (std::uncaught_exceptions() > exceptions_) {
+      abandon();
+    } else {
+      close_or_log();
+    }
   }
 
   void close() {
@@ -76,9 +80,9 @@ class PartitionStore::Impl {
 
   /// Takes a place in the line now, and returns what runs `work(table)` in its turn.
   template <class Work>
-  [[nodiscard]] auto in_turn(const std::string& entity, int part, Work work) const {
+  [[nodiscard]] auto in_turn(const std::string& entity, int part, Access access, Work work) const {
     Table& mine = table(entity);
-    return [keep = tables.at(entity), ticket = mine.get_in_line(part),
+    return [keep = tables.at(entity), ticket = mine.get_in_line(part, access),
             site = partition_site(entity, part), work = std::move(work)]() mutable {
       const auto turn = std::move(ticket);
       turn->wait();
@@ -91,7 +95,11 @@ class PartitionStore::Impl {
   [[nodiscard]] static auto start(Task task) {
     std::packaged_task packaged{std::move(task)};
     auto future = packaged.get_future();
-    mpi_has_threads() ? std::thread(std::move(packaged)).detach() : packaged();
+    if (mpi_has_threads()) {
+      std::thread(std::move(packaged)).detach();
+    } else {
+      packaged();
+    }
     return future;
   }
 
@@ -99,10 +107,7 @@ class PartitionStore::Impl {
 
  private:
   void wait_for_transfers() {
-    for (const auto& [name, table] : tables) {
-      table->pause();
-      table->resume();
-    }
+    for (const auto& [name, table] : tables) (void)table->hold();
   }
 
   void abandon() {
@@ -140,18 +145,19 @@ PartitionStore::Impl& PartitionStore::impl() const {
 }
 
 void PartitionStore::write(const std::string& entity, int part, const Partition& contents) {
-  impl().in_turn(entity, part,
+  impl().in_turn(entity, part, Access::write,
                  [&](Table& table) { table.write(part, contents, Entry::Status::written); })();
 }
 
 bool PartitionStore::seed(const std::string& entity, int part, const Partition& contents) {
-  return impl().in_turn(entity, part, [&](Table& table) {
+  return impl().in_turn(entity, part, Access::write, [&](Table& table) {
     return table.write(part, contents, Entry::Status::seeded);
   })();
 }
 
 bool PartitionStore::maybe_read(const std::string& entity, int part, Partition& out) {
-  return impl().in_turn(entity, part, [&](Table& table) { return table.read(part, out); })();
+  return impl().in_turn(entity, part, Access::read,
+                        [&](Table& table) { return table.read(part, out); })();
 }
 
 std::optional<Partition> PartitionStore::maybe_read(const std::string& entity, int part) {
@@ -173,8 +179,8 @@ Partition PartitionStore::read(const std::string& entity, int part) {
 
 std::future<void> PartitionStore::write_async(const std::string& entity, int part,
                                               Partition contents) {
-  return Impl::start(
-      impl().in_turn(entity, part, [entity, part, contents = std::move(contents)](Table& table) {
+  return Impl::start(impl().in_turn(
+      entity, part, Access::write, [entity, part, contents = std::move(contents)](Table& table) {
         try {
           table.write(part, contents, Entry::Status::written);
         } catch (...) {
@@ -186,15 +192,15 @@ std::future<void> PartitionStore::write_async(const std::string& entity, int par
 
 std::future<std::optional<Partition>> PartitionStore::maybe_read_async(const std::string& entity,
                                                                        int part, Partition out) {
-  return Impl::start(
-      impl().in_turn(entity, part, [part, out = std::move(out)](Table& table) mutable {
+  return Impl::start(impl().in_turn(
+      entity, part, Access::read, [part, out = std::move(out)](Table& table) mutable {
         return table.read(part, out) ? std::optional(std::move(out)) : std::nullopt;
       }));
 }
 
 Partition PartitionStore::allocate(const std::string& entity, int part) const {
   Table& table = impl().table(entity);
-  (void)table.get_in_line(part);
+  (void)table.get_in_line(part, Access::read);
   const Schema& schema = table.schema();
   Partition zeros{schema.allocate(part, 0)};
   for (std::size_t field = 1; field < schema.fields.size(); ++field) {

@@ -17,12 +17,12 @@ void Table::require_usable() const {
   if (refusal_) throw Error(*refusal_);
 }
 
-std::unique_ptr<Turns::Ticket> Table::get_in_line(int part) {
+std::unique_ptr<Turns::Ticket> Table::get_in_line(int part, Access access) {
   if (part < 0 || part >= schema_.parts()) {
     fail(ErrorKind::misuse, "{:?} has {} partitions, and no number {}", schema_.type.name,
          schema_.parts(), part);
   }
-  return std::make_unique<Turns::Ticket>(turns_, part);
+  return std::make_unique<Turns::Ticket>(turns_, part, access);
 }
 
 bool Table::write(int part, const Partition& contents, Entry::Status status) {
@@ -40,8 +40,7 @@ bool Table::write(int part, const Partition& contents, Entry::Status status) {
          contents.opaque.size(), schema_.type.max_opaque_bytes);
   }
   // All that can fail on this side does so before a byte is overwritten.
-  std::vector<Staging::Extent> extents{
-      {schema_.start_of(part, schema_.fields.size()), contents.opaque}};
+  std::vector<Extent> extents{{schema_.start_of(part, schema_.fields.size()), contents.opaque}};
   std::vector<Buffer> copies;
   std::int64_t total = std::ssize(contents.opaque);
   for (std::size_t field = 0; field < (has_state ? schema_.fields.size() : 1); ++field) {
@@ -60,7 +59,7 @@ bool Table::write(int part, const Partition& contents, Entry::Status status) {
   }
 
   const int slot = first_slot_ + part;
-  const Directory::Lock lock(directory(), slot, Directory::Access::write);
+  const Directory::Lock lock(directory(), slot, Access::write);
   const Entry old = directory().get(slot, 1)[0];
   if (status == Entry::Status::seeded &&
       (old.status != Entry::Status::empty || committed_.has(part)))
@@ -89,7 +88,7 @@ bool Table::read(int part, Partition& out) {
   }
 
   const int slot = first_slot_ + part;
-  const Directory::Lock lock(directory(), slot, Directory::Access::read);
+  const Directory::Lock lock(directory(), slot, Access::read);
   const Entry entry = directory().get(slot, 1)[0];
   const bool staged = entry.status != Entry::Status::empty;
   if (!staged && !committed_.has(part)) return false;
@@ -147,8 +146,10 @@ void Table::note_lost_write(int part, const Error& error) {
   lost_writes_.insert_or_assign(part, error);
 }
 
-void Table::pause() {
-  if (pauses_++ == 0) paused_.emplace(turns_, Turns::all_parts).wait();
+std::unique_ptr<LazyComponent::Hold> Table::hold() {
+  auto ticket = std::make_unique<Turns::Ticket>(turns_, Turns::all_parts, Access::read);
+  ticket->wait();
+  return ticket;
 }
 
 bool Table::begin_save(const std::string& component, const std::string& parent_id,

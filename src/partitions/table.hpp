@@ -27,7 +27,7 @@ class Table final : public LazyComponent {
 
   [[nodiscard]] const Schema& schema() const { return schema_; }
   /// The calls below need their turn. A partition that does not exist is `misuse`.
-  [[nodiscard]] std::unique_ptr<Turns::Ticket> get_in_line(int part);
+  [[nodiscard]] std::unique_ptr<Turns::Ticket> get_in_line(int part, Access access);
 
   /// Returns false for a seed that was not needed.
   bool write(int part, const Partition& contents, Entry::Status status);
@@ -41,10 +41,7 @@ class Table final : public LazyComponent {
   [[nodiscard]] bool is_optimizer_state(const std::string& name) const override {
     return name.starts_with("state") || name.starts_with(dataset::opaque);
   }
-  void pause() override;
-  void resume() noexcept override {
-    if (--pauses_ == 0) paused_.reset();
-  }
+  [[nodiscard]] std::unique_ptr<Hold> hold() override;
   [[nodiscard]] bool begin_save(const std::string& component, const std::string& parent_id,
                                 std::int64_t block_bytes) override;
   [[nodiscard]] std::function<void()> prepare(std::shared_ptr<BlockSource> source,
@@ -66,8 +63,7 @@ class Table final : public LazyComponent {
   Committed committed_{schema_};
   std::optional<Error> refusal_;
   Turns turns_;
-  std::optional<Turns::Ticket> paused_;
-  int pauses_ = 0;
+
   std::mutex lost_writes_mutex_;
   std::map<int, Error> lost_writes_;
   std::vector<Entry> to_save_;  // Empty if the parent's file serves.

@@ -7,7 +7,6 @@
 
 #include "base/buffer.hpp"
 #include "base/file.hpp"
-#include "base/wire.hpp"
 
 namespace shardkeep {
 namespace {
@@ -82,8 +81,8 @@ Window::Window(Comm& comm, std::int64_t bytes) {
   });
   // Copies are fastest between equal offsets within a page, and large buffers start near that of 0.
   const auto address = reinterpret_cast<std::intptr_t>(memory);
-  starts_ = wire::unpack_all<std::int64_t>(
-      comm.all_gather(wire::pack(round_up(address, window_page_bytes) - address)));
+  starts_ =
+      comm.all_gather(std::vector<std::int64_t>{round_up(address, window_page_bytes) - address});
 }
 
 void Window::close() {

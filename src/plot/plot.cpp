@@ -1,7 +1,8 @@
 #include "plot/plot.hpp"
 
+#include <algorithm>
+#include <array>
 #include <cmath>
-#include <map>
 
 #include "base/error.hpp"
 #include "base/hash.hpp"
@@ -11,22 +12,12 @@
 namespace shardkeep {
 namespace {
 
-/// Keeps the lowest and the highest point of each stretch, which draws the same picture.
-void thin_out(Series& series) {
-  constexpr std::size_t stretches = 2000;
-  const std::size_t count = series.values.size();
-  if (count <= 2 * stretches) return;
-  Series thin{series.name, {}, {}, series.resumes};
-  const double* values = series.values.data();
-  for (std::size_t i = 0; i < stretches; ++i) {
-    const auto [low, high] =
-        std::minmax_element(values + count * i / stretches, values + count * (i + 1) / stretches);
-    for (const double* point : {std::min(low, high), std::max(low, high)}) {
-      thin.steps.push_back(series.steps[point - values]);
-      thin.values.push_back(*point);
-    }
-  }
-  series = std::move(thin);
+using Point = std::pair<double, double>;
+
+/// The lowest and the highest of at least two points, in their order.
+std::array<Point, 2> extremes_of(std::span<const Point> points) {
+  const auto [low, high] = std::ranges::minmax_element(points, {}, &Point::second);
+  return {*std::min(low, high), *std::max(low, high)};
 }
 
 std::string file_name(const std::string& metric) {
@@ -36,25 +27,40 @@ std::string file_name(const std::string& metric) {
 
 }  // namespace
 
-std::vector<fs::path> plot_stats(const std::vector<Json>& stats, const fs::path& folder) {
-  if (fs::is_symlink(folder))
-    fail_at(folder, ErrorKind::misuse, "it is a symbolic link, which is never followed");
-  std::map<std::string, Series> metrics;
-  std::vector<double> resumes;
+void Plots::Curve::add(double step, double value) {
+  constexpr std::size_t most_points = 4000;
+  points.emplace_back(step, value);
+  if (seen++ % stretch >= 2) {
+    std::ranges::copy(extremes_of(std::span(points).last(3)), points.end() - 3);
+    points.pop_back();
+  }
+  if (seen % stretch != 0 || points.size() < most_points) return;
+  for (std::size_t i = 0; i < most_points; i += 4)
+    std::ranges::copy(extremes_of(std::span(points).subspan(i, 4)), &points[i / 2]);
+  points.resize(most_points / 2);
+  stretch *= 2;
+}
+
+void Plots::add(const std::vector<Json>& stats) {
   for (const Json& line : stats) {
     const auto step = line.at("step").get<double>();
-    if (line.contains("resumed")) resumes.push_back(step);
+    if (line.contains("resumed")) resumes_.push_back(step);
     for (const auto& [name, value] : flatten(line.at("metrics"))) {
-      if (!value.is_number() || !std::isfinite(value.get<double>())) continue;
-      metrics[name].steps.push_back(step);
-      metrics[name].values.push_back(value);
+      if (value.is_number() && std::isfinite(value.get<double>())) curves_[name].add(step, value);
     }
   }
+}
+
+std::vector<fs::path> Plots::draw_into(const fs::path& folder) const {
+  if (fs::is_symlink(folder))
+    fail_at(folder, ErrorKind::misuse, "it is a symbolic link, which is never followed");
   std::vector<fs::path> paths;
-  for (auto& [name, series] : metrics) {
-    series.name = name;
-    series.resumes = resumes;
-    thin_out(series);
+  for (const auto& [name, curve] : curves_) {
+    Series series{name, {}, {}, resumes_};
+    for (const auto& [step, value] : curve.points) {
+      series.steps.push_back(step);
+      series.values.push_back(value);
+    }
     make_folders(folder);
     replace_file(paths.emplace_back(folder / file_name(name)), draw(series));
   }

@@ -11,9 +11,28 @@ namespace shardkeep {
 
 [[nodiscard]] bool can_plot();
 
-/// Draws one PNG into `folder` for each numeric metric in these lines of stats, and returns their
-/// paths. A build without plots throws `unsupported`.
-std::vector<fs::path> plot_stats(const std::vector<Json>& stats, const fs::path& folder);
+/// The metrics in lines of stats, thinned out as they come, so that a long run draws as fast as a
+/// short one.
+class Plots {
+ public:
+  void add(const std::vector<Json>& stats);
+  /// Draws one PNG for each numeric metric, and returns their paths. A build without plots throws
+  /// `unsupported`.
+  std::vector<fs::path> draw_into(const fs::path& folder) const;
+
+ private:
+  /// The lowest and the highest point of each stretch, which draw the same picture as all.
+  struct Curve {
+    void add(double step, double value);
+
+    std::vector<std::pair<double, double>> points;  // The last stretch may be unfinished.
+    std::int64_t stretch = 2;
+    std::int64_t seen = 0;
+  };
+
+  std::map<std::string, Curve> curves_;
+  std::vector<double> resumes_;
+};
 
 struct Series {
   std::string name;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/hash.hpp"
 #include "base/json.hpp"
 #include "base/text.hpp"
 #include "base/wire.hpp"
@@ -11,19 +12,16 @@ namespace {
 
 const TensorKey& key_of(const TensorLayout& layout) { return layout.facts.key; }
 
-/// Sends each item to the home of its key. Returns what came here, by key and in rank order.
-template <class Item, class Mine, class ToItem, class KeyOf>
-std::map<TensorKey, std::vector<Item>> meet_at_home(Comm& comm, const std::vector<Mine>& mine,
-                                                    ToItem to_item, KeyOf key) {
+/// Sends each claim to the home of its tensor. Returns what came here, by key and in rank order.
+std::map<TensorKey, std::vector<Claim>> meet_at_home(Comm& comm,
+                                                     const std::vector<Declared>& mine) {
   std::vector<std::string> outgoing(comm.size());
-  for (const Mine& entry : mine) {
-    const Item& item = std::invoke(to_item, entry);
-    wire::append(outgoing[comm.home_of(key(item).text())], item);
-  }
-  std::map<TensorKey, std::vector<Item>> met;
-  for (Item& item : wire::unpack_all<Item>(comm.all_to_all(outgoing))) {
-    auto& items = met[key(item)];
-    items.push_back(std::move(item));
+  for (const auto& [claim, pieces] : mine)
+    wire::append(outgoing[checksum(claim.facts.key.text()) % outgoing.size()], claim);
+  std::map<TensorKey, std::vector<Claim>> met;
+  for (Claim& claim : wire::unpack_all<Claim>(comm.all_to_all(outgoing))) {
+    auto& claims = met[claim.facts.key];
+    claims.push_back(std::move(claim));
   }
   return met;
 }
@@ -34,8 +32,22 @@ void refuse(std::vector<std::string> problems, std::string_view what) {
   fail(ErrorKind::misuse, "{}:{}", what, bullets(problems));
 }
 
-std::vector<std::string> gather_problems(Comm& comm, const std::string& mine) {
-  return wire::unpack_all<std::string>(comm.all_gather(mine));
+/// Keeps the lowest rank's text for each key, and behind it the first that differs. Both are
+/// sorted.
+void merge_values(std::vector<DeclaredValue>& all, const std::vector<DeclaredValue>& later) {
+  std::vector<DeclaredValue> both;
+  std::ranges::merge(all, later, std::back_inserter(both), {}, &DeclaredValue::key,
+                     &DeclaredValue::key);
+  all.clear();
+  std::size_t first = 0;
+  for (DeclaredValue& value : both) {
+    if (all.empty() || value.key != all[first].key) {
+      first = all.size();
+    } else if (all.size() > first + 1 || all[first].may_differ || value.text == all[first].text) {
+      continue;
+    }
+    all.push_back(std::move(value));
+  }
 }
 
 }  // namespace
@@ -57,30 +69,22 @@ int Agreement::twin_of(int tensor) const {
 }
 
 Agreement agree_on_state(Comm& comm, const Walked& walked, Direction direction) {
-  std::string layouts;
-  std::string conflicts;
-  for (auto& [key, claims] :
-       meet_at_home<Claim>(comm, walked.tensors, &Declared::claim,
-                           [](const Claim& claim) -> auto& { return claim.facts.key; })) {
+  std::vector<TensorLayout> layouts;
+  std::vector<std::string> problems;
+  for (auto& [key, claims] : meet_at_home(comm, walked.tensors)) {
     try {
-      wire::append(layouts, merge_claims(std::move(claims), direction));
+      layouts.push_back(merge_claims(std::move(claims), direction));
     } catch (const Error& error) {
-      wire::append(conflicts, key.text() + ": " + error.cause());
+      problems.push_back(key.text() + ": " + error.cause());
     }
   }
-  auto problems = gather_problems(comm, conflicts);
+  problems = comm.all_gather(std::move(problems));
+  layouts = comm.gather(std::move(layouts));
+  std::ranges::sort(layouts, {}, key_of);
 
-  Agreement agreement;
-  agreement.layouts = wire::unpack_all<TensorLayout>(comm.all_gather(layouts));
-  std::ranges::sort(agreement.layouts, {}, key_of);
-
-  std::vector<std::string> annotations;
-  annotations.reserve(walked.annotations.size());
-  for (const Annotation& annotation : walked.annotations)
-    annotations.push_back(wire::pack(annotation));
-  for (const auto& annotation : comm.unite(annotations)) {
-    agreement.annotations.insert(wire::unpack<Annotation>(annotation));
-  }
+  Agreement agreement{comm.broadcast(std::move(layouts)), {}};
+  const auto annotations = comm.unite(walked.annotations);
+  agreement.annotations.insert(annotations.begin(), annotations.end());
   for (const auto& [kind, key] : agreement.annotations) {
     if (kind == Annotation::Kind::pattern &&
         !agreement.annotations.contains({Annotation::Kind::matched_pattern, key})) {
@@ -91,32 +95,37 @@ Agreement agree_on_state(Comm& comm, const Walked& walked, Direction direction) 
   return agreement;
 }
 
-std::string require_equal(Comm& comm, const std::vector<DeclaredValue>& mine,
-                          std::string_view complaint) {
-  std::string agreed;
-  std::string conflicts;
-  for (const auto& [key, copies] :
-       meet_at_home<DeclaredValue>(comm, mine, std::identity{},
-                                   [](const DeclaredValue& value) -> auto& { return value.key; })) {
-    const DeclaredValue& first = copies.front();
-    const auto other = std::ranges::find_if(
-        copies, [&](const DeclaredValue& copy) { return copy.text != first.text; });
-    if (other != copies.end() && !first.may_differ) {
-      wire::append(conflicts,
-                   fmt::format("{}: rank {} has {:.200} and rank {} has {:.200}", key.text(),
-                               first.rank, first.text, other->rank, other->text));
-    }
-    wire::append(agreed, first);
+std::vector<DeclaredValue> require_equal(Comm& comm, std::vector<DeclaredValue> mine,
+                                         std::string_view phase, std::string_view complaint) {
+  std::ranges::sort(mine, {}, &DeclaredValue::key);
+  std::string all;
+  for (const DeclaredValue& value : mine) {
+    wire::append(all, value.key);
+    if (!value.may_differ) wire::append(all, value.text);
   }
-  refuse(gather_problems(comm, conflicts), complaint);
-  return agreed;
+  // Most often all ranks have the same, and none needs to be sent.
+  comm.timeout().set_phase(phase);
+  if (comm.all_equal(checksum(all))) return comm.is_root() ? mine : std::vector<DeclaredValue>();
+  auto merged = comm.reduce(std::move(mine), merge_values);
+  comm.on_root(phase, [&] {
+    std::vector<std::string> conflicts;
+    for (std::size_t i = 1; i < merged.size(); ++i) {
+      const DeclaredValue& first = merged[i - 1];
+      if (first.key != merged[i].key) continue;
+      conflicts.push_back(fmt::format("{}: rank {} has {:.200} and rank {} has {:.200}",
+                                      first.key.text(), first.rank, first.text, merged[i].rank,
+                                      merged[i].text));
+    }
+    refuse(std::move(conflicts), complaint);
+  });
+  return merged;
 }
 
-Values gather_values(Comm& comm, const std::vector<DeclaredValue>& mine) {
-  const std::string agreed =
-      require_equal(comm, mine, "values differ between ranks; place them per_rank if they should");
+Values gather_values(Comm& comm, std::vector<DeclaredValue> mine) {
   Values values;
-  for (const auto& value : wire::unpack_all<DeclaredValue>(comm.gather(agreed))) {
+  for (const auto& value :
+       require_equal(comm, std::move(mine), "save: compare values",
+                     "values differ between ranks; place them per_rank if they should")) {
     values[value.key.component][value.key.name] = from_text(value.text);
   }
   return values;

@@ -1,4 +1,4 @@
-// Ranks come to one view of the state. What they say about a key meets on one rank, its home, so
+// Ranks come to one view of the state. What they claim of a tensor meets on one rank, its home, so
 // no rank ever holds what all ranks say about everything. All of this is collective.
 #pragma once
 
@@ -24,14 +24,13 @@ struct Agreement {
 /// Ranks that contradict each other get one error, which lists every such tensor.
 [[nodiscard]] Agreement agree_on_state(Comm& comm, const Walked& walked, Direction direction);
 
-/// Texts that differ between ranks under one key are `misuse`. Returns, packed, the ones whose home
-/// is this rank.
-std::string require_equal(Comm& comm, const std::vector<DeclaredValue>& mine,
-                          std::string_view complaint);
+/// Texts that differ between ranks under one key are `misuse`. Rank 0 gets one for each key.
+std::vector<DeclaredValue> require_equal(Comm& comm, std::vector<DeclaredValue> mine,
+                                         std::string_view phase, std::string_view complaint);
 
 using Values = std::map<std::string, std::map<std::string, Json>>;
 
 /// Gives rank 0 the values of all ranks. A value that differs between ranks is `misuse`.
-[[nodiscard]] Values gather_values(Comm& comm, const std::vector<DeclaredValue>& mine);
+[[nodiscard]] Values gather_values(Comm& comm, std::vector<DeclaredValue> mine);
 
 }  // namespace shardkeep

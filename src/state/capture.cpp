@@ -3,18 +3,29 @@
 #include <algorithm>
 
 #include "base/copy.hpp"
+#include "base/error.hpp"
+#include "base/file.hpp"
 
 namespace shardkeep {
 namespace {
 
 constexpr std::int64_t cache_line_bytes = 64;
+/// A range of this size lies in its page as it does in its tensor, so direct I/O needs no copy of
+/// it.
+constexpr std::int64_t paged_bytes = 256 << 10;
 
-std::vector<TileRange> ranges_taken(const SavePlan& plan, const Round& round, int rank) {
+std::int64_t room_for(const TileRange& range) {
+  return round_up(range.bytes.size(), cache_line_bytes) +
+         (range.bytes.size() < paged_bytes ? 0 : direct_alignment);
+}
+
+std::vector<TileRange> ranges_taken(std::span<const TensorLayout> layouts, const Round& round,
+                                    int rank) {
   std::vector<TileRange> ranges;
   ranges.reserve(round.lent.size() + round.owned.size());
   for (const LentBytes& lent : round.lent) ranges.push_back({lent.tensor, lent.tile, lent.local});
   for (const OwnedBlock& block : round.owned) {
-    const TensorLayout& layout = plan.layouts[block.tensor];
+    const TensorLayout& layout = layouts[block.tensor];
     for (const auto& [tile, local] : fragments_of(layout, block.bytes)) {
       if (supplier_of(layout, tile, rank, block.turn) == rank)
         ranges.push_back({block.tensor, tile, local});
@@ -25,35 +36,47 @@ std::vector<TileRange> ranges_taken(const SavePlan& plan, const Round& round, in
 
 }  // namespace
 
-Capture::Capture(const SavePlan& plan, int rank, std::int64_t cap_bytes) {
+Capture::Capture(std::span<const TensorLayout> layouts, std::span<const Round> plan,
+                 const std::set<std::string>& lazy, int rank, std::int64_t cap_bytes)
+    : layouts_(layouts) {
   std::vector<std::vector<TileRange>> rounds;
   std::vector<TileRange> taken;
   // Buffers change in the forward pass, before any fence, so they are copied whatever the cap.
-  for (const Round& round : plan.rounds) {
+  for (const Round& round : plan) {
     auto& others = rounds.emplace_back();
-    for (const TileRange& range : ranges_taken(plan, round, rank)) {
-      const bool buffer = plan.layouts[range.tensor].facts.buffer;
-      (buffer ? taken : others).push_back(range);
-      if (buffer) cap_bytes -= round_up(range.bytes.size(), cache_line_bytes);
+    for (const TileRange& range : ranges_taken(layouts, round, rank)) {
+      const TensorFacts& facts = layouts[range.tensor].facts;
+      if (lazy.contains(facts.key.component)) continue;
+      (facts.buffer ? taken : others).push_back(range);
+      if (facts.buffer) cap_bytes -= room_for(range);
     }
   }
   for (live_rounds_ = static_cast<int>(rounds.size()); live_rounds_ > 0; --live_rounds_) {
     const auto& ranges = rounds[live_rounds_ - 1];
-    for (const TileRange& range : ranges)
-      cap_bytes -= round_up(range.bytes.size(), cache_line_bytes);
+    for (const TileRange& range : ranges) cap_bytes -= room_for(range);
     if (cap_bytes < 0) break;
     taken.insert(taken.end(), ranges.begin(), ranges.end());
   }
 
   std::ranges::sort(taken);
   for (const TileRange& range : taken) {
+    std::int64_t padding = 0;
+    if (range.bytes.size() >= paged_bytes) {
+      const TensorLayout& layout = layouts[range.tensor];
+      const auto size = element_bytes(layout.facts.dtype);
+      const auto start =
+          global_index(layout.facts.shape, layout.region(range.tile), range.bytes.begin / size);
+      padding = (start * size - bytes_) & (direct_alignment - 1);
+    }
     TileRange* last = ranges_.empty() ? nullptr : &ranges_.back();
     if (last != nullptr && last->tensor == range.tensor && last->tile == range.tile &&
-        last->bytes.end == range.bytes.begin) {
+        last->bytes.end == range.bytes.begin && padding == 0) {
       last->bytes.end = range.bytes.end;
     } else {
       ranges_.push_back(range);
-      offsets_.push_back(bytes_ = round_up(bytes_, cache_line_bytes));
+      bytes_ =
+          range.bytes.size() >= paged_bytes ? bytes_ + padding : round_up(bytes_, cache_line_bytes);
+      offsets_.push_back(bytes_);
     }
     bytes_ += range.bytes.size();
   }
@@ -63,11 +86,10 @@ void Capture::redirect(LocalTiles& tiles, std::span<std::byte> memory) const {
   for (std::size_t i = 0; i < ranges_.size(); ++i) tiles.redirect(ranges_[i], &memory[offsets_[i]]);
 }
 
-void Capture::copy(const SavePlan& plan, const LocalTiles& tiles, std::span<std::byte> memory,
-                   Which which) const {
+void Capture::copy(const LocalTiles& tiles, std::span<std::byte> memory, Which which) const {
   for (std::size_t i = 0; i < ranges_.size(); ++i) {
     const auto& [tensor, tile, bytes] = ranges_[i];
-    const TensorFacts& facts = plan.layouts[tensor].facts;
+    const TensorFacts& facts = layouts_[tensor].facts;
     if (facts.buffer != (which == Which::buffers)) continue;
     try {
       Piece& piece = tiles.piece(tensor, tile);

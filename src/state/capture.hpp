@@ -1,10 +1,12 @@
 // Copies what this rank contributes to a save, so that the rest can happen in the background.
 #pragma once
 
+#include <set>
 #include <vector>
 
 #include "base/buffer.hpp"
-#include "engine/save_plan.hpp"
+#include "layout/plan.hpp"
+#include "state/local_tiles.hpp"
 
 namespace shardkeep {
 
@@ -13,7 +15,10 @@ class Capture {
  public:
   /// Only the bytes that the plan takes from this rank are copied, so replicas share the work. If
   /// they are more than `cap_bytes`, the first rounds are left to be read from the live tensors.
-  Capture(const SavePlan& plan, int rank, std::int64_t cap_bytes);
+  /// The `lazy` components stand still during the save, and are not copied. `layouts` must outlive
+  /// it.
+  Capture(std::span<const TensorLayout> layouts, std::span<const Round> plan,
+          const std::set<std::string>& lazy, int rank, std::int64_t cap_bytes);
 
   [[nodiscard]] std::int64_t bytes() const { return bytes_; }
   /// How many rounds need the live tensors.
@@ -23,10 +28,10 @@ class Capture {
   void redirect(LocalTiles& tiles, std::span<std::byte> memory) const;
 
   enum class Which { buffers, others };
-  void copy(const SavePlan& plan, const LocalTiles& tiles, std::span<std::byte> memory,
-            Which which) const;
+  void copy(const LocalTiles& tiles, std::span<std::byte> memory, Which which) const;
 
  private:
+  std::span<const TensorLayout> layouts_;
   std::vector<TileRange> ranges_;
   std::vector<std::int64_t> offsets_;
   std::int64_t bytes_ = 0;

@@ -30,9 +30,20 @@ class LazyComponent {
   /// Whether a tensor of it is optimizer state, which can be left out.
   [[nodiscard]] virtual bool is_optimizer_state(const std::string& name) const = 0;
 
-  /// Waits for the work that has been started, and holds later work until `resume`. They nest.
-  virtual void pause() = 0;
-  virtual void resume() noexcept = 0;
+  /// While it lives, this rank's later writes wait. Any thread may use it and end it.
+  class Hold {
+   public:
+    Hold() = default;
+    Hold(const Hold&) = delete;
+    Hold& operator=(const Hold&) = delete;
+    virtual ~Hold() = default;
+
+    /// Waits for the reads that are under way, and makes later ones wait too.
+    virtual void exclude_reads() = 0;
+  };
+
+  /// Waits for the work that has been started.
+  [[nodiscard]] virtual std::unique_ptr<Hold> hold() = 0;
 
   /// Before the walk of a save. Returns whether the version that has this id holds it as it is
   /// now, under this name and in blocks of this size. The walk then declares nothing.
@@ -53,25 +64,24 @@ struct LazyMember {
   std::shared_ptr<LazyComponent> component;
 };
 
-/// While it lives, no rank reads or changes these components. With none it does nothing.
-class PausedComponents {
+/// While it lives, no rank changes these components. With none it does nothing.
+class HeldComponents {
  public:
+  HeldComponents() = default;
   /// Collective.
-  PausedComponents(Comm& comm, std::vector<LazyMember> members);
-  PausedComponents(const PausedComponents&) = delete;
-  PausedComponents& operator=(const PausedComponents&) = delete;
-  ~PausedComponents() { resume(); }
+  HeldComponents(Comm& comm, std::vector<LazyMember> members);
 
+  /// Local. Makes reads wait too.
+  void exclude_reads();
   /// Collective. Makes them refer to a version as a whole, or to nothing.
-  void adopt(const std::shared_ptr<BlockSource>& source, LazyComponent::Adoption adoption);
+  void adopt(Comm& comm, const std::shared_ptr<BlockSource>& source,
+             LazyComponent::Adoption adoption);
 
   [[nodiscard]] const std::vector<LazyMember>& members() const { return members_; }
 
  private:
-  void resume() noexcept;
-
-  Comm& comm_;
   std::vector<LazyMember> members_;
+  std::vector<std::unique_ptr<LazyComponent::Hold>> holds_;
 };
 
 }  // namespace shardkeep

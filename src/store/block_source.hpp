@@ -1,20 +1,25 @@
 #pragma once
 
-#include <cstdint>
-#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include <shardkeep/error.hpp>
+#include <shardkeep/version.hpp>
 
-#include "base/file.hpp"
-#include "catalog/manifest.hpp"
+#include "store/read_ahead.hpp"
 
 namespace shardkeep {
 
-/// Where a restore reads from. Tensors are named by their position in `info().tensors`. Each rank
-/// has its own, and nothing here is collective.
+/// The checksums of one tensor's blocks.
+using Checksums = std::vector<std::uint64_t>;
+
+/// Gives the blocks of a version, and their checksums. Tensors are named by their position in
+/// `info().tensors`. Each rank has its own, and nothing here is collective. Any thread may read a
+/// tensor that has been opened.
 class BlockSource {
  public:
   BlockSource() = default;
@@ -22,63 +27,69 @@ class BlockSource {
   BlockSource& operator=(const BlockSource&) = delete;
   virtual ~BlockSource() = default;
 
+  /// Says which tensors it has.
   [[nodiscard]] virtual const VersionInfo& info() const = 0;
-  /// The place to name in a message about a tensor.
-  [[nodiscard]] virtual std::string place_of(int tensor) const = 0;
-  /// Gets ready to read a tensor, and fails now if that cannot be done.
-  virtual void open(int tensor) = 0;
-  /// The checksums of a tensor's blocks, themselves checked; none if the source has none.
-  [[nodiscard]] virtual std::vector<std::uint64_t> checksums(int tensor) = 0;
-  virtual void read(int tensor, std::int64_t offset_bytes, std::span<std::byte> out) = 0;
-
-  /// Whether reading is dear, and may change bytes on their way.
+  /// What has a tensor's bytes, from its `offset_bytes` on. It fails if they cannot be read.
+  virtual Blob& open(int tensor) = 0;
+  /// For each of the tensors its checksums, themselves checked; none if the source has none, or for
+  /// the tensor -1.
+  [[nodiscard]] virtual std::vector<Checksums> checksums(std::span<const int> tensors) = 0;
+  /// What to name in a message about a tensor.
+  [[nodiscard]] virtual ErrorSite site_of(int tensor) const = 0;
+  /// Whether every byte that is read costs a transfer.
   [[nodiscard]] virtual bool is_remote() const { return false; }
-  struct Wanted {
-    int tensor = 0;
-    Range bytes;
-  };
-  /// Says which blocks, or whose checksums, are read next. A remote source fetches them together.
-  virtual void expect(const std::vector<Wanted>& /*blocks*/) {}
-  virtual void expect_checksums(const std::vector<int>& /*tensors*/) {}
 
-  /// Reads one block, and checks it against the tensor's `checksums`.
-  void read_block(int tensor, std::int64_t offset_bytes, std::span<std::byte> out,
-                  std::span<const std::uint64_t> checksums);
-  /// For one who reads the blocks of a tensor's `range` in order: expects the next few at times.
-  void read_ahead(int tensor, Range range, std::int64_t offset_bytes);
-  [[nodiscard]] ErrorSite site_of(int tensor) const;
-};
-
-/// A version's folder, on a file system or in a bucket, read by offset and without HDF5. A file
-/// stays readable once it is open, even if the version is pruned.
-class FolderSource final : public BlockSource {
- public:
-  FolderSource(fs::path folder, Manifest manifest, StoragePtr storage = file_system());
-
-  [[nodiscard]] const Manifest& info() const override { return manifest_; }
-  [[nodiscard]] std::string place_of(int tensor) const override;
-  void open(int tensor) override;
-  [[nodiscard]] std::vector<std::uint64_t> checksums(int tensor) override;
-  void read(int tensor, std::int64_t offset_bytes, std::span<std::byte> out) override;
-
-  [[nodiscard]] bool is_remote() const override { return storage_->is_remote(); }
-  void expect(const std::vector<Wanted>& blocks) override;
-  void expect_checksums(const std::vector<int>& tensors) override;
-
-  /// Checks one file's size and HDF5 metadata.
-  void check_file(const std::string& name);
-  [[nodiscard]] const fs::path& folder() const { return folder_; }
+  /// Blocks that are damaged here come from `copy`, which is the same version in another place.
+  void stack_on(std::shared_ptr<BlockSource> copy) { below_ = std::move(copy); }
+  /// The first damage that the copy has made up for.
+  [[nodiscard]] std::optional<Error> bridged_damage();
 
  private:
-  Blob& file(const std::string& name);
+  friend class BlockReader;
 
-  fs::path folder_;
-  Manifest manifest_;
-  StoragePtr storage_;
-  std::map<std::string, std::unique_ptr<Blob>> files_;
+  std::shared_ptr<BlockSource> below_;
+  std::mutex mutex_;  // Guards `bridged_`, and the use of `below_`.
+  std::optional<Error> bridged_;
 };
 
-/// `damaged` unless the file has the size and the HDF5 metadata that are expected.
-void check_structure(Blob& file, const fs::path& path, const DataFile& expected);
+/// Reads blocks of a source in a given order, and checks them. One thread uses it.
+class BlockReader {
+ public:
+  struct Block {
+    int tensor = 0;
+    Range bytes;  ///< In the tensor.
+    /// All of the tensor's, which must outlive the reader.
+    std::span<const std::uint64_t> checksums;
+  };
+
+  /// The blocks that have some of the bytes `range` of a tensor.
+  [[nodiscard]] static std::vector<Block> blocks_in(const BlockSource& source, int tensor,
+                                                    Range range, const Checksums& checksums);
+
+  BlockReader(BlockSource& source, std::vector<Block> blocks, std::int64_t budget_bytes = 64 << 20);
+
+  [[nodiscard]] bool done() const { return next_ == blocks_.size(); }
+  [[nodiscard]] Range next_bytes() const { return blocks_[next_].bytes; }
+  /// Fills `out`, which has the size of the next block.
+  void read_next(std::span<std::byte> out);
+
+ private:
+  BlockSource& source_;
+  std::vector<Block> blocks_;
+  ReadAhead ahead_;
+  std::size_t next_ = 0;
+};
+
+/// Calls `read(attempt)`, from 0 on. Damage counts only once the blob's attempts are used up.
+template <class Read>
+void retry_damaged(const Blob& blob, Read read) {
+  for (int attempt = 0;; ++attempt) {
+    try {
+      return read(attempt);
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::damaged || attempt + 1 == blob.traits().attempts) throw;
+    }
+  }
+}
 
 }  // namespace shardkeep

@@ -7,39 +7,21 @@
 #include "base/error.hpp"
 #include "base/json.hpp"
 #include "layout/pieces.hpp"
+#include "store/stored_tensor.hpp"
 
 namespace shardkeep {
 namespace {
 
-/// Reads checked ranges of a tensor that start on a block.
-class CheckedTensor {
- public:
-  CheckedTensor(BlockSource& source, const TensorInfo& info)
-      : source_(source),
-        tensor_(static_cast<int>(&info - source.info().tensors.data())),
-        site_(source.site_of(tensor_)),
-        checksums_(at_site(site_, [&] { return source.checksums(tensor_); })) {}
-
-  std::span<std::byte> read(Range range) {
-    bytes_.resize(range.size());
-    const auto block = source_.info().block_bytes;
-    at_site(site_, [&] {
-      for (std::int64_t at = 0; at < range.size(); at += block) {
-        source_.read_block(tensor_, range.begin + at,
-                           std::span(bytes_).subspan(at, std::min(block, range.size() - at)),
-                           checksums_);
-      }
-    });
-    return bytes_;
+/// The next `bytes` of a tensor, which are whole blocks.
+std::span<std::byte> read_on(BlockReader& reader, std::int64_t bytes, Buffer& memory) {
+  const auto all = memory.get(bytes);
+  for (auto rest = all; !rest.empty();) {
+    const auto size = reader.next_bytes().size();
+    reader.read_next(rest.first(size));
+    rest = rest.subspan(size);
   }
-
- private:
-  BlockSource& source_;
-  int tensor_;
-  ErrorSite site_;
-  std::vector<std::uint64_t> checksums_;
-  std::vector<std::byte> bytes_;
-};
+  return all;
+}
 
 std::vector<double> as_doubles(std::span<std::byte> bytes, DType dtype) {
   std::vector<double> numbers(bytes.size() / element_bytes(dtype));
@@ -93,8 +75,11 @@ void compare_values(const VersionInfo& first, const VersionInfo& second,
 
 }  // namespace
 
-std::vector<Difference> differences(BlockSource& first, BlockSource& second,
+std::vector<Difference> differences(const std::shared_ptr<BlockSource>& one_source,
+                                    const std::shared_ptr<BlockSource>& other_source,
                                     const Progress& progress) {
+  const BlockSource& first = *one_source;
+  const BlockSource& second = *other_source;
   std::vector<Difference> found;
   std::vector<std::pair<const TensorInfo*, const TensorInfo*>> pairs;
   std::int64_t total = 0;
@@ -122,13 +107,17 @@ std::vector<Difference> differences(BlockSource& first, BlockSource& second,
   // Block sizes are powers of two, so the larger is a multiple of the smaller.
   const auto stride = std::max(first.info().block_bytes, second.info().block_bytes);
   std::int64_t done = 0;
+  std::array<Buffer, 2> memory;
   for (const auto& [one, other] : pairs) {
-    CheckedTensor left(first, *one);
-    CheckedTensor right(second, *other);
+    const StoredTensor one_tensor(one_source, *one);
+    const StoredTensor other_tensor(other_source, *other);
+    BlockReader left = one_tensor.reader_of({0, one->bytes()});
+    BlockReader right = other_tensor.reader_of({0, one->bytes()});
     Tally tally;
     for (std::int64_t at = 0; at < one->bytes(); at += stride) {
       const Range range{at, std::min(at + stride, one->bytes())};
-      tally.add(left.read(range), right.read(range), one->dtype);
+      tally.add(read_on(left, range.size(), memory[0]), read_on(right, range.size(), memory[1]),
+                one->dtype);
       done += range.size();
       if (progress) progress(done, total);
     }

@@ -25,9 +25,8 @@ std::span<const std::byte> without_outer_zeros(std::span<const std::byte> bytes)
 }
 
 /// Writes into a file that is lost anyway, to learn the cause. Returns an addition to a message.
-std::string diagnose_write(const fs::path& path, std::int64_t offset, std::int64_t bytes) {
+std::string diagnose_write(File& file, std::int64_t offset, std::int64_t bytes) {
   try {
-    File file = File::open_existing(path);
     const std::string filler(std::min<std::int64_t>(bytes, 1 << 20), '?');
     file.write(offset, filler);
     file.write(offset + bytes - 1, "?");
@@ -44,30 +43,30 @@ void ReadBack::expect(std::int64_t offset, std::span<const std::byte> bytes) {
   const auto add = [&](std::span<const std::byte> part) {
     probes_.push_back({offset + (part.data() - bytes.data()), part.size(), checksum(part)});
   };
-  if (everything_) {
-    add(bytes);
-    return;
-  }
+
   // No stripe is smaller than this, so an aggregator's part of a block always has a probe.
   constexpr std::size_t stretch_bytes = 64 << 10;
   for (std::size_t at = 0; at < bytes.size(); at += stretch_bytes) {
-    const auto inner =
-        without_outer_zeros(bytes.subspan(at, std::min(stretch_bytes, bytes.size() - at)));
+    const auto stretch = bytes.subspan(at, std::min(stretch_bytes, bytes.size() - at));
+    if (everything_) {
+      add(stretch);
+      continue;
+    }
+    const auto inner = without_outer_zeros(stretch);
     if (at == 0) add(inner.first(std::min(probe_bytes, inner.size())));
     add(inner.last(std::min(probe_bytes, inner.size())));
   }
 }
 
-void ReadBack::check(const fs::path& path) const {
-  // A fresh descriptor, since NFS shows other clients' writes only from an open on.
-  const File file = File::open_to_read(path);
+void ReadBack::check(File& file) const {
   std::vector<std::byte> found;
   for (const Probe& probe : probes_) {
     found.resize(probe.size);
     file.read(probe.offset, found);
     if (checksum(found) == probe.checksum) continue;
-    fail_at(path, ErrorKind::io, "MPI-IO reported a write at byte {} that did not reach the file{}",
-            probe.offset, diagnose_write(path, probe.offset, std::ssize(found)));
+    fail_at(file.path(), ErrorKind::io,
+            "a write at byte {} was reported done, and did not reach the file{}", probe.offset,
+            diagnose_write(file, probe.offset, std::ssize(found)));
   }
 }
 

@@ -15,9 +15,10 @@ class ReadBack {
   /// and the last of each 64 KiB.
   explicit ReadBack(bool everything) : everything_(everything) {}
 
+  [[nodiscard]] bool reads_everything() const { return everything_; }
   void expect(std::int64_t offset, std::span<const std::byte> bytes);
   /// What is missing is an I/O error.
-  void check(const fs::path& path) const;
+  void check(File& file) const;
 
  private:
   struct Probe {

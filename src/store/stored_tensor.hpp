@@ -14,14 +14,15 @@ class StoredTensor {
   StoredTensor(std::shared_ptr<BlockSource> source, const TensorInfo& tensor);
 
   void read(std::int64_t offset_bytes, std::span<std::byte> out) const;
+  /// Reads the blocks that have some of these bytes. This must outlive it.
+  [[nodiscard]] BlockReader reader_of(Range bytes) const;
   /// Reads one of `shares` equal parts.
   void check(int share, int shares) const;
 
  private:
   std::shared_ptr<BlockSource> source_;
   int index_;
-  std::int64_t bytes_;
-  std::vector<std::uint64_t> checksums_;
+  Checksums checksums_;
 };
 
 }  // namespace shardkeep

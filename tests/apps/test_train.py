@@ -18,7 +18,13 @@ def losses(output):
 
 
 @pytest.mark.parametrize(
-    ("shard", "mode"), [("none", "--blocking"), ("rows", "--overlap"), ("flat", "--incremental")]
+    ("shard", "mode"),
+    [
+        ("none", "--blocking"),
+        ("rows", "--overlap"),
+        ("flat", "--incremental"),
+        ("rows", "--writer=direct"),
+    ],
 )
 def test_a_killed_run_ends_bit_identical_to_an_unbroken_one(tmp_path, shard, mode):
     flags = (mode, "--dropout", 0.1, "--shard", shard, "--save-every", 7, "--keep-last", 2)

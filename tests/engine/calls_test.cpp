@@ -1,31 +1,39 @@
 // What a save asks of MPI, seen through its profiling interface.
 #include <atomic>
 
+#include "comm/progress_timeout.hpp"
 #include "support/job.hpp"
 
 namespace {
 
-std::atomic<int> collectives = 0;
+std::atomic<int> control_calls = 0;
+std::atomic<int> all_to_alls = 0;
+std::atomic<int> collective_writes = 0;
+std::atomic<int> independent_writes = 0;
 std::vector<std::string> opened;
 
 }  // namespace
 
-// The library's own collectives are all non-blocking, and HDF5's are not.
-#define COUNTED(name, parameters, arguments) \
-  extern "C" int MPI_##name parameters {     \
-    ++collectives;                           \
-    return PMPI_##name arguments;            \
+// The library's own calls are all non-blocking, and HDF5's are not.
+#define COUNTED(name, counting, parameters, arguments) \
+  extern "C" int MPI_##name parameters {               \
+    counting;                                          \
+    return PMPI_##name arguments;                      \
   }
 using Type = MPI_Datatype;
-COUNTED(Iallreduce, (const void* a, void* b, int c, Type d, MPI_Op e, MPI_Comm f, MPI_Request* g),
+COUNTED(Iallreduce, ++control_calls,
+        (const void* a, void* b, int c, Type d, MPI_Op e, MPI_Comm f, MPI_Request* g),
         (a, b, c, d, e, f, g))
-COUNTED(Ibcast, (void* a, int b, Type c, int d, MPI_Comm e, MPI_Request* f), (a, b, c, d, e, f))
-COUNTED(Iallgather,
+COUNTED(Isend, control_calls += e == shardkeep::tree_tag ? 1 : 0,
+        (const void* a, int b, Type c, int d, int e, MPI_Comm f, MPI_Request* g),
+        (a, b, c, d, e, f, g))
+COUNTED(Ialltoall, ++all_to_alls,
         (const void* a, int b, Type c, void* d, int e, Type f, MPI_Comm g, MPI_Request* h),
         (a, b, c, d, e, f, g, h))
-COUNTED(Ialltoall,
-        (const void* a, int b, Type c, void* d, int e, Type f, MPI_Comm g, MPI_Request* h),
-        (a, b, c, d, e, f, g, h))
+COUNTED(File_write_at_all, ++collective_writes,
+        (MPI_File a, MPI_Offset b, const void* c, int d, Type e, MPI_Status* f), (a, b, c, d, e, f))
+COUNTED(File_write_at, ++independent_writes,
+        (MPI_File a, MPI_Offset b, const void* c, int d, Type e, MPI_Status* f), (a, b, c, d, e, f))
 
 extern "C" int MPI_File_open(MPI_Comm comm, const char* filename, int amode, MPI_Info info,
                              MPI_File* fh) {
@@ -42,7 +50,7 @@ extern "C" int MPI_File_open(MPI_Comm comm, const char* filename, int amode, MPI
 namespace test {
 namespace {
 
-TEST_CASE("a repeated save makes a constant number of control collectives") {
+TEST_CASE("a repeated save makes a constant number of control calls, and no all-to-all") {
   const auto counts = [](int tensors) {
     const TempRun run;
     Sample sample(MPI_COMM_WORLD);
@@ -51,9 +59,10 @@ TEST_CASE("a repeated save makes a constant number of control collectives") {
     sk::Checkpointer ckpt(MPI_COMM_WORLD, run, small_options());
     std::vector<int> made;
     for (int step = 1; step <= 3; ++step) {
-      collectives = 0;
+      control_calls = all_to_alls = 0;
       ckpt.save(sample.state(), step);
-      made.push_back(collectives);
+      made.push_back(control_calls);
+      REQUIRE(all_to_alls == (step == 1 ? 1 : 0));
     }
     return made;
   };
@@ -61,6 +70,25 @@ TEST_CASE("a repeated save makes a constant number of control collectives") {
   REQUIRE(few[1] < few[0]);
   REQUIRE(few[2] == few[1]);
   REQUIRE(counts(60)[1] == few[1]);
+}
+
+TEST_CASE("by default all ranks write each round with one collective call, and none writes alone") {
+  const auto writes_of = [](sk::Writer writer, int tensors, Layout layout) {
+    const TempRun run;
+    sk::Options options;
+    options.transfer.writer = writer;
+    Sample sample(MPI_COMM_WORLD);
+    for (int i = 0; i < tensors; ++i) sample.add(std::to_string(i), {40, 9}, layout);
+    collective_writes = independent_writes = 0;
+    sk::Checkpointer(MPI_COMM_WORLD, run, options).save(sample.fill(1).state(), 1);
+    read_into(run, sample.fill(2).state());
+    REQUIRE(sample.holds(1));
+    REQUIRE(independent_writes == 0);
+    return collective_writes.load();
+  };
+  for (const Layout layout : all_layouts) REQUIRE(writes_of(sk::Transfer().writer, 1, layout) == 1);
+  REQUIRE(writes_of(sk::Transfer().writer, 200, Layout::rows) == 1);
+  REQUIRE(writes_of(sk::Writer::direct, 200, Layout::rows) == 0);
 }
 
 TEST_CASE("MPI-IO hints are in force when a file is created, and when it is written") {

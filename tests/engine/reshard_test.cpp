@@ -1,25 +1,7 @@
-#include <dlfcn.h>
-#include <hdf5.h>
 #include <sys/resource.h>
 
 #include "support/job.hpp"
-
-namespace {
-
-std::vector<H5D_mpio_actual_io_mode_t> write_modes;
-
-}  // namespace
-
-/// Stands between the library and HDF5, and asks HDF5 how it did each write.
-extern "C" herr_t H5Dwrite_multi(size_t count, hid_t dset_id[], hid_t mem_type_id[],
-                                 hid_t mem_space_id[], hid_t file_space_id[], hid_t dxpl_id,
-                                 const void* buf[]) {
-  const auto real = reinterpret_cast<decltype(&H5Dwrite_multi)>(dlsym(RTLD_NEXT, "H5Dwrite_multi"));
-  const herr_t result =
-      real(count, dset_id, mem_type_id, mem_space_id, file_space_id, dxpl_id, buf);
-  H5Pget_mpio_actual_io_mode(dxpl_id, &write_modes.emplace_back());
-  return result;
-}
+#include "support/log.hpp"
 
 namespace test {
 namespace {
@@ -63,13 +45,52 @@ TEST_CASE("checksums depend on neither the rank count nor the placement") {
   for (const Layout layout : all_layouts) REQUIRE(digests(size_of(), layout, 1) == reference);
 }
 
-TEST_CASE("HDF5 says that every write was collective") {
-  for (const Layout layout : all_layouts) {
+TEST_CASE("each placement is saved by all ranks, and restored into the next by fewer",
+          "[sixteen]") {
+  for (std::size_t i = 0; i < all_layouts.size(); ++i) {
+    CAPTURE(i);
     const TempRun run;
-    write_modes.clear();
-    save_once(run, Sample(MPI_COMM_WORLD).add_assorted(layout).fill(1).state());
-    REQUIRE(write_modes.size() > 1);
-    for (const auto mode : write_modes) REQUIRE(mode == H5D_MPIO_CONTIGUOUS_COLLECTIVE);
+    auto options = small_options();
+    options.transfer.writer = i % 3 == 2 ? sk::Writer::direct : sk::Writer::collective;
+    Sample saved(MPI_COMM_WORLD);
+    sk::Checkpointer ckpt(MPI_COMM_WORLD, run, options);
+    ckpt.save_async(saved.add_assorted(all_layouts[i]).fill(1).state(), 1);
+    ckpt.close();
+    on_ranks(size_of() - size_of() / 3, [&](MPI_Comm comm) {
+      Sample loaded(comm);
+      read_into(run, loaded.add_assorted(all_layouts[(i + 1) % all_layouts.size()]).state(), {},
+                comm);
+      REQUIRE(loaded.holds(1));
+    });
+  }
+}
+
+TEST_CASE("tensors that are large enough for direct I/O come back, from the cache or not") {
+  if (size_of() != 3) SKIP("it needs three ranks");
+  for (const sk::Writer writer : {sk::Writer::collective, sk::Writer::direct}) {
+    const TempRun run;
+    Sample sample(MPI_COMM_WORLD);
+    for (const Layout layout : {Layout::rows, Layout::columns, Layout::replicated, Layout::flat}) {
+      sample.add(std::to_string(sample.parts.size()), {701, 1003}, layout);
+      sample.add(std::to_string(sample.parts.size()), {7, 3}, layout, sk::DType::uint8);
+    }
+    const auto state = sample.state();
+    sk::Checkpointer ckpt(MPI_COMM_WORLD, run,
+                          {.transfer = {.budget_bytes = 16 << 20, .writer = writer}});
+    const std::string log = log_of([&] {
+      sample.fill(1);
+      ckpt.save(state, 1);
+      ckpt.save_async(state, 2);
+      ckpt.wait();
+    });
+    REQUIRE_THAT(log, !ContainsSubstring("direct I/O failed"));
+    sample.fill(2);
+    read_into(run.at("1"), state);
+    REQUIRE(sample.holds(1));
+    on_rank_0([&] { (void)text_of(run.version(2) / "model.h5"); });
+    sample.fill(2);
+    read_into(run, state);
+    REQUIRE(sample.holds(1));
   }
 }
 

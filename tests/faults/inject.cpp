@@ -6,7 +6,7 @@
 // RANK, CALL and PATH_END may be `*`. NTH counts the matching calls from 1, and with a `+` means
 // that one and all after it, until FAULT_ROOT.healed exists. ACTION is an errno, `kill`, `drop`
 // (report success and do nothing), `half` (write half and report all), or `sleep` followed by
-// milliseconds.
+// milliseconds. A write past the page cache is the call `direct`.
 #include <aio.h>
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -112,16 +112,22 @@ int unless_failed(Fate fate, Real real) {
   return fate == Fate::fail ? -1 : 0;
 }
 
+template <class Real>
+ssize_t write_as_fated(int file, std::string_view data, off_t offset, Real real) {
+  const bool direct = (REAL(fcntl)(file, F_GETFL) & O_DIRECT) != 0;
+  const Fate fate = judge(direct ? "direct" : "write", path_of(file), std::to_string(offset), data);
+  if (fate == Fate::pass) return real();
+  if (fate == Fate::half) REAL(pwrite)(file, data.data(), data.size() / 2, offset);
+  return fate == Fate::fail ? -1 : std::ssize(data);
+}
+
 }  // namespace
 
 extern "C" {
 
 ssize_t pwrite(int file, const void* data, size_t size, off_t offset) {
-  const Fate fate =
-      judge("write", path_of(file), std::to_string(offset), {static_cast<const char*>(data), size});
-  if (fate == Fate::pass) return REAL(pwrite)(file, data, size, offset);
-  if (fate == Fate::half) REAL(pwrite)(file, data, size / 2, offset);
-  return fate == Fate::fail ? -1 : static_cast<ssize_t>(size);
+  return write_as_fated(file, {static_cast<const char*>(data), size}, offset,
+                        [&] { return REAL(pwrite)(file, data, size, offset); });
 }
 ssize_t pwrite64(int file, const void* data, size_t size, off_t offset) {
   return pwrite(file, data, size, offset);
@@ -131,7 +137,8 @@ ssize_t pwritev(int file, const iovec* parts, int count, off_t offset) {
   std::string joined;
   for (int i = 0; i < count; ++i)
     joined.append(static_cast<const char*>(parts[i].iov_base), parts[i].iov_len);
-  return pwrite(file, joined.data(), joined.size(), offset);
+  return write_as_fated(file, joined, offset,
+                        [&] { return REAL(pwritev)(file, parts, count, offset); });
 }
 
 // A write that fails gets a descriptor on which it must.

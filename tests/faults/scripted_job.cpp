@@ -35,6 +35,7 @@ sk::Options options_from(const std::map<std::string, std::string>& given) {
     options.save_to = {given.at("save_to"), s3, number("mirror_wait", 30), 5 << 20};
   if (given.contains("load_from")) options.load_from = {given.at("load_from"), s3};
   if (number("rows", 0) > 1000) options.transfer = {};
+  if (given.contains("direct")) options.transfer.writer = sk::Writer::direct;
   options.log.level = sk::LogLevel::warning;
   return options;
 }

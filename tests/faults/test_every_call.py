@@ -11,13 +11,18 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support.faults import calls_of, launch, outcomes_in, perform, require_recovery
+from support.faults import MAIN_STACKS, calls_of, launch, outcomes_in, perform, require_recovery
 
 # What is done, which calls to leave to another row, and the steps that a restart may find.
 OPERATIONS = {
     "save, snapshot and prune": ("snapshots=3 restore save:3", None, {2, 3}),
     "background, incremental": ("incremental=1 restore async:3", r"\.h5$|history", {2, 3}),
     "partitions": ("store=disk restore save:3", r"\.partition$|3.partial/tables|/history", {2, 3}),
+    "direct_io": (
+        "rows=25000 restore save:3",
+        r"3.partial/model|/history.json.partial|/run$",
+        {2, 3},
+    ),
     "named snapshot": ("restore snapshot:x", "snapshots", {2}),
     "switch": ("restore switch:1", "history|stats|latest", {1, 2}),
 }
@@ -43,23 +48,29 @@ def places(calls, run, only):
 
 @pytest.mark.parametrize("how", ["kill", "error"])
 @pytest.mark.parametrize("operation", OPERATIONS)
-def test_a_failure_anywhere_leaves_the_old_version_or_the_new(two_versions, run, operation, how):
+@pytest.mark.parametrize("stack", MAIN_STACKS)
+def test_a_failure_anywhere_leaves_the_old_version_or_the_new(
+    two_versions, run, stack, operation, how
+):
     words, only, steps = OPERATIONS[operation]
-    options = " ".join(re.findall(r"store=\S+", words))
+    options = " ".join(re.findall(r"(?:store|rows)=\S+", words))
     if options:
         shutil.rmtree(run)
         perform(run, f"{options} save:1 save:2")
         two_versions = shutil.copytree(run, run.with_name("base"))
-    table = places(calls_of(run, words), run, only)
+    table = places(calls_of(run, words, stack=stack), run, only)
     assert len(table) > 5
 
     def fail_at(number, place):
         copy = shutil.copytree(two_versions, run.parent / str(number) / "run")
         try:
             if how == "kill":
-                assert launch(copy, words, faults=f"{place} kill", code=None).returncode != 0
+                assert (
+                    launch(copy, words, faults=f"{place} kill", stack=stack, code=None).returncode
+                    != 0
+                )
                 return require_recovery(copy, steps, options)
-            result = launch(copy, words, faults=f"{place} {errno.EIO}", code=None)
+            result = launch(copy, words, faults=f"{place} {errno.EIO}", stack=stack, code=None)
             if result.returncode != 0:
                 assert "MPI has trapped the ranks" in result.stderr, result.stderr
                 return require_recovery(copy, steps, options)

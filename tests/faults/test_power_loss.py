@@ -9,7 +9,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support.faults import calls_of
+from support.faults import MAIN_STACKS, calls_of
 from support.programs import cli
 
 WORDS = "keep=1 incremental=1 snapshots=2 save:1 save:2 async:3"
@@ -112,11 +112,11 @@ def first_bad_moment(calls, top, scratch, known):
     return None
 
 
-@pytest.fixture(scope="module")
-def replay(tmp_path_factory):
+@pytest.fixture(scope="module", params=MAIN_STACKS)
+def replay(tmp_path_factory, request):
     top = tmp_path_factory.mktemp("power")
     (top / "run").mkdir()
-    calls, known = calls_of(top / "run", WORDS), {}
+    calls, known = calls_of(top / "run", WORDS, stack=request.param), {}
 
     def without(unwanted):
         kept = [

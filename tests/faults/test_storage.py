@@ -5,7 +5,16 @@ import os
 import time
 
 import pytest
-from support.faults import IO_STACKS, JOB, calls_of, launch, outcomes_in, perform, require_recovery
+from support.faults import (
+    IO_STACKS,
+    JOB,
+    MAIN_STACKS,
+    calls_of,
+    launch,
+    outcomes_in,
+    perform,
+    require_recovery,
+)
 from support.programs import call, cli, version_folder
 
 NEW_FILE = "v00000003.partial/model.h5"
@@ -87,6 +96,37 @@ def test_a_write_that_is_dropped_silently_is_never_committed(
     rank, nth = max(data_writes(two_versions, run, stack).items())
     faults = ";".join([f"{rank} write {NEW_FILE} {nth} {action}", *more])
     assert require_clean_failure(run, faults, "did not reach the file", stack) == "reported"
+
+
+@pytest.fixture(scope="module")
+def direct_io(tmp_path_factory):
+    """The words of a save that is large enough to go past the page cache."""
+    folder = tmp_path_factory.mktemp("large")
+    if call("stat", "-f", "-c", "%t", folder).stdout.strip() not in ("ef53", "58465342"):
+        pytest.skip("direct I/O is used on ext4 and XFS")
+    return "rows=50000 save:1"
+
+
+@pytest.mark.parametrize("stack", IO_STACKS)
+def test_most_of_a_large_file_is_written_directly_and_no_page_both_ways(tmp_path, direct_io, stack):
+    pages = {"write": set(), "direct": set()}
+    for one in calls_of(tmp_path / "run", direct_io, stack=stack):
+        if one.name in pages and one.path.endswith(".h5"):
+            end = int(one.second) + len(one.data) // 2
+            pages[one.name].update(range(int(one.second) // 4096, -(-end // 4096)))
+    assert not pages["write"] & pages["direct"]
+    share = len(pages["direct"]) / len(pages["write"] | pages["direct"])
+    assert share > 0.98 if stack in MAIN_STACKS else share == 0  # An aggregator has its own buffer.
+
+
+@pytest.mark.parametrize("stack", MAIN_STACKS)
+@pytest.mark.parametrize("action", ["drop", "half", errno.EINVAL])
+def test_a_direct_write_that_is_lost_or_refused_is_made_again(tmp_path, direct_io, stack, action):
+    run, faults = tmp_path / "run", f"* direct model.h5 1 {action}"
+    result = launch(run, f"{direct_io} save:2 restore", faults=faults, stack=stack)
+    assert [outcome["result"] for outcome in outcomes_in(result.stdout)] == [1, 2, 2]
+    assert result.stderr.count("saves go through the page cache") == 1
+    cli("verify", run, "--all")
 
 
 def test_a_file_size_limit_is_an_error_and_no_signal(tmp_path):

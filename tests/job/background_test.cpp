@@ -1,30 +1,7 @@
 // Background saves, with the I/O thread held back from outside.
-#include <dlfcn.h>
-#include <sys/stat.h>
-
-#include <atomic>
-
+#include "support/claim.hpp"
 #include "support/counting.hpp"
 #include "support/log.hpp"
-
-namespace {
-
-std::atomic<bool> holding_back = false;
-std::atomic<bool> mkdir_fails = false;
-
-}  // namespace
-
-/// A save's first change to the run is to claim its folder. All ranks' I/O threads wait for that.
-extern "C" int mkdir(const char* path, mode_t mode) noexcept {
-  if (std::string_view(path).ends_with(".partial")) {
-    while (holding_back) std::this_thread::sleep_for(std::chrono::milliseconds(1));
-    if (mkdir_fails) {
-      errno = ENOSPC;
-      return -1;
-    }
-  }
-  return reinterpret_cast<decltype(&mkdir)>(dlsym(RTLD_NEXT, "mkdir"))(path, mode);
-}
 
 namespace test {
 namespace {

@@ -109,7 +109,7 @@ TEST_CASE_METHOD(Job, "a flipped bit is found by restore and by verify, with its
 }
 
 TEST_CASE_METHOD(Job, "ranks that disagree are refused before a file exists") {
-  if (size_of() == 1) return;
+  if (size_of() == 1) SKIP("it needs several ranks");
   sk::Checkpointer ckpt(MPI_COMM_WORLD, run, small_options());
   const bool odd_one = rank_in() == 1;
   const auto refused = [&](const std::vector<std::string>& words, const sk::State& bad,

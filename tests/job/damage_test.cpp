@@ -58,7 +58,7 @@ TEST_CASE_METHOD(Damaging, "every kind of damage is found by verify, and makes r
 }
 
 TEST_CASE_METHOD(Damaging, "verify finds a flipped bit in any byte that is in use") {
-  if (size_of() > 1) return;
+  if (size_of() > 1) SKIP("it needs one rank");
   const sk::Run inspector(run);
   std::set<std::int64_t> in_use;
   const auto use = [&](std::int64_t offset, std::int64_t bytes) {
@@ -130,7 +130,7 @@ TEST_CASE_METHOD(Damaging, "a lenient fallback leaves nothing of the failed atte
 
 TEST_CASE_METHOD(Counting,
                  "replicas that differ are caught at the first save, and by option at each") {
-  if (size_of() == 1) return;
+  if (size_of() == 1) SKIP("it needs several ranks");
   std::int32_t weight = rank_in() == size_of() - 1 ? 1 : 0;
   std::int32_t mean = rank_in() + 5;
   state.add("copied", [&](sk::Entries& entries) {

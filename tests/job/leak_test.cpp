@@ -14,7 +14,7 @@ std::array<hid_t, 3> fresh_ids() {
 }
 
 TEST_CASE_METHOD(Counting, "200 saves and restores leave memory, descriptors and HDF5 ids flat") {
-  if (size_of() != 2) return;
+  if (size_of() != 2) SKIP("it needs two ranks");
   options.keep.last = 2;
   options.incremental.enabled = true;
   auto ckpt = open();

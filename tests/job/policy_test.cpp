@@ -88,7 +88,11 @@ TEST_CASE_METHOD(Counting, "what one rank does wrong in a step becomes an error 
     for (int step = 1; step < 9; ++step)
       ckpt.step(state, step, step == 1 ? sk::Json{"loss", 1} : sk::Json());
   });
-  if (size_of() == 1) return;
+}
+
+TEST_CASE_METHOD(Counting, "ranks that give different steps get an error") {
+  if (size_of() == 1) SKIP("it needs several ranks");
+  auto ckpt = open();
   require_shared_error(Kind::misuse, {"disagree"}, [&] {
     for (int step = 11; step < 19; ++step) ckpt.step(state, step + rank_in());
   });

@@ -145,7 +145,7 @@ TEST_CASE("when the rank count changes, survivors keep their streams and newcome
 }
 
 TEST_CASE("other per-rank values need a policy when the rank count changes") {
-  if (size_of() == 1) return;
+  if (size_of() == 1) SKIP("it needs several ranks");
   Value seen{10};
   const auto placed = [&](sk::PerRank policy) {
     sk::State state;

@@ -71,6 +71,19 @@ std::vector<Claim> random_claims(Random& random, const TensorFacts& facts, int r
 
 using Elements = std::vector<std::int64_t>;
 
+/// The rounds of every rank.
+std::vector<std::vector<Round>> plans_for(std::span<const TensorLayout> layouts,
+                                          PlanRequest request) {
+  std::vector<Planner> planners;
+  std::vector<Planner::Starts> starts;
+  for (request.rank = 0; request.rank < request.ranks; ++request.rank)
+    starts.push_back(planners.emplace_back(layouts, request).starts());
+  std::vector<std::vector<Round>> plans;
+  plans.reserve(planners.size());
+  for (Planner& planner : planners) plans.push_back(std::move(planner).rounds(starts));
+  return plans;
+}
+
 /// One job's tensors, and all its ranks' plans.
 class Job {
  public:
@@ -81,10 +94,8 @@ class Job {
       layouts_.push_back(merge_claims(claims, request.direction));
       for (const Claim& claim : claims) require_same_regions(layouts_.back(), claim);
     }
-    for (request.rank = 0; request.rank < request.ranks; ++request.rank) {
-      plans_.push_back(plan_rounds(layouts_, request));
-      REQUIRE(plans_.back().size() == plans_[0].size());
-    }
+    plans_ = plans_for(layouts_, request);
+    for (const auto& plan : plans_) REQUIRE(plan.size() == plans_[0].size());
   }
 
   /// Plays the plans. Every block must be handled once, with every element in its place.
@@ -95,7 +106,7 @@ class Job {
       std::map<std::pair<int, int>, std::vector<Elements>> by_owners;
       for (int rank = 0; rank < request_.ranks; ++rank) {
         const Round& round = plans_[rank][number];
-        REQUIRE(round.lanes == plans_[0][number].lanes);
+        REQUIRE(round.component == plans_[0][number].component);
         for (const LentBytes& lent : round.lent) {
           REQUIRE(layouts_[lent.tensor].tilings[lent.tile.tiling].holds(rank, lent.tile.index));
           by_holders[{rank, lent.owner}].push_back(elements(lent.tensor, lent.tile, lent.local));
@@ -104,7 +115,8 @@ class Job {
         for (const OwnedBlock& block : round.owned) {
           ++handled[{block.tensor, block.bytes.begin}];
           owned_bytes += block.bytes.size();
-          REQUIRE(std::ranges::count(round.lanes.at(block.lane), block.tensor) == 1);
+          if (request_.direction == Direction::save)
+            REQUIRE(layouts_[block.tensor].facts.key.component == std::to_string(round.component));
           play_block(rank, block, by_owners);
         }
         REQUIRE(owned_bytes <= request_.round_bytes);
@@ -161,7 +173,8 @@ class Job {
     std::iota(wanted.begin(), wanted.end(), block.bytes.begin / size);
     std::ranges::sort(found);
     REQUIRE((found == wanted));
-    if (block.lane > 0) REQUIRE((elements(block.tensor, block.tile, block.local) == wanted));
+    if (block.local.size() == block.bytes.size())
+      REQUIRE((elements(block.tensor, block.tile, block.local) == wanted));
   }
 
   PlanRequest request_;
@@ -201,6 +214,7 @@ TEST_CASE("random placements on up to 64 ranks are saved and restored element fo
       for (auto& size : shape)
         size = pick(random, 0, 30) == 0 ? 0 : pick(random, 1, 90 / (shape.size() * shape.size()));
       tensors.push_back(facts_of(shape));
+      tensors.back().key.component = std::to_string(i / 2);
       tensors.back().dtype = std::array{DType::uint8, DType::float32, DType::complex128}[i];
     }
     const std::int64_t block = 64 << pick(random, 0, 3);
@@ -227,11 +241,10 @@ TEST_CASE("the ranks own nearly equal shares, and slabs stay with their holders"
     CAPTURE(axis, group);
     const std::vector layouts(20, split_layout({50257, 768}, axis, ranks, group));
     const auto share = 20 * layouts[0].facts.bytes() / ranks;
-    for (int rank = 0; rank < ranks; ++rank) {
+    for (const auto& plan : plans_for(layouts, {Direction::save, 0, ranks, block, 32 * block})) {
       std::int64_t owned = 0;
       std::int64_t lent = 0;
-      for (const Round& round :
-           plan_rounds(layouts, {Direction::save, rank, ranks, block, 32 * block})) {
+      for (const Round& round : plan) {
         for (const auto& one : round.owned) owned += one.bytes.size();
         for (const auto& one : round.lent) lent += one.local.size();
       }
@@ -244,7 +257,7 @@ TEST_CASE("the ranks own nearly equal shares, and slabs stay with their holders"
 TEST_CASE("a restore plans only the blocks that some rank wants") {
   const std::vector layouts{
       merge_claims({box_claim(0, {100, 16}, {{10, 3}, {2, 1}})}, Direction::restore)};
-  const auto rounds = plan_rounds(layouts, {Direction::restore, 0, 1, 64, 6400});
+  const auto rounds = plans_for(layouts, {Direction::restore, 0, 1, 64, 6400})[0];
   REQUIRE(rounds.size() == 1);
   REQUIRE(rounds[0].owned.size() == 2);
   CHECK(rounds[0].owned[0].bytes == Range{640, 704});

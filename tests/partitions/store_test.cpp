@@ -2,6 +2,7 @@
 
 #include "partitions/shards.hpp"
 #include "partitions/support.hpp"
+#include "support/claim.hpp"
 
 namespace test {
 namespace {
@@ -106,6 +107,33 @@ TEST_CASE("a type with no changed partition keeps its file, across a restart and
   REQUIRE_FALSE(
       fs::equivalent(run.version(1) / "entities.moving.h5", run.version(2) / "entities.moving.h5"));
   REQUIRE(sk::Run(run).verify().damage.empty());
+}
+
+TEST_CASE("partitions are committed in the background: reads go on, and writes wait") {
+  for (const sk::Place place : {sk::Place::memory, sk::Place::disk}) {
+    const TempRun run;
+
+    StoreJob job(run, {entity_type("t", {30, 40})}, {.place = place});
+    job.write(0, 0, 1);
+    holding_back = true;
+    job.ckpt.save_async(job.state, 1);
+    REQUIRE(job.holds(0, 0, 1));
+    const auto later = stamped(job.store, job.types[0], 0, 2);
+    std::future<void> written;
+    if (rank_in() == 0) {
+      written = job.store.write_async("t", 0, later);
+      REQUIRE(written.wait_for(std::chrono::milliseconds(50)) == std::future_status::timeout);
+    }
+    REQUIRE(versions_in(run).empty());
+    idle_barrier();
+    holding_back = false;
+    REQUIRE(job.ckpt.wait() == 1);
+    if (written.valid()) written.get();
+    idle_barrier();
+    REQUIRE(job.holds(0, 0, 2));
+    job.ckpt.restore(job.state);
+    REQUIRE(job.holds(0, 0, 1));
+  }
 }
 
 TEST_CASE("a restore with other partitions keeps the order of rows, and absent rows stay absent") {

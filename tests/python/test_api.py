@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import torch
 from support.models import Net, same, train
-from support.programs import ROOT, call, flip_bit, manifest_of, version_folder
+from support.programs import ROOT, call, cli, flip_bit, manifest_of, version_folder
 
 import shardkeep as sk
 
@@ -357,6 +357,31 @@ def test_a_pending_save_knows_its_own_version_after_later_ones(run):
         pending = ckpt.save_async({}, 1)
         assert all(ckpt.step({}, step).saving for step in (2, 3))
         assert (pending.wait(), ckpt.wait()) == (1, 3)
+
+
+def test_a_pending_save_that_committed_gives_its_version_whatever_follows(run):
+    def hook(version, _):
+        if version == 1:
+            raise RuntimeError("the hook failed")
+
+    with sk.Checkpointer(run, on_commit=hook, log_level="off") as ckpt:
+        first = ckpt.save_async({}, 1)
+        assert first.wait() == 1
+        with pytest.raises(sk.Error, match=r"the hook failed.*version 1 itself is committed"):
+            ckpt.wait()
+        second = ckpt.save_async({}, 2)
+        with pytest.raises(sk.Error, match="bad"):
+            ckpt.save({"bad": {"value": object()}}, 3)
+    assert (first.wait(), second.wait()) == (1, 2)
+
+
+def test_both_writers_store_the_same(run):
+    state = {"w": torch.arange(3_000_000)}
+    for writer in ("collective", "direct"):
+        save(run / writer, state, writer=writer)
+    assert cli("diff", run / "collective", run / "direct").stdout == "identical\n"
+    with pytest.raises(sk.Error, match=r"collective.*direct"):
+        sk.Checkpointer(run, writer="posix")
 
 
 def test_an_interrupt_inside_a_call_stays_an_interrupt(run):

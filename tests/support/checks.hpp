@@ -67,6 +67,12 @@ inline void flip_bit(const fs::path& path, std::int64_t offset, int bit = 0) {
   REQUIRE(file.seekp(offset).put(static_cast<char>(byte ^ (1 << bit))).good());
 }
 
+/// What this process has read (`rchar:`) or written (`wchar:`) so far.
+inline std::int64_t bytes_counted(const std::string& label) {
+  const std::string all = text_of("/proc/self/io");
+  return std::stoll(all.substr(all.find(label) + label.size()));
+}
+
 using Versions = std::vector<sk::Version>;
 
 inline Versions versions_in(const fs::path& run) {

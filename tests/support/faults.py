@@ -13,7 +13,9 @@ IO_STACKS = {
     "vulcan": ({"OMPI_MCA_fcoll": "vulcan"}, ["aggregate=1"]),
     "dynamic_gen2": ({"OMPI_MCA_fcoll": "dynamic_gen2"}, ["aggregate=1"]),
     "romio": ({"OMPI_MCA_io": "^ompio"}, []),
+    "direct": ({}, ["direct=1"]),
 }
+MAIN_STACKS = ["ompio", "romio", "direct"]
 
 
 def injected(run, faults="", trace=""):

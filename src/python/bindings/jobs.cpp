@@ -3,6 +3,7 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 
+#include "../../job/save_result.hpp"
 #include "keywords.hpp"
 #include "state.hpp"
 
@@ -62,6 +63,7 @@ void bind_checkpointer(nb::module_& module) {
         return std::array{"", "clock", "signal", "request", "command"}.at(
             static_cast<std::size_t>(stepped.cause));
       });
+  nb::class_<SaveResult>(module, "SaveResult").def("wait", &SaveResult::wait, Unlocked());
   nb::class_<Self>(module, "Checkpointer")
       .def("__init__",
            [](Self* self, MPI_Fint comm, const std::string& run, const nb::dict& given) {
@@ -77,6 +79,7 @@ void bind_checkpointer(nb::module_& module) {
       .def("step", at_step(&Checkpointer::step))
       .def("save", at_step(&Checkpointer::save))
       .def("save_async", at_step(&Checkpointer::save_async))
+      .def("last_save", [](const Self& ckpt) { return SaveResult(ckpt); })
       .def("fence", &Checkpointer::fence, Unlocked())
       .def("wait", &Checkpointer::wait, Unlocked())
       .def(

@@ -63,6 +63,8 @@ class Keywords {
     take("hints", transfer.hints);
     take("timeout_seconds", transfer.timeout_seconds);
     take("read_back_all", transfer.read_back_all);
+    if (const auto word = get<std::string>("writer"))
+      transfer.writer = choice_of<Writer>(*word, {"collective", "direct"});
     take("log_all_ranks", log.all_ranks);
     if (const auto word = get<std::string>("log_level"))
       log.level = choice_of<LogLevel>(*word, {"debug", "info", "warning", "error", "off"});

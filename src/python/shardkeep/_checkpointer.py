@@ -1,12 +1,11 @@
 import atexit
 import os
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from . import _core
-from ._errors import Error
 from ._launch import check_launch, handle_of
 from ._options import Load, Options, ReaderOptions, WarmStart
 from ._results import Info, Mirrored, Restored
@@ -39,34 +38,16 @@ def notes(metrics: Metrics, epoch: int | None, extra: Any) -> dict[str, Any]:
 class Pending:
     """A save that runs in the background."""
 
-    def __init__(self, core: _core.Checkpointer, step: int) -> None:
-        self._core = core
-        self._step = step
-        self._version = 0
-        self._error: Error | None = None
-        self._done = False
+    def __init__(self, core: _core.Checkpointer) -> None:
+        self._core = core  # A save ends with its Checkpointer.
+        self._result = core.last_save()
 
     def wait(self) -> int:
-        """Collective. Returns the version's number once it is durable, or raises its error."""
-        if not self._done:
-            self._done = True
-            try:
-                self._core.wait()
-            except Error as error:
-                self._error = error
-        if self._error:
-            raise self._error
-        return self._version
+        """Collective. Returns the version's number if it is committed, or else raises its error.
 
-
-def note_commit(
-    pending: list[Pending], hook: Callable[[int, int], object] | None, version: int, step: int
-) -> None:
-    for one in pending:
-        if one._step == step:
-            one._version = version
-    if hook:
-        hook(version, step)
+        An error after the commit, as from a hook, comes out of the Checkpointer's next call.
+        """
+        return self._result.wait()
 
 
 class Checkpointer:
@@ -91,8 +72,6 @@ class Checkpointer:
         if hook := options.get("on_restore_end"):
             given["on_restore_end"] = lambda fields: hook(restored_from(fields))
         self._mode = Mode(watch=bool(options.get("overlap")))
-        self._pending: list[Pending] = []  # At most one. The hook has the list, and not `self`.
-        given["on_commit"] = partial(note_commit, self._pending, options.get("on_commit"))
         self._core = _core.Checkpointer(handle_of(comm), os.fspath(run), given)
         OPEN.add(self)
 
@@ -110,17 +89,8 @@ class Checkpointer:
         else:
             self._core.abandon()
 
-    def _settle(self) -> None:
-        """Gives the save in flight its outcome, before another call takes that."""
-        try:
-            if self._pending and not self._pending[0]._done:
-                self._pending[0].wait()
-        finally:
-            self._pending.clear()
-
     def _state(self, state: State, mode: Mode | None = None) -> _core.State:
         check_launch()  # The process group may be newer than this Checkpointer.
-        self._settle()
         return core_state(state, mode or self._mode)
 
     def restore(
@@ -132,7 +102,7 @@ class Checkpointer:
     ) -> Restored | None:
         """Loads the current version in place, or `init_from` if the run has never saved."""
         start = init_from if isinstance(init_from, WarmStart) else WarmStart(init_from or "")
-        self._settle()
+        self._core.wait()  # A save in flight may be the first checkpoint.
         mode = Mode(cast=bool((load if self.has_checkpoint() else start._keywords).get("cast")))
         return restored_from(self._core.restore(self._state(state, mode), start._keywords, load))
 
@@ -146,17 +116,7 @@ class Checkpointer:
         extra: Any = None,
     ) -> _core.Stepped:
         """Call it after each training step. It logs the metrics, and saves if a save is due."""
-        try:
-            stepped = self._core.step(
-                core_state(state, self._mode), step, notes(metrics, epoch, extra)
-            )
-        except Error as error:
-            for pending in self._pending:
-                pending._error = None if pending._version else error
-            raise
-        if stepped.saving and self._pending:  # That save has waited for this one.
-            self._pending.pop()._done = True
-        return stepped
+        return self._core.step(core_state(state, self._mode), step, notes(metrics, epoch, extra))
 
     def save(
         self,
@@ -180,14 +140,8 @@ class Checkpointer:
         extra: Any = None,
     ) -> Pending:
         """Returns once the state is captured. It first waits for the save before it."""
-        walked, pending = self._state(state), Pending(self._core, step)
-        self._pending.append(pending)
-        try:
-            self._core.save_async(walked, step, notes(metrics, epoch, extra))
-        except BaseException:
-            self._pending.clear()
-            raise
-        return pending
+        self._core.save_async(self._state(state), step, notes(metrics, epoch, extra))
+        return Pending(self._core)
 
     def fence(self) -> None:
         """Local. With `overlap`, waits until the tensors may change."""
@@ -195,7 +149,6 @@ class Checkpointer:
 
     def wait(self) -> int | None:
         """Waits for the save in flight. Returns the last version that this has committed."""
-        self._settle()
         return self._core.wait()
 
     def finish(self, state: State) -> None:
@@ -204,16 +157,13 @@ class Checkpointer:
 
     def snapshot(self, name: str) -> None:
         """Keeps the current version under a name."""
-        self._settle()
         self._core.snapshot(name)
 
     def switch_to(self, version: int | str) -> None:
         """Makes a version, `"step=900"` or a snapshot current. It changes no tensor."""
-        self._settle()
         self._core.switch_to(str(version))
 
     def info(self) -> Info | None:
-        self._settle()
         fields = self._core.info()
         return None if fields is None else Info(**fields)
 
@@ -223,10 +173,7 @@ class Checkpointer:
 
     def close(self) -> None:
         """Waits for all work, and releases the run."""
-        try:
-            self._settle()
-        finally:
-            self._core.close()
+        self._core.close()
 
     def has_checkpoint(self) -> bool:
         """Local."""

@@ -25,6 +25,7 @@ class Transfer(TypedDict, total=False):
     hints: Mapping[str, str]
     timeout_seconds: float
     read_back_all: bool
+    writer: Literal["collective", "direct"]
     log_level: Literal["debug", "info", "warning", "error", "off"]
     log_all_ranks: bool
 

@@ -53,7 +53,6 @@ class Quiet {
   void* argument_ = nullptr;
 };
 
-/// The type of both memory and file, since a conversion would make a write independent.
 [[nodiscard]] Handle type_of(DType dtype);
 /// Whether `type_of` is only an unsigned integer of the right size.
 [[nodiscard]] bool is_opaque(DType dtype);

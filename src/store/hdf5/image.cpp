@@ -108,13 +108,19 @@ class Builder {
 
 }  // namespace
 
+std::vector<Extent> FileImage::metadata_extents() const {
+  std::vector<Extent> result;
+  auto rest = std::as_bytes(std::span(metadata));
+  for (const Range extent : extents) {
+    result.push_back({extent.begin, rest.first(extent.size())});
+    rest = rest.subspan(extent.size());
+  }
+  return result;
+}
+
 bool FileImage::write_to(File& file) const {
   const bool reserved = file.reserve(bytes);
-  std::string_view rest = metadata;
-  for (const Range extent : extents) {
-    file.write(extent.begin, rest.substr(0, extent.size()));
-    rest.remove_prefix(extent.size());
-  }
+  for (const Extent& extent : metadata_extents()) file.write(extent.offset, extent.bytes);
   return reserved;
 }
 

@@ -43,6 +43,7 @@ struct FileImage {
   std::vector<Range> extents;         ///< Where the metadata goes,
   std::string metadata;               ///< and its bytes, joined.
 
+  [[nodiscard]] std::vector<Extent> metadata_extents() const;
   /// Gives an empty file its size and metadata. Returns whether its space could be reserved.
   [[nodiscard]] bool write_to(File& file) const;
 };

@@ -69,7 +69,8 @@ class Bucket {
                                     Range bytes) const;
   [[nodiscard]] Receipt copy_part(const Upload& upload, int number, const std::string& from,
                                   Range bytes) const;
-  void complete(const Upload& upload, const std::vector<Receipt>& parts) const;
+  void complete(const Upload& upload, const std::vector<Receipt>& parts,
+                const std::string& etag = {}) const;
   void abort(const Upload& upload) const;
   [[nodiscard]] std::vector<Upload> unfinished_uploads(const std::string& folder) const;
 

@@ -14,7 +14,8 @@ Mirror::Mirror(Comm& comm, RemoteRun remote, const Options& options, bool thread
   pusher_.sweep_next();
   worker_.give([this] {
     try {
-      is_root_ ? lead() : pool_.serve();
+      if (is_root_) return lead();
+      pool_.serve();
     } catch (const std::exception& error) {
       log_.debug("{}", error.what());  // A rank has left by an exception, which says more.
     }
@@ -102,7 +103,7 @@ std::optional<Error> Mirror::attempt(const Catalog& run) {
     }
   }
   try {
-    pusher_.prune(run, options_.keep);
+    pusher_.tier().prune(run, options_.keep);
   } catch (const std::exception& error) {
     log_.warning("old versions stay in the bucket for now: {}", error.what());
   }

@@ -3,8 +3,8 @@
 #include <mutex>
 
 #include "base/parallel.hpp"
+#include "store/folder/verify.hpp"
 #include "store/s3/parts.hpp"
-#include "store/verify.hpp"
 
 namespace shardkeep {
 namespace {

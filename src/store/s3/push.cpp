@@ -3,9 +3,9 @@
 #include "base/clock.hpp"
 #include "catalog/lineage.hpp"
 #include "catalog/marks.hpp"
-#include "catalog/retention.hpp"
+
 #include "catalog/snapshots.hpp"
-#include "catalog/stats.hpp"
+#include "store/s3/parts.hpp"
 
 namespace shardkeep {
 namespace {
@@ -34,39 +34,32 @@ class UploadPin {
 
 Pusher::Pusher(RemoteRun remote, BatchUploader upload, std::int64_t part_bytes,
                std::string pin_owner, Log log)
-    : remote_(std::move(remote)),
-      bucket_(*remote_.bucket),
+    : tier_(std::move(remote)),
+      bucket_(tier_.bucket()),
       uploader_(bucket_, std::move(upload), part_bytes),
       pin_owner_(std::move(pin_owner)),
       log_(std::move(log)) {}
 
-const Manifest* Pusher::manifest_at(const fs::path& folder) {
-  const auto listed = etags_.find(folder / manifest_name);
-  if (listed == etags_.end()) return nullptr;
-  auto& [etag, manifest] = manifests_[folder];
-  if (etag != listed->second) {
-    manifest = sound_manifest(folder, remote_.paths.storage()).value_or(Manifest{});
-    manifest.tensors = {};  // Thousands of these may be kept.
-    manifest.checksum_offsets = {};
-    manifest.values.clear();
-    etag = listed->second;
-  }
-  return manifest.id.empty() ? nullptr : &manifest;
-}
-
-const Manifest* Pusher::whole_at(const fs::path& folder) {
-  const Manifest* manifest = manifest_at(folder);
-  const auto is_listed = [&](const auto& file) { return etags_.contains(folder / file.first); };
-  return manifest != nullptr && std::ranges::all_of(manifest->files, is_listed) ? manifest
-                                                                                : nullptr;
-}
-
 bool Pusher::push(const Catalog& local, bool all) {
   // The etags come before the history, so a change by another job after this makes our write fail.
-  const RunPaths& there = remote_.paths;
-  etags_.clear();
-  for (auto& object : bucket_.list(there.root())) etags_[object.address] = std::move(object.etag);
+  const RunPaths& there = tier_.paths();
+  Left left = std::exchange(left_, {}).value_or(Left());
+  const bool known = !left.history.run_id.empty() &&
+                     local.history().current >= left.history.current &&
+                     (local.history().current == left.history.current ||
+                      local.history().current > left.history.highest);
+  if (known) {
+    for (const auto& address : {there.history(), there.config(), there.latest()})
+      tier_.look_at(address);
+    const auto stats = tier_.look_at(there.stats());
+    if (!stats || stats->bytes != left.stats.bytes) left.stats = {};
+  } else {
+    tier_.list_objects();
+  }
   const Catalog remote(there);
+  if (known && (remote.history_problem() || remote.history() != left.history))
+    return push(local, all);
+  if (!known) left = {};
   if (remote.is_single_version())
     fail_at(there.root(), ErrorKind::misuse, "it is one version, and not a run");
   if (is_ahead(remote, local)) {
@@ -75,15 +68,16 @@ bool Pusher::push(const Catalog& local, bool all) {
             local.paths().root().string());
   }
   History history = local.history();
-  if (!found_current_) found_current_ = remote.history().current;
-  const Manifest* current = whole_at(there.version(history.current));
+  tier_.note_found(remote.history().current);
+  const Manifest* current = tier_.whole_at(there.version(history.current));
   const bool is_here = fs::exists(local.paths().version(history.current));
   if ((current == nullptr || current->id != history.current_id) && !is_here) return false;
-  const std::string stats =
-      is_here ? stats_up_to(local.paths(), history.current, history.abandoned) : "";
+  const std::string stats = is_here && !local.aligned_stats()
+                                ? stats_up_to(local.paths(), history.current, history.abandoned)
+                                : "";
   if (sweep_) abandon_uploads(local);
   sweep_ = false;
-  if (const Manifest* last = manifest_at(there.version(remote.history().current))) {
+  if (const Manifest* last = tier_.manifest_at(there.version(remote.history().current))) {
     uploader_.note_present(there.version(last->version), *last);
   }
 
@@ -91,30 +85,62 @@ bool Pusher::push(const Catalog& local, bool all) {
   for (const Version version : all ? local.versions() : std::vector<Version>()) {
     if (history.is_live(version)) push_version(local, version);
   }
-  for (const auto& name : local.paths().snapshot_names()) push_snapshot(local, name);
+  for (const auto& name : local.paths().snapshot_names()) {
+    std::error_code unknown;
+    const auto time = fs::last_write_time(local.paths().snapshot(name) / manifest_name, unknown);
+    if (left.snapshots[name] != time && push_snapshot(local, name)) left.snapshots[name] = time;
+  }
   // Lines of stats count only while the history reaches their version. So they come before a
   // history that goes on, and go after one that goes back.
   const bool goes_back = history.current < remote.history().current;
-  if (is_here && !goes_back) replace(there.stats(), stats);
+  if (is_here && !goes_back) push_stats(local, left.stats, stats);
   history.highest = std::max(history.highest, remote.has_saved() ? remote.history().highest : 0);
   history.abandoned.add(local.history().highest + 1, history.highest);
   if (remote.history_problem() || history != remote.history())
     replace(there.history(), history_text(history));
-  if (is_here && goes_back) replace(there.stats(), stats);
-  const Json config = manifest_at(there.version(history.current))->config;
+  if (is_here && goes_back) push_stats(local, left.stats, stats);
+  const Json config = tier_.manifest_at(there.version(history.current))->config;
   replace(there.config(), config_text(config));
   replace(there.latest(), fmt::format("{}\n", history.current));
+  left.history = std::move(history);
+  left.stats = is_here ? local.aligned_stats().value_or(AlignedStats()) : AlignedStats();
+  left_ = std::move(left);
   return true;
 }
 
+void Pusher::push_stats(const Catalog& local, const AlignedStats& there, const std::string& text) {
+  const fs::path address = tier_.paths().stats();
+  const auto& stats = local.aligned_stats();
+  if (stats && stats->continues(there) &&
+      (stats->bytes == there.bytes || append(address, there.bytes, *stats)))
+    return;
+  replace(address, stats ? stats->read_from(0) : text);
+}
+
+bool Pusher::append(const fs::path& address, std::int64_t old_bytes, const AlignedStats& stats) {
+  if (old_bytes < min_part_bytes) return false;
+  const auto upload = bucket_.start_upload(address, "stats", true);
+  try {
+    Receipts parts{bucket_.copy_part(upload, 1, address, {0, old_bytes}),
+                   bucket_.upload_part(upload, 2, *stats.file, {old_bytes, stats.bytes})};
+    parts[1].checksum.clear();  // An upload with a copied part has none.
+    bucket_.complete(upload, parts, tier_.etag_of(address));
+    return true;
+  } catch (const Error& error) {
+    if (error.kind() == ErrorKind::unreachable) throw;
+    log_.debug("all stats are sent again: {}", error.what());
+    bucket_.abort(upload);
+    return false;
+  }
+}
+
 void Pusher::replace(const fs::path& address, const std::string& text) {
-  const auto etag = etags_.find(address);
-  put_text(bucket_, address, text, etag == etags_.end() ? "" : etag->second);
+  put_text(bucket_, address, text, tier_.etag_of(address));
 }
 
 void Pusher::push_version(const Catalog& local, Version number) {
-  const fs::path folder = remote_.paths.version(number);
-  const Manifest* there = whole_at(folder);
+  const fs::path folder = tier_.paths().version(number);
+  const Manifest* there = tier_.whole_at(folder);
   if (there != nullptr && number == local.history().current &&
       there->id == local.history().current_id)
     return;
@@ -124,26 +150,24 @@ void Pusher::push_version(const Catalog& local, Version number) {
   const Stopwatch took;
   uploader_.upload_data(version, folder);
   put_text(bucket_, folder / manifest_name, version.text);
-  etags_[folder / manifest_name] = version.manifest.id;
-  for (const auto& [name, file] : version.manifest.files) etags_.try_emplace(folder / name);
-  manifests_[folder] = {version.manifest.id, version.manifest};
+  tier_.note_version(folder, version.manifest);
   log_.debug("uploaded version {} in {:.2f} s", number, took.seconds());
 }
 
-void Pusher::push_snapshot(const Catalog& local, const std::string& name) {
+bool Pusher::push_snapshot(const Catalog& local, const std::string& name) {
   try {
     const Located snapshot = local.load_snapshot(name);
     const Manifest& manifest = snapshot.manifest;
-    if (manifest.version > local.history().highest) return;  // It is for the next push.
+    if (manifest.version > local.history().highest) return false;
     // A job that was lost with its folder may have taken the name.
     for (const auto& choice : {name, fmt::format("{}_v{}", name, manifest.version)}) {
-      const fs::path folder = remote_.paths.snapshot(choice);
-      if (const Manifest* there = manifest_at(folder)) {
-        if (there->id == manifest.id) return;
+      const fs::path folder = tier_.paths().snapshot(choice);
+      if (const Manifest* there = tier_.manifest_at(folder)) {
+        if (there->id == manifest.id) return true;
         continue;
       }
-      if (const Manifest* twin = manifest_at(remote_.paths.version(manifest.version))) {
-        uploader_.note_present(remote_.paths.version(manifest.version), *twin);
+      if (const Manifest* twin = tier_.manifest_at(tier_.paths().version(manifest.version))) {
+        uploader_.note_present(tier_.paths().version(manifest.version), *twin);
       }
       try {
         uploader_.upload_data(snapshot, folder);
@@ -155,18 +179,21 @@ void Pusher::push_snapshot(const Catalog& local, const std::string& name) {
         log_.warning("the bucket has another snapshot named {:?}, so this one is {:?} there", name,
                      choice);
       replace(folder / stats_name,
-              stats_up_to(stats_home(snapshot), manifest.version, manifest.abandoned));
-      return put_text(bucket_, folder / manifest_name, snapshot.text);
+              read_file(snapshot.folder / stats_name, max_stats_bytes).value_or(""));
+      put_text(bucket_, folder / manifest_name, snapshot.text);
+      tier_.note_version(folder, manifest);
+      return true;
     }
-    fail_at(remote_.paths.snapshot(name), ErrorKind::busy, "it is a snapshot of another version");
+    fail_at(tier_.paths().snapshot(name), ErrorKind::busy, "it is a snapshot of another version");
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::damaged) throw;
     log_.error("a damaged snapshot is not uploaded: {}", error.what());
+    return false;
   }
 }
 
 void Pusher::abandon_uploads(const Catalog& local) const {
-  const RunPaths& there = remote_.paths;
+  const RunPaths& there = tier_.paths();
   try {
     for (const auto& upload : bucket_.unfinished_uploads(there.root())) {
       const fs::path folder = fs::path(upload.address).parent_path();
@@ -175,54 +202,12 @@ void Pusher::abandon_uploads(const Catalog& local) const {
                             ? number && number->version <= local.history().highest
                             : folder.parent_path() == there.snapshots() &&
                                   fs::exists(local.paths().snapshots() / folder.filename());
-      if (ours && upload.address.ends_with(".h5")) bucket_.abort(upload);
+      if ((ours && upload.address.ends_with(".h5")) || upload.address == there.stats())
+        bucket_.abort(upload);
     }
   } catch (const Error& error) {
     if (error.kind() == ErrorKind::unreachable) throw;
     log_.debug("unfinished uploads stay: {}", error.what());  // The credentials may not allow it.
-  }
-}
-
-void Pusher::prune(const Catalog& local, const Keep& keep) {
-  const History& history = local.history();
-  const RunPaths& there = remote_.paths;
-  if (history.current != history.highest) return;  // A switch deletes nothing.
-  const Marks marks = read_marks(local.paths());
-  std::map<Version, std::vector<std::string>> files;
-  for (const auto& [address, etag] : etags_) {
-    const fs::path folder = fs::path(address).parent_path();
-    const auto number = version_folder_named(folder.filename());
-    if (number && folder == there.version(number->version) && number->version <= history.current)
-      files[number->version].push_back(address);
-  }
-  std::vector<Listing> listings;
-  for (const auto& [version, addresses] : files) {
-    if (!etags_.contains(there.version(version) / manifest_name)) {
-      if (marks.pinned.contains(version)) continue;  // Another push may be uploading it.
-      for (const auto& address : addresses) {
-        const auto object = bucket_.head(address);
-        if (object && object->label.starts_with(history.run_id)) bucket_.remove(address);
-      }
-      continue;
-    }
-    const Manifest* manifest =
-        keeps_everything(keep) ? nullptr : manifest_at(there.version(version));
-    if (manifest == nullptr || manifest->run_id != history.run_id ||
-        history.damaged.contains(version))
-      continue;
-    Listing& listing = listings.emplace_back(listing_of(*manifest));
-    listing.current = version == history.current;
-    listing.abandoned = history.abandoned.contains(version);
-    apply_marks(marks, listing);
-    // A metric that an evaluator attached is only in a folder, and that may be lost.
-    listing.pinned =
-        listing.pinned || (version <= found_current_ && lacks_best_metric({listing}, keep));
-  }
-  for (const Version version : expired(listings, keep, wall_seconds())) {
-    const fs::path folder = there.version(version);
-    bucket_.remove(folder / manifest_name);  // From here on it is unfinished, and no version.
-    for (const auto& [name, file] : manifest_at(folder)->files) bucket_.remove(folder / name);
-    manifests_.erase(folder);
   }
 }
 

@@ -3,7 +3,7 @@
 #include <map>
 
 #include "base/log.hpp"
-#include "store/s3/remote_run.hpp"
+#include "store/s3/bucket_tier.hpp"
 #include "store/s3/upload.hpp"
 
 namespace shardkeep {
@@ -22,30 +22,34 @@ class Pusher {
   /// Makes the next push abort the run's unfinished uploads, which another push may be busy with.
   void sweep_next() { sweep_ = true; }
 
-  /// After a push: removes what `keep` no longer keeps, and unfinished versions of this run.
-  void prune(const Catalog& local, const Keep& keep);
+  /// After a push it knows what there is to prune.
+  [[nodiscard]] Tier& tier() { return tier_; }
 
  private:
-  using Etags = std::map<std::string, std::string>;
+  /// What the last push has left in the bucket. While that still stands, the next need not list the
+  /// objects, read the snapshots, or send all the stats again.
+  struct Left {
+    History history{};
+    AlignedStats stats{};
+    std::map<std::string, fs::file_time_type> snapshots{};  ///< With the time of their manifests.
+  };
 
-  /// Null if that folder of the bucket has no sound manifest.
-  [[nodiscard]] const Manifest* manifest_at(const fs::path& folder);
-  /// The same, and null too unless all its files are there.
-  [[nodiscard]] const Manifest* whole_at(const fs::path& folder);
+  void push_stats(const Catalog& local, const AlignedStats& there, const std::string& text);
+  /// Returns false if the server cannot add to an object by copying it.
+  bool append(const fs::path& address, std::int64_t old_bytes, const AlignedStats& stats);
   void abandon_uploads(const Catalog& local) const;
   void push_version(const Catalog& local, Version version);
-  void push_snapshot(const Catalog& local, const std::string& name);
+  /// Returns false if it is left for the next push.
+  bool push_snapshot(const Catalog& local, const std::string& name);
   void replace(const fs::path& address, const std::string& text);
 
-  RemoteRun remote_;
+  BucketTier tier_;
   Bucket& bucket_;
   Uploader uploader_;
   std::string pin_owner_;
   Log log_;
   bool sweep_ = false;
-  std::optional<Version> found_current_;  // The bucket's, before the first push.
-  Etags etags_;                           // Of all objects, as a push found them.
-  std::map<std::string, std::pair<std::string, Manifest>> manifests_;  // With their etags.
+  std::optional<Left> left_;
 };
 
 }  // namespace shardkeep

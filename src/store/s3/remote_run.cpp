@@ -1,18 +1,16 @@
 #include "store/s3/remote_run.hpp"
 
+#include <algorithm>
+#include <atomic>
 #include <map>
-#include <mutex>
 
-#include "base/buffer.hpp"
 #include "base/error.hpp"
-#include "base/parallel.hpp"
 
 namespace shardkeep {
 namespace {
 
 constexpr std::string_view s3_scheme = "s3://";
 
-/// Fetches what is expected in few requests, side by side, and hands each range out once.
 class RemoteBlob final : public Blob {
  public:
   RemoteBlob(std::shared_ptr<Bucket> bucket, std::string address)
@@ -28,55 +26,14 @@ class RemoteBlob final : public Blob {
   }
 
   void read(std::int64_t offset, std::span<std::byte> out) override {
-    std::shared_ptr<const std::byte> fetched;
-    {
-      const std::scoped_lock lock(mutex_);
-      if (auto found = fetched_.extract({offset, std::ssize(out)}))
-        fetched = std::move(found.mapped());
-    }
-    fetched ? (void)std::copy_n(fetched.get(), out.size(), out.data())
-            : bucket_->get(address_, offset, out);
+    bucket_->get(address_, offset, out);
   }
-
-  void expect(std::vector<std::pair<std::int64_t, std::int64_t>> ranges) override {
-    constexpr std::int64_t request_bytes = 8 << 20;
-    constexpr std::int64_t most_padding_bytes = 4096;
-    std::erase_if(ranges, [](const auto& range) { return range.second == 0; });
-    std::ranges::sort(ranges);
-    std::vector<std::pair<Range, std::size_t>> requests;  // With the first of its ranges.
-    for (std::size_t i = 0; i < ranges.size(); ++i) {
-      const auto [offset, bytes] = ranges[i];
-      if (requests.empty() || offset > requests.back().first.end + most_padding_bytes ||
-          requests.back().first.size() >= request_bytes) {
-        requests.emplace_back(Range{offset, offset}, i);
-      }
-      requests.back().first.end = std::max(requests.back().first.end, offset + bytes);
-    }
-    in_parallel(requests.size(), bucket_->connections(), [&](std::size_t request) {
-      const auto [whole, first] = requests[request];
-      const auto memory = std::make_shared<Buffer>();
-      const auto bytes = memory->get(whole.size());
-      try {
-        bucket_->get(address_, whole.begin, bytes);
-      } catch (const Error& error) {
-        if (error.kind() != ErrorKind::damaged) throw;
-        return;  // The reads themselves will tell whose bytes are missing.
-      }
-      const std::scoped_lock lock(mutex_);
-      for (auto i = first;
-           i < (request + 1 < requests.size() ? requests[request + 1].second : ranges.size());
-           ++i) {
-        fetched_[ranges[i]] = {memory, &bytes[ranges[i].first - whole.begin]};
-      }
-    });
-  }
+  [[nodiscard]] Traits traits() const override { return {8 << 20, bucket_->connections(), 3}; }
 
  private:
   std::shared_ptr<Bucket> bucket_;
   std::string address_;
   std::atomic<std::int64_t> size_ = -1;
-  std::mutex mutex_;
-  std::map<std::pair<std::int64_t, std::int64_t>, std::shared_ptr<const std::byte>> fetched_;
 };
 
 /// A bucket has no folders and no renames. A version's manifest goes last, so a folder is there

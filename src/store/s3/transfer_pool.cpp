@@ -79,7 +79,7 @@ Receipts TransferPool::run(const UploadBatch& batch) {
   std::vector<UploadBatch> shares(count, {batch.folder, batch.files});
   for (std::size_t i = 0; i < batch.parts.size(); ++i)
     shares[i % count].parts.push_back(batch.parts[i]);
-  for (int rank = 1; rank < count; ++rank) send(rank, wire::pack(shares[rank], count));
+  for (int rank = 1; rank < count; ++rank) send(rank, wire::pack(std::pair{shares[rank], count}));
   std::vector replies{work_on(bucket_, shares[0], {0, count})};
   for (int rank = 1; rank < count; ++rank) replies.push_back(wire::unpack<Reply>(receive(rank)));
   for (int rank = 0; const Reply& reply : replies) {

@@ -2,8 +2,8 @@
 
 #include <functional>
 
+#include "store/folder/verify.hpp"
 #include "store/s3/bucket.hpp"
-#include "store/verify.hpp"
 
 namespace shardkeep {
 

@@ -4,7 +4,16 @@ import shutil
 import pytest
 from minio import free_port
 from support.faults import launch, outcomes_in, perform
-from support.programs import CLI, cli, cli_json, flip_bit, manifest_of, mpirun, version_folder
+from support.programs import (
+    BUILD,
+    CLI,
+    cli,
+    cli_json,
+    flip_bit,
+    manifest_of,
+    mpirun,
+    version_folder,
+)
 from support.s3 import keys, rclone
 
 
@@ -124,3 +133,7 @@ def test_a_push_mends_a_version_that_has_lost_a_file_in_the_bucket(run, pushed):
     rclone("deletefile", f"{pushed}/versions/v00000003/model.h5")
     cli("push", run, pushed)
     cli("verify", pushed)
+
+
+def test_a_bucket_keeps_the_contract_of_a_source(address):
+    mpirun(1, BUILD / "tests/core-tests", "[bucket]", env=os.environ | {"TEST_BUCKET": address})

@@ -158,3 +158,15 @@ def test_a_version_whose_attached_metric_is_lost_with_the_folder_stays(run, addr
     shutil.rmtree(run)
     perform(run, f"{both(address)} keep=1 best=score restore save:2 finish save:3 close")
     assert [v["version"] for v in cli_json("ls", address)] == [1, 3]
+
+
+def test_a_later_push_lists_nothing_and_sends_only_the_new_stats(run, address, proxy):
+    perform(run, "save:1")
+    line = (run / "stats.jsonl").read_text().replace('"loss"', f'"{"x" * 1000}"')
+    (run / "stats.jsonl").write_text(line * 6000)
+    perform(run, f"keep=9 save_to={address} restore save:2 finish save:3 finish save:4 close")
+    third = next(i for i, request in enumerate(proxy.requests) if "v00000003" in request.path)
+    later = proxy.requests[third:]
+    assert not [r.path for r in later if "list-type" in r.path]
+    assert sum(int(r.headers.get("Content-Length", 0)) for r in later) < 200_000
+    assert rclone("cat", f"{address}/stats.jsonl") == (run / "stats.jsonl").read_text()

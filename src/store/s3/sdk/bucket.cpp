@@ -27,6 +27,12 @@
 namespace shardkeep {
 namespace {
 
+/// Without an etag, the object must not exist.
+void require_etag(auto& request, const std::string& etag) {
+  if (etag.empty()) return request.SetIfNoneMatch("*");
+  request.SetIfMatch(etag);
+}
+
 namespace model = Aws::S3::Model;
 constexpr const char* label_key = "shardkeep";
 
@@ -195,7 +201,7 @@ void Bucket::remove(const std::string& address) const {
 
 void Bucket::put(const std::string& address, std::string_view text, const std::string& etag) const {
   auto request = client_->about<model::PutObjectRequest>(address);
-  etag.empty() ? request.SetIfNoneMatch("*") : request.SetIfMatch(etag);
+  require_etag(request, etag);
   set_body(request, std::make_shared<std::stringstream>(std::string(text)), std::ssize(text));
   client_->result(client_->s3.PutObject(request), address);
 }
@@ -240,7 +246,8 @@ Bucket::Receipt Bucket::copy_part(const Upload& upload, int number, const std::s
           {}};
 }
 
-void Bucket::complete(const Upload& upload, const std::vector<Receipt>& parts) const {
+void Bucket::complete(const Upload& upload, const std::vector<Receipt>& parts,
+                      const std::string& etag) const {
   model::CompletedMultipartUpload all;
   for (int number = 0; const auto& [etag, checksum] : parts) {
     auto part = model::CompletedPart().WithETag(etag).WithPartNumber(++number);
@@ -248,7 +255,8 @@ void Bucket::complete(const Upload& upload, const std::vector<Receipt>& parts) c
     all.AddParts(std::move(part));
   }
   auto request = client_->about<model::CompleteMultipartUploadRequest>(upload.address);
-  request.WithUploadId(upload.id).WithIfNoneMatch("*").SetMultipartUpload(std::move(all));
+  request.WithUploadId(upload.id).SetMultipartUpload(std::move(all));
+  require_etag(request, etag);
   client_->result(client_->s3.CompleteMultipartUpload(request), upload.address);
 }
 

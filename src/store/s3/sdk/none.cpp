@@ -26,7 +26,9 @@ void Bucket::put(Name, const File&, Name) const { std::abort(); }
 Bucket::Upload Bucket::start_upload(Name, Name, bool) const { std::abort(); }
 Bucket::Receipt Bucket::upload_part(const Upload&, int, const File&, Range) const { std::abort(); }
 Bucket::Receipt Bucket::copy_part(const Upload&, int, Name, Range) const { std::abort(); }
-void Bucket::complete(const Upload&, const std::vector<Receipt>&) const { std::abort(); }
+void Bucket::complete(const Upload&, const std::vector<Receipt>&, const std::string&) const {
+  std::abort();
+}
 void Bucket::abort(const Upload&) const { std::abort(); }
 std::vector<Bucket::Upload> Bucket::unfinished_uploads(Name) const { std::abort(); }
 

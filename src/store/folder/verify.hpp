@@ -6,7 +6,7 @@
 
 #include <shardkeep/run.hpp>
 
-#include "store/block_source.hpp"
+#include "store/folder/folder_source.hpp"
 
 namespace shardkeep {
 
@@ -27,9 +27,13 @@ struct Share {
 void require_whole(const fs::path& folder, const Manifest& manifest,
                    const std::set<std::string>& files, Share share);
 
+/// Finds the version that `verify` is to check. Damage to the history or the manifest goes into
+/// `damage`, and in the second case there is no version.
+[[nodiscard]] std::optional<Located> locate_to_verify(const RunPaths& run,
+                                                      const std::string& selector,
+                                                      std::vector<Damage>& damage);
+
 /// The result of a check, with each damaged tensor named once.
 [[nodiscard]] Verification verification_of(const VersionInfo& version, std::vector<Damage> damage);
-
-[[nodiscard]] Damage damage_of(const Error& error);
 
 }  // namespace shardkeep

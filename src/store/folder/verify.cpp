@@ -1,4 +1,4 @@
-#include "store/verify.hpp"
+#include "store/folder/verify.hpp"
 
 #include <algorithm>
 
@@ -15,10 +15,22 @@ std::int64_t total_bytes(const VersionInfo& version) {
   return total;
 }
 
-}  // namespace
-
 Damage damage_of(const Error& error) {
   return {error.site().path, error.site().tensor, error.cause()};
+}
+
+}  // namespace
+
+std::optional<Located> locate_to_verify(const RunPaths& run, const std::string& selector,
+                                        std::vector<Damage>& damage) {
+  if (const auto problem = Catalog(run).history_problem()) damage.push_back(damage_of(*problem));
+  try {
+    return require(run, selector);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::damaged) throw;
+    damage.push_back(damage_of(error));
+    return std::nullopt;
+  }
 }
 
 std::vector<Damage> find_damage(FolderSource& source, Share share, const Progress& progress) {
@@ -52,12 +64,12 @@ std::vector<Damage> find_damage(FolderSource& source, Share share, const Progres
     const Range wanted{first * block_bytes, std::min(bytes, mine.end - start)};
     if (!wanted.empty()) {
       note_damage(source.site_of(tensor), [&] {
-        const auto checksums = source.checksums(tensor);
-        for (auto at = wanted.begin; at < wanted.end; at += block_bytes) {
-          const auto size = std::min(block_bytes, bytes - at);
-          source.read_ahead(tensor, wanted, at);
-          source.read_block(tensor, at, std::span(block).first(size), checksums);
-          if (progress) progress(std::min(start + at + size, mine.end) - mine.begin, mine.size());
+        const Checksums checksums = source.checksums({&tensor, 1})[0];
+        for (BlockReader reader(source, BlockReader::blocks_in(source, tensor, wanted, checksums));
+             !reader.done();) {
+          const Range next = reader.next_bytes();
+          reader.read_next(std::span(block).first(next.size()));
+          if (progress) progress(std::min(start + next.end, mine.end) - mine.begin, mine.size());
         }
       });
     }
@@ -78,7 +90,7 @@ std::vector<Damage> find_damage_in(const fs::path& folder, const Manifest& manif
     some.tensors.push_back(manifest.tensors[i]);
     some.checksum_offsets.push_back(manifest.checksum_offsets[i]);
   }
-  FolderSource source(folder, std::move(some));
+  FolderSource source({folder, {}, std::move(some)});
   return find_damage(source, share, {});
 }
 

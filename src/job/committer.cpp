@@ -1,0 +1,119 @@
+#include "job/committer.hpp"
+
+#include "engine/write.hpp"
+#include "job/fallback.hpp"
+#include "policy/launcher.hpp"
+#include "store/folder/direct_sink.hpp"
+#include "store/hdf5/collective_sink.hpp"
+
+namespace shardkeep {
+
+Committer::Committer(Context& context, OpenRun& run)
+    : context_(context),
+      options_(context.options),
+      run_(run),
+      comm_(context.comm.handle(), options_.transfer.timeout_seconds),
+      unchanged_(context.log) {
+  context.comm.timeout().follow(comm_.timeout());
+}
+
+void Committer::commit(SaveOperation& save) {
+  const Stopwatch stopwatch;
+  SaveOrder& order = save.order();
+  Manifest& manifest = order.manifest;
+  RunWriter* writer = run_.writer();
+  if (save.in_background()) comm_.run_phase("save: capture", [&] { save.finish_capture(); });
+  stop_if_orphaned();
+  manifest.values = gather_values(comm_, std::move(order.values));
+  const auto [version, folder] = comm_.from_root("save: claim", [&] {
+    writer->claim(manifest);
+    return std::pair{manifest.version,
+                     writer->paths().version(manifest.version, Stage::partial).string()};
+  });
+  try {
+    refer_to_stored(order, folder);
+    write(save, folder);
+    if (save.in_background()) comm_.run_phase("save: fence", [&] { save.require_fence(); });
+    stop_if_orphaned();
+    comm_.on_root("save: commit", [&] { writer->commit(manifest); });
+  } catch (const Error&) {
+    comm_.on_root("save: discard", [&] { writer->discard(version); });
+    throw;
+  }
+  committed_ = manifest.version = version;
+  save.note_commit(version);
+  context_.log.info("saved step {} as version {} in {:.2f} s", manifest.step, version,
+                    stopwatch.seconds());
+  if (manifest.snapshot.empty())
+    run_.announce();  // Or the bucket would get it without its snapshot.
+  try {
+    follow_up(order);
+  } catch (const Error& error) {
+    run_.announce();
+    throw Error(error.kind(),
+                fmt::format("{}; version {} itself is committed", error.cause(), version),
+                error.site());
+  }
+  last_seconds_ = stopwatch.seconds();
+}
+
+void Committer::refer_to_stored(SaveOrder& order, const fs::path& folder) {
+  const SavePlan& plan = *order.plan;
+  const RunWriter* writer = run_.writer();
+  if (options_.carry_components || !order.lazy.members().empty()) {
+    comm_.on_root("save: carry", [&] {
+      if (!writer->catalog().has_saved() || (!options_.carry_components && order.unchanged.empty()))
+        return;
+      const auto carried = [&](const std::string& name) {
+        return order.unchanged.contains(name) ||
+               (options_.carry_components && !plan.components.contains(name));
+      };
+      refer_to_components(writer->catalog().locate({}), carried, folder, order.manifest);
+    });
+  }
+  if (!options_.incremental.enabled) return;
+  const auto parent =
+      share_version(comm_, "save: find the parent", [&]() -> std::optional<Located> {
+        if (!writer->holds_current()) return std::nullopt;
+        try {
+          Located current = writer->catalog().locate({});
+          if (current.manifest.block_bytes == plan.block_bytes &&
+              current.manifest.increments + 1 < options_.incremental.full_every) {
+            return current;
+          }
+        } catch (const Error& error) {
+          context_.log.warning("everything is written afresh: {}", error.what());
+        }
+        return std::nullopt;
+      });
+  if (!parent) return;
+  unchanged_.refer(comm_, plan.layouts, digests_of(comm_, plan, order.tiles, context_.scratch),
+                   *parent, folder, order.manifest);
+}
+
+void Committer::write(SaveOperation& save, const fs::path& folder) {
+  SaveOrder& order = save.order();
+  const SavePlan& plan = *order.plan;
+  if (std::exchange(remembered_plan_, order.plan).lock() != order.plan) sink_memory_.files.reset();
+  const Draft draft{plan.layouts,      plan.twins,   folder,      order.manifest,
+                    options_.transfer, sink_memory_, context_.log};
+  const auto sink = options_.transfer.writer == Writer::direct ? direct_sink(comm_, draft)
+                                                               : collective_sink(comm_, draft);
+  write_blocks(comm_, plan, order.tiles, context_.scratch, *sink,
+               [&](int rounds) { save.note_rounds_done(rounds); });
+}
+
+void Committer::follow_up(SaveOrder& order) {
+  if (HeldComponents lazy = std::move(order.lazy); !lazy.members().empty())
+    lazy.adopt(comm_, run_.current_version(comm_), {.just_saved = true});
+  comm_.run_phase("save: hook", [&] {
+    if (options_.hooks.on_commit)
+      options_.hooks.on_commit(order.manifest.version, order.manifest.step);
+  });
+  comm_.on_root("save: snapshot", [&] {
+    if (run_.writer()->make_due_snapshots()) run_.announce();
+  });
+  comm_.on_root("save: prune", [&] { run_.prune(); });
+}
+
+}  // namespace shardkeep

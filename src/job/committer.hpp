@@ -1,0 +1,44 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+
+#include "job/open_run.hpp"
+#include "job/save_operation.hpp"
+#include "store/folder/references.hpp"
+#include "store/hdf5/file_sink.hpp"
+
+namespace shardkeep {
+
+/// The commit protocol, from the claim of a number to the pruning. It has a communicator of its
+/// own.
+class Committer {
+ public:
+  /// Collective.
+  Committer(Context& context, OpenRun& run);
+
+  /// Collective.
+  void commit(SaveOperation& save);
+
+  /// The last version that was committed, or 0, and how long the last save without an error took.
+  /// Any thread may ask.
+  [[nodiscard]] Version committed() const { return committed_; }
+  [[nodiscard]] double last_seconds() const { return last_seconds_; }
+
+ private:
+  void refer_to_stored(SaveOrder& order, const fs::path& folder);
+  void write(SaveOperation& save, const fs::path& folder);
+  void follow_up(SaveOrder& order);
+
+  Context& context_;
+  const Options& options_;
+  OpenRun& run_;
+  Comm comm_;
+  UnchangedTensors unchanged_;
+  SinkMemory sink_memory_;
+  std::weak_ptr<const SavePlan> remembered_plan_;
+  std::atomic<Version> committed_ = 0;
+  std::atomic<double> last_seconds_ = 0;
+};
+
+}  // namespace shardkeep

@@ -1,0 +1,68 @@
+#include "job/context.hpp"
+
+#include "base/json.hpp"
+#include "catalog/retention.hpp"
+#include "policy/launcher.hpp"
+#include "store/hdf5/gate.hpp"
+
+namespace shardkeep {
+namespace {
+
+std::string option_fingerprint(const fs::path& run, const Options& options) {
+  return fmt::format(
+      "{}, every {} steps and {} epochs, without restore {}, carry {}, background {}, incremental "
+      "{}, check replicas {}, save to a bucket {}, load from one {}, {}",
+      printable(run.lexically_normal().string()), options.every.steps,
+      options.every.snapshot_epochs, options.save_without_restore, options.carry_components,
+      options.background.in_step, options.incremental.enabled, options.always_check_replicas,
+      !options.save_to.address.empty(), !options.load_from.address.empty(),
+      transfer_fingerprint(options.transfer));
+}
+
+void check_options(const Options& options) {
+  if (options.background.staging_cap_bytes < 0 || options.incremental.full_every < 1) {
+    fail(ErrorKind::misuse,
+         "staging_cap_bytes must not be negative, and full_every must be at least 1");
+  }
+  if (!(options.lock_wait_seconds >= 0 && options.save_to.wait_seconds >= 0))
+    fail(ErrorKind::misuse, "lock_wait_seconds and save_to.wait_seconds must not be negative");
+  if (!Address::parse(options.load_from.address).selector.empty() ||
+      !Address::parse(options.save_to.address).selector.empty()) {
+    fail(ErrorKind::misuse,
+         "save_to and load_from name a whole run; for one version, use init_from");
+  }
+  check_transfer(options.transfer);
+  check_keep(options.keep);
+}
+
+}  // namespace
+
+Context::Context(MPI_Comm parent, const fs::path& run, Options given)
+    : options(std::move(given)),
+      comm(parent, options.transfer.timeout_seconds),
+      log(options.log, comm.rank()),
+      scratch(options.transfer.budget_bytes) {
+  comm.run_phase(
+      "open",
+      [&] {
+        stop_if_orphaned();
+        check_options(options);
+        hdf5::start_library();
+        if (!comm.is_root()) return;
+        batch_job = shardkeep::batch_job(log);
+        options.config = from_text(to_text(options.config));
+      },
+      option_fingerprint(run, options));
+  options.config = comm.broadcast(std::move(options.config));
+  threads = comm.all(mpi_has_threads());
+}
+
+void Context::tell_failure(const Error& error) const {
+  try {
+    if (options.hooks.on_failure) options.hooks.on_failure(error);
+  } catch (...) {
+    log.warning("the failure hook failed too: {}", current_error().what());
+  }
+}
+
+}  // namespace shardkeep

@@ -1,0 +1,104 @@
+#include "job/open_run.hpp"
+
+#include "comm/sharing.hpp"
+#include "job/fallback.hpp"
+
+namespace shardkeep {
+
+OpenRun::OpenRun(Context& context, const fs::path& folder)
+    : options_(context.options), log_(context.log) {
+  Comm& comm = context.comm;
+  std::optional<RemoteRun> save_to;
+  std::shared_ptr<Tier> load_from;
+  comm.run_phase("open", [&] {
+    if (const auto& to = options_.save_to; !to.address.empty()) save_to.emplace(to.address, to.s3);
+    if (const auto& from = options_.load_from; !from.address.empty())
+      load_from = std::make_shared<BucketTier>(RemoteRun(from.address, from.s3));
+  });
+  had_saved_ = comm.from_root("open", [&] {
+    writer_ = std::make_unique<RunWriter>(
+        folder.empty() || is_s3_address(folder) ? folder : fs::absolute(folder),
+        options_.lock_wait_seconds, log_, context.batch_job.id);
+    if (load_from) writer_->catch_up(load_from->catalog());
+    return writer_->catalog().has_saved();
+  });
+  require_shared(comm, folder, writer_ ? &writer_->lock() : nullptr);
+  tiers_.push_back(
+      std::make_shared<FolderTier>(writer_ ? writer_->paths() : RunPaths({}), writer()));
+  if (load_from) tiers_.push_back(std::move(load_from));
+  if (save_to) mirror_.emplace(comm, std::move(*save_to), options_, context.threads, log_);
+  if (options_.plots && !can_plot())
+    log_.warning("no plots: this shardkeep was built without PLplot");
+}
+
+std::shared_ptr<BlockSource> OpenRun::current_version(Comm& comm) const {
+  const bool elsewhere =
+      tiers_.size() > 1 &&
+      !comm.all(!writer_ || !writer_->catalog().has_saved() || writer_->holds_current());
+  const Tier& tier = *tiers_[elsewhere ? 1 : 0];
+  auto version = share_version(comm, "read the manifest", [&] {
+    return tier.find(elsewhere ? std::to_string(writer_->history().current) : "");
+  });
+  return version ? tier.open(std::move(*version)) : nullptr;
+}
+
+void OpenRun::mirror_run() {
+  if (writer_ && mirror_) mirror_->follow(writer_->catalog());
+}
+
+void OpenRun::announce() {
+  mirror_run();
+  if (!writer_ || !options_.plots || !can_plot()) return;
+  plotter_.give([this, run = writer_->catalog()] { draw_plots(run); });
+}
+
+void OpenRun::draw_plots(const Catalog& run) try {
+  const auto& stats = run.aligned_stats();
+  const AlignedStats earlier = std::exchange(plotted_, {});
+  const bool continues = stats && stats->continues(earlier);
+  if (!continues) plots_ = {};
+  plots_.add(parse_stats(
+      stats ? stats->read_from(continues ? earlier.bytes : 0)
+            : stats_up_to(run.paths(), run.history().current, run.history().abandoned)));
+  plotted_ = stats.value_or(AlignedStats());
+  plots_.draw_into(run.paths().plots());
+} catch (const std::exception& error) {
+  log_.warning("the plots are out of date: {}", error.what());
+}
+
+std::string OpenRun::bring_here(const std::string& selector) {
+  try {
+    if (tiers_.size() > 1) (void)writer_->catalog().locate(selector);
+    return selector;
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::absent && error.kind() != ErrorKind::damaged) throw;
+  }
+  const Located version =
+      tiers_[1]
+          ->find(selector.empty() ? std::to_string(writer_->history().current) : selector)
+          .value();
+  tiers_[1]->fetch(version, *writer_);
+  return std::to_string(version.manifest.version);
+}
+
+void OpenRun::snapshot(const std::string& name) {
+  const std::string current = bring_here({});
+  writer_->store_caught_up();
+  writer_->snapshot(current, name);
+  announce();
+}
+
+void OpenRun::switch_to(const std::string& selector) {
+  writer_->switch_to(bring_here(selector));
+  announce();
+}
+
+void OpenRun::wait_for_mirror(Version committed) {
+  if (!mirror_) return;
+  if (writer_->make_due_snapshots()) announce();
+  mirror_->wait();
+  // The version that was being uploaded at the last save has been passed over by its pruning.
+  if (committed > 0 && committed == writer_->history().current) prune();
+}
+
+}  // namespace shardkeep

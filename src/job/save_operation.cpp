@@ -1,0 +1,131 @@
+#include "job/save_operation.hpp"
+
+#include "job/save_result.hpp"
+
+namespace shardkeep {
+
+void SaveOperation::capture(
+    const std::function<std::pair<const Capture*, std::span<std::byte>>()>& means, bool overlap) {
+  in_background_ = awaits_fence_ = true;
+  overlap_ = overlap;
+  capture_errors_.attempt([&] {
+    std::tie(capture_, staging_) = means();
+    capture_->redirect(order_.tiles, staging_);
+    capture_->copy(order_.tiles, staging_, Capture::Which::buffers);
+    if (overlap) return;
+    capture_->copy(order_.tiles, staging_, Capture::Which::others);
+    note_rounds_done(0);
+  });
+}
+
+void SaveOperation::finish_capture() {
+  if (const auto& error = capture_errors_.get()) throw Error(*error);
+  if (overlap_) capture_->copy(order_.tiles, staging_, Capture::Which::others);
+  note_rounds_done(0);
+}
+
+void SaveOperation::note_rounds_done(int rounds) {
+  if (capture_ == nullptr || rounds < capture_->live_rounds()) return;
+  const std::scoped_lock lock(mutex_);
+  if (std::exchange(needs_tensors_, false)) changed_.notify_all();
+}
+
+void SaveOperation::fence() {
+  {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [&] { return !needs_tensors_; });
+    if (!awaits_fence_) return;
+  }
+  FirstError objection;
+  objection.attempt([&] {
+    for (const Revision& revision : order_.revisions) {
+      if (revision.current() == revision.captured) continue;
+      throw Error(ErrorKind::misuse, "it changed between the save and its fence",
+                  {.tensor = revision.key.text()});
+    }
+  });
+  give_fence(objection.get());
+}
+
+void SaveOperation::miss_fence() {
+  if (!awaits_fence()) return;
+  give_fence(Error(
+      ErrorKind::misuse,
+      "fence() was not called; with overlapped capture it must come before each optimizer step"));
+}
+
+bool SaveOperation::awaits_fence() {
+  const std::scoped_lock lock(mutex_);
+  return awaits_fence_;
+}
+
+void SaveOperation::give_fence(std::optional<Error> objection) {
+  const std::scoped_lock lock(mutex_);
+  awaits_fence_ = false;
+  objection_ = std::move(objection);
+  changed_.notify_all();
+}
+
+void SaveOperation::require_fence() {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [&] { return !awaits_fence_; });
+  if (objection_) throw Error(*objection_);
+}
+
+void SaveOperation::note_commit(Version version) {
+  const std::scoped_lock lock(mutex_);
+  version_ = version;
+}
+
+void SaveOperation::end(std::optional<Error> error) {
+  order_.lazy = {};
+  const std::scoped_lock lock(mutex_);
+  error_ = std::move(error);
+  done_ = true;
+  needs_tensors_ = false;
+  changed_.notify_all();
+}
+
+void SaveOperation::wait() {
+  fence();
+  {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [&] { return done_; });
+  }
+  order_ = {};
+  waited_for_ = true;
+}
+
+bool SaveOperation::is_done() {
+  const std::scoped_lock lock(mutex_);
+  return done_;
+}
+
+Version SaveOperation::version() {
+  const std::scoped_lock lock(mutex_);
+  return version_;
+}
+
+std::optional<Error> SaveOperation::error() {
+  const std::scoped_lock lock(mutex_);
+  return error_;
+}
+
+bool SaveOperation::has_unreported_error() {
+  const std::scoped_lock lock(mutex_);
+  return error_ && !reported_;
+}
+
+void SaveOperation::report_error() {
+  const std::scoped_lock lock(mutex_);
+  if (error_ && !std::exchange(reported_, true)) throw Error(*error_);
+}
+
+Version SaveResult::wait() const {
+  save_->wait();
+  if (const Version version = save_->version(); version > 0) return version;
+  save_->report_error();
+  throw Error(save_->error().value());
+}
+
+}  // namespace shardkeep

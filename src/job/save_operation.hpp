@@ -1,0 +1,92 @@
+#pragma once
+
+#include <condition_variable>
+#include <mutex>
+
+#include "catalog/manifest.hpp"
+#include "engine/save_plan.hpp"
+#include "state/capture.hpp"
+
+namespace shardkeep {
+
+/// One save, as it was at the call.
+struct SaveOrder {
+  Manifest manifest;  ///< What is known before a byte is written.
+  HeldComponents lazy{};
+  std::set<std::string> unchanged{};  ///< Those of them that the parent holds as they are.
+  std::shared_ptr<const SavePlan> plan{};
+  LocalTiles tiles{};
+  std::vector<DeclaredValue> values{};
+  std::vector<Revision> revisions{};
+};
+
+/// One save from capture to verdict. Everyone who waits for it gets its one result, which is the
+/// same on all ranks. Nothing here is collective.
+class SaveOperation {
+ public:
+  explicit SaveOperation(SaveOrder order)
+      : order_(std::move(order)), snapshot_(order_.manifest.snapshot) {}
+
+  /// It belongs to whoever is running the save.
+  [[nodiscard]] SaveOrder& order() { return order_; }
+  [[nodiscard]] const std::string& snapshot() const { return snapshot_; }
+  [[nodiscard]] bool in_background() const { return in_background_; }
+
+  // These are for the caller's thread.
+
+  /// Makes it a background save, and copies the state, or with `overlap` only its buffers. `means`
+  /// gives the means, and what it throws becomes the save's error.
+  void capture(const std::function<std::pair<const Capture*, std::span<std::byte>>()>& means,
+               bool overlap);
+  /// Returns once the live tensors may change.
+  void fence();
+  /// Fails a save that still awaits its fence, since the tensors may have changed.
+  void miss_fence();
+  [[nodiscard]] bool awaits_fence();
+
+  /// Fences, waits for the verdict, and lets go of the state.
+  void wait();
+  [[nodiscard]] bool was_waited_for() const { return waited_for_; }
+  [[nodiscard]] bool is_done();
+  /// 0 unless it is committed.
+  [[nodiscard]] Version version();
+  /// An error may follow a commit.
+  [[nodiscard]] std::optional<Error> error();
+  /// Whether there is an error that no call has thrown yet.
+  [[nodiscard]] bool has_unreported_error();
+  /// Throws it, if there is one.
+  void report_error();
+
+  // These are for the thread that runs the save.
+
+  void finish_capture();
+  void note_rounds_done(int rounds);
+  /// Waits for the fence, and throws if the tensors have changed before it.
+  void require_fence();
+  void note_commit(Version version);
+  void end(std::optional<Error> error);
+
+ private:
+  void give_fence(std::optional<Error> objection);
+
+  SaveOrder order_;
+  std::string snapshot_;
+  bool in_background_ = false;
+  bool overlap_ = false;
+  bool waited_for_ = false;
+  const Capture* capture_ = nullptr;
+  std::span<std::byte> staging_;
+  FirstError capture_errors_;
+
+  std::mutex mutex_;  // Guards what follows.
+  std::condition_variable changed_;
+  bool needs_tensors_ = true;
+  bool awaits_fence_ = false;
+  std::optional<Error> objection_;
+  bool done_ = false;
+  Version version_ = 0;
+  std::optional<Error> error_;
+  bool reported_ = false;
+};
+
+}  // namespace shardkeep

@@ -1,0 +1,228 @@
+#include "job/stepper.hpp"
+
+#include "base/hash.hpp"
+#include "policy/launcher.hpp"
+
+namespace shardkeep {
+namespace {
+
+SaveSchedule::Time now() {
+  static const Stopwatch since_start;
+  return {since_start.seconds(), wall_seconds()};
+}
+
+}  // namespace
+
+StepRules::StepRules(Context& context) : consensus(context.comm) {
+  context.comm.run_phase("open", [&] {
+    const Options& options = context.options;
+    schedule.emplace(options.every, options.stop, context.batch_job.end_time_seconds,
+                     consensus.delay(), now());
+    triggers.emplace(options.stop, context.log);
+  });
+}
+
+Stepper::Stepper(Context& context, StepRules& rules, OpenRun& run)
+    : context_(context),
+      consensus_(rules.consensus),
+      schedule_(*rules.schedule),
+      triggers_(*rules.triggers),
+      run_(run),
+      saver_(context, run),
+      has_checkpoint_(run.had_saved()),
+      may_save_(!run.had_saved()) {}
+
+void Stepper::note_restore(const std::optional<Restored>& restored) {
+  may_save_ = true;
+  pace_.start_step();
+  if (!restored) return;
+  point_.reset();
+  if (run_.writer() != nullptr) run_.writer()->stats().clear();
+  saved_step_ = restored->step;
+  schedule_.start_after(restored->step, restored->epoch, now());
+  stats_.clear();
+  if (restored->origin == Origin::resumed) stats_.resume();
+}
+
+void Stepper::note_switch() {
+  has_checkpoint_ = true;
+  point_.reset();
+  stats_.clear();
+}
+
+bool Stepper::has_checkpoint() const {
+  return has_checkpoint_ ||
+         (unsettled_ && unsettled_->was_waited_for() && unsettled_->version() > 0);
+}
+
+void Stepper::require_right_to_save() const {
+  if (!may_save_ && !context_.options.save_without_restore) {
+    fail(ErrorKind::misuse,
+         "the run has versions that this job has not restored from, or its restore failed; call "
+         "restore, use another folder, or set save_without_restore");
+  }
+}
+
+void Stepper::arrive(std::int64_t step, const Json& metrics, const Notes& notes) {
+  // A step may come twice, as when `save` follows `step`.
+  if (!point_ || point_->step != step) {
+    if (unsettled_) unsettled_->miss_fence();
+    point_ = {.step = step};
+  }
+  Point& point = *point_;
+  point.saved = false;
+  point.notes.epoch = schedule_.reach_epoch(notes.epoch);
+  if (!context_.comm.is_root()) return;
+  try {
+    if (!notes.extra.is_null())
+      point.notes.extra = at_site({.tensor = "extra"}, [&] { return decode(encode(notes.extra)); });
+    if (metrics.empty() || (!point.metrics.empty() && encode(point.metrics) == encode(metrics)))
+      return;
+    stats_.add(step, notes.epoch, metrics);
+    point.metrics.update(metrics);
+  } catch (...) {
+    deferred_.keep_current();
+  }
+}
+
+Stepped Stepper::step(const State& state, std::int64_t step, const Json& metrics,
+                      const Notes& notes) {
+  pace_.end_step();
+  pace_.note_save(saver_.committer().last_seconds());
+  require_right_to_save();
+  arrive(step, metrics, notes);
+  vote::Votes raised = triggers_.take(run_.writer());
+  if (context_.comm.is_root())
+    raised |= schedule_.read_clocks(now(), pace_, unsettled_ && !unsettled_->is_done());
+  if (deferred_.get() || (unsettled_ && unsettled_->has_unreported_error()) ||
+      (failed_ && failed_->has_unreported_error())) {
+    raised |= vote::failure;
+  }
+  const std::array place{step, notes.epoch.value_or(-1)};
+  const auto votes =
+      consensus_.turn(raised, checksum(std::as_bytes(std::span(place))), vote::disagreement);
+
+  auto action = schedule_.decide(step, votes);
+  if (action == SaveSchedule::Action::report) {
+    raise_background();
+    raise_deferred("step", step_fingerprint(step, notes.epoch));
+    if ((votes & vote::disagreement) != 0)
+      fail(ErrorKind::misuse, "the ranks gave different steps or epochs to an earlier step");
+    action = schedule_.decide(step, 0);  // Another call has thrown the error since the vote.
+  }
+  if (action == SaveSchedule::Action::none) return {};
+  if (action == SaveSchedule::Action::stop) return stop(state);
+  raise_background();
+  save_state(state, context_.options.background.in_step, true);
+  return {.saving = true};
+}
+
+Stepped Stepper::stop(const State& state) {
+  settle();
+  save_state(state, false, true);
+  // The save has answered all that is still on its way. Were that left for a later step, a command
+  // just behind a signal would be lost, and the job requeued.
+  Comm& comm = context_.comm;
+  const vote::Votes late = triggers_.take_now(run_.writer()) | consensus_.take_pending();
+  const Stepped stepped = schedule_.finish_stop(
+      comm.broadcast(comm.reduce(late, [](vote::Votes& all, vote::Votes more) { all |= more; })));
+  constexpr std::array why{"", "the job's end is near", "a signal came", "the program asked",
+                           "`shardkeep stop` asked"};
+  context_.log.info("stopping after step {}: {}", point_->step,
+                    why.at(static_cast<int>(stepped.cause)));
+  return stepped;
+}
+
+Version Stepper::save(const Walk& walk, bool background, std::int64_t step, const Json& metrics,
+                      const Notes& notes) {
+  HeldComponents held(context_.comm, walk.lazy);  // From the call on, not from the last rank's.
+  arrive(step, metrics, notes);
+  raise_background();
+  raise_deferred("save", step_fingerprint(step, notes.epoch));
+  save_point(walk, std::move(held), background, false);
+  return saver_.last()->version();
+}
+
+void Stepper::save_last_step(const State& state) {
+  settle();
+  const bool unsaved = point_ && !point_->saved;
+  context_.comm.agree("finish", {},
+                      unsaved ? step_fingerprint(point_->step, point_->notes.epoch) : "");
+  if (unsaved) save_state(state, false, false);
+}
+
+void Stepper::save_state(const State& state, bool background, bool by_decision) {
+  const Walk walk = walk_of(state, context_.comm.rank());
+  save_point(walk, HeldComponents(context_.comm, walk.lazy), background, by_decision);
+}
+
+void Stepper::save_point(const Walk& walk, HeldComponents held, bool background, bool by_decision) {
+  const Stopwatch stall;
+  if (!walk.lazy.empty()) lazy = walk.lazy;
+  SaveOrder order{.manifest = {}, .lazy = std::move(held)};
+  order.manifest.step = point_->step;
+  order.manifest.epoch = point_->notes.epoch;
+  order.manifest.metrics = point_->metrics;
+  order.manifest.extra = point_->notes.extra;
+  order.manifest.snapshot = schedule_.start_save(now(), by_decision);
+  const auto save =
+      saver_.start(walk, std::move(order), background, stats_, [&] { require_right_to_save(); });
+  if (save->in_background() || save->version() > 0) {
+    pace_.note_stall(stall.seconds());
+    point_->saved = true;
+    saved_step_ = point_->step;
+  }
+  unsettled_ = save;
+  if (save->in_background()) return;
+  settle();
+  save->report_error();
+}
+
+void Stepper::fence() {
+  if (unsettled_) unsettled_->fence();
+}
+
+void Stepper::settle() {
+  const auto save = std::exchange(unsettled_, nullptr);
+  if (!save) return;
+  const Stopwatch waited;
+  save->wait();
+  pace_.leave_out(waited.seconds());
+  if (save->in_background() && save->error()) failed_ = save;
+  has_checkpoint_ = has_checkpoint_ || save->version() > 0;
+  if (save->version() > 0) return;
+  if (point_) point_->saved = false;
+  schedule_.lose_save(save->snapshot());
+}
+
+void Stepper::raise_background() {
+  stop_if_orphaned();
+  settle();
+  if (failed_) std::exchange(failed_, nullptr)->report_error();
+}
+
+void Stepper::raise_deferred(std::string_view phase, std::string_view fingerprint) {
+  context_.comm.agree(phase, std::exchange(deferred_, {}).get(), fingerprint);
+}
+
+void Stepper::log(std::int64_t step, const Json& stats) {
+  try {
+    if (context_.comm.is_root()) stats_.add(step, std::nullopt, stats);
+  } catch (...) {
+    deferred_.keep_current();
+  }
+}
+
+void Stepper::flush_stats() {
+  stop_if_orphaned();
+  context_.comm.on_root("store the stats", [&] {
+    if (has_checkpoint_ && may_save_ && (!point_ || point_->saved) && !stats_.empty()) {
+      run_.writer()->stats().take_from(stats_);
+      run_.writer()->flush_stats();
+      run_.announce();
+    }
+    run_.wait_for_plots();
+  });
+}
+
+}  // namespace shardkeep

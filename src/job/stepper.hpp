@@ -1,0 +1,89 @@
+#pragma once
+
+#include "comm/step_consensus.hpp"
+#include "job/saver.hpp"
+#include "job/triggers.hpp"
+
+namespace shardkeep {
+
+/// What decides when a step saves or stops.
+struct StepRules {
+  /// Collective. Options that are out of range are `misuse`.
+  explicit StepRules(Context& context);
+
+  StepConsensus consensus;
+  std::optional<SaveSchedule> schedule;
+  std::optional<Triggers> triggers;
+};
+
+/// Follows the training loop: which step it is at, whether that is saved, and which error is still
+/// to be thrown. Calls that the Checkpointer has too are described there.
+class Stepper {
+ public:
+  /// Collective.
+  Stepper(Context& context, StepRules& rules, OpenRun& run);
+
+  Stepped step(const State& state, std::int64_t step, const Json& metrics, const Notes& notes);
+  /// Returns the version, unless the save is in the `background`.
+  Version save(const Walk& walk, bool background, std::int64_t step, const Json& metrics,
+               const Notes& notes);
+  void fence();
+  void log(std::int64_t step, const Json& stats);
+  /// Collective. Saves the last step if it is unsaved.
+  void save_last_step(const State& state);
+  /// Collective. Stores what was logged since the last save, if that was of the last step.
+  void flush_stats();
+
+  /// Waits for the save in flight, and keeps its error.
+  void settle();
+  /// Settles, and throws the error of a background save, which all ranks have.
+  void raise_background();
+  /// Throws, on all ranks, an error that one rank has had to keep to itself.
+  void raise_deferred(std::string_view phase, std::string_view fingerprint = {});
+
+  /// A restore is about to touch the state, which is nobody's until it has succeeded.
+  void note_loading() { may_save_ = false; }
+  void note_restore(const std::optional<Restored>& restored);
+  void note_switch();
+
+  /// Of the state that was last restored or saved.
+  std::vector<LazyMember> lazy;
+
+  [[nodiscard]] const Saver& saver() const { return saver_; }
+  [[nodiscard]] bool has_checkpoint() const;
+  /// The step of the version that was last restored or saved, or 0.
+  [[nodiscard]] std::int64_t saved_step() const { return saved_step_; }
+
+ private:
+  /// A step of the training loop, and what goes with a save of it.
+  struct Point {
+    std::int64_t step = 0;
+    Json metrics{};
+    Notes notes{};
+    bool saved = false;
+  };
+
+  void require_right_to_save() const;
+  void arrive(std::int64_t step, const Json& metrics, const Notes& notes);
+  void save_point(const Walk& walk, HeldComponents held, bool background, bool by_decision);
+  void save_state(const State& state, bool background, bool by_decision);
+  [[nodiscard]] Stepped stop(const State& state);
+
+  Context& context_;
+  StepConsensus& consensus_;
+  SaveSchedule& schedule_;
+  Triggers& triggers_;
+  OpenRun& run_;
+  Pace pace_;
+  Saver saver_;
+  bool has_checkpoint_;
+  bool may_save_;  // The state is that of this run: it was restored, or there was none.
+  std::int64_t saved_step_ = 0;
+  std::optional<Point> point_;
+  UnsavedStats stats_;
+  FirstError deferred_;
+  std::shared_ptr<SaveOperation> unsettled_;
+  std::shared_ptr<SaveOperation> failed_;  // The last background save that had an error.
+};
+
+}  // namespace shardkeep

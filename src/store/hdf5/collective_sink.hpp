@@ -1,0 +1,10 @@
+#pragma once
+
+#include "store/hdf5/file_sink.hpp"
+
+namespace shardkeep {
+
+/// Collective. Writes each round with one collective call, through parallel HDF5.
+[[nodiscard]] std::unique_ptr<BlockSink> collective_sink(Comm& comm, const Draft& draft);
+
+}  // namespace shardkeep
