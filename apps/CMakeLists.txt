@@ -20,11 +20,13 @@ set_target_properties(shardkeep-cli shardkeep-embed PROPERTIES UNITY_BUILD ON UN
 
 if(SHARDKEEP_TESTS)
   add_executable(shardkeep-bench bench/ours/main.cpp)
-  add_executable(shardkeep-bench-planner bench/planner/main.cpp)
   target_compile_options(shardkeep-bench PRIVATE -O3)
-  target_include_directories(shardkeep-bench-planner PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(shardkeep-bench PRIVATE shardkeep::core fmt::fmt)
-  target_link_libraries(shardkeep-bench-planner PRIVATE shardkeep::core fmt::fmt)
+  foreach(name planner counts)
+    add_executable(shardkeep-bench-${name} bench/${name}/main.cpp)
+    target_include_directories(shardkeep-bench-${name} PRIVATE ${PROJECT_SOURCE_DIR}/src)
+    target_link_libraries(shardkeep-bench-${name} PRIVATE shardkeep::core fmt::fmt)
+  endforeach()
 endif()
 
 if(TARGET shardkeep::torch)

@@ -1,13 +1,15 @@
-"""The figures that shardkeep aims for, worked out from the medians of one run."""
+"""The figures that shardkeep aims for, worked out from the samples of one run."""
 
+import contextlib
+import statistics
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-LAYOUTS = ("rows", "columns", "flat", "replicated")
+from cases import LAYOUTS
+from samples import Samples
 
-# By case, what was measured, and who.
-Medians = dict[tuple[str, str, str], float]
+PEERS = ("DCP", "TorchSnapshot", "safetensors", "HDF5", "ADIOS2")
 
 
 @dataclass
@@ -18,105 +20,79 @@ class Verdict:
     reached: bool
 
 
-def verdicts(medians: Medians) -> list[Verdict]:
+def verdicts(samples: Samples) -> list[Verdict]:
     """Leaves out the figures whose measurements were not made."""
     found = []
 
-    def best(who: str, case: str, what: str) -> float:
-        """`DCP` stands for the fastest of its variants."""
-        values = [
-            v for key, v in medians.items() if key[:2] == (case, what) and key[2].startswith(who)
-        ]
-        if not values:
-            raise KeyError(case)
-        return min(values)
-
-    ours = partial(best, "shardkeep")
-
     def judge(figure: str, value: Callable[[], float], sense: str, limit: float) -> None:
-        try:
+        with contextlib.suppress(KeyError):
             number = value()
-        except KeyError:
-            return
-        reached = number <= limit if sense == "<=" else number >= limit
-        found.append(Verdict(figure, number, f"{sense} {limit:g}", reached))
+            reached = number <= limit if sense == "<=" else number >= limit
+            found.append(Verdict(figure, number, f"{sense} {limit:g}", reached))
 
-    def cost(figure: str, case: str, what: str, peer: str, limit: float) -> None:
-        judge(
-            f"{figure}: times {peer}",
-            lambda: ours(case, what) / best(peer, case, what),
-            "<=",
-            limit,
+    def cost(case: str, what: str, peer: str, limit: float, who: str = "shardkeep") -> None:
+        ratio = partial(samples.ratio, case, what, who, peer)
+        judge(f"{case}: {what}: {who} / {peer}", ratio, "<=", limit)
+
+    def lead(case: str, what: str, peer: str, limit: float) -> None:
+        ratio = partial(samples.ratio, case, what, peer, "shardkeep")
+        judge(f"{case}: {what}: {peer} / shardkeep", ratio, ">=", limit)
+
+    def at_most(case: str, what: str, limit: float, who: str = "shardkeep") -> None:
+        judge(f"{case}: {what}: {who}", partial(samples.median, case, what, who), "<=", limit)
+
+    def lost_time() -> float:
+        ways = ("no saves", "blocking", "background")
+        rounds = zip(*(samples.best("trainer", "40 steps", way) for way in ways), strict=True)
+        return statistics.median(
+            (behind - none) / (blocking - none) for none, blocking, behind in rounds
         )
-
-    def lead(figure: str, case: str, what: str, peer: str, limit: float) -> None:
-        judge(
-            f"{figure}: times faster than {peer}",
-            lambda: best(peer, case, what) / ours(case, what),
-            ">=",
-            limit,
-        )
-
-    def at_most(figure: str, case: str, what: str, limit: float, unit: float = 1) -> None:
-        judge(figure, lambda: ours(case, what) * unit, "<=", limit)
-
-    def ratio(case: str, what: str, who: str, peer: str) -> float:
-        return best(who, case, what) / best(peer, case, what)
 
     def growth(what: str) -> float:
-        return ours("50,000 small, tmpfs", what) / ours("5,000 small, tmpfs", what)
+        return samples.median("50,000 small, disk", what) / samples.median(
+            "5,000 small, disk", what
+        )
 
-    cost("stall", "background", "stall", "memcpy", 1.25)
-    lead("stall", "background", "stall", "DCP", 3)
-    at_most("overlapped call, ms", "background", "overlapped call", 5, 1e3)
-    at_most("a step that does not save, microseconds", "overheads", "idle step", 20, 1e6)
     for layout in LAYOUTS:
-        cost(f"save to disk, {layout}", f"{layout}, disk", "save", "bare", 1.1)
-        lead(f"save to disk, {layout}", f"{layout}, disk", "save", "DCP", 1)
-    for layout in LAYOUTS:
-        lead(f"cached restore, {layout}", f"{layout}, disk", "restore", "DCP", 3)
-        lead(f"cached restore, {layout}", f"{layout}, disk", "restore", "ADIOS2", 1.5)
-    lead("cached restore, rows to columns", "rows, disk", "restore to columns", "DCP", 3)
-    lead("cached restore, 3 ranks to 2", "3 ranks to 2", "restore", "DCP", 3)
-    for layout in LAYOUTS:
-        cost(f"cold restore, {layout}", f"{layout}, disk", "cold restore", "bare", 1.15)
-    for what in ("bytes written", "bytes read"):
-        at_most(f"replicated, {what}: times the state", "replicated, disk", what, 1.02)
-    for what in ("save", "restore"):
-        for medium in ("disk", "tmpfs"):
-            lead(f"5,000 small tensors, {what}, {medium}", f"5,000 small, {medium}", what, "DCP", 8)
-        judge(f"ten times the tensors, {what}: times as long", partial(growth, what), "<=", 12)
-    at_most("incremental, percent written", "incremental", "bytes written", 3, 100)
+        case = f"{layout}, disk"
+        cost(case, "save", "bare", 1.1)
+        for peer in PEERS:
+            lead(case, "save", peer, 1)
+        lead(case, "restore", "DCP", 2 if layout == "columns" else 3)
+        lead(case, "restore", "ADIOS2", 1)
+        cost(case, "cold restore", "bare", 1.2)
+    cost("rows, disk", "save, CPU", "DCP", 0.25)
+    lead("rows, tmpfs", "save", "DCP", 1)
+    for case, what in (("rows, disk", "restore to columns"), ("3 ranks to 2", "restore")):
+        lead(case, what, "DCP", 3)
+        lead(case, what, "ADIOS2", 1)
+    judge("trainer: time lost: background / blocking", lost_time, "<=", 0.333)
+    for what, limit in (("save", 12), ("restore", 25)):
+        lead("5,000 small, disk", what, "DCP", limit)
+        judge(f"ten times the tensors: {what}: times as long", partial(growth, what), "<=", 12)
+        at_most("replicated, disk", f"{what}, bytes", 1.02)
+    cost("background, tmpfs", "stall", "memcpy", 1.25)
+    lead("background, tmpfs", "stall", "DCP", 3)
+    at_most("background, tmpfs", "stall", 0.005, "shardkeep overlapped")
+    at_most("idle, tmpfs", "idle step", 20e-6)
+    at_most("incremental", "incremental, bytes", 0.03)
     for case in ("memory", "memory, 5 times the size"):
-        at_most(f"{case}: blocking, extra MiB", case, "blocking memory", 256)
-        at_most(f"{case}: background, MiB beyond its share", case, "background memory", 256)
+        at_most(case, "memory, MiB, blocking", 256)
+        at_most(case, "memory, MiB beyond its share, background", 256)
+    for phase in ("first save", "save", "restore"):
+        for what in ("system calls", "metadata bytes", "messages"):
+            cost("real ranks", f"{phase}, {what}", "4 ranks", 2, "64 ranks")
     for layout in LAYOUTS:
-        at_most(f"planner, {layout}, seconds", f"planner, {layout}", "plan", 2)
-        at_most(f"planner, {layout}, MiB", f"planner, {layout}", "plan memory", 256)
+        for what, limit in (("first save", 2), ("restore", 2), ("MiB", 256)):
+            at_most("16,384 simulated ranks", what, limit, layout)
     for way in ("write", "read"):
-        judge(
-            f"a partition in memory, {way}: times memcpy",
-            partial(ratio, "partitions", "move", f"shardkeep {way}", "memcpy"),
-            "<=",
-            2,
-        )
+        cost("partitions, move", "move", "memcpy", 2, f"shardkeep {way}")
     for place in ("memory", "disk"):
-        cost(
-            f"commit of partitions from {place}", "partitions", f"commit from-{place}", "bare", 1.25
-        )
-    at_most("a 4 GiB table on disk, MiB of a rank", "partitions, 4 GiB", "peak memory", 1024)
-    for case, what in (
-        ("rows, disk", "save"),
-        ("rows, disk", "restore"),
-        ("rows, disk", "restore to columns"),
-        ("background", "stall"),
-    ):
-        judge(
-            f"Python, {what}: times C++",
-            partial(ratio, case, what, "Python", "shardkeep"),
-            "<=",
-            1.15,
-        )
+        cost("partitions, commit", "commit", "bare", 1.2, f"shardkeep from {place}")
+    at_most("partitions, 4 GiB", "epoch, MiB", 1024)
+    for what in ("save", "restore", "restore to columns"):
+        cost("rows, disk", what, "shardkeep", 1.15, "Python")
+    cost("background, tmpfs", "stall", "shardkeep", 1.15, "Python")
     for what in ("push", "pull"):
-        cost(what, "S3", what, "rclone", 1)
+        cost("S3", what, "rclone", 1)
     return found

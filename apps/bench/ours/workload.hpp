@@ -17,6 +17,16 @@ namespace bench {
 
 namespace sk = shardkeep;
 
+inline std::int64_t volume(const sk::Shape& shape) {
+  return std::reduce(shape.begin(), shape.end(), std::int64_t{1}, std::multiplies{});
+}
+
+/// A float32 like a trained weight: a small magnitude, and a sign and mantissa that look random.
+inline std::uint32_t weight_bits(std::uint32_t number) {
+  const std::uint32_t mixed = number * 2654435761U;
+  return ((mixed ^ (mixed >> 15)) * 2246822519U & 0x81FFFFFFU) | 0x3C000000U;
+}
+
 class Workload {
  public:
   struct Part {
@@ -97,10 +107,6 @@ class Workload {
   sk::State state;
 
  private:
-  static std::int64_t volume(const sk::Shape& shape) {
-    return std::reduce(shape.begin(), shape.end(), std::int64_t{1}, std::multiplies{});
-  }
-
   template <class Visit>
   void for_each(Visit visit) {
     for (std::size_t tensor = 0; tensor < parts.size(); ++tensor) {
@@ -108,8 +114,8 @@ class Workload {
       std::uint32_t* value = part.values.data();
       for (std::int64_t run = 0; run < part.runs; ++run) {
         const auto start =
-            static_cast<std::uint32_t>(tensor * 7919 + 1 + part.first + run * part.stride);
-        for (std::uint32_t i = 0; i < part.length; ++i) visit(*value++, start + i);
+            static_cast<std::uint32_t>(tensor * 40'000'003 + part.first + run * part.stride);
+        for (std::uint32_t i = 0; i < part.length; ++i) visit(*value++, weight_bits(start + i));
       }
     }
   }

@@ -1,6 +1,6 @@
-// What planning costs one rank of 4,096, with no MPI: it merges the claims on a tensor whose home
-// it is, unpacks all layouts, and plans a save and a restore. This alone uses the library's
-// internals.
+// What a save and a restore cost rank 0 of 16,384, which has the most to do, with no MPI and no
+// disk. The state is 2,000 tensors of 1.3 TB, a value for each, and a tensor and a value on each
+// rank.
 #include <fmt/format.h>
 #include <sys/resource.h>
 
@@ -8,14 +8,19 @@
 #include <map>
 
 #include "base/clock.hpp"
+#include "base/hash.hpp"
 #include "base/wire.hpp"
 #include "layout/plan.hpp"
+#include "store/hdf5/file_set.hpp"
 
 namespace shardkeep {
 namespace {
 
-constexpr int ranks = 4096;
+constexpr int ranks = 16384;
 constexpr int tensors = 2000;
+constexpr std::int64_t block_bytes = 1 << 20;
+const std::array<Shape, 5> kinds{
+    {{16384, 4096}, {49152, 4096}, {16384, 16384}, {16384, 16384}, {16384}}};
 
 /// `start` and `total` place the tensor in a flat buffer.
 std::vector<Claim> claims_on(const Shape& shape, const std::string& layout, std::int64_t start,
@@ -27,6 +32,7 @@ std::vector<Claim> claims_on(const Shape& shape, const std::string& layout, std:
     claim.facts.shape = shape;
     if (layout == "rows" || layout == "columns") {
       claim.split_axis = layout == "rows" ? 0 : static_cast<int>(shape.size()) - 1;
+      if (layout == "columns") std::ranges::reverse(claim.facts.shape);
       claim.facts.shape[claim.split_axis] /= ranks;
     }
     Region region = all_of(whole_box(claim.facts.shape));
@@ -42,47 +48,87 @@ std::vector<Claim> claims_on(const Shape& shape, const std::string& layout, std:
   return claims;
 }
 
-double plan_seconds(const std::string& layout) {
-  const std::vector<Shape> kinds{{8192, 8192}, {24576, 8192}, {32768, 8192}, {8192, 32768}, {8192}};
+/// The layouts as they come from their homes.
+std::string gathered_layouts(const std::string& layout) {
   std::int64_t total = 0;
   for (int i = 0; i < tensors; ++i) total += volume(kinds[i % kinds.size()]);
-
-  // What the other ranks would merge is made beforehand, and not timed.
   std::string gathered;
-  std::map<Shape, std::string> merged;
+  std::map<Shape, TensorLayout> merged;
   for (std::int64_t i = 0, start = 0; i < tensors; start += volume(kinds[i++ % kinds.size()])) {
     const Shape& shape = kinds[i % kinds.size()];
-    if (layout == "flat" || !merged.contains(shape)) {
-      merged[shape] =
-          wire::pack(merge_claims(claims_on(shape, layout, start, total), Direction::save));
-    }
-    gathered += merged[shape];
+    if (layout == "flat" || !merged.contains(shape))
+      merged[shape] = merge_claims(claims_on(shape, layout, start, total), Direction::save);
+    merged[shape].facts.key = {"model", fmt::format("layers.{:04}.weight", i)};
+    wire::append(gathered, merged[shape]);
   }
-  const auto claims = claims_on(kinds[0], layout, 0, total);
+  for (const char* name : {"generator", "seed"}) {
+    for (int rank = 0; rank < ranks; ++rank) {
+      Claim claim{{{"rng", name, fmt::format("rank{:05}", rank)}, DType::uint8, {5056}, {}, {}},
+                  {all_of(whole_box({5056}))},
+                  rank};
+      wire::append(gathered, merge_claims({claim}, Direction::save));
+    }
+  }
+  return gathered;
+}
 
-  double longest = 0;
-  for (const Direction direction : {Direction::save, Direction::restore}) {
-    const Stopwatch stopwatch;
-    auto layouts = wire::unpack_all<TensorLayout>(gathered);
-    layouts[0] = merge_claims(claims, direction);
-    if (plan_rounds(layouts, {direction, ranks / 2, ranks, 1 << 20, 32 << 20}).empty()) {
-      throw std::runtime_error("the plan is empty");
-    }
-    longest = std::max(longest, stopwatch.seconds());
+/// It merges the claims on a tensor whose home it is, sends the layouts on, and plans its rounds.
+std::vector<TensorLayout> plan(const std::string& gathered, const std::vector<Claim>& claims,
+                               Direction direction) {
+  (void)merge_claims(claims, direction);
+  auto layouts = wire::unpack_all<TensorLayout>(gathered);
+  (void)wire::pack(layouts);
+  const std::int64_t round_bytes = direction == Direction::save ? 16 << 20 : 4 << 20;
+  Planner planner(layouts, {direction, 0, ranks, block_bytes, round_bytes});
+  // The other ranks' rounds are taken to start where this one's do.
+  std::vector starts(ranks, planner.starts());
+  for (int rank = 1; rank < ranks; ++rank) starts[rank].at(0) = 0;
+  if (std::move(planner).rounds(wire::unpack<decltype(starts)>(wire::pack(starts))).empty())
+    throw std::runtime_error("the plan is empty");
+  return layouts;
+}
+
+std::string lay_out(const std::vector<TensorLayout>& layouts) {
+  Manifest manifest;
+  manifest.version = manifest.ranks = 1;
+  manifest.id = manifest.run_id = random_id();
+  manifest.block_bytes = block_bytes;
+  for (int i = 0; i < tensors; ++i) manifest.values["optimizer"][layouts[i].facts.key.name] = 7;
+  std::vector<std::vector<std::uint64_t>> checksums;
+  checksums.reserve(layouts.size());
+  for (const auto& layout : layouts)
+    checksums.emplace_back(block_count(layout.facts.bytes(), block_bytes));
+  FileSet files(layouts, std::vector(layouts.size(), -1), manifest, {});
+  for (int file = 0; file < files.file_count(); ++file) {
+    (void)files.lay_out(file, manifest);
+    (void)files.checksum_table(file, checksums);
   }
-  return longest;
+  files.list_tensors(layouts, checksums, manifest);
+  return manifest_text(manifest);
+}
+
+Json measure(const std::string& layout) {
+  const std::string gathered = gathered_layouts(layout);
+  const auto claims = claims_on(kinds[0], layout, 0, ranks);
+  Json figures;
+  Stopwatch stopwatch;
+  const std::string text = lay_out(plan(gathered, claims, Direction::save));
+  figures["first save"] = stopwatch.seconds();
+  stopwatch.restart();
+  const auto manifest = wire::unpack<Manifest>(wire::pack(parse_manifest(text)));
+  (void)plan(gathered, claims, Direction::restore);
+  figures["restore"] = stopwatch.seconds();
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  figures["MiB"] = usage.ru_maxrss / 1024;
+  return figures;
 }
 
 }  // namespace
 }  // namespace shardkeep
 
 int main(int argc, char** argv) try {
-  const double seconds = shardkeep::plan_seconds(argc > 1 ? argv[1] : "rows");
-  rusage usage{};
-  getrusage(RUSAGE_SELF, &usage);
-  fmt::println(R"({{"who": "shardkeep", "what": "plan", "value": {}}})", seconds);
-  fmt::println(R"({{"who": "shardkeep", "what": "plan memory", "value": {}}})",
-               usage.ru_maxrss / 1024);
+  fmt::println("figures {}", shardkeep::measure(argc > 1 ? argv[1] : "rows").dump());
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());
   return 1;

@@ -1,0 +1,32 @@
+"""What has been measured, with one number for each round."""
+
+import statistics
+from collections import defaultdict
+
+
+class Samples:
+    def __init__(self) -> None:
+        self.values: dict[tuple[str, str, str], list[float]] = defaultdict(list)
+
+    def add(self, case: str, what: str, who: str, figures: dict[str, float]) -> None:
+        for name, value in figures.items():
+            self.values[case, ", ".join(filter(None, (what, name))), who].append(value)
+
+    def best(self, case: str, what: str, who: str) -> list[float]:
+        """`bare` and `DCP` stand for their variant with the lowest median. Raises KeyError."""
+        variants = [
+            values
+            for (*key, name), values in self.values.items()
+            if key == [case, what] and (name == who or (who in ("bare", "DCP") and who in name))
+        ]
+        if not variants:
+            raise KeyError(case)
+        return min(variants, key=statistics.median)
+
+    def median(self, case: str, what: str, who: str = "shardkeep") -> float:
+        return statistics.median(self.best(case, what, who))
+
+    def ratio(self, case: str, what: str, who: str, other: str) -> float:
+        """The median of the rounds' ratios."""
+        rounds = zip(self.best(case, what, who), self.best(case, what, other), strict=True)
+        return statistics.median(one / two for one, two in rounds)
