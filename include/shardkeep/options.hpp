@@ -86,7 +86,7 @@ struct Transfer {
   /// When ranks have waited this long with no progress on any of them, one says so and ends the
   /// job.
   double timeout_seconds = 1800;
-  /// Read every byte of a save back before the commit, and not only samples of each block.
+  /// Read every byte of a save back before the commit, and not only samples.
   bool read_back_all = false;
   Writer writer = Writer::collective;
 };

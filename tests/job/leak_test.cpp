@@ -17,6 +17,8 @@ TEST_CASE_METHOD(Counting, "200 saves and restores leave memory, descriptors and
   if (size_of() != 2) SKIP("it needs two ranks");
   options.keep.last = 2;
   options.incremental.enabled = true;
+  // With new attributes rank 0 lays the file out anew, which takes ids of every kind.
+  options.metadata = {[saves = 0]() mutable { return sk::Json{{"saves", ++saves}}; }};
   auto ckpt = open();
   const auto cycle = [&](int times) {
     for (int i = 0; i < times; ++i) {
@@ -39,7 +41,7 @@ TEST_CASE_METHOD(Counting, "200 saves and restores leave memory, descriptors and
   REQUIRE(H5Fget_obj_count(H5F_OBJ_ALL, H5F_OBJ_ALL) == 0);
   const auto last_ids = fresh_ids();
   for (std::size_t kind = 0; kind < last_ids.size(); ++kind) {
-    REQUIRE(last_ids[kind] > first_ids[kind] + 200);
+    if (rank_in() == 0 || kind == 1) REQUIRE(last_ids[kind] > first_ids[kind] + 200);
     int valid = 0;
     for (hid_t id = first_ids[kind]; id < last_ids[kind]; ++id) valid += H5Iis_valid(id);
     REQUIRE(valid == 0);

@@ -44,6 +44,18 @@ Hints with_defaults(Hints hints) {
   return hints;
 }
 
+/// Open MPI 5 does not give ROMIO the hints of an open. HDF5 then takes over what ROMIO says is in
+/// force, and passes that with each write. So the hints are put into HDF5's copy once more.
+void repeat_hints([[maybe_unused]] H5FD_t* file, [[maybe_unused]] const Hints& hints) {
+#ifdef H5FD_CTL_GET_MPI_INFO_OPCODE  // Early releases of 1.14 lack it.
+  MPI_Info info = MPI_INFO_NULL;
+  void* place = static_cast<void*>(&info);
+  check(H5FDctl(file, H5FD_CTL_GET_MPI_INFO_OPCODE, H5FD_CTL_FAIL_IF_UNKNOWN_FLAG, nullptr, &place),
+        "H5FDctl");
+  for (const auto& [key, value] : hints) MPI_Info_set(info, key.c_str(), value.c_str());
+#endif
+}
+
 /// HDF5 ends a collective write by resetting the file's view, which is collective too. A rank whose
 /// write fails skips that, and the others wait in it until this makes up for it.
 void release_other_ranks(H5FD_t* file) {
@@ -107,10 +119,10 @@ SharedFile::SharedFile(MPI_Comm comm, const fs::path& path, const Hints& hints)
   const Quiet quiet;
   const Handle access = file_access();
   check(H5Pset_fapl_mpio(access.get(), comm, Info(with_defaults(hints)).get()), "H5Pset_fapl_mpio");
-
   check(H5Pset_dxpl_mpio(open_->transfer.get(), H5FD_MPIO_COLLECTIVE), "H5Pset_dxpl_mpio");
   open_->file = H5FDopen(open_->name.get(), H5F_ACC_RDWR, access.get(), HADDR_UNDEF);
   if (open_->file == nullptr) fail_call("H5FDopen");
+  repeat_hints(open_->file, with_defaults(hints));
   check(H5FDset_eoa(open_->file, H5FD_MEM_DRAW, std::numeric_limits<std::int64_t>::max()),
         "H5FDset_eoa");
 }
