@@ -111,7 +111,7 @@ void BucketTier::prune(const Catalog& run, const Keep& keep) {
   for (const Version version : expired(listings, keep, wall_seconds())) {
     const fs::path folder = there.version(version);
     remove(folder / manifest_name);  // From here on it is unfinished, and no version.
-    for (const auto& [name, file] : manifest_at(folder)->files) remove(folder / name);
+    for (const auto& [name, file] : manifests_.at(folder).second.files) remove(folder / name);
     manifests_.erase(folder);
   }
 }

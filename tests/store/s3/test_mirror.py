@@ -43,7 +43,9 @@ def test_a_run_on_four_ranks_resumes_on_three_from_the_bucket_alone(run, address
 def test_the_bucket_has_the_layout_of_the_folder_and_every_write_is_conditional(
     run, address, proxy
 ):
-    perform(run, f"{LARGE} save_to={address} snapshots=2 save:1 save:2 save:3 close", ranks=3)
+    perform(
+        run, f"{LARGE} save_to={address} snapshots=2 save:1 save:2 finish save:3 close", ranks=3
+    )
     copy = run.with_name("copy")
     rclone("copy", address, copy)
     for key in keys(address):
