@@ -5,7 +5,6 @@ channels:
   - nodefaults
 dependencies:
   - adios2=2.12.1=mpi_openmpi*
-  - openmpi=5.0.11
   - mpi4py
   - python-xxhash
   - strace=7.2

@@ -1,6 +1,7 @@
 """Hosts the peers under mpirun. It takes the orders of contenders.py from a pipe for each rank."""
 
 import json
+import logging
 import os
 import sys
 import time
@@ -75,5 +76,6 @@ def serve(pipes: str) -> None:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
+    logging.disable(logging.WARNING)
     sys.excepthook = lambda *error: (sys.__excepthook__(*error), COMM.Abort(1))
     serve(sys.argv[1])
