@@ -17,7 +17,9 @@ inline void copy_past_cache(const std::byte* from, std::span<std::byte> to) {
   std::size_t done = 0;
 #ifdef __SSE2__
   constexpr std::size_t line = 64;
-  if (to.size() >= 4096 && reinterpret_cast<std::uintptr_t>(to.data()) % line == 0) {
+  if (to.size() >= 4096) {
+    done = -reinterpret_cast<std::uintptr_t>(to.data()) % line;
+    std::memcpy(to.data(), from, done);
     for (; done + line <= to.size(); done += line) {
       const auto* in = reinterpret_cast<const __m128i*>(from + done);
       auto* out = reinterpret_cast<__m128i*>(to.data() + done);

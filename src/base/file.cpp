@@ -34,6 +34,14 @@ auto uninterrupted(Call call) {
   return result;
 }
 
+bool is_amd() {
+#ifdef __x86_64__
+  return __builtin_cpu_is("amd");
+#else
+  return false;
+#endif
+}
+
 struct stat status_of(const File& file) {
   struct stat status{};
   if (::fstat(file.descriptor(), &status) != 0) fail_system(file.path(), "inspect");
@@ -101,7 +109,7 @@ void File::read(std::int64_t offset, std::span<std::byte> out) const {
   // On AMD Zen the kernel's copy is several times slower when the target lies just after the source
   // within a page. That is so for memory from malloc and an aligned tensor, so it takes a detour.
   const auto lead = (reinterpret_cast<std::uintptr_t>(out.data()) - offset) % 4096;
-  if (lead == 0 || lead >= 32 || out.size() < 4096) {
+  if (!is_amd() || lead == 0 || lead >= 32 || out.size() < 4096) {
     read_as_is(offset, out);
     return;
   }
@@ -160,6 +168,14 @@ void File::resize(std::int64_t bytes) {
 
 bool File::reserve(std::int64_t bytes) {
   respect_size_limit(path_, bytes);
+  // A file in memory gets its pages one by one, which takes half as long as writing them.
+  constexpr std::int64_t large_bytes = 64 << 20;
+  if (struct statfs system{}; bytes >= large_bytes && ::fstatfs(descriptor_, &system) == 0 &&
+                              system.f_type == TMPFS_MAGIC &&
+                              std::cmp_greater(system.f_bavail * system.f_bsize / 4, bytes)) {
+    resize(bytes);
+    return true;
+  }
   if (uninterrupted([&] { return ::fallocate(descriptor_, 0, 0, bytes); }) == 0) return true;
   if (errno != EOPNOTSUPP && errno != ENOSYS && errno != EINVAL) {
     fail_system(path_, fmt::format("reserve {} bytes", bytes));

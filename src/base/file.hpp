@@ -50,7 +50,8 @@ class File {
   void copy_from(const File& source, std::int64_t bytes);
   [[nodiscard]] std::int64_t size() const;
   void resize(std::int64_t bytes);
-  /// Sets the size and, where the file system can, takes the space now. Returns whether it did.
+  /// Sets the size and, where the file system can, takes the space now. Returns whether it did,
+  /// or the file is in memory that has four times the room.
   [[nodiscard]] bool reserve(std::int64_t bytes);
   /// Asks the kernel to start writing a range back, so that a later `sync` finds less to do.
   void start_writeback(std::int64_t offset, std::int64_t bytes) const noexcept;

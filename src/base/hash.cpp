@@ -15,6 +15,7 @@ namespace shardkeep {
 
 #ifdef __x86_64__
 std::uint64_t checksum_avx2(const void* data, std::size_t size);
+void add_to_checksum_avx2(void* state, const void* data, std::size_t size);
 #endif
 
 std::uint64_t checksum(std::span<const std::byte> bytes) {
@@ -22,6 +23,28 @@ std::uint64_t checksum(std::span<const std::byte> bytes) {
   if (__builtin_cpu_supports("avx2")) return checksum_avx2(bytes.data(), bytes.size());
 #endif
   return XXH3_64bits(bytes.data(), bytes.size());
+}
+
+std::uint64_t fill_and_checksum(std::span<std::byte> bytes, const Fill& fill) {
+  constexpr std::size_t part_bytes = 256 << 10;
+  if (bytes.size() <= part_bytes) {
+    fill(0, bytes);
+    return checksum(bytes);
+  }
+  XXH3_state_t state{};
+  XXH3_64bits_reset(&state);
+  for (std::size_t at = 0; at < bytes.size(); at += part_bytes) {
+    const auto part = bytes.subspan(at, std::min(part_bytes, bytes.size() - at));
+    fill(static_cast<std::int64_t>(at), part);
+#ifdef __x86_64__
+    if (__builtin_cpu_supports("avx2")) {
+      add_to_checksum_avx2(&state, part.data(), part.size());
+      continue;
+    }
+#endif
+    XXH3_64bits_update(&state, part.data(), part.size());
+  }
+  return XXH3_64bits_digest(&state);
 }
 
 std::string to_hex(std::uint64_t value) { return fmt::format("{:016x}", value); }

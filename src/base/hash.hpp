@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -14,6 +15,11 @@ namespace shardkeep {
 [[nodiscard]] inline std::uint64_t checksum(std::string_view text) {
   return checksum(std::as_bytes(std::span(text)));
 }
+
+using Fill = std::function<void(std::int64_t offset, std::span<std::byte> part)>;
+
+/// Fills `bytes` part by part, and hashes each while it is in the processor's cache.
+[[nodiscard]] std::uint64_t fill_and_checksum(std::span<std::byte> bytes, const Fill& fill);
 
 /// A tensor's digest: the checksum of its blocks' checksums.
 [[nodiscard]] inline std::uint64_t digest_of(std::span<const std::uint64_t> checksums) {

@@ -7,7 +7,7 @@
 namespace shardkeep {
 namespace {
 
-constexpr std::size_t max_in_flight = 256;
+constexpr std::size_t max_in_flight = 32;
 
 /// Posts the messages of one direction in order, and retires them in order, so that their staging
 /// is a ring.

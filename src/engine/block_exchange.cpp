@@ -5,6 +5,7 @@
 #include <bit>
 #include <cstring>
 
+#include "base/hash.hpp"
 #include "catalog/manifest.hpp"
 #include "layout/strided.hpp"
 
@@ -120,7 +121,31 @@ BlockExchange::Blocks BlockExchange::blocks_of(const Round& round, const BlockSi
   return blocks;
 }
 
-void BlockExchange::move(const Round& round, const Blocks& blocks) {
+Checksums BlockExchange::gather(const Round& round, const Blocks& blocks) {
+  std::vector<std::optional<std::uint64_t>> early(blocks.size());
+  move(round, blocks, [&](const Part& part) {
+    const OwnedBlock& block = *part.block;
+    const auto [tile, local] = part.fragment;
+    if (local.size() < block.bytes.size()) return copy_here(part);
+    const std::byte* live = tiles_.address(block.tensor, tile, local.begin);
+    if (live == nullptr) copy_here(part);
+    early[&block - round.owned.data()] = fill_and_checksum(part.memory, [&](auto at, auto out) {
+      if (live != nullptr && live != part.memory.data())
+        std::memcpy(out.data(), live + at, out.size());
+    });
+  });
+  Checksums checksums;
+  for (std::size_t i = 0; i < blocks.size(); ++i)
+    checksums.push_back(early[i] ? *early[i] : checksum(blocks[i]));
+  return checksums;
+}
+
+void BlockExchange::scatter(const Round& round, const Blocks& blocks) {
+  move(round, blocks, [this](const Part& part) { copy_here(part); });
+}
+
+void BlockExchange::move(const Round& round, const Blocks& blocks,
+                         const std::function<void(const Part&)>& move_here) {
   std::vector<Part> remote;
   std::vector<Part> here;
   ExchangeBuffer owned;
@@ -152,7 +177,7 @@ void BlockExchange::move(const Round& round, const Blocks& blocks) {
 
   const ExchangeBuffer lent = lent_buffer(round);
   const auto copy_all_here = [&] {
-    for (const Part& part : here) copy_here(part);
+    for (const Part& part : here) move_here(part);
   };
   if (saving_) {
     exchange(comm_, lent, owned, copy_all_here);

@@ -56,9 +56,10 @@ class BlockExchange {
   [[nodiscard]] Blocks blocks_of(const Round& round, const BlockSink* sink = nullptr);
   /// Room for one block, which is free between rounds.
   [[nodiscard]] std::span<std::byte> spare_block() const { return bounce_; }
-  /// Collective. A save fills the blocks from the ranks that hold their fragments. A restore gives
-  /// the blocks' fragments to every rank that holds them.
-  void move(const Round& round, const Blocks& blocks);
+  /// Collective. Fills the blocks from the ranks that hold their fragments, and hashes them.
+  [[nodiscard]] Checksums gather(const Round& round, const Blocks& blocks);
+  /// Collective. Gives the blocks' fragments to every rank that holds them.
+  void scatter(const Round& round, const Blocks& blocks);
 
  private:
   struct Part {
@@ -67,6 +68,9 @@ class BlockExchange {
     Fragment fragment;
   };
 
+  /// `move_here` is for the fragments that stay on this rank.
+  void move(const Round& round, const Blocks& blocks,
+            const std::function<void(const Part&)>& move_here);
   [[nodiscard]] ExchangeBuffer lent_buffer(const Round& round);
   void copy_tile(int tensor, TileId tile, Range local, std::span<std::byte> bytes);
   void copy_block(const Part& part, std::span<std::byte> packed) const;

@@ -95,7 +95,7 @@ Restored restore_state(Comm& comm, const std::shared_ptr<BlockSource>& version, 
     for (const Round& round : rounds) {
       const auto blocks = exchange->blocks_of(round);
       for (const auto block : blocks) read(block);
-      exchange->move(round, blocks);
+      exchange->scatter(round, blocks);
     }
     comm.agree("restore: read", errors.get());
     comm.run_phase("restore: load values", [&] {

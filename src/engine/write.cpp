@@ -42,11 +42,11 @@ void write_blocks(Comm& comm, const SavePlan& plan, const LocalTiles& tiles, Scr
     std::erase_if(round.owned, unwanted);
     std::erase_if(round.lent, unwanted);
     const auto memory = exchange->blocks_of(round, &sink);
-    exchange->move(round, memory);
+    const Checksums checksums = exchange->gather(round, memory);
     std::vector<BlockSink::Block> blocks;
     for (std::size_t i = 0; i < memory.size(); ++i) {
       const OwnedBlock& block = round.owned[i];
-      hashed.push_back({block.tensor, block.bytes.begin / plan.block_bytes, checksum(memory[i])});
+      hashed.push_back({block.tensor, block.bytes.begin / plan.block_bytes, checksums[i]});
       blocks.push_back({block.tensor, block.bytes.begin, memory[i]});
     }
     sink.write(round.component, blocks);

@@ -1,3 +1,4 @@
+#include "base/worker.hpp"
 #include "comm/sharing.hpp"
 #include "partitions/staging.hpp"
 
@@ -44,8 +45,22 @@ class DiskStaging final : public Staging {
   }
 
   void drop(Item item) noexcept override {
+    // Freeing a large file takes long, and happens at its last close. That is left to a thread.
+    constexpr std::size_t max_open_files = 16;
+    std::optional<File> file;
+    FirstError().attempt([&] { file = File::open_to_read(path_of(item)); });
     std::error_code ignored;
     fs::remove(path_of(item), ignored);
+    FirstError().attempt([&] {
+      const std::scoped_lock lock(mutex_);
+      if (!file || removed_.size() == max_open_files) return;
+      removed_.push_back(std::move(*file));
+      closer_.give([this] {
+        std::vector<File> files;
+        const std::scoped_lock taking(mutex_);
+        files.swap(removed_);
+      });
+    });
   }
 
   [[nodiscard]] bool keeps_saved() const override { return false; }
@@ -69,6 +84,9 @@ class DiskStaging final : public Staging {
   fs::path folder_;
   std::string prefix_;
   std::optional<WriterLock> lock_;
+  std::mutex mutex_;  // Guards `removed_`.
+  std::vector<File> removed_;
+  Worker closer_;
 };
 
 }  // namespace

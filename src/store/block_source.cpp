@@ -45,10 +45,10 @@ void BlockReader::read_next(std::span<std::byte> out) {
   try {
     Blob& blob = source_.open(block.tensor);
     retry_damaged(blob, [&](int attempt) {
-      if (attempt == 0) ahead_.read_next(out);
       if (attempt > 0) blob.read(info.tensors[block.tensor].offset_bytes + block.bytes.begin, out);
+      const auto found = attempt == 0 ? ahead_.read_next(out) : checksum(out);
       if (!block.checksums.empty() &&
-          checksum(out) != block.checksums[block.bytes.begin / info.block_bytes]) {
+          found != block.checksums[block.bytes.begin / info.block_bytes]) {
         fail(ErrorKind::damaged, "bytes {} to {} do not match their checksum", block.bytes.begin,
              block.bytes.end);
       }

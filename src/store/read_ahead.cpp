@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "base/hash.hpp"
 #include "base/progress.hpp"
 
 namespace shardkeep {
@@ -51,7 +52,7 @@ void ReadAhead::start_requests() {
   }
 }
 
-void ReadAhead::read_next(std::span<std::byte> out) {
+std::uint64_t ReadAhead::read_next(std::span<std::byte> out) {
   if (!requests_.empty() && requests_.front().end == next_) {
     if (Request& done = requests_.front(); done.fetched.valid()) {
       done.fetched.wait();
@@ -62,17 +63,18 @@ void ReadAhead::read_next(std::span<std::byte> out) {
   start_requests();
   const auto [blob, bytes] = ranges_[next_++];
   const Request& request = requests_.front();
-  if (out.empty()) return;
+  if (out.empty()) return checksum(out);
   if (request.fetched.valid()) {
     try {
-      std::copy_n(&request.fetched.get()[bytes.begin - request.bytes.begin], out.size(),
-                  out.data());
-      return ProgressListener::note();
+      const auto fetched = request.fetched.get().subspan(bytes.begin - request.bytes.begin);
+      ProgressListener::note();
+      return fill_and_checksum(
+          out, [&](auto at, auto part) { std::copy_n(&fetched[at], part.size(), part.data()); });
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::damaged) throw;  // Reading one by one tells whose bytes lack.
     }
   }
-  blob->read(bytes.begin, out);
+  return fill_and_checksum(out, [&](auto at, auto part) { blob->read(bytes.begin + at, part); });
 }
 
 }  // namespace shardkeep

@@ -21,8 +21,8 @@ class ReadAhead {
   /// It takes about `budget_bytes` at most, or else what its two largest ranges have.
   explicit ReadAhead(std::vector<Wanted> ranges, std::int64_t budget_bytes = 64 << 20);
 
-  /// Fills `out`, which has the size of the next range.
-  void read_next(std::span<std::byte> out);
+  /// Fills `out`, which has the size of the next range, and returns its checksum.
+  std::uint64_t read_next(std::span<std::byte> out);
 
  private:
   struct Request {

@@ -109,7 +109,7 @@ std::string lay_out(const std::vector<TensorLayout>& layouts) {
 
 Json measure(const std::string& layout) {
   const std::string gathered = gathered_layouts(layout);
-  const auto claims = claims_on(kinds[0], layout, 0, ranks);
+  const auto claims = claims_on(kinds[0], layout, 0, volume(kinds[0]));
   Json figures;
   Stopwatch stopwatch;
   const std::string text = lay_out(plan(gathered, claims, Direction::save));
