@@ -193,16 +193,14 @@ void File::sync() {
   if (uninterrupted([&] { return ::fsync(descriptor_); }) != 0) fail_system(path_, "fsync");
 }
 
-bool File::suits_direct_io() const {
+bool File::is_on_local_disk() const {
   struct statfs system{};
   return ::fstatfs(descriptor_, &system) == 0 &&
          (system.f_type == EXT4_SUPER_MAGIC || system.f_type == XFS_SUPER_MAGIC);
 }
 
-std::int64_t File::next_hole(std::int64_t offset) const {
-  const auto hole = ::lseek(descriptor_, offset, SEEK_HOLE);
-  if (hole < 0) fail_system(path_, "look for holes");
-  return hole;
+std::int64_t File::next_hole(std::int64_t offset) const noexcept {
+  return ::lseek(descriptor_, offset, SEEK_HOLE);
 }
 
 bool File::is_behind(int descriptor) const {

@@ -59,10 +59,10 @@ class File {
   /// Closes it now. A network file system may report a failed write only here.
   void close();
 
-  /// Whether direct I/O is known to beat the page cache here: on ext4 and XFS.
-  [[nodiscard]] bool suits_direct_io() const;
-  /// Where the first bytes from `offset` on lie that were never written, reserved or not.
-  [[nodiscard]] std::int64_t next_hole(std::int64_t offset) const;
+  /// Whether it is on ext4 or XFS, where one cache serves all and direct I/O is known to beat it.
+  [[nodiscard]] bool is_on_local_disk() const;
+  /// Where the first bytes from `offset` on lie that were never written, reserved or not; or -1.
+  [[nodiscard]] std::int64_t next_hole(std::int64_t offset) const noexcept;
   /// Whether a descriptor leads to this very file.
   [[nodiscard]] bool is_behind(int descriptor) const;
 

@@ -39,7 +39,7 @@ class FileBlob final : public Blob {
   [[nodiscard]] std::span<const std::byte> fetch(std::int64_t offset, std::int64_t bytes,
                                                  Buffer& memory) override {
     std::call_once(reopened_, [&] {
-      if (!file_.suits_direct_io()) return;
+      if (!file_.is_on_local_disk()) return;
       direct_ = ::open(fmt::format("/proc/self/fd/{}", file_.descriptor()).c_str(),
                        O_RDONLY | O_DIRECT | O_CLOEXEC);
     });

@@ -80,6 +80,10 @@ void ProgressTimeout::keep_waiting(Stopwatch& idle) {
 void ProgressTimeout::note_meeting() {
   take_heartbeats();
   since_heard_.restart();
+  clear_suspicion();
+}
+
+void ProgressTimeout::clear_suspicion() {
   const std::scoped_lock lock(mutex_);
   cause_.reset();
 }

@@ -16,7 +16,7 @@ namespace shardkeep {
 
 /// Decides how long one rank waits for the others. MPI cannot cancel a collective call, so when
 /// the time runs out it says why and ends the job. Nothing here is collective. One thread
-/// uses it, and one more may call `guard` and `suspect`.
+/// uses it, and one more may call `guard`, `suspect` and `clear_suspicion`.
 ///
 /// A rank that has long worked on its own sends a heartbeat to rank 0, which passes it on to all.
 /// So the time counts from the last progress of any rank.
@@ -42,6 +42,7 @@ class ProgressTimeout {
   /// A collective call has failed on this rank, which may have trapped the others in it. Until the
   /// next meeting the time is short, and the message has this cause.
   void suspect(const Error& cause);
+  void clear_suspicion();
 
   /// Runs a blocking collective call under the watchdog.
   template <class Call>

@@ -41,7 +41,6 @@ Restored restore_state(Comm& comm, const std::shared_ptr<BlockSource>& version, 
   const std::vector<int>& sources = matching.sources;
 
   LocalTiles tiles;
-
   FirstError errors;
   std::optional<BlockExchange> exchange;
   comm.run_phase("restore: open", [&] {

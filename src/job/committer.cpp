@@ -104,8 +104,9 @@ void Committer::write(SaveOperation& save, const fs::path& folder) {
 }
 
 void Committer::follow_up(SaveOrder& order) {
+  FirstError adoption;
   if (HeldComponents lazy = std::move(order.lazy); !lazy.members().empty())
-    lazy.adopt(comm_, run_.current_version(comm_), {.just_saved = true});
+    adoption.attempt([&] { lazy.adopt(comm_, run_.current_version(comm_), {.just_saved = true}); });
   comm_.run_phase("save: hook", [&] {
     if (options_.hooks.on_commit)
       options_.hooks.on_commit(order.manifest.version, order.manifest.step);
@@ -113,6 +114,7 @@ void Committer::follow_up(SaveOrder& order) {
   comm_.on_root("save: snapshot", [&] {
     if (run_.writer()->make_due_snapshots()) run_.announce();
   });
+  if (adoption.get()) throw Error(*adoption.get());
   comm_.on_root("save: prune", [&] { run_.prune(); });
 }
 

@@ -118,8 +118,10 @@ std::optional<Found> restore_newest(Comm& comm, std::string_view phase, const Se
       if (!version) return std::nullopt;
       tried = version->manifest.version;
       const auto source = tier.open(listed ? *version : std::move(*version));
+      // Carried components are linked, so they need one place that has the version whole.
+      const bool may_stack = listed && i == 0 && selection.others != OtherComponents::carried;
       const Candidate* copy =
-          listed && i == 0 ? stack_copy(comm, search, candidates, *version, *source) : nullptr;
+          may_stack ? stack_copy(comm, search, candidates, *version, *source) : nullptr;
       Found found{restore_state(comm, source, state, selection, scratch), candidates[i].selector,
                   candidates[i].tier};
       if (copy != nullptr) {

@@ -4,11 +4,9 @@
 
 #include "base/hash.hpp"
 #include "base/log.hpp"
-
 #include "catalog/marks.hpp"
 #include "engine/restore.hpp"
 #include "job/fallback.hpp"
-
 #include "store/folder/verify.hpp"
 
 namespace shardkeep {

@@ -7,7 +7,6 @@
 #include "catalog/retention.hpp"
 #include "catalog/run_writer.hpp"
 #include "catalog/snapshots.hpp"
-
 #include "plot/plot.hpp"
 #include "store/diff.hpp"
 #include "store/folder/verify.hpp"

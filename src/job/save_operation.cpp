@@ -1,5 +1,6 @@
 #include "job/save_operation.hpp"
 
+#include "base/clock.hpp"
 #include "job/save_result.hpp"
 
 namespace shardkeep {
@@ -87,13 +88,14 @@ void SaveOperation::end(std::optional<Error> error) {
 }
 
 void SaveOperation::wait() {
+  const Stopwatch stopwatch;
   fence();
   {
     std::unique_lock lock(mutex_);
     changed_.wait(lock, [&] { return done_; });
   }
   order_ = {};
-  waited_for_ = true;
+  waited_seconds_ = waited_seconds_.value_or(0) + stopwatch.seconds();
 }
 
 bool SaveOperation::is_done() {

@@ -46,7 +46,8 @@ class SaveOperation {
 
   /// Fences, waits for the verdict, and lets go of the state.
   void wait();
-  [[nodiscard]] bool was_waited_for() const { return waited_for_; }
+  /// Nothing if it was never waited for.
+  [[nodiscard]] std::optional<double> waited_seconds() const { return waited_seconds_; }
   [[nodiscard]] bool is_done();
   /// 0 unless it is committed.
   [[nodiscard]] Version version();
@@ -73,7 +74,7 @@ class SaveOperation {
   std::string snapshot_;
   bool in_background_ = false;
   bool overlap_ = false;
-  bool waited_for_ = false;
+  std::optional<double> waited_seconds_;
   const Capture* capture_ = nullptr;
   std::span<std::byte> staging_;
   FirstError capture_errors_;

@@ -52,7 +52,7 @@ void Stepper::note_switch() {
 
 bool Stepper::has_checkpoint() const {
   return has_checkpoint_ ||
-         (unsettled_ && unsettled_->was_waited_for() && unsettled_->version() > 0);
+         (unsettled_ && unsettled_->waited_seconds() && unsettled_->version() > 0);
 }
 
 void Stepper::require_right_to_save() const {
@@ -87,6 +87,7 @@ void Stepper::arrive(std::int64_t step, const Json& metrics, const Notes& notes)
 
 Stepped Stepper::step(const State& state, std::int64_t step, const Json& metrics,
                       const Notes& notes) {
+  if (unsettled_ && unsettled_->waited_seconds()) settle();  // Through its own result.
   pace_.end_step();
   pace_.note_save(saver_.committer().last_seconds());
   require_right_to_save();
@@ -185,9 +186,8 @@ void Stepper::fence() {
 void Stepper::settle() {
   const auto save = std::exchange(unsettled_, nullptr);
   if (!save) return;
-  const Stopwatch waited;
   save->wait();
-  pace_.leave_out(waited.seconds());
+  pace_.leave_out(save->waited_seconds().value_or(0));
   if (save->in_background() && save->error()) failed_ = save;
   has_checkpoint_ = has_checkpoint_ || save->version() > 0;
   if (save->version() > 0) return;

@@ -35,7 +35,9 @@ void ReadAhead::start_requests() {
     Request& request = requests_.emplace_back(bytes, requested_);
     const bool crumbs = requested_ > first + 1 &&
                         bytes.size() < static_cast<std::int64_t>(requested_ - first) * page_bytes;
-    const bool cached = bytes.empty() || blob->is_cached(bytes.begin + bytes.size() / 2);
+    // A look at a block or two has nothing to overlap with, and should leave them in the cache.
+    const bool cached =
+        bytes.empty() || ranges_.size() <= 2 || blob->is_cached(bytes.begin + bytes.size() / 2);
     if (bytes.empty() || (cached && !crumbs)) continue;
     if (!spare_.empty()) {
       request.memory = std::move(spare_.back());

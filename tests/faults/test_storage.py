@@ -2,7 +2,10 @@
 
 import errno
 import os
+import tempfile
 import time
+from itertools import groupby
+from pathlib import Path
 
 import pytest
 from support.faults import (
@@ -127,6 +130,17 @@ def test_a_direct_write_that_is_lost_or_refused_is_made_again(tmp_path, direct_i
     assert [outcome["result"] for outcome in outcomes_in(result.stdout)] == [1, 2, 2]
     assert result.stderr.count("saves go through the page cache") == 1
     cli("verify", run, "--all")
+
+
+@pytest.mark.parametrize("stack", MAIN_STACKS)
+def test_off_a_local_disk_the_read_back_and_the_table_follow_every_sync_and_a_new_open(stack):
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        calls = calls_of(Path(folder) / "run", "save:1", stack=stack)
+    calls = [(one.rank, one.name) for one in calls if one.path.endswith("partial/model.h5")]
+    synced = max(calls.index((rank, "fsync")) for rank in "01")
+    for rank, expected in ("0", ["open", "write", "fsync", "read"]), ("1", ["open", "read"]):
+        after = [name for who, name in calls[synced + 1 :] if who == rank]
+        assert [name for name, _ in groupby(after)] == expected
 
 
 def test_a_file_size_limit_is_an_error_and_no_signal(tmp_path):

@@ -228,6 +228,25 @@ def test_a_change_before_the_fence_fails_an_overlapped_save(run):
             pending.wait()
 
 
+def test_a_save_after_save_async_is_its_fence(run):
+    state = {"w": torch.zeros(1)}
+    with sk.Checkpointer(run, overlap=True) as ckpt:
+        pending = [ckpt.save_async(state, step=step) for step in (1, 2)]
+        assert ckpt.save(state, step=3) == 3
+        assert [one.wait() for one in pending] == [1, 2]
+
+
+def test_an_epoch_snapshot_whose_pending_save_failed_is_made_at_the_next_step(run):
+    state = {"w": torch.zeros(1)}
+    with sk.Checkpointer(run, overlap=True, snapshot_epochs=1) as ckpt:
+        pending = ckpt.save_async(state, step=1, epoch=1)
+        state["w"] += 1
+        with pytest.raises(sk.Error, match="changed"):
+            pending.wait()
+        assert ckpt.step(state, 2, epoch=1).saving
+    assert (run / "snapshots/epoch_1").is_dir()
+
+
 def test_a_warm_start_takes_the_model_and_can_skip_and_cast(run):
     first = Net(0)
     optimizer = torch.optim.Adam(first.parameters())

@@ -72,6 +72,7 @@ class Checkpointer:
         if hook := options.get("on_restore_end"):
             given["on_restore_end"] = lambda fields: hook(restored_from(fields))
         self._mode = Mode(watch=bool(options.get("overlap")))
+        self._saved_async = False  # Whether `save_async` started the last save.
         self._core = _core.Checkpointer(handle_of(comm), os.fspath(run), given)
         OPEN.add(self)
 
@@ -91,6 +92,8 @@ class Checkpointer:
 
     def _state(self, state: State, mode: Mode | None = None) -> _core.State:
         check_launch()  # The process group may be newer than this Checkpointer.
+        if self._saved_async:
+            self._core.fence()
         return core_state(state, mode or self._mode)
 
     def restore(
@@ -116,7 +119,9 @@ class Checkpointer:
         extra: Any = None,
     ) -> _core.Stepped:
         """Call it after each training step. It logs the metrics, and saves if a save is due."""
-        return self._core.step(core_state(state, self._mode), step, notes(metrics, epoch, extra))
+        stepped = self._core.step(core_state(state, self._mode), step, notes(metrics, epoch, extra))
+        self._saved_async &= not stepped.saving
+        return stepped
 
     def save(
         self,
@@ -141,6 +146,7 @@ class Checkpointer:
     ) -> Pending:
         """Returns once the state is captured. It first waits for the save before it."""
         self._core.save_async(self._state(state), step, notes(metrics, epoch, extra))
+        self._saved_async = True
         return Pending(self._core)
 
     def fence(self) -> None:

@@ -83,6 +83,8 @@ class CollectiveWriter final : public FileWriter {
     } catch (const Error&) {
       throw failure(diagnosis);
     }
+    // A rank that has given up brings no bytes. Any other has got over an earlier failure.
+    if (!extents.empty()) comm_.timeout().clear_suspicion();
   }
 
   void close() override {

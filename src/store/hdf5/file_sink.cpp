@@ -26,6 +26,13 @@ struct Offsets {
   static auto fields(auto& self) { return std::tie(self.files, self.tensors); }
 };
 
+/// A network file system trades bytes with its other clients only at a close and an open.
+void refresh(File& file) {
+  if (file.is_on_local_disk()) return;
+  file.close();
+  file = File::open_existing(file.path());
+}
+
 class FileSink final : public BlockSink {
  public:
   FileSink(Comm& comm, Draft draft, FileWriters writers)
@@ -40,7 +47,7 @@ class FileSink final : public BlockSink {
         // Without reserved space, a full disk can leave a hole anywhere.
         read_back_.emplace_back(draft_.transfer.read_back_all || !member.reserved);
       }
-      for (const File& file : files_) suits_direct_io_.push_back(file.suits_direct_io());
+      for (const File& file : files_) on_local_disk_.push_back(file.is_on_local_disk());
     });
     for (int file = -1; const TensorLayout& layout : draft_.layouts) {
       if (file < 0 || layout.facts.key.component != (&layout - 1)->facts.key.component) ++file;
@@ -85,6 +92,8 @@ class FileSink final : public BlockSink {
     } catch (...) {
       errors_.keep_current({.path = files_[open_].path()});
     }
+    stream_.reset();
+    writer_.reset();  // It calls HDF5, so it must not outlast the gate.
     open_ = -1;
     comm_.agree("save: write", errors_.get());
   }
@@ -92,16 +101,19 @@ class FileSink final : public BlockSink {
   void finish(const std::vector<Checksums>& checksums) override {
     gate_.unlock();
     comm_.run_phase("save: sync", [&] {
-      for (int file = 0; file < std::ssize(files_) && comm_.is_root(); ++file) {
-        const auto [offset, table] = file_set_->checksum_table(file, checksums);
-        files_[file].write(offset, std::as_bytes(std::span(table)));
-        read_back_[file].expect(offset, std::as_bytes(std::span(table)));
-      }
       for (File& file : files_) file.sync();
     });
-    // Other ranks may have written this one's blocks, so they are looked for only now.
+    // Other ranks may have written this one's blocks, so they are looked for only now. The table
+    // waits too: a network file system may write the whole page, with a neighbour's bytes in it.
     comm_.run_phase("save: read back", [&] {
-      for (std::size_t file = 0; file < files_.size(); ++file) {
+      for (int file = 0; file < std::ssize(files_); ++file) {
+        refresh(files_[file]);
+        if (comm_.is_root()) {
+          const auto [offset, table] = file_set_->checksum_table(file, checksums);
+          files_[file].write(offset, std::as_bytes(std::span(table)));
+          files_[file].sync();
+          read_back_[file].expect(offset, std::as_bytes(std::span(table)));
+        }
         read_back_[file].check(files_[file]);
         if (comm_.is_root()) metadata_[file].check(files_[file]);
         files_[file].close();
@@ -131,11 +143,12 @@ class FileSink final : public BlockSink {
       if (!transfer.hints.empty()) hdf5::create_with_hints(path, transfer.hints);
       File& file = files_.emplace_back(File::open_to_write(path));
       const bool reserved = image.write_to(file);
+      refresh(file);
       ReadBack& read_back = metadata_.emplace_back(true);
       for (const auto& [offset, bytes] : image.metadata_extents()) read_back.expect(offset, bytes);
       offsets.files.push_back({set->name_of(index), reserved,
                                may_be_direct && reserved && image.bytes >= min_direct_file_bytes &&
-                                   file.suits_direct_io(),
+                                   file.is_on_local_disk(),
                                image.offsets.back() > 0});
     }
     for (int tensor = 0; tensor < std::ssize(draft_.layouts); ++tensor)
@@ -144,7 +157,7 @@ class FileSink final : public BlockSink {
   }
 
   [[nodiscard]] bool is_direct(int file) const {
-    return offsets_.files[file].direct && suits_direct_io_[file] && !draft_.memory.direct_io_failed;
+    return offsets_.files[file].direct && on_local_disk_[file] && !draft_.memory.direct_io_failed;
   }
 
   /// Waits for the round before, and starts this one.
@@ -176,7 +189,7 @@ class FileSink final : public BlockSink {
   Offsets offsets_;
   std::vector<int> file_of_;
   std::vector<File> files_;
-  std::vector<bool> suits_direct_io_;
+  std::vector<bool> on_local_disk_;
 
   // These are the worker's while it is busy.
   int open_ = -1;

@@ -41,6 +41,7 @@ FileStream::FileStream(File& file, FileWriter& writer, ReadBack& read_back, bool
       direct_(direct && writer.descriptor() >= 0) {}
 
 void FileStream::write(std::vector<Extent> extents) {
+  std::ranges::sort(extents, {}, &Extent::offset);
   extents = joined(extents);
   const std::int64_t page = ::getpagesize();
   std::vector<Extent> pages;
@@ -93,6 +94,7 @@ void FileStream::write_direct(std::span<const Extent> pages) {
 void FileStream::write_buffered(std::vector<Extent> extents) {
   const auto memory = std::exchange(held_memory_, {});
   extents.insert(extents.begin(), held_.begin(), held_.end());
+  std::ranges::sort(extents, {}, &Extent::offset);
   held_.clear();
   held_bytes_ = 0;
   writer_.write(extents);

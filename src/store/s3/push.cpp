@@ -3,7 +3,6 @@
 #include "base/clock.hpp"
 #include "catalog/lineage.hpp"
 #include "catalog/marks.hpp"
-
 #include "catalog/snapshots.hpp"
 #include "store/s3/parts.hpp"
 
