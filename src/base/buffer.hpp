@@ -1,6 +1,7 @@
 #pragma once
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <cstddef>
 #include <cstdint>
@@ -9,6 +10,10 @@
 #include <utility>
 
 namespace shardkeep {
+
+[[nodiscard]] constexpr std::int64_t round_up(std::int64_t value, std::int64_t multiple) {
+  return (value + multiple - 1) / multiple * multiple;
+}
 
 /// Page-aligned scratch memory that only grows. Reusing it matters: a copy into fresh pages takes
 /// ten times as long. Pages that are never touched cost nothing.
@@ -28,11 +33,16 @@ class Buffer {
   std::span<std::byte> get(std::int64_t bytes) {
     if (bytes > std::ssize(memory_)) {
       *this = Buffer();
-      void* start =
-          ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-      if (start == MAP_FAILED) throw std::bad_alloc();
-      ::madvise(start, bytes, MADV_HUGEPAGE);
-      memory_ = {static_cast<std::byte*>(start), static_cast<std::size_t>(bytes)};
+      // It starts on a huge page: a disk takes only so many separate pages in one request.
+      constexpr std::int64_t huge_bytes = 2 << 20;
+      void* mapping = ::mmap(nullptr, bytes + huge_bytes, PROT_READ | PROT_WRITE,
+                             MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+      if (mapping == MAP_FAILED) throw std::bad_alloc();
+      const auto lead = -reinterpret_cast<std::uintptr_t>(mapping) % huge_bytes;
+      memory_ = {static_cast<std::byte*>(mapping) + lead, static_cast<std::size_t>(bytes)};
+      if (lead > 0) ::munmap(mapping, lead);
+      ::munmap(memory_.data() + round_up(bytes, ::getpagesize()), huge_bytes - lead);
+      ::madvise(memory_.data(), bytes, MADV_HUGEPAGE);
     }
     return memory_.first(bytes);
   }
@@ -40,9 +50,5 @@ class Buffer {
  private:
   std::span<std::byte> memory_;
 };
-
-[[nodiscard]] constexpr std::int64_t round_up(std::int64_t value, std::int64_t multiple) {
-  return (value + multiple - 1) / multiple * multiple;
-}
 
 }  // namespace shardkeep

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/copy.hpp"
 #include "base/error.hpp"
 #include "base/hash.hpp"
 #include "base/progress.hpp"
@@ -70,8 +71,9 @@ std::uint64_t ReadAhead::read_next(std::span<std::byte> out) {
     try {
       const auto fetched = request.fetched.get().subspan(bytes.begin - request.bytes.begin);
       ProgressListener::note();
-      return fill_and_checksum(
-          out, [&](auto at, auto part) { std::copy_n(&fetched[at], part.size(), part.data()); });
+      const auto sum = checksum(fetched.first(out.size()));
+      copy_past_cache(fetched.data(), out);
+      return sum;
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::damaged) throw;  // Reading one by one tells whose bytes lack.
     }

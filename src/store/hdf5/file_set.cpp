@@ -10,7 +10,8 @@ namespace {
 
 std::int64_t alignment_for(const Transfer& transfer) {
   const auto stripe = transfer.hints.find("striping_unit");
-  if (stripe == transfer.hints.end()) return direct_alignment;
+  // Storage works in units larger than a page, and takes writes that straddle them more slowly.
+  if (stripe == transfer.hints.end()) return std::max(direct_alignment, transfer.block_bytes / 8);
   return std::clamp(parse_integer(stripe->second).value_or(0), direct_alignment, max_block_bytes);
 }
 
