@@ -20,7 +20,7 @@ class FileBlob final : public Blob {
 
   [[nodiscard]] std::int64_t size() override { return file_.size(); }
   void read(std::int64_t offset, std::span<std::byte> out) override { file_.read(offset, out); }
-  [[nodiscard]] Traits traits() const override { return {8 << 20, 8, 1}; }
+  [[nodiscard]] Traits traits() const override { return {4 << 20, 8, 1}; }
 
   [[nodiscard]] bool is_cached(std::int64_t offset) override {
     // The mapping is only asked about and never touched, since an I/O error would be a SIGBUS.
