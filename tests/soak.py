@@ -56,7 +56,7 @@ def main():
     parser.add_argument("--romio", action="store_true", help="use ROMIO, and not OMPIO")
     arguments = parser.parse_args()
     if arguments.romio:
-        os.environ["OMPI_MCA_io"] = "^ompio"
+        os.environ.update(OMPI_MCA_io="^ompio")
     rng = random.Random(arguments.seed)
     step = interrupted = 0
     with tempfile.TemporaryDirectory() as folder:

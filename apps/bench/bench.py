@@ -43,9 +43,8 @@ def print_text(samples: Samples) -> None:
         "\nEvery save is durable (fsync). Only shardkeep computes and checks checksums.\n"
     )
     for one in verdicts(samples):
-        print(
-            f"{one.figure:78} {one.value:8.3g}  {one.target:9} {'reached' if one.reached else 'MISSED'}"
-        )
+        outcome = "reached" if one.reached else "MISSED"
+        print(f"{one.figure:78} {one.value:8.3g}  {one.target:9} {outcome}")
 
 
 def main() -> None:

@@ -109,9 +109,9 @@ def resize(case: Case, shapes: Shapes) -> None:
     names = ["shardkeep", "DCP", "ADIOS2"]
     for who in set(case.turns(names)):
         case.ask(who, "save", shapes, ranks=3)
-        fill_cache(case.folder / who)
         case.contenders.close()
     for who in case.turns(names):
+        fill_cache(case.folder / who)
         case.note("restore", who, case.ask(who, "restore", shapes))
 
 

@@ -17,6 +17,7 @@
 #include <utility>
 
 #include "base/buffer.hpp"
+#include "base/copy.hpp"
 #include "base/error.hpp"
 #include "base/progress.hpp"
 
@@ -34,9 +35,12 @@ auto uninterrupted(Call call) {
   return result;
 }
 
-bool is_amd() {
+/// On AMD Zen the kernel's copy is several times slower when the target lies just after the source
+/// within a page. That is so for memory from malloc and an aligned tensor.
+bool needs_detour([[maybe_unused]] std::int64_t offset, [[maybe_unused]] std::span<std::byte> out) {
 #ifdef __x86_64__
-  return __builtin_cpu_is("amd");
+  const auto lead = (reinterpret_cast<std::uintptr_t>(out.data()) - offset) % 4096;
+  return __builtin_cpu_is("amd") && lead > 0 && lead < 32 && out.size() >= 4096;
 #else
   return false;
 #endif
@@ -106,22 +110,23 @@ void File::close() {
 }
 
 void File::read(std::int64_t offset, std::span<std::byte> out) const {
-  // On AMD Zen the kernel's copy is several times slower when the target lies just after the source
-  // within a page. That is so for memory from malloc and an aligned tensor, so it takes a detour.
-  const auto lead = (reinterpret_cast<std::uintptr_t>(out.data()) - offset) % 4096;
-  if (!is_amd() || lead == 0 || lead >= 32 || out.size() < 4096) {
+  if (!needs_detour(offset, out)) return read_as_is(offset, out);
+  constexpr std::int64_t part_bytes = 256 << 10;
+  for (std::int64_t at = 0; at < std::ssize(out); at += part_bytes)
+    read_to_check(offset + at, out.subspan(at, std::min(part_bytes, std::ssize(out) - at)));
+}
+
+std::span<const std::byte> File::read_to_check(std::int64_t offset,
+                                               std::span<std::byte> out) const {
+  if (!needs_detour(offset, out)) {
     read_as_is(offset, out);
-    return;
+    return out;
   }
-  constexpr std::int64_t detour_bytes = 256 << 10;
   thread_local Buffer detour;
-  for (std::int64_t at = 0; at < std::ssize(out); at += detour_bytes) {
-    const auto chunk =
-        detour.get(detour_bytes + 4096)
-            .subspan((offset + 2048) % 4096, std::min(detour_bytes, std::ssize(out) - at));
-    read_as_is(offset + at, chunk);
-    std::memcpy(&out[at], chunk.data(), chunk.size());
-  }
+  const auto part = detour.get(std::ssize(out) + 4096).subspan((offset + 2048) % 4096, out.size());
+  read_as_is(offset, part);
+  copy_past_cache(part.data(), out);
+  return part;
 }
 
 void File::read_as_is(std::int64_t offset, std::span<std::byte> out) const {

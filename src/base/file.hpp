@@ -42,6 +42,9 @@ class File {
 
   /// Fills `out`. A file that ends too early is `damaged`.
   void read(std::int64_t offset, std::span<std::byte> out) const;
+  /// Like `read`, for a few hundred KiB. Returns the same bytes where the processor's cache has
+  /// them, which holds until this thread's next read.
+  std::span<const std::byte> read_to_check(std::int64_t offset, std::span<std::byte> out) const;
   void write(std::int64_t offset, std::span<const std::byte> bytes);
   void write(std::int64_t offset, std::string_view text) {
     write(offset, std::as_bytes(std::span(text)));

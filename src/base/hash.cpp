@@ -25,17 +25,13 @@ std::uint64_t checksum(std::span<const std::byte> bytes) {
   return XXH3_64bits(bytes.data(), bytes.size());
 }
 
-std::uint64_t fill_and_checksum(std::span<std::byte> bytes, const Fill& fill) {
-  constexpr std::size_t part_bytes = 256 << 10;
-  if (bytes.size() <= part_bytes) {
-    fill(0, bytes);
-    return checksum(bytes);
-  }
+std::uint64_t checksum_in_parts(std::int64_t bytes, const GetPart& get) {
+  constexpr std::int64_t part_bytes = 256 << 10;
+  if (bytes <= part_bytes) return checksum(get(0, bytes));
   XXH3_state_t state{};
   XXH3_64bits_reset(&state);
-  for (std::size_t at = 0; at < bytes.size(); at += part_bytes) {
-    const auto part = bytes.subspan(at, std::min(part_bytes, bytes.size() - at));
-    fill(static_cast<std::int64_t>(at), part);
+  for (std::int64_t at = 0; at < bytes; at += part_bytes) {
+    const auto part = get(at, std::min(part_bytes, bytes - at));
 #ifdef __x86_64__
     if (__builtin_cpu_supports("avx2")) {
       add_to_checksum_avx2(&state, part.data(), part.size());

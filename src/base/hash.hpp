@@ -16,10 +16,11 @@ namespace shardkeep {
   return checksum(std::as_bytes(std::span(text)));
 }
 
-using Fill = std::function<void(std::int64_t offset, std::span<std::byte> part)>;
+using GetPart = std::function<std::span<const std::byte>(std::int64_t offset, std::int64_t bytes)>;
 
-/// Fills `bytes` part by part, and hashes each while it is in the processor's cache.
-[[nodiscard]] std::uint64_t fill_and_checksum(std::span<std::byte> bytes, const Fill& fill);
+/// The checksum of `bytes` bytes that come part by part. A part is small, so that it is hashed
+/// while it is in the processor's cache.
+[[nodiscard]] std::uint64_t checksum_in_parts(std::int64_t bytes, const GetPart& get);
 
 /// A tensor's digest: the checksum of its blocks' checksums.
 [[nodiscard]] inline std::uint64_t digest_of(std::span<const std::uint64_t> checksums) {

@@ -20,6 +20,9 @@ class FileBlob final : public Blob {
 
   [[nodiscard]] std::int64_t size() override { return file_.size(); }
   void read(std::int64_t offset, std::span<std::byte> out) override { file_.read(offset, out); }
+  std::span<const std::byte> read_to_check(std::int64_t offset, std::span<std::byte> out) override {
+    return file_.read_to_check(offset, out);
+  }
   [[nodiscard]] Traits traits() const override { return {4 << 20, 8, 1}; }
 
   [[nodiscard]] bool is_cached(std::int64_t offset) override {

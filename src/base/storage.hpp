@@ -25,6 +25,11 @@ class Blob {
   [[nodiscard]] virtual std::int64_t size() = 0;
   /// Fills `out`. A blob that ends too early is `damaged`.
   virtual void read(std::int64_t offset, std::span<std::byte> out) = 0;
+  /// As `File::read_to_check`.
+  virtual std::span<const std::byte> read_to_check(std::int64_t offset, std::span<std::byte> out) {
+    read(offset, out);
+    return out;
+  }
 
   [[nodiscard]] virtual Traits traits() const = 0;
   /// Whether reading here takes no more than a copy, so that fetching ahead would only add one.

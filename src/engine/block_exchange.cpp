@@ -129,9 +129,10 @@ Checksums BlockExchange::gather(const Round& round, const Blocks& blocks) {
     if (local.size() < block.bytes.size()) return copy_here(part);
     const std::byte* live = tiles_.address(block.tensor, tile, local.begin);
     if (live == nullptr) copy_here(part);
-    early[&block - round.owned.data()] = fill_and_checksum(part.memory, [&](auto at, auto out) {
-      if (live != nullptr && live != part.memory.data())
-        std::memcpy(out.data(), live + at, out.size());
+    early[&block - round.owned.data()] = checksum_in_parts(local.size(), [&](auto at, auto bytes) {
+      const auto out = part.memory.subspan(at, bytes);
+      if (live != nullptr && live != part.memory.data()) std::memcpy(out.data(), live + at, bytes);
+      return out;
     });
   });
   Checksums checksums;

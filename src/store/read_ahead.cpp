@@ -71,14 +71,17 @@ std::uint64_t ReadAhead::read_next(std::span<std::byte> out) {
     try {
       const auto fetched = request.fetched.get().subspan(bytes.begin - request.bytes.begin);
       ProgressListener::note();
-      const auto sum = checksum(fetched.first(out.size()));
-      copy_past_cache(fetched.data(), out);
-      return sum;
+      return checksum_in_parts(bytes.size(), [&](auto at, auto size) {
+        copy_past_cache(&fetched[at], out.subspan(at, size));
+        return fetched.subspan(at, size);
+      });
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::damaged) throw;  // Reading one by one tells whose bytes lack.
     }
   }
-  return fill_and_checksum(out, [&](auto at, auto part) { blob->read(bytes.begin + at, part); });
+  return checksum_in_parts(bytes.size(), [&](auto at, auto size) {
+    return blob->read_to_check(bytes.begin + at, out.subspan(at, size));
+  });
 }
 
 }  // namespace shardkeep

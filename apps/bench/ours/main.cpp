@@ -126,6 +126,7 @@ class Case {
     auto& [store, state, contents] = table(order, sk::Place::memory);
     std::vector<float> other(contents.size(), 2);
     sk::Partition partition{sk::host_tensor(other.data(), sk::DType::float32, order.shapes[0])};
+    if (rank() == 0) store.write("table", 0, partition);  // A read may be the first order.
     return timed([&] {
       if (rank() != 0) return;
       if (order.who == "memcpy") std::memcpy(other.data(), contents.data(), 4 * other.size());
