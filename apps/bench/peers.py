@@ -18,6 +18,16 @@ def sync_files(path: Path) -> None:
         os.close(descriptor)
 
 
+def durable(save: Callable[[], Any], path: Path) -> Callable[[], None]:
+    """For a peer that does not sync its files."""
+
+    def save_and_sync() -> None:
+        save()
+        sync_files(path)
+
+    return save_and_sync
+
+
 class Peer(ABC):
     """Prepares a save or a restore, and returns the part that is timed."""
 
@@ -163,7 +173,7 @@ class TorchSnapshot(Dcp):
 
         state = {"model": StateDict(self.state(parts))}
         replicated = ["**"] if all(part.replicated for part in parts) else None
-        return lambda: (Snapshot.take(str(path), state, replicated=replicated), sync_files(path))
+        return durable(lambda: Snapshot.take(str(path), state, replicated=replicated), path)
 
     def restorer(self, path: Path, parts: list[Part]) -> Callable[[], Any]:
         from torchsnapshot import Snapshot, StateDict
@@ -184,7 +194,7 @@ class Safetensors(Peer):
             for part in parts
             if not part.replicated or part.number % COMM.size == COMM.rank
         }
-        return lambda: (save_file(mine, path / str(COMM.rank)), sync_files(path))
+        return durable(lambda: save_file(mine, path / str(COMM.rank)), path)
 
     def restorer(self, path: Path, parts: list[Part]) -> Callable[[], Any]:
         import torch

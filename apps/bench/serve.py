@@ -5,6 +5,7 @@ import logging
 import os
 import sys
 import time
+import traceback
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -77,5 +78,8 @@ def serve(pipes: str) -> None:
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
-    sys.excepthook = lambda *error: (sys.__excepthook__(*error), COMM.Abort(1))
-    serve(sys.argv[1])
+    try:
+        serve(sys.argv[1])
+    except Exception:  # The other ranks would wait for ever.
+        traceback.print_exc()
+        COMM.Abort(1)

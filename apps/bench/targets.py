@@ -44,9 +44,8 @@ def verdicts(samples: Samples) -> list[Verdict]:
     def lost_time() -> float:
         ways = ("no saves", "blocking", "background")
         rounds = zip(*(samples.best("trainer", "40 steps", way) for way in ways), strict=True)
-        return statistics.median(
-            (behind - none) / (blocking - none) for none, blocking, behind in rounds
-        )
+        ratios = [(behind - none) / (blocking - none) for none, blocking, behind in rounds]
+        return float(statistics.median(ratios))
 
     def growth(what: str) -> float:
         return samples.median("50,000 small, disk", what) / samples.median(

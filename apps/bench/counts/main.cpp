@@ -88,13 +88,13 @@ void count(const char* run) {
   for (const std::string phase : {"first save", "save", "restore"}) {
     const auto messages_before = messages.read();
     data_bytes = bytes.read();
-    access(("/mark/" + phase).c_str(), F_OK);
+    (void)access(("/mark/" + phase).c_str(), F_OK);
     if (phase == "restore") {
       ckpt.restore(state);
     } else {
       ckpt.save(state, 1);
     }
-    access("/mark/", F_OK);
+    (void)access("/mark/", F_OK);
     const auto messages_after = messages.read();
     figures[phase + ", metadata bytes"] = busiest(bytes.read(), data_bytes);
     figures[phase + ", messages"] = busiest(messages_after, messages_before);
