@@ -23,10 +23,16 @@ inline void copy_past_cache(const std::byte* from, std::span<std::byte> to) {
     for (; done + line <= to.size(); done += line) {
       const auto* in = reinterpret_cast<const __m128i*>(from + done);
       auto* out = reinterpret_cast<__m128i*>(to.data() + done);
-      _mm_stream_si128(out, _mm_loadu_si128(in));
-      _mm_stream_si128(out + 1, _mm_loadu_si128(in + 1));
-      _mm_stream_si128(out + 2, _mm_loadu_si128(in + 2));
-      _mm_stream_si128(out + 3, _mm_loadu_si128(in + 3));
+      // Loads come first. One that follows a store at its own offset in a page waits for that
+      // store, which makes a copy into memory from malloc ten times slower on Intel's processors.
+      const __m128i first = _mm_loadu_si128(in);
+      const __m128i second = _mm_loadu_si128(in + 1);
+      const __m128i third = _mm_loadu_si128(in + 2);
+      const __m128i fourth = _mm_loadu_si128(in + 3);
+      _mm_stream_si128(out, first);
+      _mm_stream_si128(out + 1, second);
+      _mm_stream_si128(out + 2, third);
+      _mm_stream_si128(out + 3, fourth);
     }
     _mm_sfence();
   }
