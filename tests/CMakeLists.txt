@@ -78,9 +78,13 @@ add_python_test(faults-table-ompio faults/test_every_call.py -k ompio)
 add_python_test(faults-table-others faults/test_every_call.py -k "direct_io and not ompio")
 
 if(SHARDKEEP_PYTHON)
-  foreach(name api jobs formats install)
+  foreach(name api jobs processes formats install)
     add_python_test(python-${name} python/test_${name}.py)
   endforeach()
+  # These are quick, and share one import of PyTorch.
+  set(quick modules optimizers values aliases capture sampler round_trip)
+  list(TRANSFORM quick REPLACE ".+" "python/test_\\0.py")
+  add_python_test(python-state ${quick})
 endif()
 
 if(SHARDKEEP_FUZZ)

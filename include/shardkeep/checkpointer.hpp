@@ -20,7 +20,8 @@ class Job;
 ///
 /// All ranks make the collective calls in the same order, and get the same result or the same
 /// `Error`. After an error the last committed version is whole and the Checkpointer can be used.
-/// `metrics` is a JSON object, and rank 0's counts.
+/// `metrics` is a JSON object, and rank 0's counts. A forked child can only close or destroy its
+/// copy, which leaves the run alone.
 class Checkpointer {
  public:
   /// Collective. Creates the folder if need be, takes its lock, and clears what a crash left.
@@ -92,7 +93,7 @@ class Checkpointer {
 
  private:
   friend class PeriodicSaver;
-  friend class SaveResult;
+  friend struct Binding;
   [[nodiscard]] Job& job() const;
 
   std::unique_ptr<Job> job_;

@@ -109,8 +109,9 @@ struct Incremental {
   int full_every = 20;
 };
 
-/// Each rank's own are called on that rank, and must not call the Checkpointer. What one throws
-/// becomes the error of the operation on all ranks.
+/// Each rank's own are called on that rank, and may call the Checkpointer only to request a save or
+/// a stop; another call is `misuse`. What one throws becomes the error of the operation on all
+/// ranks.
 struct Hooks {
   std::function<void(std::int64_t step)> on_save_start{};
   /// These two run on the I/O thread for a background save.
@@ -168,8 +169,8 @@ struct Options {
   bool carry_components = false;
   Background background{};
   Incremental incremental{};
-  /// Pieces that several ranks hold are compared at the first save, and when placements change.
-  /// This compares them at every save.
+  /// Pieces that several ranks hold are compared whole at the first save, and by samples later,
+  /// when a difference is only a warning. This compares them whole and refuses one at every save.
   bool always_check_replicas = false;
   /// How long to wait for the lock of a writer that is on its way out.
   double lock_wait_seconds = 10;

@@ -1,6 +1,7 @@
 // Tensors as the core sees them: a dtype, a shape and bytes. Nothing here is collective.
 #pragma once
 
+#include <compare>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -45,6 +46,17 @@ class Piece {
   [[nodiscard]] virtual std::byte* address() { return nullptr; }
 };
 
+/// Where a tensor's elements lie, by which a view or a second name for the same memory is known.
+struct Footprint {
+  int space = 0;  ///< 0 for host memory, and any other number for each device.
+  std::int64_t address = 0;
+  Shape strides{};  ///< In elements, one for each axis.
+  std::int64_t element_bytes = 0;
+  int reading = 0;  ///< Tells apart tensors that give different values for the same bytes.
+
+  auto operator<=>(const Footprint&) const = default;
+};
+
 /// What one rank has of a tensor.
 struct LocalTensor {
   DType dtype = DType::float32;
@@ -54,6 +66,13 @@ struct LocalTensor {
   std::function<std::int64_t()> revision{};
   /// Optional: the same for tensors that are the very same, where their bytes have no address.
   const void* identity = nullptr;
+  /// Optional, and set by `host_tensor`. The memory must live as long as `bytes` does.
+  std::optional<Footprint> footprint{};
+  /// Optional: keeps the memory from being freed or moved for as long as its result lives.
+  /// Overlapped capture holds that result until the fence.
+  std::function<std::shared_ptr<void>()> lock_memory{};
+  /// The program may change it before the fence, so overlapped capture copies it at the call.
+  bool unwatched = false;
 };
 
 /// Describes host memory. `strides` count elements; without them the memory is contiguous.

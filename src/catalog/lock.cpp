@@ -1,13 +1,14 @@
 #include "catalog/lock.hpp"
 
 #include <fcntl.h>
+#include <pthread.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <array>
 #include <cerrno>
+#include <map>
 #include <mutex>
-#include <set>
 #include <thread>
 
 #include "base/clock.hpp"
@@ -20,32 +21,40 @@
 namespace shardkeep {
 namespace {
 
-/// The runs that this process has locked. An `fcntl` lock does not keep out its own process, and
-/// ends when the process closes any descriptor of the file, so a second writer must not open it.
+/// The runs that this process is locking, and the descriptor of each. A forked child closes those,
+/// or it would keep the locks alive after its parent has died.
 class OwnLocks {
  public:
   static OwnLocks& instance() {
     static auto* const locks = new OwnLocks;  // Outlives writers that are static themselves.
     return *locks;
   }
-  bool add(const std::string& key) {
+  /// Nothing if this process has the run already.
+  std::optional<File> open(const std::string& key, const fs::path& path) {
     const std::scoped_lock lock(mutex_);
-    return keys_.insert(key).second;
+    if (descriptors_.contains(key)) return std::nullopt;
+    File file = File::open_to_write(path);
+    descriptors_[key] = file.descriptor();
+    return file;
   }
-  /// Runs `probe` unless the run is this process's, which it cannot become meanwhile.
-  template <class Probe>
-  Locking unless_own(const std::string& key, Probe probe) {
+  void close(const std::string& key, std::optional<File>& file) {
     const std::scoped_lock lock(mutex_);
-    return keys_.contains(key) ? Locking::refused : probe();
-  }
-  void remove(const std::string& key) {
-    const std::scoped_lock lock(mutex_);
-    keys_.erase(key);
+    file.reset();
+    descriptors_.erase(key);
   }
 
  private:
+  OwnLocks() {
+    ::pthread_atfork([] { instance().mutex_.lock(); }, [] { instance().mutex_.unlock(); },
+                     [] {
+                       for (const auto& [key, file] : std::exchange(instance().descriptors_, {}))
+                         ::close(file);
+                       instance().mutex_.unlock();
+                     });
+  }
+
   std::mutex mutex_;
-  std::set<std::string> keys_;
+  std::map<std::string, int> descriptors_;
 };
 
 std::string folder_key(const fs::path& folder) {
@@ -66,7 +75,7 @@ Locking ask_for_lock(const File& file, int command) {
   whole.l_type = F_WRLCK;
   whole.l_whence = SEEK_SET;
   if (::fcntl(file.descriptor(), command, &whole) == 0) {
-    return command == F_GETLK && whole.l_type != F_UNLCK ? Locking::refused : Locking::taken;
+    return command == F_OFD_GETLK && whole.l_type != F_UNLCK ? Locking::refused : Locking::taken;
   }
   if (errno == EACCES || errno == EAGAIN || errno == EINTR) return Locking::refused;
   if (errno == ENOLCK || errno == ENOSYS || errno == EOPNOTSUPP) return Locking::unavailable;
@@ -75,23 +84,21 @@ Locking ask_for_lock(const File& file, int command) {
 
 }  // namespace
 
-Locking try_lock(const File& file) { return ask_for_lock(file, F_SETLK); }
+Locking try_lock(const File& file) { return ask_for_lock(file, F_OFD_SETLK); }
 
 Locking probe_lock(const RunPaths& paths) {
   if (!fs::exists(paths.lock())) return Locking::taken;
-  return OwnLocks::instance().unless_own(folder_key(paths.root()), [&] {
-    return ask_for_lock(File::open_to_read(paths.lock()), F_GETLK);
-  });
+  return ask_for_lock(File::open_to_read(paths.lock()), F_OFD_GETLK);
 }
 
 WriterLock::WriterLock(RunPaths paths, double wait_seconds, const Log& log)
     : paths_(std::move(paths)), folder_key_(folder_key(paths_.root())), token_(random_id()) {
-  if (!OwnLocks::instance().add(folder_key_)) {
+  file_ = OwnLocks::instance().open(folder_key_, paths_.lock());
+  if (!file_) {
     fail_at(paths_.root(), ErrorKind::busy, "{} in this very process has the run; close it first",
             writer_text(paths_));
   }
   try {
-    file_ = File::open_to_write(paths_.lock());
     const Stopwatch waited;
     Locking outcome = try_lock(*file_);
     for (; outcome == Locking::refused; outcome = try_lock(*file_)) {
@@ -106,16 +113,12 @@ WriterLock::WriterLock(RunPaths paths, double wait_seconds, const Log& log)
                   paths_.root().string());
     }
   } catch (...) {
-    file_.reset();
-    OwnLocks::instance().remove(folder_key_);
+    OwnLocks::instance().close(folder_key_, file_);
     throw;
   }
 }
 
-WriterLock::~WriterLock() {
-  file_.reset();
-  OwnLocks::instance().remove(folder_key_);
-}
+WriterLock::~WriterLock() { OwnLocks::instance().close(folder_key_, file_); }
 
 void WriterLock::announce(const std::string& job_id) {
   std::array<char, 256> host{};

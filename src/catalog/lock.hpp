@@ -14,8 +14,9 @@ enum class Locking { taken, refused, unavailable };
 
 /// Makes one process the writer of a run, until it is destroyed or the process ends.
 ///
-/// It is an `fcntl` lock, because a forked child would keep an `flock` alive. `writer.json` says
-/// who has it, and holds a token by which a writer notices a successor where locks do not work.
+/// It is an `fcntl` lock of the open file. One of the process would end as soon as any of its
+/// threads closed that file, as a copy of the folder does. `writer.json` says who has it, and holds
+/// a token by which a writer notices a successor where locks do not work.
 class WriterLock {
  public:
   /// Waits up to `wait_seconds` for another writer to go, and is `busy` after that.

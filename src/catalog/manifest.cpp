@@ -123,6 +123,13 @@ void parse_header(const Json& stored, Manifest& manifest) {
   }
 }
 
+void parse_values(const Json& stored, Manifest& manifest) {
+  for (const auto& [component, named] : stored.get_ref<const Json::object_t&>()) {
+    for (const auto& [name, value] : named.get_ref<const Json::object_t&>())
+      manifest.values[component][name] = decode(value);
+  }
+}
+
 Json object_or_empty(const Json& value) {
   if (!value.is_null() && !value.is_object())
     fail(ErrorKind::misuse, "metrics and attributes must be objects");
@@ -144,8 +151,10 @@ void sort_tensors(Manifest& manifest) {
 
 std::string manifest_text(const Manifest& manifest) {
   Json values = Json::object();
+  Json hints = Json::object();
   for (const auto& [component, named] : manifest.values) {
-    for (const auto& [name, value] : named) values[component][name] = encode(value);
+    for (const auto& [name, value] : named)
+      (name.starts_with(hint_prefix) ? hints : values)[component][name] = encode(value);
   }
   Json files = Json::object();
   for (const auto& [name, file] : manifest.files) files[name] = file_json(file);
@@ -172,6 +181,7 @@ std::string manifest_text(const Manifest& manifest) {
       {"values", std::move(values)},
       {"files", std::move(files)},
   });
+  if (!hints.empty()) members += ",\n\"hints\":" + hints.dump();
   members += ",\n\"tensors\":[";
   for (std::size_t i = 0; i < manifest.tensors.size(); ++i) {
     members += i == 0 ? "\n" : ",\n";
@@ -191,11 +201,8 @@ Manifest parse_manifest(std::string_view text) {
   return read_document(text, [](const Json& stored) {
     Manifest manifest;
     parse_header(stored, manifest);
-    for (const auto& [component, named] : stored.at("values").get_ref<const Json::object_t&>()) {
-      for (const auto& [name, value] : named.get_ref<const Json::object_t&>()) {
-        manifest.values[component][name] = decode(value);
-      }
-    }
+    parse_values(stored.at("values"), manifest);
+    if (stored.contains("hints")) parse_values(stored["hints"], manifest);
     for (const auto& [name, file] : stored.at("files").get_ref<const Json::object_t&>()) {
       if (!is_data_file_name(name)) {
         fail(ErrorKind::damaged, "{:?} is not the name of a file beside it", name.substr(0, 300));

@@ -16,6 +16,10 @@ inline constexpr std::int64_t max_tensors = 1'000'000;
 inline constexpr std::int64_t min_block_bytes = 64;
 inline constexpr std::int64_t max_block_bytes = std::int64_t{64} << 20;
 
+/// Values under this prefix say how to rebuild an object. No restore is obliged to take them, and
+/// they are stored apart from the others, where a reader that does not know them ignores them.
+inline constexpr std::string_view hint_prefix = ".hints/";
+
 struct DataFile {
   std::int64_t bytes = 0;
   std::string version_id;       ///< Of the version that made it.

@@ -62,12 +62,27 @@ RunWriter::RunWriter(const fs::path& run, double lock_wait_seconds, Log log,
   }
 }
 
+bool RunWriter::try_to_remove(Version version, const std::function<void()>& removal) {
+  try {
+    removal();
+    return true;
+  } catch (...) {
+    const Error error = current_error();
+    if (!prune_failure_) prune_failure_ = error;
+    if (told_of_removal_.insert(version).second)
+      log_.warning("version {} could not be deleted, and still takes space: {}", version,
+                   error.what());
+    return false;
+  }
+}
+
 void RunWriter::recover(const std::string& job_id) {
   const auto folders = paths().version_folders();
   // Space comes first, since a full disk may be what ended the last writer.
   for (const auto [version, stage] : folders) {
     if (stage == Stage::partial) empty_partial(paths().version(version, stage));
-    if (stage == Stage::trash) delete_trash(paths(), version, log_);
+    if (stage == Stage::trash)
+      try_to_remove(version, [&] { delete_trash(paths(), version, log_); });
   }
   if (is_real_folder(paths().snapshots())) fs::remove_all(paths().partial_snapshot());
   fs::remove(paths().pruning());
@@ -345,6 +360,7 @@ std::vector<Listing> RunWriter::listings() {
 }
 
 std::vector<Version> RunWriter::prune(const Keep& keep) {
+  prune_failure_.reset();
   if (keeps_everything(keep)) return {};
   lock_.require_still_ours();
   std::vector<Version> versions;
@@ -355,16 +371,19 @@ std::vector<Version> RunWriter::prune(const Keep& keep) {
       log_.warning("keep.best names the metric {:?}, which no version has so far",
                    keep.best->metric);
     }
-    versions = expired(all, keep, wall_seconds());
-    for (const Version version : versions) {
-      rename_path(paths().version(version), paths().version(version, Stage::trash));
+    for (const Version version : expired(all, keep, wall_seconds())) {
+      const auto rename = [&] {
+        rename_path(paths().version(version), paths().version(version, Stage::trash));
+      };
+      if (try_to_remove(version, rename)) versions.push_back(version);
     }
   }
   if (versions.empty()) return {};
   // A version must not come back after a power loss with some of its files gone.
   sync_folder(paths().versions());
   for (const auto [version, stage] : paths().version_folders()) {
-    if (stage == Stage::trash) delete_trash(paths(), version, log_);
+    if (stage == Stage::trash)
+      try_to_remove(version, [&] { delete_trash(paths(), version, log_); });
   }
   tidy_marks(paths());
   return versions;

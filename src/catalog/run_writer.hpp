@@ -63,10 +63,15 @@ class RunWriter {
   /// Renames a version's folder, if there is one, so that it is kept and not used.
   void set_aside(Version version);
 
-  /// Removes the versions that `keep` no longer keeps, and returns their numbers.
+  /// Removes the versions that `keep` no longer keeps, and returns their numbers. One that cannot
+  /// be removed is a warning, and is tried again by the next prune.
   std::vector<Version> prune(const Keep& keep);
+  /// The first such failure of the last prune.
+  [[nodiscard]] const std::optional<Error>& prune_failure() const { return prune_failure_; }
 
  private:
+  /// Returns whether `removal` worked.
+  bool try_to_remove(Version version, const std::function<void()>& removal);
   void recover(const std::string& job_id);
   void store(const History& history);
   /// The history as this writer's next change starts it.
@@ -89,6 +94,8 @@ class RunWriter {
   std::optional<std::string> caught_up_stats_;
   bool caught_up_ = false;  // The history is another copy's, and is not stored yet.
   bool told_of_metric_ = false;
+  std::set<Version> told_of_removal_;
+  std::optional<Error> prune_failure_;
   std::set<Version> snapshots_due_;
   std::map<Version, Listing> listings_;  // Manifests never change, so each is read once.
 };

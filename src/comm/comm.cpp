@@ -60,7 +60,8 @@ bool mpi_has_threads() {
 
 BeforeFinalize::BeforeFinalize(std::function<void()> action) : action_(std::move(action)) {
   const auto on_delete = [](MPI_Comm, int, void* self, void*) {
-    if (const auto& due = static_cast<BeforeFinalize*>(self)->action_) due();
+    const auto& due = *static_cast<BeforeFinalize*>(self);
+    if (due.action_ && !due.home_.is_left()) due.action_();
     return MPI_SUCCESS;
   };
   MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, on_delete, &key_, nullptr);
@@ -74,7 +75,7 @@ BeforeFinalize::~BeforeFinalize() {
   MPI_Comm_free_keyval(&key_);
 }
 
-Comm::Comm(MPI_Comm parent, double timeout_seconds) {
+Comm::Comm(MPI_Comm parent, double timeout_seconds, LogLevel level) {
   if (!mpi_is_running()) fail(ErrorKind::misuse, "MPI is not initialised, or is finalised");
   if (parent == MPI_COMM_NULL) fail(ErrorKind::misuse, "the communicator is MPI_COMM_NULL");
   MPI_Comm_rank(parent, &rank_);
@@ -91,7 +92,7 @@ Comm::Comm(MPI_Comm parent, double timeout_seconds) {
     node = rank_ < second ? node + 1 : second;
   }
   // A time that is out of range is refused by the first verdict, which needs this communicator.
-  timeout_.emplace(rank_, size_, timeout_seconds > 0 ? timeout_seconds : 60);
+  timeout_.emplace(rank_, size_, timeout_seconds > 0 ? timeout_seconds : 60, level);
   MPI_Request request = MPI_REQUEST_NULL;
   MPI_Comm_idup(parent, &handle_, &request);
   wait(request);

@@ -14,6 +14,7 @@
 
 #include "base/clock.hpp"
 #include "base/error.hpp"
+#include "base/process.hpp"
 #include "base/progress.hpp"
 #include "base/wire.hpp"
 #include "comm/progress_timeout.hpp"
@@ -65,7 +66,7 @@ class Backoff {
 /// along a binary tree, so a rank has at most three partners however large the job is.
 class Comm {
  public:
-  Comm(MPI_Comm parent, double timeout_seconds);
+  Comm(MPI_Comm parent, double timeout_seconds, LogLevel level = LogLevel::warning);
   Comm(const Comm&) = delete;
   Comm& operator=(const Comm&) = delete;
   ~Comm();
@@ -195,6 +196,7 @@ class BeforeFinalize {
  private:
   std::function<void()> action_;
   int key_ = MPI_KEYVAL_INVALID;
+  HomeProcess home_;
 };
 
 [[nodiscard]] bool mpi_is_running();

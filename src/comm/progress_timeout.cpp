@@ -75,6 +75,19 @@ void ProgressTimeout::keep_waiting(Stopwatch& idle) {
   if (heard || other_moved || gap > suspended_seconds) idle.restart();
   const std::scoped_lock lock(mutex_);
   if (idle.seconds() > limit_seconds()) abort_job(complaint());
+  warn_of_waiting(idle.seconds());
+}
+
+void ProgressTimeout::warn_of_waiting(double seconds) {
+  constexpr double warning_seconds = 30;
+  if (seconds < warning_seconds) return;
+  // A job that is often kept waiting, as by an evaluation on one rank, hears of it once.
+  const std::string call = phase_.substr(0, phase_.find(" ("));
+  if (!warned_calls_.insert(call).second) return;
+  log_.warning(
+      "rank {} has waited at \"{}\" for {:g} s: the call is collective, and some rank has not made "
+      "it yet. The job ends after {:g} s without progress (see timeout_seconds)",
+      rank_, call, warning_seconds, timeout_seconds_);
 }
 
 void ProgressTimeout::note_meeting() {

@@ -5,11 +5,13 @@
 #include <atomic>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 
 #include "base/clock.hpp"
 #include "base/error.hpp"
+#include "base/log.hpp"
 #include "comm/watchdog.hpp"
 
 namespace shardkeep {
@@ -22,8 +24,8 @@ namespace shardkeep {
 /// So the time counts from the last progress of any rank.
 class ProgressTimeout {
  public:
-  ProgressTimeout(int rank, int ranks, double timeout_seconds)
-      : rank_(rank), ranks_(ranks), timeout_seconds_(timeout_seconds) {}
+  ProgressTimeout(int rank, int ranks, double timeout_seconds, LogLevel level)
+      : rank_(rank), ranks_(ranks), timeout_seconds_(timeout_seconds), log_({level}) {}
 
   /// Heartbeats go over this communicator from now on.
   void connect(MPI_Comm comm) { comm_ = comm; }
@@ -59,14 +61,17 @@ class ProgressTimeout {
 
  private:
   void arm(Watchdog::Probe probe);
-  // These two need `mutex_`.
+  // These three need `mutex_`.
   [[nodiscard]] double limit_seconds() const;
   [[nodiscard]] std::string complaint() const;
+  void warn_of_waiting(double seconds);
   bool take_heartbeats();
 
   int rank_;
   int ranks_;
   double timeout_seconds_;
+  Log log_;  // Of every rank, since rank 0 may be the one that is missing.
+  std::set<std::string> warned_calls_;
   MPI_Comm comm_ = MPI_COMM_NULL;
   std::mutex mutex_;  // Guards the phase and the cause.
   std::string phase_ = "open";

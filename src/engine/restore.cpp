@@ -4,6 +4,8 @@
 
 #include <ranges>
 
+#include "state/aliases.hpp"
+
 namespace shardkeep {
 namespace {
 
@@ -16,6 +18,55 @@ bool may_load_less(const Agreement& agreement, const Selection& selection) {
                   agreement.annotations.contains(
                       {Annotation::Kind::resizable, {key.component, key.name}});
          });
+}
+
+bool have_same_bytes(BlockSource& source, const TensorInfo& one, const TensorInfo& other) {
+  const auto reader_of = [&](const TensorInfo& tensor) {
+    const auto index = static_cast<int>(&tensor - source.info().tensors.data());
+    return BlockReader(source, BlockReader::blocks_in(source, index, {0, tensor.bytes()}, {}),
+                       8 << 20);
+  };
+  std::vector<std::byte> ours;
+  std::vector<std::byte> theirs;
+  for (BlockReader first = reader_of(one), second = reader_of(other); !first.done();) {
+    ours.resize(first.next_bytes().size());
+    theirs.resize(ours.size());
+    first.read_next(ours);
+    second.read_next(theirs);
+    if (ours != theirs) return false;
+    ProgressListener::note();
+  }
+  return true;
+}
+
+/// Collective. `match` compares tied tensors by their digests, which another format lacks.
+void compare_ties_without_digests(Comm& comm, BlockSource& source, const Agreement& agreement) {
+  std::vector<std::pair<const TensorInfo*, const TensorInfo*>> ties;
+  for (const auto& [facts, tilings] : agreement.layouts) {
+    if (facts.tied_to.empty()) continue;
+    const TensorInfo* one = source.info().find(facts.key);
+    const TensorInfo* other = source.info().find({facts.key.component, facts.tied_to});
+    if (one != nullptr && other != nullptr && one->digest == 0 && one->bytes() == other->bytes())
+      ties.emplace_back(one, other);
+  }
+  if (ties.empty()) return;
+  comm.on_root("restore: compare tied tensors", [&] {
+    for (const auto [one, other] : ties) {
+      if (have_same_bytes(source, *one, *other)) continue;
+      fail(ErrorKind::mismatch,
+           "{} shares its memory with {}, and they are stored with different contents; nothing was "
+           "loaded",
+           one->key.text(), other->key.name);
+    }
+  });
+}
+
+/// Collective. What the objects of all ranks have found.
+Findings unite(Comm& comm, Findings mine) {
+  if (comm.all(mine.missing.empty() && mine.unexpected.empty())) return {};
+  std::ranges::sort(mine.missing);
+  std::ranges::sort(mine.unexpected);
+  return {comm.unite(std::move(mine.missing)), comm.unite(std::move(mine.unexpected))};
 }
 
 }  // namespace
@@ -33,12 +84,22 @@ Restored restore_state(Comm& comm, const std::shared_ptr<BlockSource>& version, 
   held.exclude_reads();
   scratch.release();  // What a save has left there would add to the memory for reading ahead.
   Walked walked;
-  comm.run_phase("restore: declare", [&] {
-    walked = walk_to_restore(state, comm.rank(), comm.size(), stored, selection);
-  });
-  Agreement agreement = agree_on_state(comm, walked, Direction::restore);
+  Agreement agreement;
+  const auto declare = [&](const std::vector<TensorKey>& unclaimed) {
+    walked = {};
+    comm.run_phase("restore: declare", [&] {
+      walked = walk_to_restore(state, comm.rank(), comm.size(), stored, selection, unclaimed);
+    });
+    agreement = agree_on_state(comm, walked, Direction::restore);
+  };
+  declare({});
+  if (const auto unclaimed = unclaimed_keys(agreement, stored); !unclaimed.empty())
+    declare(unclaimed);
   Matching matching = match(agreement, stored, selection);
   const std::vector<int>& sources = matching.sources;
+  compare_ties_without_digests(comm, source, agreement);
+  const OverlapGuard overlaps(
+      walked.tensors, [&](const TensorKey& key) { return sources[agreement.index_of(key)] >= 0; });
 
   LocalTiles tiles;
   FirstError errors;
@@ -97,9 +158,11 @@ Restored restore_state(Comm& comm, const std::shared_ptr<BlockSource>& version, 
       exchange->scatter(round, blocks);
     }
     comm.agree("restore: read", errors.get());
+    comm.run_phase("restore: check shared memory", [&] { overlaps.check(); });
     comm.run_phase("restore: load values", [&] {
       for (const auto& action : walked.actions) action();
     });
+    add_findings(unite(comm, *walked.findings), selection.load, matching.result);
   } catch (const Error& error) {
     throw Error(error.kind(), error.cause() + "; the tensors' contents are now unspecified",
                 error.site());

@@ -18,10 +18,6 @@ struct SavePlan {
   std::vector<Round> rounds;
 };
 
-/// Collective. Pieces that several ranks hold and that differ between them are `misuse`, since each
-/// holder writes a part of such a piece.
-void check_replicas(Comm& comm, const SavePlan& plan, const LocalTiles& tiles);
-
 /// Agrees on a plan, and reuses it for as long as no rank's placements change.
 class SavePlanner {
  public:

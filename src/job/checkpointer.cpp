@@ -1,8 +1,9 @@
 #include <shardkeep/checkpointer.hpp>
 
+#include "job/binding.hpp"
+#include "job/call_scope.hpp"
 #include "job/job.hpp"
 #include "job/restorer.hpp"
-#include "job/save_result.hpp"
 
 namespace shardkeep {
 namespace {
@@ -11,6 +12,17 @@ void wait_for_mirror(Job& job) {
   job.context.comm.on_root("wait for the mirror", [&] {
     job.run.wait_for_mirror(job.steps.saver().committer().committed());
   });
+}
+
+void require_home(const HomeProcess& home) {
+  if (home.is_left())
+    fail(ErrorKind::misuse, "a forked child cannot use its parent's Checkpointer");
+}
+
+/// For a local call, which a hook may make on the caller's thread.
+Stepper& local_steps(Job& job) {
+  if (CallScope::background_owner() == &job.context) const CallScope refused(&job.context);
+  return job.steps;
 }
 
 }  // namespace
@@ -27,22 +39,48 @@ void Job::close() {
   if (of_mirror.get()) throw Error(*of_mirror.get());
 }
 
-SaveResult::SaveResult(const Checkpointer& checkpointer)
-    : save_(checkpointer.job().steps.saver().last()) {}
+Version SaveResult::wait() const {
+  require_home(home_);
+  const CallScope scope(owner_);
+  save_->wait();
+  if (const Version version = save_->version(); version > 0) return version;
+  save_->report_error();
+  throw Error(save_->error().value());
+}
+
+SaveResult Binding::last_save(const Checkpointer& checkpointer) {
+  SaveResult result;
+  result.owner_ = &checkpointer.job().context;
+  result.save_ = checkpointer.job().steps.saver().last();
+  return result;
+}
+
+Stepped Binding::step(Checkpointer& checkpointer, const std::function<const State&()>& state,
+                      std::int64_t step, const Json& metrics, const Notes& notes) {
+  Job& job = checkpointer.job();
+  const CallScope scope(&job.context);
+  return job.steps.step(state, step, metrics, notes);
+}
+
+void Binding::refuse_inside_hook(const Checkpointer& checkpointer) {
+  if (checkpointer.job_) const CallScope scope(&checkpointer.job_->context);
+}
 
 Checkpointer::Checkpointer(MPI_Comm comm, const std::filesystem::path& run, Options options)
     : job_(std::make_unique<Job>(comm, run, std::move(options))) {}
 Checkpointer::Checkpointer(Checkpointer&&) noexcept = default;
 Checkpointer& Checkpointer::operator=(Checkpointer&&) noexcept = default;
-Checkpointer::~Checkpointer() = default;
+Checkpointer::~Checkpointer() { forget_if_inherited(job_); }
 
 Job& Checkpointer::job() const {
   if (!job_) fail(ErrorKind::misuse, "the Checkpointer is closed");
+  require_home(job_->home);
   return *job_;
 }
 
 std::optional<Restored> Checkpointer::restore(const State& state, const Resume& resume) {
-  auto& [context, rules, run, steps] = job();
+  auto& [home, context, rules, run, steps] = job();
+  const CallScope scope(&context);
   steps.raise_background();
   steps.lazy = lazy_members(state);
   try {
@@ -58,26 +96,30 @@ std::optional<Restored> Checkpointer::restore(const State& state, const Resume& 
 
 Stepped Checkpointer::step(const State& state, std::int64_t step, const Json& metrics,
                            const Notes& notes) {
-  return job().steps.step(state, step, metrics, notes);
+  return Binding::step(*this, [&]() -> const State& { return state; }, step, metrics, notes);
 }
 
 Version Checkpointer::save(const State& state, std::int64_t step, const Json& metrics,
                            const Notes& notes) {
+  const CallScope scope(&job().context);
   return job().steps.save(walk_of(state, job().context.comm.rank()), false, step, metrics, notes);
 }
 
 void Checkpointer::save_async(const State& state, std::int64_t step, const Json& metrics,
                               const Notes& notes) {
+  const CallScope scope(&job().context);
   job().steps.save(walk_of(state, job().context.comm.rank()), true, step, metrics, notes);
 }
 
 std::optional<Version> Checkpointer::wait() {
+  const CallScope scope(&job().context);
   job().steps.raise_background();
   const Version version = job().steps.saver().committer().committed();
   return version > 0 ? std::optional(version) : std::nullopt;
 }
 
 void Checkpointer::finish(const State& state) {
+  const CallScope scope(&job().context);
   Stepper& steps = job().steps;
   steps.save_last_step(state);
   steps.flush_stats();
@@ -87,7 +129,8 @@ void Checkpointer::finish(const State& state) {
 }
 
 void Checkpointer::snapshot(const std::string& name) {
-  auto& [context, rules, run, steps] = job();
+  auto& [home, context, rules, run, steps] = job();
+  const CallScope scope(&context);
   steps.raise_background();
   context.comm.agree("snapshot", {}, printable(name));
   context.comm.on_root("snapshot", [&] { run.snapshot(name); });
@@ -96,7 +139,8 @@ void Checkpointer::snapshot(const std::string& name) {
 void Checkpointer::switch_to(Version version) { switch_to(std::to_string(version)); }
 
 void Checkpointer::switch_to(const std::string& selector) {
-  auto& [context, rules, run, steps] = job();
+  auto& [home, context, rules, run, steps] = job();
+  const CallScope scope(&context);
   Comm& comm = context.comm;
   steps.raise_background();
   comm.agree("switch", {}, printable(selector));  // Nothing changes until all ranks want it.
@@ -112,12 +156,14 @@ void Checkpointer::switch_to(const std::string& selector) {
 }
 
 std::optional<VersionInfo> Checkpointer::info() {
+  const CallScope scope(&job().context);
   job().steps.raise_background();
   const auto source = job().run.current_version(job().context.comm);
   return source ? std::optional(source->info()) : std::nullopt;
 }
 
 Mirrored Checkpointer::mirrored() {
+  const CallScope scope(&job().context);
   const Json status = job().context.comm.from_root("ask the mirror", [&] {
     const auto [version, wanted, behind_seconds, problem] = job().run.mirrored();
     return Json{version, wanted, behind_seconds, problem};
@@ -126,12 +172,19 @@ Mirrored Checkpointer::mirrored() {
 }
 
 void Checkpointer::close() {
-  if (const auto closing = std::move(job_)) closing->close();
+  forget_if_inherited(job_);
+  if (!job_) return;
+  const CallScope scope(&job_->context);
+  job_->steps.settle();  // Until then a hook may still ask for a save or a stop.
+  const auto closing = std::move(job_);
+  closing->close();
 }
 
-void Checkpointer::fence() { job().steps.fence(); }
-bool Checkpointer::has_checkpoint() const { return job().steps.has_checkpoint(); }
-void Checkpointer::log(std::int64_t step, const Json& stats) { job().steps.log(step, stats); }
+void Checkpointer::fence() { local_steps(job()).fence(); }
+bool Checkpointer::has_checkpoint() const { return local_steps(job()).has_checkpoint(); }
+void Checkpointer::log(std::int64_t step, const Json& stats) {
+  local_steps(job()).log(step, stats);
+}
 void Checkpointer::request_save() { job().rules.triggers->request(vote::save); }
 void Checkpointer::request_stop() { job().rules.triggers->request(vote::stop(StopCause::request)); }
 

@@ -12,7 +12,7 @@ Committer::Committer(Context& context, OpenRun& run)
     : context_(context),
       options_(context.options),
       run_(run),
-      comm_(context.comm.handle(), options_.transfer.timeout_seconds),
+      comm_(context.comm.handle(), options_.transfer.timeout_seconds, options_.log.level),
       unchanged_(context.log) {
   context.comm.timeout().follow(comm_.timeout());
 }

@@ -39,7 +39,7 @@ void check_options(const Options& options) {
 
 Context::Context(MPI_Comm parent, const fs::path& run, Options given)
     : options(std::move(given)),
-      comm(parent, options.transfer.timeout_seconds),
+      comm(parent, options.transfer.timeout_seconds, options.log.level),
       log(options.log, comm.rank()),
       scratch(options.transfer.budget_bytes) {
   comm.run_phase(

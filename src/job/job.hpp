@@ -17,6 +17,7 @@ class Job {
   /// Collective. Waits for all work, and releases the run.
   void close();
 
+  HomeProcess home;
   Context context;
   StepRules rules;
   OpenRun run;

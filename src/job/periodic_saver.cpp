@@ -41,6 +41,8 @@ class PeriodicSaver::Impl {
   void give_up() { failed_ = true; }
   [[nodiscard]] const Log& logger() const { return job_->context.log; }
 
+  HomeProcess home;
+
  private:
   void serve() {
     Comm& comm = job_->context.comm;
@@ -74,7 +76,7 @@ class PeriodicSaver::Impl {
       walked = walk_to_save(state_, job_->context.comm.rank());
       std::vector<std::pair<std::shared_ptr<Piece>*, std::int64_t>> pieces;
       std::int64_t total = 0;
-      for (auto& [claim, held] : walked.tensors) {
+      for (auto& [claim, held, span] : walked.tensors) {
         for (std::size_t i = 0; i < held.size(); ++i) {
           pieces.emplace_back(&held[i], claim.regions[i].size() * element_bytes(claim.facts.dtype));
           total += pieces.back().second;
@@ -110,6 +112,7 @@ PeriodicSaver::PeriodicSaver(Checkpointer checkpointer, const State& state,
 }
 
 PeriodicSaver::~PeriodicSaver() {
+  forget_if_inherited(impl_);
   if (!impl_) return;
   // The other ranks may never close, and the state may be half changed.
   if (std::uncaught_exceptions() > 0) impl_->give_up();
@@ -117,6 +120,7 @@ PeriodicSaver::~PeriodicSaver() {
 }
 
 void PeriodicSaver::close() {
+  forget_if_inherited(impl_);
   if (const auto closing = std::move(impl_)) closing->close();
 }
 

@@ -14,7 +14,7 @@ namespace shardkeep {
 class Reader::Impl {
  public:
   Impl(MPI_Comm comm, const std::string& address, const ReaderOptions& options)
-      : comm_(comm, options.transfer.timeout_seconds),
+      : comm_(comm, options.transfer.timeout_seconds, options.log.level),
         log_(options.log, comm_.rank()),
         scratch_(options.transfer.budget_bytes) {
     comm_.run_phase(
@@ -34,7 +34,10 @@ class Reader::Impl {
     auto found =
         restore_newest(comm_, "restore", address_, state,
                        {load, Scope::everything, OtherComponents::skipped}, scratch_, log_);
-    if (!found) return std::nullopt;
+    if (!found) {
+      warn_if_no_folder();
+      return std::nullopt;
+    }
     version_ = found->restored.version;
     return std::move(found->restored);
   }
@@ -89,12 +92,24 @@ class Reader::Impl {
     return verification_of(source.info(), comm_.all_gather(std::move(damage)));
   }
 
+  HomeProcess home;
+
  private:
+  /// A mistyped path looks like a run that has not started, for which an evaluator may be waiting.
+  void warn_if_no_folder() {
+    if (!comm_.is_root() || std::exchange(warned_, true)) return;
+    const RunPaths& run = address_.run;
+    std::error_code unknown;
+    if (!run.storage()->is_remote() && fs::exists(run.history(), unknown)) return;
+    log_.warning("nothing was restored: there is no run at {}", run.root().string());
+  }
+
   Comm comm_;
   Log log_;
   Scratch scratch_;
   Search address_;
   Version version_ = 0;
+  bool warned_ = false;
   std::string owner_ = random_id();
 };
 
@@ -102,7 +117,7 @@ Reader::Reader(MPI_Comm comm, const std::string& address, const ReaderOptions& o
     : impl_(std::make_unique<Impl>(comm, address, options)) {}
 Reader::Reader(Reader&&) noexcept = default;
 Reader& Reader::operator=(Reader&&) noexcept = default;
-Reader::~Reader() = default;
+Reader::~Reader() { forget_if_inherited(impl_); }
 
 std::optional<VersionInfo> Reader::info() { return impl_->info(); }
 

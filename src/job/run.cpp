@@ -147,7 +147,12 @@ Version Run::pull(const std::string& address, bool all, const Progress& progress
 
 std::vector<Version> Run::prune(const Keep& keep) {
   (void)prunable(keep);
-  return at_site({}, [&] { return RunWriter(folder_, lock_wait_seconds, Log(log_)).prune(keep); });
+  return at_site({}, [&] {
+    RunWriter writer(folder_, lock_wait_seconds, Log(log_));
+    auto removed = writer.prune(keep);
+    if (const auto& failure = writer.prune_failure()) throw Error(*failure);
+    return removed;
+  });
 }
 
 Version Run::snapshot(const std::string& name, const std::string& selector) {

@@ -1,7 +1,6 @@
 #include "job/save_operation.hpp"
 
 #include "base/clock.hpp"
-#include "job/save_result.hpp"
 
 namespace shardkeep {
 
@@ -12,8 +11,13 @@ void SaveOperation::capture(
   capture_errors_.attempt([&] {
     std::tie(capture_, staging_) = means();
     capture_->redirect(order_.tiles, staging_);
-    capture_->copy(order_.tiles, staging_, Capture::Which::buffers);
-    if (overlap) return;
+    capture_->copy(order_.tiles, staging_, Capture::Which::unwatched);
+    if (overlap) {
+      for (const Revision& revision : order_.revisions) {
+        if (revision.lock_memory) memory_locks_.push_back(revision.lock_memory());
+      }
+      return;
+    }
     capture_->copy(order_.tiles, staging_, Capture::Which::others);
     note_rounds_done(0);
   });
@@ -31,12 +35,21 @@ void SaveOperation::note_rounds_done(int rounds) {
   if (std::exchange(needs_tensors_, false)) changed_.notify_all();
 }
 
-void SaveOperation::fence() {
+void SaveOperation::wait_for_capture() {
   {
     std::unique_lock lock(mutex_);
     changed_.wait(lock, [&] { return !needs_tensors_; });
-    if (!awaits_fence_) return;
   }
+  memory_locks_.clear();
+}
+
+bool SaveOperation::may_run_beside_training() const {
+  return capture_ == nullptr || capture_->live_rounds() == 0 || !capture_->has_unwatched();
+}
+
+void SaveOperation::fence() {
+  wait_for_capture();
+  if (!awaits_fence()) return;
   FirstError objection;
   objection.attempt([&] {
     for (const Revision& revision : order_.revisions) {
@@ -121,13 +134,6 @@ bool SaveOperation::has_unreported_error() {
 void SaveOperation::report_error() {
   const std::scoped_lock lock(mutex_);
   if (error_ && !std::exchange(reported_, true)) throw Error(*error_);
-}
-
-Version SaveResult::wait() const {
-  save_->wait();
-  if (const Version version = save_->version(); version > 0) return version;
-  save_->report_error();
-  throw Error(save_->error().value());
 }
 
 }  // namespace shardkeep

@@ -34,11 +34,15 @@ class SaveOperation {
 
   // These are for the caller's thread.
 
-  /// Makes it a background save, and copies the state, or with `overlap` only its buffers. `means`
-  /// gives the means, and what it throws becomes the save's error.
+  /// Makes it a background save, and copies the state, or with `overlap` only what can
+  /// change unnoticed. `means` gives the means, and what it throws becomes the save's error.
   void capture(const std::function<std::pair<const Capture*, std::span<std::byte>>()>& means,
                bool overlap);
-  /// Returns once the live tensors may change.
+  /// False if bytes that can change unnoticed may be read from the live tensors.
+  [[nodiscard]] bool may_run_beside_training() const;
+  /// Returns once the live tensors are no longer read.
+  void wait_for_capture();
+  /// The same, and checks that they have not changed.
   void fence();
   /// Fails a save that still awaits its fence, since the tensors may have changed.
   void miss_fence();
@@ -78,6 +82,7 @@ class SaveOperation {
   const Capture* capture_ = nullptr;
   std::span<std::byte> staging_;
   FirstError capture_errors_;
+  std::vector<std::shared_ptr<void>> memory_locks_;  // The caller's thread's.
 
   std::mutex mutex_;  // Guards what follows.
   std::condition_variable changed_;

@@ -1,5 +1,7 @@
 #include "job/saver.hpp"
 
+#include "job/call_scope.hpp"
+
 namespace shardkeep {
 namespace {
 
@@ -31,7 +33,10 @@ Walk walk_of(const State& state, int rank) {
 }
 
 Saver::Saver(Context& context, OpenRun& run)
-    : context_(context), run_(run), committer_(context, run) {}
+    : context_(context),
+      run_(run),
+      committer_(context, run),
+      replicas_(context.options.always_check_replicas, context.log) {}
 
 Saver::~Saver() { end(); }
 
@@ -56,22 +61,30 @@ std::shared_ptr<SaveOperation> Saver::start(const Walk& walk, SaveOrder order, b
     context_.log.warning("saves block, because MPI was not initialised with MPI_THREAD_MULTIPLE");
   last_ = std::make_shared<SaveOperation>(std::move(order));
   SaveOperation& save = *last_;
+  background = background && context_.threads;
+  // A write of a partition waits for the save, so it must not have to come before the fence.
+  const bool overlap = background && context_.options.background.overlap && walk.lazy.empty();
   try {
-    prepare(walk, save.order(), admit);
+    using Stall = ReplicaCheck::Stall;
+    const Stall of_capture = context_.options.background.overlap ? Stall::none : Stall::copy;
+    prepare(walk, save.order(), background ? of_capture : Stall::whole_save, admit);
   } catch (...) {
     run(save, [] { throw; });
     return last_;
   }
   if (run_.writer() != nullptr) run_.writer()->stats().take_from(stats);
-  if (!background || !context_.threads) {
+  if (!background) {
     run(save, [&] { committer_.commit(save); });
     return last_;
   }
-  // A write of a partition waits for the save, so it must not have to come before the fence.
-  const bool overlap = context_.options.background.overlap && walk.lazy.empty();
   save.capture([&] { return capture_for(save.order()); }, overlap);
-  worker_.give([this, save = last_] { run(*save, [&] { committer_.commit(*save); }); });
+  worker_.give([this, save = last_] {
+    CallScope::background_owner() = &context_;
+    const CallScope scope(&context_);
+    run(*save, [&] { committer_.commit(*save); });
+  });
   if (!overlap) save.fence();
+  if (!save.may_run_beside_training()) save.wait_for_capture();
   return last_;
 }
 
@@ -85,7 +98,8 @@ void Saver::run(SaveOperation& save, const std::function<void()>& work) noexcept
   save.end(outcome.get());
 }
 
-void Saver::prepare(const Walk& walk, SaveOrder& order, const std::function<void()>& admit) {
+void Saver::prepare(const Walk& walk, SaveOrder& order, ReplicaCheck::Stall stall,
+                    const std::function<void()>& admit) {
   Comm& comm = context_.comm;
   const Options& options = context_.options;
   const RunWriter* writer = run_.writer();
@@ -114,12 +128,11 @@ void Saver::prepare(const Walk& walk, SaveOrder& order, const std::function<void
         manifest.attributes = attributes_from(options.metadata);
       },
       step_fingerprint(manifest.step, manifest.epoch));
-  order.plan = planner_.plan(comm, walked, options.transfer, context_.scratch);
-  order.tiles = LocalTiles(order.plan->layouts, walked.tensors, comm.rank());
-  if (options.always_check_replicas || checked_plan_.lock() != order.plan) {
-    check_replicas(comm, *order.plan, order.tiles);
-    checked_plan_ = order.plan;
-  }
+  do {
+    replicas_.mark_drifted(walked.tensors);
+    order.plan = planner_.plan(comm, walked, options.transfer, context_.scratch);
+    order.tiles = LocalTiles(order.plan->layouts, walked.tensors, comm.rank());
+  } while (!replicas_.passes(comm, order.plan, order.tiles, stall));
   order.values = std::move(walked.values);
   order.revisions = std::move(walked.revisions);
 }

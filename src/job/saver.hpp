@@ -1,5 +1,6 @@
 #pragma once
 
+#include "engine/replica_check.hpp"
 #include "job/committer.hpp"
 
 namespace shardkeep {
@@ -28,12 +29,15 @@ class Saver {
                                                      bool background, UnsavedStats& stats,
                                                      const std::function<void()>& admit);
 
+  void note_resume(const Restored& restored) { replicas_.trust(restored.loaded); }
+
   /// The last one that was started, or null.
   [[nodiscard]] const std::shared_ptr<SaveOperation>& last() const { return last_; }
   [[nodiscard]] const Committer& committer() const { return committer_; }
 
  private:
-  void prepare(const Walk& walk, SaveOrder& order, const std::function<void()>& admit);
+  void prepare(const Walk& walk, SaveOrder& order, ReplicaCheck::Stall stall,
+               const std::function<void()>& admit);
   [[nodiscard]] std::pair<const Capture*, std::span<std::byte>> capture_for(const SaveOrder& order);
   void run(SaveOperation& save, const std::function<void()>& work) noexcept;
   void end();
@@ -42,7 +46,7 @@ class Saver {
   OpenRun& run_;
   Committer committer_;
   SavePlanner planner_;
-  std::weak_ptr<const SavePlan> checked_plan_;
+  ReplicaCheck replicas_;
   std::shared_ptr<const SavePlan> captured_plan_;
   std::optional<Capture> capture_;
   Buffer staging_;

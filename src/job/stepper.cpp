@@ -41,7 +41,9 @@ void Stepper::note_restore(const std::optional<Restored>& restored) {
   saved_step_ = restored->step;
   schedule_.start_after(restored->step, restored->epoch, now());
   stats_.clear();
-  if (restored->origin == Origin::resumed) stats_.resume();
+  if (restored->origin != Origin::resumed) return;
+  stats_.resume();
+  saver_.note_resume(*restored);
 }
 
 void Stepper::note_switch() {
@@ -85,8 +87,8 @@ void Stepper::arrive(std::int64_t step, const Json& metrics, const Notes& notes)
   }
 }
 
-Stepped Stepper::step(const State& state, std::int64_t step, const Json& metrics,
-                      const Notes& notes) {
+Stepped Stepper::step(const std::function<const State&()>& state, std::int64_t step,
+                      const Json& metrics, const Notes& notes) {
   if (unsettled_ && unsettled_->waited_seconds()) settle();  // Through its own result.
   pace_.end_step();
   pace_.note_save(saver_.committer().last_seconds());
@@ -112,9 +114,9 @@ Stepped Stepper::step(const State& state, std::int64_t step, const Json& metrics
     action = schedule_.decide(step, 0);  // Another call has thrown the error since the vote.
   }
   if (action == SaveSchedule::Action::none) return {};
-  if (action == SaveSchedule::Action::stop) return stop(state);
+  if (action == SaveSchedule::Action::stop) return stop(state());
   raise_background();
-  save_state(state, context_.options.background.in_step, true);
+  save_state(state(), context_.options.background.in_step, true);
   return {.saving = true};
 }
 

@@ -23,7 +23,9 @@ class Stepper {
   /// Collective.
   Stepper(Context& context, StepRules& rules, OpenRun& run);
 
-  Stepped step(const State& state, std::int64_t step, const Json& metrics, const Notes& notes);
+  /// `state` is called only if the step saves.
+  Stepped step(const std::function<const State&()>& state, std::int64_t step, const Json& metrics,
+               const Notes& notes);
   /// Returns the version, unless the save is in the `background`.
   Version save(const Walk& walk, bool background, std::int64_t step, const Json& metrics,
                const Notes& notes);

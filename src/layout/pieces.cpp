@@ -77,10 +77,14 @@ LocalTensor host_tensor(void* data, DType dtype, Shape shape, const Shape& strid
   if (data == nullptr && volume(shape) > 0) {
     fail(ErrorKind::misuse, "a tensor of shape {} has no memory", shape_text(shape));
   }
-  Strided places(shape, strides.empty() ? row_major_strides(shape) : strides, 0,
-                 element_bytes(dtype));
-  return {dtype, std::move(shape),
-          std::make_shared<HostPiece>(data, std::move(places), std::move(owner))};
+  Footprint footprint{.address = reinterpret_cast<std::intptr_t>(data),
+                      .strides = strides.empty() ? row_major_strides(shape) : strides,
+                      .element_bytes = element_bytes(dtype)};
+  Strided places(shape, footprint.strides, 0, footprint.element_bytes);
+  return {.dtype = dtype,
+          .shape = std::move(shape),
+          .bytes = std::make_shared<HostPiece>(data, std::move(places), std::move(owner)),
+          .footprint = std::move(footprint)};
 }
 
 LocalTensor streamed_tensor(DType dtype, Shape shape,

@@ -48,6 +48,9 @@ TensorFacts agreed_facts(const std::vector<Claim>& claims) {
     if (claim.facts.tied_to != facts.tied_to) facts.tied_everywhere = false;
     if (facts.tied_to.empty()) facts.tied_to = claim.facts.tied_to;
     facts.buffer = facts.buffer || claim.facts.buffer;
+    facts.drifted = facts.drifted || claim.facts.drifted;
+    facts.unwatched = facts.unwatched || claim.facts.unwatched;
+    facts.addressable = facts.addressable && claim.facts.addressable;
   }
   return facts;
 }
@@ -122,7 +125,8 @@ TensorLayout merge_claims(std::vector<Claim> claims, Direction direction) {
 
   TensorLayout layout{agreed_facts(claims), {}};
   const bool saving = direction == Direction::save;
-  layout.tilings = tile_regions(distinct_regions(claims, saving && layout.facts.buffer));
+  const bool lowest_only = saving && (layout.facts.buffer || layout.facts.drifted);
+  layout.tilings = tile_regions(distinct_regions(claims, lowest_only));
   if (saving) check_cover(layout);
   return layout;
 }

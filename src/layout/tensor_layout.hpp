@@ -23,11 +23,15 @@ struct TensorFacts {
   bool tied_everywhere = true;  ///< Whether every holder has it tied so.
   bool buffer = false;
   bool is_json = false;
+  bool drifted = false;     ///< Its replicas differ, so only the lowest holder's count.
+  bool unwatched = false;   ///< Overlapped capture could not tell if it changed.
+  bool addressable = true;  ///< Whether every holder can use its bytes in place.
 
   [[nodiscard]] std::int64_t bytes() const { return volume(shape) * element_bytes(dtype); }
   static auto fields(auto& self) {
     return std::tie(self.key, self.dtype, self.shape, self.own_name, self.tied_to,
-                    self.tied_everywhere, self.buffer, self.is_json);
+                    self.tied_everywhere, self.buffer, self.is_json, self.drifted, self.unwatched,
+                    self.addressable);
   }
 };
 

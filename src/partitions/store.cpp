@@ -59,6 +59,8 @@ class PartitionStore::Impl {
     }
   }
 
+  HomeProcess home;
+
   void close() {
     if (!parts_->staging) return;
     wait_for_transfers();
@@ -137,7 +139,7 @@ PartitionStore::PartitionStore(MPI_Comm comm, std::vector<EntityType> types,
     : impl_(std::make_unique<Impl>(comm, std::move(types), options)) {}
 PartitionStore::PartitionStore(PartitionStore&&) noexcept = default;
 PartitionStore& PartitionStore::operator=(PartitionStore&&) noexcept = default;
-PartitionStore::~PartitionStore() = default;
+PartitionStore::~PartitionStore() { forget_if_inherited(impl_); }
 
 PartitionStore::Impl& PartitionStore::impl() const {
   if (!impl_) fail(ErrorKind::misuse, "the PartitionStore is closed");

@@ -5,7 +5,7 @@
 namespace shardkeep {
 
 /// Catches signals while it lives, and then gives them back to the handlers that had them. Several
-/// may watch the same signal.
+/// may watch the same signal. A forked child does not inherit the watch, and must not destroy it.
 class SignalWatch {
  public:
   /// A signal that cannot be caught is `misuse`.

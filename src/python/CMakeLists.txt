@@ -5,6 +5,7 @@ find_package(nanobind 2 CONFIG REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS bindings/*.cpp)
 nanobind_add_module(shardkeep-python NB_SUPPRESS_WARNINGS ${sources})
+target_include_directories(shardkeep-python PRIVATE ..)
 target_link_libraries(shardkeep-python PRIVATE shardkeep::core)
 set_target_properties(nanobind-static PROPERTIES COMPILE_WARNING_AS_ERROR OFF EXPORT_COMPILE_COMMANDS OFF)
 

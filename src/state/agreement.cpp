@@ -16,7 +16,7 @@ const TensorKey& key_of(const TensorLayout& layout) { return layout.facts.key; }
 std::map<TensorKey, std::vector<Claim>> meet_at_home(Comm& comm,
                                                      const std::vector<Declared>& mine) {
   std::vector<std::string> outgoing(comm.size());
-  for (const auto& [claim, pieces] : mine)
+  for (const auto& [claim, pieces, span] : mine)
     wire::append(outgoing[checksum(claim.facts.key.text()) % outgoing.size()], claim);
   std::map<TensorKey, std::vector<Claim>> met;
   for (Claim& claim : wire::unpack_all<Claim>(comm.all_to_all(outgoing))) {
@@ -119,6 +119,16 @@ std::vector<DeclaredValue> require_equal(Comm& comm, std::vector<DeclaredValue> 
     refuse(std::move(conflicts), complaint);
   });
   return merged;
+}
+
+std::vector<TensorKey> differing_keys(Comm& comm, std::vector<DeclaredValue> mine) {
+  std::ranges::sort(mine, {}, &DeclaredValue::key);
+  const auto merged = comm.reduce(std::move(mine), merge_values);
+  std::vector<TensorKey> keys;
+  for (std::size_t i = 1; i < merged.size(); ++i) {
+    if (merged[i - 1].key == merged[i].key) keys.push_back(merged[i].key);
+  }
+  return comm.broadcast(std::move(keys));
 }
 
 Values gather_values(Comm& comm, std::vector<DeclaredValue> mine) {

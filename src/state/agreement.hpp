@@ -28,6 +28,9 @@ struct Agreement {
 std::vector<DeclaredValue> require_equal(Comm& comm, std::vector<DeclaredValue> mine,
                                          std::string_view phase, std::string_view complaint);
 
+/// The keys whose texts differ between ranks, on all ranks.
+[[nodiscard]] std::vector<TensorKey> differing_keys(Comm& comm, std::vector<DeclaredValue> mine);
+
 using Values = std::map<std::string, std::map<std::string, Json>>;
 
 /// Gives rank 0 the values of all ranks. A value that differs between ranks is `misuse`.

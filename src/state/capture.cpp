@@ -82,6 +82,12 @@ Capture::Capture(std::span<const TensorLayout> layouts, std::span<const Round> p
   }
 }
 
+bool Capture::has_unwatched() const {
+  return std::ranges::any_of(layouts_, [](const TensorLayout& layout) {
+    return layout.facts.unwatched && !layout.facts.buffer;
+  });
+}
+
 void Capture::redirect(LocalTiles& tiles, std::span<std::byte> memory) const {
   for (std::size_t i = 0; i < ranges_.size(); ++i) tiles.redirect(ranges_[i], &memory[offsets_[i]]);
 }
@@ -90,7 +96,7 @@ void Capture::copy(const LocalTiles& tiles, std::span<std::byte> memory, Which w
   for (std::size_t i = 0; i < ranges_.size(); ++i) {
     const auto& [tensor, tile, bytes] = ranges_[i];
     const TensorFacts& facts = layouts_[tensor].facts;
-    if (facts.buffer != (which == Which::buffers)) continue;
+    if ((facts.buffer || facts.unwatched) != (which == Which::unwatched)) continue;
     try {
       Piece& piece = tiles.piece(tensor, tile);
       const auto out = memory.subspan(offsets_[i], bytes.size());

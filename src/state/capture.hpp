@@ -27,7 +27,10 @@ class Capture {
   /// Makes `tiles` give the copies, which `copy` then has to fill.
   void redirect(LocalTiles& tiles, std::span<std::byte> memory) const;
 
-  enum class Which { buffers, others };
+  [[nodiscard]] bool has_unwatched() const;
+
+  /// Overlapped capture copies the first kind at the call: buffers, and what is `unwatched`.
+  enum class Which { unwatched, others };
   void copy(const LocalTiles& tiles, std::span<std::byte> memory, Which which) const;
 
  private:

@@ -10,6 +10,19 @@ void require_shape(const Shape& shape, DType dtype) {
   if (const auto problem = shape_problem(shape, dtype)) fail(ErrorKind::misuse, "{}", *problem);
 }
 
+MemorySpan span_of(const LocalTensor& local) {
+  if (!local.footprint || volume(local.shape) == 0) return {};
+  const Footprint& footprint = *local.footprint;
+  MemorySpan span{footprint.space,
+                  {footprint.address, footprint.address + footprint.element_bytes}};
+  for (std::size_t axis = 0; axis < local.shape.size(); ++axis) {
+    const auto reach =
+        (local.shape[axis] - 1) * footprint.strides.at(axis) * footprint.element_bytes;
+    (reach < 0 ? span.bytes.begin : span.bytes.end) += reach;
+  }
+  return span;
+}
+
 }  // namespace
 
 Declared declare(TensorKey key, const LocalTensor& local, const Placement& placement, int rank) {
@@ -32,12 +45,15 @@ Declared declare(TensorKey key, const LocalTensor& local, const Placement& place
   claim.facts.key = std::move(key);
   claim.facts.dtype = local.dtype;
   claim.facts.shape = shape;
+  claim.facts.unwatched = local.unwatched;
+  declared.span = span_of(local);
   const auto add = [&](const Box& inside, Shape corner) {
     if (volume(inside.shape) == 0) return;
     const Region part{inside, local_range(shape, all_of(inside), held)};
     if (part.elements.empty()) return;
     claim.regions.push_back({{std::move(corner), inside.shape}, part.elements});
     declared.pieces.push_back(piece_of_region(local.bytes, shape, begin, part, local.dtype));
+    if (declared.pieces.back()->address() == nullptr) claim.facts.addressable = false;
   };
 
   if (const auto* boxes = std::get_if<Placement::Boxes>(&placement.kind)) {

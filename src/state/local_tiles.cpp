@@ -9,7 +9,7 @@ LocalTiles::LocalTiles(std::span<const TensorLayout> layouts, const std::vector<
                        int rank)
     : tensors_(layouts.size()) {
   std::size_t tensor = 0;
-  for (const auto& [claim, pieces] : declared) {
+  for (const auto& [claim, pieces, span] : declared) {
     while (layouts[tensor].facts.key != claim.facts.key) ++tensor;
     const TensorLayout& layout = layouts[tensor];
     const auto tiles = layout.tiles_of(rank);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/text.hpp"
+#include "catalog/manifest.hpp"
 #include "layout/pieces.hpp"
 
 namespace shardkeep {
@@ -103,7 +104,8 @@ class Matcher {
       mismatched(facts.key, "it shares its memory with " + facts.tied_to +
                                 ", and they were saved with different contents");
     } else {
-      result_.loaded.push_back(without_holder(facts.key).text());
+      if (!facts.key.name.starts_with(hint_prefix))
+        result_.loaded.push_back(without_holder(facts.key).text());
       if (tied == nullptr || state_.twin_of(tensor) < 0) {
         sources_.back() = static_cast<int>(theirs - stored_.tensors.data());
       }
@@ -118,6 +120,7 @@ class Matcher {
   }
 
   void match_value(const TensorKey& key) {
+    if (key.name.starts_with(hint_prefix)) return;
     want(key);
     if (!stored_keys_.contains(key)) {
       absent(key);
@@ -146,7 +149,8 @@ class Matcher {
   }
 
   void match_stored(const TensorKey& key) {
-    if (state_.index_of(key) >= 0 || says(Kind::value, key)) return;
+    if (state_.index_of(key) >= 0 || says(Kind::value, key) || key.name.starts_with(hint_prefix))
+      return;
     const TensorKey plain = without_holder(key);
     if (is_left_out(load_, key.component) || is_skipped(load_, key) || says(Kind::skipped, plain) ||
         says(Kind::left_out, {key.component}) ||
@@ -201,6 +205,45 @@ Matching match(const Agreement& state, const VersionInfo& stored, const Selectio
   result.metrics = stored.metrics;
   result.extra = stored.extra;
   return matching;
+}
+
+std::vector<TensorKey> unclaimed_keys(const Agreement& state, const VersionInfo& stored) {
+  std::vector<TensorKey> keys;
+  const auto first = state.annotations.lower_bound({Kind::takes_unclaimed, {}});
+  if (first == state.annotations.end() || first->kind != Kind::takes_unclaimed) return keys;
+  const auto consider = [&](const TensorKey& key) {
+    if (state.annotations.contains({Kind::takes_unclaimed, {key.component}}) &&
+        state.index_of(key) < 0 && !state.annotations.contains({Kind::value, key}) &&
+        !state.annotations.contains({Kind::skipped, key}) && !key.name.starts_with(hint_prefix)) {
+      keys.push_back(key);
+    }
+  };
+  for (const TensorInfo& tensor : stored.tensors) {
+    if (tensor.key.holder.empty()) consider(tensor.key);
+  }
+  for (const auto& [component, values] : stored.values) {
+    for (const auto& [name, value] : values) consider({component, name});
+  }
+  return keys;
+}
+
+void add_findings(const Findings& findings, const Load& load, Restored& result) {
+  std::vector<std::string> problems;
+  const auto add = [&](const auto& keys, std::vector<std::string>& list, const std::string& word) {
+    for (const TensorKey& key : keys) {
+      list.push_back(key.text());
+      problems.push_back(word + key.text());
+      std::erase(result.loaded, key.text());
+    }
+    std::ranges::sort(list);
+    list.erase(std::ranges::unique(list).begin(), list.end());
+  };
+  add(findings.missing, result.missing, "missing: ");
+  add(findings.unexpected, result.unexpected, "unexpected: ");
+  if (load.strict && !problems.empty()) {
+    fail(ErrorKind::mismatch, "version {} does not fit the state:{}", result.version,
+         bullets(problems));
+  }
 }
 
 }  // namespace shardkeep

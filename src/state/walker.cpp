@@ -8,20 +8,23 @@
 #include "base/error.hpp"
 #include "base/json.hpp"
 #include "base/text.hpp"
+#include "catalog/manifest.hpp"
 #include "layout/pieces.hpp"
+#include "state/aliases.hpp"
 
 namespace shardkeep {
 
-class StateWalker final : public Entries {
+class StateWalker final : public ObjectEntries {
  public:
   StateWalker(const State& state, int rank, int ranks, const VersionInfo* stored,
-              const Selection& selection)
+              const Selection& selection, const std::vector<TensorKey>& unclaimed)
       : state_(state),
         rank_(rank),
         ranks_(ranks),
         stored_(stored),
         load_(selection.load),
-        scope_(selection.scope) {}
+        scope_(selection.scope),
+        unclaimed_(unclaimed) {}
 
   Walked run() && {
     for (const State::Member& member : state_.members_) {
@@ -32,7 +35,6 @@ class StateWalker final : public Entries {
       if (left_out_ && member.role != Role::derived) continue;
       member_ = &member;
       names_.clear();
-      first_with_memory_.clear();
       for (const auto& [pattern, placement] : member.placements) {
         annotation(Annotation::Kind::pattern, {member.name, pattern});
       }
@@ -56,12 +58,11 @@ class StateWalker final : public Entries {
   void tensor(Slot slot, LocalTensor local) override {
     const auto key = admit(slot);
     if (!key) return;
-    if (stored_ == nullptr && local.revision && !slot.buffer) {
+    if (stored_ == nullptr && !slot.buffer && (local.revision || local.lock_memory)) {
+      if (!local.revision) local.revision = [] { return 0; };
       const auto captured = local.revision();
-      walked_.revisions.push_back({*key, local.revision, captured});
+      walked_.revisions.push_back({*key, local.revision, captured, local.lock_memory});
     }
-    const void* memory = local.identity == nullptr ? local.bytes.get() : local.identity;
-    if (local.bytes && local.bytes->address() != nullptr) memory = local.bytes->address();
     const TensorInfo* theirs = stored_ == nullptr ? nullptr : stored_->find(*key);
     if (load_.cast && theirs != nullptr && theirs->dtype != local.dtype &&
         can_cast(theirs->dtype, local.dtype)) {
@@ -72,10 +73,10 @@ class StateWalker final : public Entries {
     facts.buffer = slot.buffer;
     if (slot.own_name != slot.name) facts.own_name = std::move(slot.own_name);
     if (!key->holder.empty() || volume(local.shape) == 0) return;
-    const auto [first, is_new] = first_with_memory_.try_emplace(
-        {memory, local.dtype, local_geometry(local, slot.placement)}, key->name);
-    if (!is_new) facts.tied_to = first->second;
-    alive_.push_back(std::move(local));  // Or a later tensor could get the same identity.
+    for (const TensorKey& alias : same_.add(*key, std::move(local), slot.placement)) {
+      if (alias.component == key->component && facts.tied_to.empty()) facts.tied_to = alias.name;
+      if (alias.component != key->component && theirs != nullptr) require_same(*theirs, alias);
+    }
   }
 
   void value(Slot slot, Json current, std::function<void(const Json&)> load) override {
@@ -92,6 +93,13 @@ class StateWalker final : public Entries {
       if (per_rank == nullptr) {
         walked_.values.push_back({*key, std::move(text), rank_, slot.buffer});
       } else {
+        if (std::ssize(text) > max_manifest_bytes) {
+          throw Error(ErrorKind::misuse,
+                      fmt::format("as JSON it has {} bytes, above the limit of {}; store large "
+                                  "values as tensors",
+                                  text.size(), max_manifest_bytes),
+                      site);
+        }
         // Padding keeps the size, and so the plan, the same from one save to the next.
         text.resize(round_up(std::ssize(text), text.size() < 1024 ? 64 : 1024), ' ');
         add_text(*key, std::make_shared<std::string>(std::move(text)));
@@ -123,6 +131,17 @@ class StateWalker final : public Entries {
   }
   [[nodiscard]] const std::string& component() const override { return member_->name; }
   [[nodiscard]] int rank() const override { return rank_; }
+  [[nodiscard]] int ranks() const override { return ranks_; }
+
+  std::vector<std::string> unclaimed() override {
+    annotation(Annotation::Kind::takes_unclaimed, {component()});
+    std::vector<std::string> names;
+    for (const TensorKey& key : unclaimed_) {
+      if (key.component == component()) names.push_back(key.name);
+    }
+    return names;
+  }
+  std::shared_ptr<Findings> findings() override { return walked_.findings; }
 
   void after_restore(std::function<void()> action) override {
     if (stored_ == nullptr) return;
@@ -159,14 +178,14 @@ class StateWalker final : public Entries {
     return true;
   }
 
-  /// Tells apart different parts of one local tensor, such as Q, K and V of a fused weight.
-  static std::vector<Shape> local_geometry(const LocalTensor& local, const Placement& placement) {
-    std::vector<Shape> geometry{local.shape};
-    if (const auto* boxes = std::get_if<Placement::Boxes>(&placement.kind)) {
-      for (const LocalBox& box : boxes->boxes)
-        geometry.insert(geometry.end(), {box.offset, box.shape, box.local_offset});
-    }
-    return geometry;
+  /// Within a component, `match` makes this comparison.
+  void require_same(const TensorInfo& tensor, const TensorKey& alias) const {
+    const TensorInfo* other = stored_->find(alias);
+    if (other == nullptr || other->shape != tensor.shape || other->digest == tensor.digest) return;
+    fail(ErrorKind::mismatch,
+         "{} shares its memory with {}, and they were saved with different contents; nothing was "
+         "loaded",
+         tensor.key.text(), alias.text());
   }
 
   void annotation(Annotation::Kind kind, TensorKey key) {
@@ -268,12 +287,12 @@ class StateWalker final : public Entries {
   const VersionInfo* stored_;
   const Load& load_;
   Scope scope_;
+  const std::vector<TensorKey>& unclaimed_;
 
   const State::Member* member_ = nullptr;
   bool left_out_ = false;
   std::set<std::pair<std::string, std::string>> names_;
-  std::map<std::tuple<const void*, DType, std::vector<Shape>>, std::string> first_with_memory_;
-  std::vector<LocalTensor> alive_;
+  SameTensors same_;
   std::set<Annotation> annotations_;
   std::vector<std::function<void()>> last_actions_;
   Walked walked_;
@@ -285,12 +304,12 @@ std::vector<LazyMember> lazy_members(const State& state) {
 
 Walked walk_to_save(const State& state, int rank) {
   const Selection everything;
-  return StateWalker(state, rank, 0, nullptr, everything).run();
+  return StateWalker(state, rank, 0, nullptr, everything, {}).run();
 }
 
 Walked walk_to_restore(const State& state, int rank, int ranks, const VersionInfo& stored,
-                       const Selection& selection) {
-  return StateWalker(state, rank, ranks, &stored, selection).run();
+                       const Selection& selection, const std::vector<TensorKey>& unclaimed) {
+  return StateWalker(state, rank, ranks, &stored, selection, unclaimed).run();
 }
 
 bool is_left_out(const Load& load, const std::string& component) {

@@ -10,6 +10,7 @@
 
 #include "state/declared.hpp"
 #include "state/lazy.hpp"
+#include "state/object_entries.hpp"
 
 namespace shardkeep {
 
@@ -23,6 +24,7 @@ struct Annotation {
     value,            ///< It wants this value.
     skipped,          ///< It has this key, and was told not to load it.
     resizable,        ///< This per-rank state may gain and lose ranks.
+    takes_unclaimed,  ///< It would take names of this component that no rank declares.
     pattern,          ///< It was given this placement pattern,
     matched_pattern,  ///< and a name matched it.
   };
@@ -69,6 +71,7 @@ struct Revision {
   TensorKey key;
   std::function<std::int64_t()> current;
   std::int64_t captured = 0;
+  std::function<std::shared_ptr<void>()> lock_memory{};
 };
 
 struct Walked {
@@ -80,12 +83,15 @@ struct Walked {
   std::vector<std::function<void()>> actions;
   /// For a restore: the lazy components that it loads, and whether with their optimizer state.
   std::vector<std::pair<LazyMember, bool>> lazy;
+  /// For a restore: what the actions have found.
+  std::shared_ptr<Findings> findings = std::make_shared<Findings>();
 };
 
 [[nodiscard]] std::vector<LazyMember> lazy_members(const State& state);
 [[nodiscard]] Walked walk_to_save(const State& state, int rank);
 [[nodiscard]] Walked walk_to_restore(const State& state, int rank, int ranks,
-                                     const VersionInfo& stored, const Selection& selection);
+                                     const VersionInfo& stored, const Selection& selection,
+                                     const std::vector<TensorKey>& unclaimed = {});
 
 [[nodiscard]] bool is_left_out(const Load& load, const std::string& component);
 [[nodiscard]] bool is_skipped(const Load& load, const TensorKey& key);

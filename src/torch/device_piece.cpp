@@ -10,12 +10,24 @@
 
 #include <array>
 #include <cstring>
+#include <mutex>
 #include <optional>
+#include <unordered_map>
 
 #include "layout/region.hpp"
 
 namespace shardkeep {
 namespace {
+
+/// One for each device. The pool hands its streams out in turn, to the program too, so each further
+/// one could put our copies behind the program's work.
+c10::Stream side_stream(const c10::impl::VirtualGuardImpl& backend, c10::Device device) {
+  static std::mutex mutex;
+  static std::unordered_map<c10::Device, c10::Stream> streams;
+  const std::scoped_lock lock(mutex);
+  if (!streams.contains(device)) streams.emplace(device, backend.getStreamFromGlobalPool(device));
+  return streams.at(device);
+}
 
 /// Moves bytes in chunks through two bounce buffers, so that the device fills or empties one while
 /// the host works on the other. On a device they are pinned, from LibTorch's cache, which reuses
@@ -25,7 +37,7 @@ class CopiedPiece final : public Piece {
   explicit CopiedPiece(const at::Tensor& tensor) : tensor_(tensor.variable_data()) {
     if (tensor_.is_cpu()) return;
     const c10::impl::VirtualGuardImpl backend(tensor_.device().type());
-    side_ = backend.getStreamFromGlobalPool(tensor_.device());
+    side_ = side_stream(backend, tensor_.device());
     ready_.emplace(tensor_.device().type()).record(backend.getStream(tensor_.device()));
   }
 

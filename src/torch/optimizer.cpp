@@ -1,6 +1,7 @@
 // An optimizer is stored as the values `groups/N`, `parameters/NAME` and `order`, and the tensors
 // `FIELD/NAME`. NAME is the parameter's name in the files.
 #include <algorithm>
+#include <map>
 #include <unordered_map>
 
 #include <shardkeep/torch/optimizer.hpp>
@@ -19,6 +20,15 @@ Slot prefixed(const std::string& prefix, Slot slot) {
   return slot;
 }
 
+using Memory = std::tuple<const void*, std::int64_t, at::ScalarType, Shape, Shape>;
+
+/// The same for a tensor and a detached or viewed one of the same elements.
+Memory memory_of(const at::Tensor& tensor) {
+  if (!tensor.has_storage()) return {tensor.unsafeGetTensorImpl(), 0, tensor.scalar_type(), {}, {}};
+  return {tensor.storage().unsafeGetStorageImpl(), tensor.storage_offset(), tensor.scalar_type(),
+          tensor.sizes().vec(), tensor.strides().vec()};
+}
+
 class OptimizerWalk {
  public:
   OptimizerWalk(Entries& entries, torch::optim::Optimizer& optimizer, const Weights& weights,
@@ -26,6 +36,7 @@ class OptimizerWalk {
       : entries_(entries), optimizer_(optimizer), weights_(weights), kind_(std::move(kind)) {
     for (const auto& span : weights.spans) {
       spans_[span.tensor.unsafeGetTensorImpl()].push_back(&span);
+      by_memory_.try_emplace(memory_of(span.tensor), span.tensor.unsafeGetTensorImpl());
     }
   }
 
@@ -34,7 +45,8 @@ class OptimizerWalk {
     for (std::size_t group = 0; group < groups.size(); ++group) {
       declare_group(group);
       for (const at::Tensor& tensor : groups[group].params()) {
-        const auto spans = spans_.find(tensor.unsafeGetTensorImpl());
+        auto spans = spans_.find(tensor.unsafeGetTensorImpl());
+        if (spans == spans_.end()) spans = spans_.find(by_memory_[memory_of(tensor)]);
         if (spans == spans_.end()) {
           fail(ErrorKind::misuse,
                "group {} trains a tensor that is not among the parameters or weights that the "
@@ -213,6 +225,7 @@ class OptimizerWalk {
   const Weights& weights_;
   std::shared_ptr<const OptimizerKind> kind_;
   std::vector<std::string> order_;
+  std::map<Memory, const void*> by_memory_;
   std::unordered_map<const void*, std::vector<const Weights::Span*>> spans_;
 };
 

@@ -25,6 +25,15 @@ void require_dense(const at::Tensor& tensor) {
          "or the indices and values");
   }
   if (tensor.is_meta()) fail(ErrorKind::misuse, "a tensor on the meta device has no bytes");
+  if (tensor.numel() > 0 && tensor.storage().nbytes() == 0)
+    fail(ErrorKind::misuse, "its storage has been freed");
+}
+
+/// The Piece holds the storage, but a resize would still free its bytes.
+std::shared_ptr<void> forbid_resize(const at::Storage& storage) {
+  if (!storage.resizable()) return nullptr;
+  storage.unsafeGetStorageImpl()->set_resizable(false);
+  return {nullptr, [storage](void*) { storage.unsafeGetStorageImpl()->set_resizable(true); }};
 }
 
 }  // namespace
@@ -37,9 +46,17 @@ LocalTensor local_tensor(const at::Tensor& tensor) {
           ? LocalTensor{dtype, tensor.sizes().vec(), copied_piece(tensor)}
           : host_tensor(tensor.data_ptr(), dtype, tensor.sizes().vec(), tensor.strides().vec(),
                         std::make_shared<at::Storage>(tensor.storage()));
-  if (tensor.is_inference()) return local;
+  const c10::Device device = tensor.device();
+  local.footprint = {
+      .space = device.is_cpu() ? 0 : 256 * static_cast<int>(device.type()) + device.index(),
+      .address = reinterpret_cast<std::intptr_t>(tensor.const_data_ptr()),
+      .strides = tensor.strides().vec(),
+      .element_bytes = tensor.element_size(),
+      .reading = (tensor.is_conj() ? 1 : 0) + (tensor.is_neg() ? 2 : 0)};
+  local.lock_memory = [storage = tensor.storage()] { return forbid_resize(storage); };
+  local.unwatched = tensor.is_inference();
+  if (local.unwatched) return local;
   local.revision = [tensor] { return tensor._version(); };
-  local.identity = tensor.unsafeGetTensorImpl();
   return local;
 }
 

@@ -169,7 +169,7 @@ int fcntl(int file, int command, ...) {
   va_start(rest, command);
   void* argument = va_arg(rest, void*);
   va_end(rest);
-  const std::string path = command == F_SETLK ? path_of(file) : "";
+  const std::string path = command == F_OFD_SETLK ? path_of(file) : "";
   return unless_failed(path.ends_with("lock") ? judge("lock", path) : Fate::pass,
                        [&] { return REAL(fcntl)(file, command, argument); });
 }

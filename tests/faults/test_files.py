@@ -186,3 +186,14 @@ def test_links_are_never_followed(run, name):
         assert outcomes[0]["result"] == 1
     errors = [outcome["error"] for outcome in outcomes if "error" in outcome]
     assert not errors or "symbolic link" in errors[0]
+
+
+@pytest.mark.parametrize("fault", ["* v00000001.trash/model.h5 1+ 13", "rename v00000001 1+ 1"])
+def test_a_version_that_cannot_be_deleted_is_one_warning_and_stops_nothing(run, fault):
+    for words in ("restore save:3 save:4 save:5", "restore save:6"):
+        result = launch(run, words, faults=f"* {fault}")
+        assert all("error" not in outcome for outcome in outcomes_in(result.stdout))
+        assert result.stderr.count("version 1 could not be deleted") == 1
+    assert [path.name[8] for path in sorted((run / "versions").iterdir())] == ["1", "5", "6"]
+    perform(run, "restore save:7")
+    assert [path.name[8] for path in sorted((run / "versions").iterdir())] == ["6", "7"]

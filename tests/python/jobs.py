@@ -154,11 +154,15 @@ def resplit(folder):
         ckpt.save({"model": shards}, 0)
 
 
-if __name__ == "__main__":
+def main(jobs):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.set_num_threads(1)
     home = Path(sys.argv[2])
     meeting = MPI.COMM_WORLD.bcast(str(home / f"meeting-{os.getpid()}"))
     dist.init_process_group("gloo", store=dist.FileStore(meeting, SIZE), rank=RANK, world_size=SIZE)
-    globals()[sys.argv[1]](home, *sys.argv[3:])
+    jobs[sys.argv[1]](home, *sys.argv[3:])
     dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main(globals())

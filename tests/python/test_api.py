@@ -6,19 +6,16 @@ import random
 import re
 import sys
 import threading
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
 from support.models import Net, same, train
 from support.programs import ROOT, call, cli, flip_bit, manifest_of, version_folder
+from support.saving import Holder, save
 
 import shardkeep as sk
-
-
-def save(run, state, **options):
-    with sk.Checkpointer(run, save_without_restore=True, **options) as ckpt:
-        return ckpt.save(state, step=1)
 
 
 def test_the_example_in_the_manual_runs(run, monkeypatch):
@@ -119,24 +116,14 @@ def test_arrays_of_the_other_byte_order_keep_their_values(run):
 
 
 def test_an_object_gets_the_tensors_that_it_has_not_made_yet(run):
-    class Average:
-        def __init__(self, contents):
-            self.contents = contents
-
-        def state_dict(self):
-            return self.contents
-
-        def load_state_dict(self, contents):
-            self.contents = contents
-
     grown = {
         "last": torch.ones(2),
         "by": {0: {"sum": torch.ones(3), "n": 2}},
         "all": [torch.ones(1)],
         "k": 1,
     }
-    save(run, {"average": Average(grown)})
-    fresh = Average({"last": None, "by": {}, "all": [], "k": 0})
+    save(run, {"average": Holder(grown)})
+    fresh = Holder({"last": None, "by": {}, "all": [], "k": 0})
     sk.Reader(run).restore({"average": fresh})
     assert same(fresh.contents, grown)
 
@@ -415,3 +402,73 @@ def test_python_values_of_format_1_read_as_they_were_written():
     stored = sk.load(ROOT / "tests/fixtures/format-1/python")
     assert stored["count"] == 7
     assert same(stored["things"]["list"], [torch.ones(2), (1, {2}, {"z": 1j, "a": 2**70})])
+
+
+def test_a_run_is_listed_pinned_and_verified(run):
+    state, reader = {"w": torch.ones(9)}, sk.Reader(run)
+    assert reader.wait_for_newer(0) is None
+    with sk.Checkpointer(run, keep_last=1) as ckpt:
+        ckpt.save(state, 10)
+        assert reader.wait_for_newer(0) == 1
+        reader.pin(60)
+        reader.attach_metrics({"score": torch.tensor(2)})
+        for step in (20, 30):
+            ckpt.save(state, step)
+        listed = [(one.step, one.pinned, one.current, one.metrics) for one in sk.Run(run).list()]
+        assert listed == [(10, True, False, {"score": 2}), (30, False, True, {})]
+        assert reader.verify() == sk.Verification(1, 1, 36, [])
+        reader.unpin()
+        ckpt.save(state, 40)
+    assert [one.version for one in sk.Run(run).list()] == [4]
+    flip_bit(version_folder(run, 4) / "w.h5", manifest_of(run, 4)["tensors"][0]["offset"])
+    assert [one.tensor for one in sk.Run(run).verify("step=40").damage] == ["w/.value"]
+
+
+def test_a_reader_warns_of_a_path_that_is_no_run_and_not_of_a_run_that_has_not_saved(run, capfd):
+    assert sk.Reader(run).restore({}) is None
+    assert f"there is no run at {run}" in capfd.readouterr().err
+    with sk.Checkpointer(run):
+        assert sk.Reader(run).restore({}) is None
+    assert capfd.readouterr().err == ""
+
+
+def test_a_step_that_does_not_save_never_looks_at_the_state(run):
+    class Counted(dict):
+        looks = 0
+
+        def __iter__(self):
+            self.looks += 1
+            return super().__iter__()
+
+        def items(self):
+            self.looks += 1
+            return super().items()
+
+    state = Counted(w=torch.ones(1))
+    with sk.Checkpointer(run, every_steps=3) as ckpt:
+        assert not any(ckpt.step(state, step).saving for step in (1, 2))
+        assert state.looks == 0
+        assert ckpt.step(state, 3).saving
+        assert state.looks > 0
+        with pytest.raises(sk.MisuseError, match="dict of named components"):
+            ckpt.step({1: 2}, 6)
+
+
+@pytest.mark.parametrize("how", ["save", "save_async"])
+def test_a_hook_cannot_wait_for_its_own_save_or_end_its_checkpointer(run, how):
+    refusals, earlier = [], []
+
+    def hook(*_):
+        leave = partial(ckpt.__exit__, SystemExit, SystemExit(), None)
+        for call_ in (*(one.wait for one in earlier), ckpt.close, leave):
+            with pytest.raises(sk.MisuseError, match="hook"):
+                call_()
+            refusals.append(call_)
+
+    with sk.Checkpointer(run, on_commit=hook) as ckpt:
+        pending = ckpt.save_async({}, 1)
+        pending.wait()
+        earlier.append(pending)
+        getattr(ckpt, how)({}, 2)
+        assert ckpt.wait() == 2
+    assert len(refusals) == 2 + 3

@@ -62,3 +62,8 @@ def test_a_zero_optimizer_goes_on_at_another_rank_count(tmp_path):
         python_job(ranks, "zero", tmp_path)
     stored = sk.load(tmp_path / "run")["optimizer"]
     assert [one["state"]["step"] for one in stored["parameters"].values()] == [4] * 4
+
+
+def test_sharded_state_of_any_form_resumes_and_is_resized_or_refused_by_name(tmp_path):
+    python_job(2, "same_size", tmp_path, script="sharded_jobs.py")
+    python_job(3, "other_size", tmp_path, script="sharded_jobs.py")

@@ -120,7 +120,7 @@ class Job:
         return self.process.wait()
 
 
-def python_job(ranks, *words):
-    return mpirun(
-        ranks, sys.executable, "-m", "mpi4py", ROOT / "tests/python/jobs.py", *words, timeout=300
-    )
+def python_job(ranks, *words, script="jobs.py"):
+    path = os.pathsep.join([str(ROOT / "tests"), os.environ.get("PYTHONPATH", "")])
+    command = (sys.executable, "-m", "mpi4py", ROOT / "tests/python" / script, *words)
+    return mpirun(ranks, *command, timeout=300, env=os.environ | {"PYTHONPATH": path})

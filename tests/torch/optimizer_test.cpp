@@ -283,6 +283,47 @@ TEST_CASE("a warm start of the model and scheduler brings the learning rate, and
   REQUIRE(fresh.optimizer->state().empty());
 }
 
+TEST_CASE("every group's rate follows chained schedulers when the optimizer is left out") {
+  struct Scheduled {
+    Scheduled() {
+      optimizer.add_param_group({{torch::ones(1)}, std::make_unique<optim::SGDOptions>(0.1)});
+      state.add("first", first);
+      state.add("second", second);
+    }
+    std::vector<double> step() {
+      first.step();
+      second.step();
+      const auto& groups = optimizer.param_groups();
+      return {groups[0].options().get_lr(), groups[1].options().get_lr()};
+    }
+    optim::SGD optimizer{{torch::ones(1)}, 0.8};
+    optim::StepLR first{optimizer, 2, 0.5};
+    optim::StepLR second{optimizer, 3, 0.1};
+    sk::State state;
+  };
+  Scheduled saved;
+  Scheduled fresh;
+  for (int step = 0; step < 5; ++step) saved.step();
+  const TempRun run;
+  save_once(run, saved.state);
+  read_into(run, fresh.state);
+  for (int step = 0; step < 4; ++step) REQUIRE(fresh.step() == saved.step());
+}
+
+TEST_CASE("an optimizer knows a detached parameter by its memory") {
+  Net net(1);
+  const auto weight = net.hidden->weight.detach().requires_grad_();
+  weight.mutable_grad() = torch::ones_like(weight);
+  optim::Adam optimizer({weight});
+  optimizer.step();
+  sk::State state;
+  state.add("model", net);
+  state.add("optimizer", optimizer, net);
+  const TempRun run;
+  save_once(run, state);
+  REQUIRE(sk::Run(run).info().find({"optimizer", "exp_avg/hidden.weight"}) != nullptr);
+}
+
 TEST_CASE("an overflow on one rank makes all skip the step and lower the scale") {
   const auto weight = torch::ones(2).requires_grad_();
   optim::SGD optimizer({weight}, 1);

@@ -100,6 +100,25 @@ Json to_json(const VersionInfo& info) {
           {"attributes", info.attributes}};
 }
 
+Json to_json(const Listing& listing) {
+  return {{"version", listing.version},      {"snapshot", listing.snapshot},
+          {"current", listing.current},      {"abandoned", listing.abandoned},
+          {"problem", listing.problem},      {"step", listing.step},
+          {"epoch", or_null(listing.epoch)}, {"time_seconds", listing.time_seconds},
+          {"ranks", listing.ranks},          {"bytes", listing.bytes},
+          {"metrics", listing.metrics},      {"pinned", listing.pinned}};
+}
+
+Json to_json(const Verification& verification) {
+  Json damage = Json::array();
+  for (const auto& [path, tensor, cause] : verification.damage)
+    damage.push_back(Json::array({path, tensor, cause}));
+  return {{"version", verification.version},
+          {"tensors", verification.tensors},
+          {"bytes", verification.bytes},
+          {"damage", std::move(damage)}};
+}
+
 }  // namespace shardkeep::python
 
 NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
@@ -115,6 +134,9 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
       PyErr_SetObject(raised.type().ptr(), raised.ptr());
     }
   });
+  python::bind_tensors(module);
   python::bind_state(module);
-  python::bind_jobs(module);
+  python::bind_checkpointer(module);
+  python::bind_readers(module);
+  python::bind_loading(module);
 }

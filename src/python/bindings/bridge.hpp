@@ -20,6 +20,8 @@ namespace nb = nanobind;
 
 [[nodiscard]] Json to_json(const Restored& restored);
 [[nodiscard]] Json to_json(const VersionInfo& info);
+[[nodiscard]] Json to_json(const Listing& listing);
+[[nodiscard]] Json to_json(const Verification& verification);
 
 /// A Python function that any thread can call, copy and drop without the GIL.
 class Callback {
@@ -46,13 +48,24 @@ class Callback {
   std::shared_ptr<nb::object> function_;
 };
 
+using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+
+/// A result as a dict of its fields, or None.
+template <class T>
+nb::object described(const std::optional<T>& value) {
+  return to_python(value ? to_json(*value) : Json());
+}
+
 template <class Work>
 auto without_gil(Work work) {
   const nb::gil_scoped_release released;
   return work();
 }
 
+void bind_tensors(nb::module_& module);
 void bind_state(nb::module_& module);
-void bind_jobs(nb::module_& module);
+void bind_checkpointer(nb::module_& module);
+void bind_readers(nb::module_& module);
+void bind_loading(nb::module_& module);
 
 }  // namespace shardkeep::python

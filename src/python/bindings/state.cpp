@@ -1,28 +1,23 @@
 #include "state.hpp"
 
-#include <nanobind/ndarray.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
+
+#include "state/object_entries.hpp"
+
 namespace shardkeep::python {
 namespace {
 
-using Array = nb::ndarray<nb::ro, nb::device::cpu>;
-
 /// What a Python function gets during its walk.
 struct Walk {
-  Entries& entries;
+  ObjectEntries& entries;
   const PythonState& state;
 };
-
-DType dtype_from(const std::string& name) {
-  const auto dtype = dtype_named(name);
-  if (!dtype) throw Error(ErrorKind::misuse, "the dtype " + name + " cannot be stored");
-  return *dtype;
-}
 
 std::function<void(const Json&)> loader(const std::optional<nb::callable>& load) {
   if (!load) return {};
@@ -31,49 +26,34 @@ std::function<void(const Json&)> loader(const std::optional<nb::callable>& load)
   };
 }
 
-/// The array has the tensor's memory, as any type of the same size.
-void declare_array(Walk& walk, const Slot& slot, const Array& array, const std::string& dtype,
-                   const std::optional<nb::callable>& revision) {
-  if (static_cast<std::int64_t>(array.itemsize()) != element_bytes(dtype_from(dtype))) {
-    throw Error(ErrorKind::misuse, "the array's elements are not of the size of " + dtype);
-  }
-  LocalTensor local = host_tensor(const_cast<void*>(array.data()), dtype_from(dtype),
-                                  {array.shape_ptr(), array.shape_ptr() + array.ndim()},
-                                  {array.stride_ptr(), array.stride_ptr() + array.ndim()},
-                                  std::make_shared<Array>(array));
-  if (revision) {
-    local.revision = [callback = Callback(*revision)] {
-      return callback([](const nb::object& call) { return nb::cast<std::int64_t>(call()); });
-    };
-  }
-  walk.entries.tensor(slot, std::move(local));
-}
+/// Lets an action add to the findings of one component.
+struct Report {
+  std::string component;
+  std::shared_ptr<Findings> findings;
+};
 
-void declare_streamed(Walk& walk, const Slot& slot, const std::string& dtype, const Shape& shape,
-                      const nb::callable& read, nb::handle identity) {
-  LocalTensor local = streamed_tensor(
-      dtype_from(dtype), shape,
-      [callback = Callback(read)](std::int64_t offset, std::span<std::byte> out) {
-        callback([&](const nb::object& call) {
-          call(offset, nb::steal(PyMemoryView_FromMemory(reinterpret_cast<char*>(out.data()),
-                                                         std::ssize(out), PyBUF_WRITE)));
-        });
-      });
-  local.identity = identity.ptr();
-  walk.entries.tensor(slot, std::move(local));
+/// The component's stored tensors whose names start with `prefix`.
+std::span<const TensorInfo> stored_under(const Walk& walk, const std::string& prefix) {
+  const auto& tensors = walk.entries.stored()->tensors;
+  const std::string& component = walk.entries.component();
+  const auto first =
+      std::ranges::lower_bound(tensors, TensorKey{component, prefix}, {}, &TensorInfo::key);
+  return {first, std::find_if_not(first, tensors.end(), [&](const TensorInfo& tensor) {
+            return tensor.key.component == component && tensor.key.name.starts_with(prefix);
+          })};
 }
 
 /// What the component has stored: replicated, or of one holder, where "" is this rank. A holder's
 /// values are not known before the restore, and are None.
 nb::object stored_part(const Walk& walk, const std::optional<std::string>& given) {
-  const VersionInfo* stored = walk.entries.stored();
-  if (stored == nullptr) return nb::none();
+  const VersionInfo& stored = *walk.entries.stored();
   const std::string holder = given == "" ? std::to_string(walk.entries.rank()) : given.value_or("");
-  const auto shared = stored->values.find(walk.entries.component());
-  Json values = given || shared == stored->values.end() ? Json::object() : Json(shared->second);
+  const auto shared = stored.values.find(walk.entries.component());
+  Json values = given || shared == stored.values.end() ? Json::object() : Json(shared->second);
   Json tensors = Json::object();
-  for (const TensorInfo& tensor : stored->tensors) {
-    if (tensor.key.component != walk.entries.component() || tensor.key.holder != holder) continue;
+  const auto all = stored_under(walk, "");
+  for (const TensorInfo& tensor : all) {
+    if (tensor.key.holder != holder) continue;
     if (tensor.is_json) {
       values[tensor.key.name] = nullptr;
     } else {
@@ -81,6 +61,18 @@ nb::object stored_part(const Walk& walk, const std::optional<std::string>& given
     }
   }
   return nb::make_tuple(to_python(tensors), to_python(values));
+}
+
+/// For each holder, the digests of what it has at or under a path.
+nb::object holders_of(const Walk& walk, const std::string& path) {
+  Json holders = Json::object();
+  for (const TensorInfo& tensor : stored_under(walk, path)) {
+    const std::string& name = tensor.key.name;
+    const std::string& holder = tensor.key.holder;
+    if (!holder.empty() && (path.empty() || name == path || name[path.size()] == '/'))
+      holders[holder][name] = tensor.digest;
+  }
+  return to_python(holders);
 }
 
 void bind_slot(nb::module_& module) {
@@ -110,22 +102,38 @@ void bind_slot(nb::module_& module) {
 
 void PythonState::add(const std::string& name, nb::callable walk, const std::string& role) {
   const Component component = [this, callback = Callback(std::move(walk))](Entries& entries) {
-    callback([&](const nb::object& call) { call(Walk{entries, *this}); });
+    callback(
+        [&](const nb::object& call) { call(Walk{dynamic_cast<ObjectEntries&>(entries), *this}); });
   };
   const auto add_as = [&]<class Tagged>(Tagged walker) {
     const auto kept = std::make_shared<Tagged>(std::move(walker));
     state_.add(name, *kept);
     walkers_[name] = kept;
   };
-  role == "model"       ? add_as(Walker<Role::model>{component})
-  : role == "scheduler" ? add_as(Walker<Role::scheduler>{component})
-                        : add_as(Walker<Role::other>{component});
+  if (role == "model") return add_as(Walker<Role::model>{component});
+  if (role == "scheduler") return add_as(Walker<Role::scheduler>{component});
+  add_as(Walker<Role::other>{component});
 }
 
 void bind_state(nb::module_& module) {
   bind_slot(module);
   nb::class_<PythonState>(module, "State").def(nb::init<>()).def("add", &PythonState::add);
+  nb::class_<Report>(module, "Report")
+      .def("missing",
+           [](Report& report, const std::string& name) {
+             report.findings->missing.push_back({report.component, name});
+           })
+      .def("unexpected", [](Report& report, const std::string& name) {
+        report.findings->unexpected.push_back({report.component, name});
+      });
   nb::class_<Walk>(module, "Entries")
+      .def_prop_ro("restoring", [](Walk& walk) { return walk.entries.stored() != nullptr; })
+      .def_prop_ro("resized",
+                   [](Walk& walk) { return walk.entries.stored()->ranks != walk.entries.ranks(); })
+      .def("holders", holders_of)
+      .def("unclaimed", [](Walk& walk) { return walk.entries.unclaimed(); })
+      .def("report",
+           [](Walk& walk) { return Report{walk.entries.component(), walk.entries.findings()}; })
       .def("slot", [](Walk& walk, const std::string& name) { return walk.entries.slot(name); })
       .def("slot_of",
            [](Walk& walk, const std::string& component, const std::string& name) {
@@ -133,8 +141,8 @@ void bind_state(nb::module_& module) {
            })
       .def("will_load", [](Walk& walk, const Slot& slot) { return walk.entries.will_load(slot); })
       .def("stored", stored_part, nb::arg().none())
-      .def("tensor", declare_array, nb::arg(), nb::arg().noconvert(), nb::arg(), nb::arg().none())
-      .def("streamed", declare_streamed)
+      .def("tensor", [](Walk& walk, const Slot& slot,
+                        LocalTensor& local) { walk.entries.tensor(slot, std::move(local)); })
       .def(
           "value",
           [](Walk& walk, const Slot& slot, nb::handle current,

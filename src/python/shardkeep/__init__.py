@@ -1,6 +1,6 @@
 """Checkpoints for MPI training jobs. Start with `Checkpointer` and `load`."""
 
-from ._checkpointer import Checkpointer, Pending, Reader
+from ._checkpointer import Checkpointer, Pending
 from ._core import Stepped
 from ._errors import (
     AbsentError,
@@ -19,7 +19,9 @@ from ._load import load
 from ._options import S3, WarmStart
 from ._placement import PerRank, Shard
 from ._random import RNG
-from ._results import Info, Mirrored, Restored
+from ._reader import Reader, Run
+from ._results import Damage, Info, Listing, Mirrored, Restored, Verification
+from ._sampler import Sampler
 
 __all__ = [
     "RNG",
@@ -27,10 +29,12 @@ __all__ = [
     "AbsentError",
     "BusyError",
     "Checkpointer",
+    "Damage",
     "DamagedError",
     "DeniedError",
     "Error",
     "Info",
+    "Listing",
     "Mirrored",
     "MismatchError",
     "MisuseError",
@@ -39,11 +43,14 @@ __all__ = [
     "PerRank",
     "Reader",
     "Restored",
+    "Run",
+    "Sampler",
     "Shard",
     "Stepped",
     "StorageError",
     "UnreachableError",
     "UnsupportedError",
+    "Verification",
     "WarmStart",
     "load",
 ]

@@ -1,17 +1,20 @@
 import atexit
 import os
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from . import _core
-from ._launch import check_launch, handle_of
-from ._options import Load, Options, ReaderOptions, WarmStart
-from ._results import Info, Mirrored, Restored
+from ._errors import MisuseError
+from ._launch import check_launch, handle_of, spans_job
+from ._options import Load, Options, WarmStart
+from ._process import end_without_abort, shield_loader_workers
+from ._results import Info, Mirrored, Restored, restored_from
+from ._survey import State
 from ._tensors import Mode
 from ._values import plain
-from ._walk import State, core_state
+from ._walk import NO_STATE, core_state
 
 if TYPE_CHECKING:
     from mpi4py import MPI
@@ -27,8 +30,8 @@ def end_open_checkpointers() -> None:
         ckpt._core.release()
 
 
-def restored_from(fields: dict[str, Any] | None) -> Restored | None:
-    return None if fields is None else Restored(**fields)
+def shield_workers() -> None:
+    shield_loader_workers({signal for ckpt in OPEN for signal in ckpt._stop_signals})
 
 
 def notes(metrics: Metrics, epoch: int | None, extra: Any) -> dict[str, Any]:
@@ -66,7 +69,7 @@ class Checkpointer:
     ) -> None:
         given: dict[str, Any] = {**options, "config": plain(options.get("config"), "config")}
         given["metadata"] = [
-            partial(lambda call: plain(call(), "metadata"), call)
+            partial(lambda call: plain(call(), "metadata", collective=False), call)
             for call in options.get("metadata", ())
         ]
         if hook := options.get("on_restore_end"):
@@ -74,7 +77,12 @@ class Checkpointer:
         self._mode = Mode(watch=bool(options.get("overlap")))
         self._saved_async = False  # Whether `save_async` started the last save.
         self._core = _core.Checkpointer(handle_of(comm), os.fspath(run), given)
+        self._spans_job = spans_job(comm)
+        signals = options.get("stop_signals")
+        signals = _core.default_stop_signals() if signals is None else signals
+        self._stop_signals = signals if options.get("stop_on_signal") else ()
         OPEN.add(self)
+        shield_workers()
 
     def __enter__(self) -> Self:
         return self
@@ -85,10 +93,15 @@ class Checkpointer:
         # After an exception the other ranks may never come, so nothing collective is done.
         if error is None:
             self.close()
-        elif isinstance(error, SystemExit):
-            self._core.release()
         else:
-            self._core.abandon()
+            self._end(self._core.release if isinstance(error, SystemExit) else self._core.abandon)
+
+    def _end(self, how: Callable[[], None]) -> None:
+        try:
+            how()
+        finally:
+            self._stop_signals = ()
+            shield_workers()
 
     def _state(self, state: State, mode: Mode | None = None) -> _core.State:
         check_launch()  # The process group may be newer than this Checkpointer.
@@ -106,7 +119,8 @@ class Checkpointer:
         """Loads the current version in place, or `init_from` if the run has never saved."""
         start = init_from if isinstance(init_from, WarmStart) else WarmStart(init_from or "")
         self._core.wait()  # A save in flight may be the first checkpoint.
-        mode = Mode(cast=bool((load if self.has_checkpoint() else start._keywords).get("cast")))
+        shield_workers()  # PyTorch may have been imported since.
+        mode = Mode.to_load(load if self.has_checkpoint() else start._keywords)
         return restored_from(self._core.restore(self._state(state, mode), start._keywords, load))
 
     def step(
@@ -119,7 +133,12 @@ class Checkpointer:
         extra: Any = None,
     ) -> _core.Stepped:
         """Call it after each training step. It logs the metrics, and saves if a save is due."""
-        stepped = self._core.step(core_state(state, self._mode), step, notes(metrics, epoch, extra))
+        if type(state) is not dict and not isinstance(state, Mapping):
+            raise MisuseError(NO_STATE)
+        given = notes(metrics, epoch, extra)
+        stepped = self._core.step(partial(core_state, state, self._mode), step, given)
+        if stepped.stop and self._spans_job:
+            atexit.register(end_without_abort)
         self._saved_async &= not stepped.saving
         return stepped
 
@@ -179,7 +198,7 @@ class Checkpointer:
 
     def close(self) -> None:
         """Waits for all work, and releases the run."""
-        self._core.close()
+        self._end(self._core.close)
 
     def has_checkpoint(self) -> bool:
         """Local."""
@@ -187,7 +206,7 @@ class Checkpointer:
 
     def log(self, step: int, stats: Mapping[str, Any]) -> None:
         """Local. Adds a line to the stats of the next version."""
-        self._core.log(step, plain(stats, "stats"))
+        self._core.log(step, plain(stats, "stats", collective=False))
 
     def request_save(self) -> None:
         """Local. All ranks act on it at the same later `step`."""
@@ -196,25 +215,3 @@ class Checkpointer:
     def request_stop(self) -> None:
         """Local. All ranks act on it at the same later `step`."""
         self._core.request_stop()
-
-
-class Reader:
-    """Restores from a run, a version or a snapshot, with no lock. Its calls are collective."""
-
-    def __init__(
-        self,
-        address: str | os.PathLike[str],
-        *,
-        comm: "MPI.Comm | None" = None,
-        **options: Unpack[ReaderOptions],
-    ) -> None:
-        self._core = _core.Reader(handle_of(comm), os.fspath(address), options)
-
-    def restore(self, state: State, **load: Unpack[Load]) -> Restored | None:
-        """Loads the components that the state has, and passes over the others."""
-        mode = Mode(cast=bool(load.get("cast")))
-        return restored_from(self._core.restore(core_state(state, mode), load))
-
-    def info(self) -> Info | None:
-        fields = self._core.info()
-        return None if fields is None else Info(**fields)

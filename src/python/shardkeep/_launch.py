@@ -41,6 +41,10 @@ def check_launch() -> None:
         )
 
 
+def spans_job(comm: "MPI.Comm | None") -> bool:
+    return comm is None or comm.size == sys.modules["mpi4py.MPI"].COMM_WORLD.size
+
+
 def handle_of(comm: "MPI.Comm | None") -> int:
     from mpi4py import MPI  # This starts MPI, so `import shardkeep` does not do it.
 

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 from . import _core
 from ._errors import AbsentError
-from ._nesting import Nested, nest
+from ._leaves import assemble
+from ._nesting import HINTS, Nested, nest
 from ._options import S3
 from ._tensors import empty
 from ._values import decode
@@ -59,6 +60,16 @@ def flat_contents(
     return flat
 
 
+def without_hints(flat: dict[str, Any]) -> tuple[dict[str, Any], dict[str, list[str]]]:
+    """One component's entries, and the keys of its dicts where the names do not tell them."""
+    keys: dict[str, list[str]] = {}
+    for name, hint in flat.items():
+        if name.startswith(f"{HINTS}keys/"):  # A holder's own is one level further down.
+            for path, some in hint.items():
+                keys |= some if isinstance(some, dict) else {path: some}
+    return {name: item for name, item in flat.items() if not name.startswith(HINTS)}, keys
+
+
 def load(
     address: str | os.PathLike[str],
     *,
@@ -80,6 +91,11 @@ def load(
         return tensor
 
     chosen = [components] if isinstance(components, str) else components
-    return {
-        name: nest(flat, Nested) for name, flat in flat_contents(contents, chosen, read).items()
-    }
+    # What is per rank comes as a dict by holder, and so stays in its parts.
+    in_parts = {fields[0] for fields in contents.tensors() if fields[2]}
+    loaded = {}
+    for name, flat in flat_contents(contents, chosen, read).items():
+        entries, keys = without_hints(flat)
+        tree = nest(entries, Nested, keys)
+        loaded[name] = tree if name in in_parts or not with_torch else assemble(tree)
+    return loaded

@@ -2,12 +2,12 @@
 
 import functools
 import itertools
-import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
-from ._errors import MisuseError
+from ._errors import MismatchError, MisuseError
+from ._imported import class_name, find_class
 
 Shape = tuple[int, ...]
 Box = tuple[Shape, Shape, Shape]  # Its corner in the whole, its shape, and its corner on this rank.
@@ -27,18 +27,15 @@ class PerRank:
     """Each rank has its own `value`, which is anything that a state can hold.
 
     Ranks with one `id` share it. With `on_resize="keep"` the ranks may change: survivors get their
-    own, and new ranks keep what they have.
+    own, and new ranks keep what they have. With `merge`, when the ranks change each gets what that
+    function makes of all the stored values, which it gets as a dict by id.
     """
 
     value: Any
     _: KW_ONLY
     id: str = ""
     on_resize: Literal["refuse", "keep"] = "refuse"
-
-
-def is_dtensor(value: object) -> bool:
-    module = sys.modules.get("torch.distributed.tensor")
-    return module is not None and isinstance(value, module.DTensor)
+    merge: Callable[[dict[str, Any]], Any] | None = None
 
 
 def chunk(runs: list[range], count: int, index: int) -> list[range]:
@@ -97,3 +94,40 @@ def local_part(tensor: Any) -> tuple[Any, list[Box]]:
             f"its placements call for a local {list(shape)}, and it has {list(local.shape)}"
         )
     return local, boxes
+
+
+def describe_layout(tensor: Any) -> dict[str, Any]:
+    """A DTensor's placements and the names of its mesh, which hold at any rank count."""
+    facts = ("dim", "split_factor", "norm_type")
+    return {
+        "mesh": list(tensor.device_mesh.mesh_dim_names or ()),
+        "placements": [
+            [
+                class_name(one),
+                {name: getattr(one, name) for name in facts if hasattr(one, name)}
+                or ({"reduce_op": one.reduce_op} if one.is_partial() else {}),
+            ]
+            for one in tensor.placements
+        ],
+    }
+
+
+def find_layout(layout: dict[str, Any], meshes: Sequence[Any], name: str) -> tuple[Any, list[Any]]:
+    """The one mesh that a described layout can mean, and its placements."""
+    from torch.distributed.tensor import Placement
+
+    fitting = {
+        mesh
+        for mesh in meshes
+        if mesh.ndim == len(layout["placements"])
+        and list(mesh.mesh_dim_names or ()) == layout["mesh"]
+    } or {mesh for mesh in meshes if mesh.ndim == len(layout["placements"]) == 1}
+    kinds = [find_class(kind) for kind, _ in layout["placements"]]
+    if len(fitting) != 1 or not all(kind and issubclass(kind, Placement) for kind in kinds):
+        raise MismatchError(
+            f"{name} was a DTensor on a mesh of {len(kinds)} dimensions, and the state does not "
+            "show where it belongs now; make it before the restore, as a first step does"
+        )
+    return fitting.pop(), [
+        kind(**facts) for kind, (_, facts) in zip(kinds, layout["placements"], strict=True)
+    ]

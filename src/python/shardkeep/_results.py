@@ -24,6 +24,43 @@ class Restored:
     passed_over: list[list[Any]]  # Each damaged version, and the cause.
 
 
+def restored_from(fields: dict[str, Any] | None) -> Restored | None:
+    return None if fields is None else Restored(**fields)
+
+
+@dataclass(frozen=True)
+class Listing:
+    """A version or a snapshot."""
+
+    version: int
+    snapshot: str  # Its name, if it is one.
+    current: bool
+    abandoned: bool
+    problem: str  # Why it cannot be used. The fields below may then be empty.
+    step: int
+    epoch: int | None
+    time_seconds: float
+    ranks: int
+    bytes: int
+    metrics: dict[str, Any] | None  # With those that readers have attached.
+    pinned: bool
+
+
+@dataclass(frozen=True)
+class Damage:
+    path: str
+    tensor: str  # Empty if the damage is not in a tensor.
+    cause: str
+
+
+@dataclass(frozen=True)
+class Verification:
+    version: int
+    tensors: int
+    bytes: int
+    damage: list[Damage]  # Empty if the version is whole.
+
+
 @dataclass(frozen=True)
 class Info:
     version: int

@@ -1,24 +1,29 @@
 """Hands tensors and arrays to the core. PyTorch is used only if the program has imported it."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ._core import Entries, Slot
+from ._core import Entries, LocalTensor, Slot
+from ._device import CopiedPiece
 from ._errors import MisuseError
-from ._placement import Shard, is_dtensor, local_part
-
-# DLPack and NumPy lack some dtypes, so all cross as one that has the same size.
-SAME_SIZE = {1: "uint8", 2: "int16", 4: "int32", 8: "int64", 16: "complex128"}
+from ._imported import is_dtensor, is_lazy, is_of, is_torch
+from ._placement import Shard, local_part
+from ._watch import Watch
 
 
 @dataclass(frozen=True)
 class Mode:
     watch: bool = False  # Changes before a fence are to be noticed.
     cast: bool = False  # The restore converts between floating-point types.
+    strict: bool = True  # The restore refuses what is missing.
+
+    @staticmethod
+    def to_load(load: Mapping[str, Any]) -> "Mode":
+        return Mode(cast=bool(load.get("cast")), strict=load.get("strict") is not False)
 
 
 @dataclass
@@ -30,16 +35,35 @@ class Streamed:
     read: Callable[[int, memoryview], None]
 
 
-def is_torch(value: object, *path: str) -> bool:
-    """Whether the value is of a class of PyTorch, such as `"nn", "Module"`."""
-    found: Any = sys.modules.get("torch")
-    for name in path:
-        found = getattr(found, name, None)
-    return found is not None and isinstance(value, found)
-
-
 def is_tensor(value: object) -> bool:
-    return isinstance(value, np.ndarray | Shard | Streamed) or is_torch(value, "Tensor")
+    if is_torch(value, "Tensor"):
+        return not is_lazy(value)
+    return isinstance(value, np.ndarray | Shard | Streamed)
+
+
+def is_dense(tensor: Any) -> bool:
+    """Whether a tensor of PyTorch is its elements and nothing else."""
+    torch = sys.modules["torch"]
+    return (
+        type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+        and not is_sharded_tensor(tensor)
+        and tensor.layout == torch.strided
+        and not (tensor.is_quantized or tensor.is_nested or tensor.is_meta)
+    )
+
+
+def is_sharded_tensor(value: object) -> bool:
+    """What the first FSDP gives as a sharded `state_dict`."""
+    return is_of(value, "torch.distributed._shard.sharded_tensor", "ShardedTensor")
+
+
+def memory_of(value: Any) -> object:
+    """The same for a tensor and a detached or viewed one of the same elements, while they live."""
+    tensor = value._local_tensor if is_dtensor(value) else value
+    if not is_torch(tensor, "Tensor") or is_lazy(tensor) or not is_dense(tensor):
+        return id(value)
+    address = tensor.data_ptr() or id(tensor.untyped_storage())
+    return tensor.device, address, tensor.dtype, tensor.shape, tensor.stride()
 
 
 def dtype_name(tensor: Any) -> str:
@@ -53,22 +77,19 @@ def dtype_name(tensor: Any) -> str:
 class Declarer:
     """Declares the tensors of one component, in one save or restore."""
 
-    def __init__(self, entries: Entries, restoring: bool, mode: Mode) -> None:
+    def __init__(self, entries: Entries, mode: Mode) -> None:
         self.entries = entries
-        self.restoring = restoring
         self.mode = mode
-        self.copies: dict[object, Any] = {}
 
     def declare(self, slot: Slot, value: Any) -> None:
         try:
-            self.place(slot, value)
-        except (MisuseError, TypeError, BufferError) as error:
+            self.entries.tensor(slot, self.place(slot, value))
+        except (MisuseError, TypeError) as error:
             raise MisuseError(f"{slot.name}: {error}") from error
 
-    def place(self, slot: Slot, value: Any) -> None:
+    def place(self, slot: Slot, value: Any) -> LocalTensor:
         if isinstance(value, Streamed):
-            self.entries.streamed(slot, value.dtype, value.shape, value.read, value)
-            return
+            return LocalTensor.behind_piece(value.dtype, value.shape, value)
         if isinstance(value, Shard):
             if is_dtensor(value.local) or not hasattr(value.local, "dtype"):
                 raise MisuseError("a Shard holds one plain tensor or array")
@@ -78,60 +99,53 @@ class Declarer:
             shape = tuple(value.shape)
             value, boxes = local_part(value)
             slot.place_boxes(shape, boxes)
-        if isinstance(value, np.ndarray):
-            self.entries.tensor(slot, self.memory_of_array(slot, value), dtype_name(value), None)
-        else:
-            watched = self.mode.watch and not value.is_inference()
-            revision = (lambda: value._version) if watched else None
-            self.entries.tensor(
-                slot, self.memory_of_tensor(slot, value), dtype_name(value), revision
-            )
+        elif is_sharded_tensor(value):
+            shards = value.local_shards()
+            if len(shards) > 1:
+                raise MisuseError("a ShardedTensor can have one shard on each rank")
+            slot.place_boxes(value.size(), [(one.metadata.shard_offsets, (), ()) for one in shards])
+            value = shards[0].tensor if shards else sys.modules["torch"].empty(0, dtype=value.dtype)
+        return self.of_array(slot, value) if isinstance(value, np.ndarray) else self.of_torch(value)
 
-    def memory_of_array(self, slot: Slot, array: Any) -> Any:
-        if (
-            array.dtype.hasobject
-            or array.dtype.kind in "SUMm"
-            or array.itemsize not in SAME_SIZE
-            or np.ma.isMaskedArray(array)
-        ):
+    def of_array(self, slot: Slot, array: Any) -> LocalTensor:
+        if array.dtype.hasobject or array.dtype.kind in "SUMm" or np.ma.isMaskedArray(array):
             raise MisuseError(f"a {type(array).__name__} of {array.dtype} cannot be stored")
-        loads = self.restoring and self.entries.will_load(slot)
+        loads = self.entries.will_load(slot)
         if loads and not array.flags.writeable:
             raise MisuseError("the array is read-only")
-        if not array.dtype.isnative or any(s < 0 or s % array.itemsize for s in array.strides):
+        if not array.dtype.isnative or any(s % array.itemsize for s in array.strides):
             live, array = array, array.astype(array.dtype.newbyteorder("="), order="C")
             if loads:
                 self.entries.after_restore(lambda: np.copyto(live, array))
-        return np.asarray(array).view(SAME_SIZE[array.itemsize])
+        strides = [stride // array.itemsize for stride in array.strides]
+        local = LocalTensor.in_host_memory(
+            dtype_name(array), array.shape, array.ctypes.data, strides, array
+        )
+        local.unwatched = self.mode.watch  # An array has no version counter.
+        return local
 
-    def memory_of_tensor(self, slot: Slot, tensor: Any) -> Any:
-        torch = sys.modules["torch"]
-        if (
-            tensor.layout != torch.strided
-            or tensor.is_quantized
-            or tensor.is_nested
-            or tensor.is_meta
-        ):
-            raise MisuseError("a sparse, quantised, nested or meta tensor cannot be stored")
-        if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
-            raise MisuseError(f"a {type(tensor).__name__} cannot be stored")
-        live = memory = tensor.detach()
-        if not live.is_cpu or live.is_conj() or live.is_neg():
-            key = (
-                live.device,
-                live.data_ptr(),
-                live.shape,
-                live.stride(),
-                live.dtype,
-                live.is_conj(),
-                live.is_neg(),
+    def of_torch(self, tensor: Any) -> LocalTensor:
+        if not is_dense(tensor):
+            raise MisuseError(
+                f"a {type(tensor).__name__} that is sparse, quantised, nested, meta or wraps other "
+                "tensors cannot be stored here"
             )
-            if key not in self.copies:  # Tied tensors stay tied.
-                self.copies[key] = live.cpu().resolve_conj().resolve_neg()
-            memory = self.copies[key]
-            if self.restoring and self.entries.will_load(slot):
-                self.entries.after_restore(lambda: live.copy_(memory))
-        return memory.view(getattr(torch, SAME_SIZE[memory.element_size()]))
+        storage, dtype = tensor.untyped_storage(), dtype_name(tensor)
+        if not storage.nbytes() and tensor.numel():
+            raise MisuseError("its storage has been freed")
+        address, reading = tensor.data_ptr(), tensor.is_conj() + 2 * tensor.is_neg()
+        if tensor.is_cpu and not reading:
+            local = LocalTensor.in_host_memory(
+                dtype, tensor.shape, address, tensor.stride(), storage
+            )
+        else:
+            local = LocalTensor.behind_piece(dtype, tensor.shape, CopiedPiece(tensor))
+            local.locate(tensor.get_device() + 1, address, tensor.stride(), reading)
+        if self.mode.watch and Watch.is_possible(tensor, storage):
+            local.watch_with(Watch(tensor, storage))
+        else:
+            local.unwatched = self.mode.watch
+        return local
 
 
 def empty(dtype: str, shape: Sequence[int], with_torch: bool) -> tuple[Any, Any]:

@@ -18,9 +18,9 @@ import torch
 
 from . import _core
 from ._errors import MisuseError, StorageError, UnsupportedError
-from ._load import StoredTensor, flat_contents
+from ._load import StoredTensor, flat_contents, without_hints
 from ._nesting import nest
-from ._optimizer import fields_by_parameter, join_state
+from ._optimizer_format import EXTRA, OTHER_STATE, fields_by_parameter, join_state
 from ._options import S3
 from ._tensors import empty
 from ._values import decode, encode
@@ -30,6 +30,11 @@ CHUNK_BYTES = 8 << 20
 
 def optimizer_dict(component: str, flat: dict[str, Any]) -> dict[str, Any]:
     """What `optimizer.state_dict()` gives."""
+    if other := [name for name in flat if name.startswith(f"{OTHER_STATE}/")]:
+        raise UnsupportedError(
+            f"{component}/{other[0]}: optimizer state that is sparse, nested or per rank cannot be "
+            "exported; see --component"
+        )
     summaries = {
         name.removeprefix("parameters/"): value
         for name, value in flat.items()
@@ -66,10 +71,13 @@ def optimizer_dict(component: str, flat: dict[str, Any]) -> dict[str, Any]:
         if summary["state"] is not None:
             tensors = {field: flat[whole] for field, whole in fields.get(name, {}).items()}
             state[key] = join_state(encode(summary, name), tensors)
-    return {"state": state, "param_groups": groups}
+    extra = nest({name: value for name, value in flat.items() if name.startswith(EXTRA)})
+    rest = extra.get(EXTRA, {})
+    return {**rest, "state": state | rest.get("state", {}), "param_groups": groups}
 
 
 def nest_with_optimizers(component: str, flat: dict[str, Any]) -> Any:
+    flat, keys = without_hints(flat)
     if "groups/0" in flat:
         return optimizer_dict(component, flat)
     for start in [name.removesuffix("groups/0") for name in flat if name.endswith("/groups/0")]:
@@ -79,7 +87,7 @@ def nest_with_optimizers(component: str, flat: dict[str, Any]) -> Any:
             if name.startswith(start)
         }
         flat[start[:-1]] = optimizer_dict(f"{component}/{start[:-1]}", own)
-    return nest(flat)
+    return nest(flat, dict, keys)
 
 
 def tree_of(flat: dict[str, dict[str, Any]], info: dict[str, Any], component: str) -> Any:

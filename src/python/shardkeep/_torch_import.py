@@ -15,8 +15,7 @@ import torch
 
 from ._checkpointer import Checkpointer
 from ._errors import DamagedError, MismatchError, MisuseError, UnsupportedError
-from ._kinds import is_plain
-from ._optimizer import SavedOptimizer
+from ._kinds import SavedOptimizer, is_plain
 from ._tensors import Streamed, dtype_name
 from ._values import encode, plain
 

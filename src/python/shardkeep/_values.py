@@ -1,18 +1,20 @@
 """Plain values as JSON. What JSON lacks becomes an object with one key that starts with `$`."""
 
-import argparse
 import collections
-import copy
-import dataclasses
+import enum
 import os
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
+from . import _ordinary
 from ._errors import MisuseError, UnsupportedError
+from ._imported import is_dtensor, is_torch
 
 DEEPEST = 40
+Above = tuple[int, ...]  # The `id` of each container that a value is in.
 MAKERS: dict[str, Callable[[Any], Any]] = {
     "$tuple": tuple,
     "$set": set,
@@ -21,6 +23,7 @@ MAKERS: dict[str, Callable[[Any], Any]] = {
     "$counter": lambda pairs: collections.Counter(dict(pairs)),
     "$complex": lambda parts: complex(*parts),
     "$int": lambda digits: int(digits, 16),
+    **{f"${tag}": make for tag, make in _ordinary.MAKERS.items()},
 }
 
 
@@ -28,6 +31,14 @@ def refuse(key: str, value: object) -> MisuseError:
     return MisuseError(
         f"{key}: a value of type {type(value).__qualname__} cannot be stored; nothing is pickled"
     )
+
+
+def inside(above: Above, container: object, key: str) -> Above:
+    if id(container) in above:
+        raise MisuseError(f"{key[:200] or 'it'}: it contains itself")
+    if len(above) > DEEPEST:
+        raise MisuseError(f"{key[:200]}: it nests deeper than {DEEPEST} levels")
+    return (*above, id(container))
 
 
 def is_tag(keys: list[Any]) -> bool:
@@ -39,14 +50,8 @@ def fits_an_object(keys: list[Any]) -> bool:
     return all(type(key) is str for key in keys) and keys == sorted(keys) and not is_tag(keys)
 
 
-def encode(value: Any, key: str, depth: int = 0) -> Any:
+def encode(value: Any, key: str, above: Above = ()) -> Any:
     """`key` names the value in a refusal."""
-    if depth > DEEPEST:
-        raise MisuseError(f"{key[:80]}: it nests deeper than {DEEPEST} levels, or contains itself")
-
-    def inner(item: Any, name: object) -> Any:
-        return encode(item, f"{key}/{name}", depth + 1)
-
     if isinstance(value, np.number | np.bool_ | np.str_):
         value = value.item()
     kind = type(value)
@@ -58,13 +63,20 @@ def encode(value: Any, key: str, depth: int = 0) -> Any:
         return value
     if kind is complex:
         return {"$complex": [value.real, value.imag]}
+    above = inside(above, value, key)
+
+    def inner(item: Any, name: object) -> Any:
+        return encode(item, f"{key}/{name}", above)
+
     if isinstance(value, list | tuple):
         items = [inner(item, number) for number, item in enumerate(value)]
         return items if isinstance(value, list) else {"$tuple": items}
     if kind in (set, frozenset):  # Sorted, so that all ranks have the same.
         return {f"${kind.__name__}": sorted((inner(item, "?") for item in value), key=repr)}
     if not isinstance(value, Mapping):
-        raise refuse(key, value)
+        if (parts := _ordinary.take_apart(value)) is None:
+            raise refuse(key, value)
+        return {f"${parts[0]}": encode(parts[1], key, above)}
     names = list(value)
     if kind is not collections.Counter and fits_an_object(names):
         return {name: inner(item, name) for name, item in value.items()}
@@ -85,39 +97,52 @@ def decode(stored: Any) -> Any:
     return MAKERS[tag](decode(content))
 
 
-def like(live: Any, new: Any) -> Any:
-    """A decoded value in the classes of the one that it replaces, such as `defaultdict`."""
-    if isinstance(live, dict) and isinstance(new, dict):
-        # DCP has turned number keys into strings.
-        numbers = {
-            str(key) for key in new if isinstance(key, str) and key.removeprefix("-").isdigit()
-        }
-        if live and all(type(key) is int for key in live) and numbers == new.keys():
-            new = {int(key): item for key, item in new.items()}
-        result = copy.copy(live if type(live) is not dict else new)
-        result.clear()
-        for key, item in new.items():
-            result[key] = like(live.get(key), item)
-        return result
-    if isinstance(live, list | tuple) and isinstance(new, list | tuple) and len(live) == len(new):
-        return getattr(live, "_make", type(new))(map(like, live, new))
-    return new
+def plain(value: Any, key: str, collective: bool = True, above: Above = ()) -> Any:
+    """For metrics and configs, which other tools read: the nearest JSON, with no tags.
 
-
-def plain(value: Any, key: str) -> Any:
-    """For metrics and configs, which other tools read: the nearest JSON, with no tags."""
+    Only a `collective` call can gather a DTensor.
+    """
     if value is None or type(value) in (bool, int, float, str, bytes):
         return value
-    if isinstance(value, argparse.Namespace) or (
-        dataclasses.is_dataclass(value) and not isinstance(value, type)
-    ):
-        value = vars(value)
+    above = inside(above, value, key)
+    if isinstance(value, enum.Enum):
+        return value.name
+    if not isinstance(value, dict) and _ordinary.is_record(value):
+        value = _ordinary.fields_of(value)
     if isinstance(value, Mapping):
-        return {str(name): plain(item, f"{key}/{name}") for name, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [plain(item, f"{key}/{number}") for number, item in enumerate(value)]
+        return {
+            str(name.name if isinstance(name, enum.Enum) else name): plain(
+                item, f"{key}/{name}", collective, above
+            )
+            for name, item in value.items()
+        }
+    if isinstance(value, list | tuple | collections.deque | range | set | frozenset):
+        items = [plain(item, f"{key}/{i}", collective, above) for i, item in enumerate(value)]
+        return sorted(items, key=repr) if isinstance(value, set | frozenset) else items
+    if is_dtensor(value):
+        value = whole_of(value, key, collective)
+    if hasattr(value, "tolist"):
+        return plain(value.tolist(), key, collective, above)
+    return describe(value, key)
+
+
+def whole_of(tensor: Any, key: str, collective: bool) -> Any:
+    if not collective and not all(one.is_replicate() for one in tensor.placements):
+        raise MisuseError(
+            f"{key}: this call is local, and cannot gather a DTensor; call full_tensor() on all "
+            "ranks, or make it a metric of `step`"
+        )
+    with sys.modules["torch"].no_grad():
+        return tensor.full_tensor()
+
+
+def describe(value: Any, key: str) -> Any:
     if isinstance(value, os.PathLike):
         return os.fspath(value)
-    if hasattr(value, "tolist"):
-        return plain(value.tolist(), key)
+    if isinstance(value, np.dtype) or is_torch(value, "dtype") or is_torch(value, "device"):
+        return str(value)
+    if is_torch(value, "Generator"):
+        return f"Generator(seed={value.initial_seed()})"
+    if isinstance(value, np.random.Generator):
+        return str(value)
     raise refuse(key, value)

@@ -1,15 +1,26 @@
 #include "store/hdf5/gate.hpp"
 
+#include <cstdlib>
 #include <random>
 #include <thread>
 
+#include "base/process.hpp"
 #include "store/hdf5/handle.hpp"
 
 namespace shardkeep::hdf5 {
 
 void start_library() {
   static std::once_flag started;
-  std::call_once(started, [] { check(H5open(), "H5open"); });
+  std::call_once(started, [] {
+    // A forked child must not shut HDF5 down: it may have inherited its lock, or a shared file.
+    static const HomeProcess home;
+    if (H5dont_atexit() >= 0) {
+      std::atexit([] {
+        if (!home.is_left()) H5close();
+      });
+    }
+    check(H5open(), "H5open");
+  });
 }
 
 std::string library_version() {

@@ -1,0 +1,96 @@
+// Reader, Run and Contents. Every call that can wait gives up the GIL.
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+
+#include "keywords.hpp"
+#include "state.hpp"
+
+namespace shardkeep::python {
+
+void bind_readers(nb::module_& module) {
+  using Seconds = std::chrono::duration<double>;
+  nb::class_<Reader>(module, "Reader")
+      .def("__init__",
+           [](Reader* self, MPI_Fint comm, const std::string& address, const nb::dict& given) {
+             const ReaderOptions options = reader_options_from(given);
+             without_gil([&] { new (self) Reader(MPI_Comm_f2c(comm), address, options); });
+           })
+      .def("restore",
+           [](Reader& reader, const PythonState& state, const nb::dict& given) {
+             const Load load = load_from(given);
+             return described(without_gil([&] { return reader.restore(state.get(), load); }));
+           })
+      .def("info",
+           [](Reader& reader) { return described(without_gil([&] { return reader.info(); })); })
+      .def("verify",
+           [](Reader& reader) {
+             return to_python(to_json(without_gil([&] { return reader.verify(); })));
+           })
+      .def(
+          "wait_for_newer",
+          [](Reader& reader, double seconds) { return reader.wait_for_newer(Seconds(seconds)); },
+          Unlocked())
+      .def(
+          "pin", [](Reader& reader, double seconds) { reader.pin(Seconds(seconds)); }, Unlocked())
+      .def("unpin", &Reader::unpin, Unlocked())
+      .def("attach_metrics", [](Reader& reader, nb::handle given) {
+        const Json metrics = to_json(given);
+        without_gil([&] { reader.attach_metrics(metrics); });
+      });
+
+  nb::class_<Run>(module, "Run")
+      .def("__init__",
+           [](Run* self, const std::string& folder, const nb::dict& given) {
+             const ReaderOptions options = reader_options_from(given);
+             new (self) Run(folder, options.log, options.s3);
+           })
+      .def("list",
+           [](const Run& run) {
+             Json all = Json::array();
+             for (const Listing& one : without_gil([&] { return run.list(); }))
+               all.push_back(to_json(one));
+             return to_python(all);
+           })
+      .def("verify", [](const Run& run, const std::string& selector) {
+        return to_python(to_json(without_gil([&] { return run.verify(selector); })));
+      });
+
+  nb::class_<Contents>(module, "Contents")
+      .def("__init__",
+           [](Contents* self, const std::string& text, const nb::dict& given) {
+             const ReaderOptions options = reader_options_from(given);
+             const Address address = Address::parse(text);
+             without_gil([&] {
+               new (self)
+                   Contents(Run(address.run, options.log, options.s3).open(address.selector));
+             });
+           })
+      .def("info", [](const Contents& contents) { return to_python(to_json(contents.info())); })
+      .def("values", [](const Contents& contents) { return to_python(contents.info().values); })
+      .def(
+          "tensors",
+          [](const Contents& contents) {
+            Json all = Json::array();
+            for (const TensorInfo& tensor : contents.info().tensors) {
+              all.push_back({tensor.key.component, tensor.key.name, tensor.key.holder,
+                             dtype_name(tensor.dtype), tensor.shape, tensor.is_json, tensor.bytes(),
+                             tensor.file + ":" + std::to_string(tensor.offset_bytes)});
+            }
+            return to_python(all);
+          })
+      .def(
+          "read",
+          [](const Contents& contents, std::size_t tensor, std::int64_t offset,
+             const nb::ndarray<std::uint8_t, nb::c_contig, nb::device::cpu>& out) {
+            without_gil([&] {
+              contents.read(contents.info().tensors.at(tensor).key, offset,
+                            std::as_writable_bytes(std::span(out.data(), out.size())));
+            });
+          },
+          nb::arg(), nb::arg(), nb::arg().noconvert());
+  module.def("parse_stored",
+             [](const std::string& text) { return to_python(decode(Json::parse(text))); });
+}
+
+}  // namespace shardkeep::python

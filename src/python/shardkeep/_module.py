@@ -1,0 +1,170 @@
+"""Modules. Their tensors are filled in place, and `load_state_dict` then has the last word."""
+
+import copy
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from . import _compound
+from ._contents import Rebuild, Rules, save_contents
+from ._detour import Detour
+from ._errors import MismatchError
+from ._imported import is_lazy, is_torch
+from ._nesting import join
+from ._scope import Scope
+from ._survey import stored_name, takes
+from ._tensors import is_tensor, memory_of
+
+EXTRA_STATE = "_extra_state"
+# Their hooks for loading take the names and shapes that `state_dict` gives.
+ORDINARY = ("torch.nn.modules.", "torch.distributed.", "torch._dynamo.")
+
+
+def is_one_tensor(item: Any) -> bool:
+    return is_tensor(item) and _compound.take_apart(item) is None
+
+
+def save_module(scope: Scope, path: str, module: Any) -> None:
+    # Buffers may differ between ranks, as BatchNorm's do, and the lowest rank's are stored.
+    of_buffers = replace(scope, buffer=True)
+    parameters = None
+    for key, item in scope.survey.contents_of(module).items():
+        is_buffer = is_torch(item, "Tensor") and not is_torch(item, "nn", "Parameter")
+        if is_buffer:  # Or a parameter that a `state_dict` of the program's has detached.
+            parameters = parameters or {memory_of(one) for one in module.parameters()} | {None}
+            is_buffer = memory_of(item) not in parameters
+        chosen, name = of_buffers if is_buffer else scope, join(path, stored_name(key))
+        if is_one_tensor(item) and not key.endswith(EXTRA_STATE):
+            chosen.tensor(name, item)
+        else:
+            save_contents(chosen, name, item)
+
+
+def loads_in_its_own_way(module: Any) -> bool:
+    functions = [
+        module._load_from_state_dict,
+        module.load_state_dict,
+        *module._load_state_dict_pre_hooks.values(),
+        *module._load_state_dict_post_hooks.values(),
+    ]
+    return any(not str(getattr(one, "__module__", "")).startswith(ORDINARY) for one in functions)
+
+
+class ModuleRestore:
+    """A part that loads in its own way decides on the names and shapes below it."""
+
+    def __init__(self, scope: Scope, path: str, module: Any) -> None:
+        self.scope, self.path, self.module = scope, path, module
+        self.live = scope.survey.contents_of(module)
+        self.prefixes = tuple(
+            f"{name}." if name else ""
+            for name, part in module.named_modules(remove_duplicate=False)
+            if loads_in_its_own_way(part)
+        )
+        self.detour = Detour()
+        self.report = scope.entries.report()
+        self.getters: dict[str, Callable[[], Any]] = {}
+        self.left_to_module: list[str] = []  # It has these keys, and the checkpoint does not.
+        self.offered: list[str] = []  # The checkpoint has these, and no rank does.
+
+    def name_of(self, key: str) -> str:
+        return join(self.path, stored_name(key))
+
+    def is_stored(self, key: str) -> bool:
+        name = self.scope.slot(self.name_of(key)).name
+        return bool(self.scope.shared.under(name) or self.scope.own.under(name))
+
+    def declare(self) -> None:
+        stored = {key for key in self.live if self.is_stored(key)}
+        if self.prefixes:
+            self.offer_unclaimed()
+        if not stored and not self.offered:
+            self.prefixes = ()
+        filled = {memory_of(self.live[key]) for key in stored} if self.prefixes else set()
+        for key, item in self.live.items():
+            lacks = key.startswith(self.prefixes) and key not in stored
+            if lacks and memory_of(item) not in filled and self.is_left_to_module(key):
+                self.left_to_module.append(key)
+            else:
+                self.getters[key] = self.declare_item(key, item, key in stored)
+        if stored or self.offered:
+            self.scope.entries.after_restore(self.load)
+
+    def is_left_to_module(self, key: str) -> bool:
+        """What is skipped stays as it is, and what other ranks hold is the core's to judge."""
+        name = self.name_of(key)
+        return not self.scope.slot(name).skipped and not self.scope.entries.holders(name)
+
+    def declare_item(self, key: str, item: Any, is_stored: bool) -> Callable[[], Any]:
+        scope, name = self.scope, self.name_of(key)
+        if key.endswith(EXTRA_STATE):
+            return Rebuild(scope, name, item, Rules(self.detour)).result
+        slot = scope.slot(name)
+        facts = (scope.own if scope.holder else scope.shared).tensors.get(slot.name)
+        if is_lazy(item) and facts and scope.entries.will_load(slot):
+            room = sys.modules["torch"].empty(facts[1], dtype=item.dtype, device=item.device)
+            scope.tensor(name, room)
+            return partial(materialize, item, room)
+        if is_stored and key.startswith(self.prefixes):
+            return Rebuild(scope, name, item, Rules(self.detour, keeps_dtype=True)).result
+        if not is_one_tensor(item):
+            return Rebuild(scope, name, item, Rules(keeps_dtype=True)).result
+        scope.tensor(name, item)
+        return lambda: self.detour.stored(item)
+
+    def offer_unclaimed(self) -> None:
+        """Such as an older name of a weight, or a buffer that the module makes when it loads."""
+        start = join(self.path, "")
+        known = {self.name_of(key) for key in self.live}
+        for name in self.scope.entries.unclaimed():
+            key = name.removeprefix(start).partition("/")[0]
+            owners = [one for one in self.prefixes if key.startswith(stored_name(one))]
+            if not name.startswith(start) or not owners or join(self.path, key) in known:
+                continue
+            known.add(join(self.path, key))
+            rebuild = Rebuild(self.scope, join(self.path, key), None, Rules())
+            if rebuild.is_stored and self.scope.entries.will_load(self.scope.entries.slot(name)):
+                key = owners[-1] + key.removeprefix(stored_name(owners[-1]))
+                self.offered.append(key)
+                self.getters[key] = rebuild.result
+
+    def load(self) -> None:
+        self.detour.set_back()
+        contents = copy.copy(self.live)  # With its `_metadata`.
+        for key in self.left_to_module:
+            del contents[key]
+        for key, get in self.getters.items():
+            item = get()
+            is_parameter = is_torch(item, "nn", "Parameter") and not is_lazy(item)
+            contents[key] = item.detach() if is_parameter else item
+        load = self.module.load_state_dict
+        try:
+            result = load(contents, strict=False) if takes(load, "strict") else load(contents)
+        except KeyError:
+            if not self.left_to_module:
+                raise
+            raise MismatchError(f"missing: {', '.join(self.left_to_module)}") from None
+        except RuntimeError as error:
+            if "Error(s) in loading state_dict" not in str(error):
+                raise
+            raise MismatchError(" ".join(str(error).split())) from error
+        for key in set(getattr(result, "missing_keys", ())) & set(self.left_to_module):
+            self.report.missing(self.name_of(key))
+        for key in getattr(result, "unexpected_keys", ()) if self.offered else ():
+            self.report.unexpected(self.name_of(key))
+
+
+def materialize(lazy: Any, values: Any) -> Any:
+    """The lazy tensor takes the memory over, so there is no second copy."""
+    lazy.materialize((0,))
+    lazy.data = values
+    return values
+
+
+def visit_module(scope: Scope, path: str, module: Any) -> None:
+    if scope.entries.restoring:
+        ModuleRestore(scope, path, module).declare()
+    else:
+        save_module(scope, path, module)

@@ -1,0 +1,51 @@
+"""Any object with `state_dict` and `load_state_dict`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ._contents import Rebuild, Rules, save_contents
+from ._detour import Detour
+from ._leaves import Leaves
+from ._nesting import ITSELF
+from ._scope import Scope
+from ._tensors import memory_of
+
+
+def visit_object(scope: Scope, path: str, owner: Any, contents: Any) -> None:
+    """`contents` is what its `state_dict` gave."""
+    if not scope.entries.restoring:
+        return save_contents(scope, path, contents)
+    stored = scope.own if scope.holder else scope.shared
+    as_in_cpp = not path and stored.names == ["state"] and not stored.tensors
+    if as_in_cpp and not (isinstance(contents, Mapping) and "state" in contents):
+        path = "state"
+    detour, report = Detour(), scope.entries.report()
+    rebuild = Rebuild(scope, path, contents, Rules(detour))
+
+    def load() -> None:
+        detour.set_back()
+        try:
+            owner.load_state_dict(rebuild.result())
+        except (KeyError, RuntimeError):
+            if not rebuild.lacking:
+                raise
+            missing = rebuild.lacking
+        else:
+            missing = after_load(owner, rebuild, detour)
+        for name in missing:
+            report.missing(name or ITSELF)
+
+    if rebuild.is_stored:
+        scope.entries.after_restore(load)
+
+
+def after_load(owner: Any, rebuild: Rebuild, detour: Detour) -> list[str]:
+    """Returns what the checkpoint lacks and the object still has."""
+    untouched = detour.is_untouched()
+    if not untouched and not rebuild.lacking:
+        return []
+    now = Leaves().add(rebuild.path, owner.state_dict()).by_name
+    # An object that takes none of its tensors counts on their being loaded in place, as DCP does.
+    if untouched and detour.old.keys() <= {memory_of(leaf) for leaf in now.values()}:
+        detour.fill()
+    return [name for name in rebuild.lacking if name in now]

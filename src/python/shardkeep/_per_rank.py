@@ -1,0 +1,52 @@
+"""Per-rank state, and merging it when the ranks change."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from ._contents import Rebuild, Rules
+from ._errors import MisuseError
+from ._imported import is_torch
+from ._kinds import is_stateful
+from ._likeness import like, refill
+from ._placement import PerRank
+from ._scope import Scope
+
+
+def visit_per_rank(scope: Scope, path: str, holder: PerRank) -> None:
+    if holder.on_resize not in ("refuse", "keep"):
+        raise MisuseError(f"{path}: on_resize is 'refuse' or 'keep'")
+    scope = scope.held_by(holder)
+    if holder.merge and scope.entries.restoring:
+        ids = sorted(scope.entries.holders(path), key=lambda name: (len(name), name))
+        if ids and (scope.entries.resized or not scope.own.under(path)):
+            return merge(scope, path, holder, ids)
+    scope.visit(scope, path, holder.value, partial(setattr, holder, "value"))
+
+
+def merge(scope: Scope, path: str, holder: PerRank, ids: list[str]) -> None:
+    """Every rank reads what every holder has stored."""
+    value = holder.value
+    live = value.state_dict() if is_stateful(value) else value
+    scope = replace(scope, mode=replace(scope.mode, strict=True))
+    parts = {
+        name: Rebuild(scope.held_by(replace(holder, id=name)), path, live, Rules(all_new=True))
+        for name in ids
+    }
+
+    def load() -> None:
+        assert holder.merge is not None
+        merged = holder.merge({name: part.result() for name, part in parts.items()})
+        if is_stateful(value):
+            value.load_state_dict(merged)
+        elif is_torch(value, "Tensor") and getattr(merged, "shape", None) == value.shape:
+            value.detach().copy_(merged)
+        elif isinstance(value, np.ndarray) and getattr(merged, "shape", None) == value.shape:
+            value[...] = merged
+        elif (merged := like(value, merged, in_place=True)) is not value and not refill(
+            value, merged
+        ):
+            holder.value = merged
+
+    scope.entries.after_restore(load)

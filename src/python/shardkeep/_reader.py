@@ -1,0 +1,80 @@
+"""Looks at a run from outside, with no lock."""
+
+import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Unpack
+
+from . import _core
+from ._launch import handle_of
+from ._options import S3, Load, ReaderOptions
+from ._results import Damage, Info, Listing, Restored, Verification, restored_from
+from ._survey import State
+from ._tensors import Mode
+from ._values import plain
+from ._walk import core_state
+
+if TYPE_CHECKING:
+    from mpi4py import MPI
+
+
+def verification_from(fields: dict[str, Any]) -> Verification:
+    damage = [Damage(*one) for one in fields.pop("damage")]
+    return Verification(**fields, damage=damage)
+
+
+class Reader:
+    """Restores from a run, a version or a snapshot, with no lock. Its calls are collective."""
+
+    def __init__(
+        self,
+        address: str | os.PathLike[str],
+        *,
+        comm: "MPI.Comm | None" = None,
+        **options: Unpack[ReaderOptions],
+    ) -> None:
+        self._core = _core.Reader(handle_of(comm), os.fspath(address), options)
+
+    def restore(self, state: State, **load: Unpack[Load]) -> Restored | None:
+        """Loads the components that the state has, and passes over the others."""
+        return restored_from(self._core.restore(core_state(state, Mode.to_load(load)), load))
+
+    def info(self) -> Info | None:
+        fields = self._core.info()
+        return None if fields is None else Info(**fields)
+
+    def verify(self) -> Verification:
+        """Checks every stored byte. The ranks share the work."""
+        return verification_from(self._core.verify())
+
+    def wait_for_newer(self, timeout_seconds: float) -> int | None:
+        """Waits for a version above the last one waited for or restored, and from then on means it.
+
+        Returns None if none comes in time.
+        """
+        return self._core.wait_for_newer(timeout_seconds)
+
+    def pin(self, expiry_seconds: float) -> None:
+        """Keeps the version that was last waited for or restored from being pruned."""
+        self._core.pin(expiry_seconds)
+
+    def unpin(self) -> None:
+        self._core.unpin()
+
+    def attach_metrics(self, metrics: Mapping[str, Any]) -> None:
+        """Adds to the metrics of that version. They count for `keep_best`."""
+        self._core.attach_metrics(plain(metrics, "metrics"))
+
+
+class Run:
+    """A run folder, or `s3://BUCKET/PREFIX`. It needs no MPI, and nothing here is collective."""
+
+    def __init__(self, folder: str | os.PathLike[str], *, s3: S3 | None = None) -> None:
+        self._core = _core.Run(os.fspath(folder), {"s3": s3})
+
+    def verify(self, version: int | str = "") -> Verification:
+        """Checks every byte of the current version, or of a number, `"step=900"` or a snapshot."""
+        return verification_from(self._core.verify(str(version)))
+
+    def list(self) -> list[Listing]:
+        """The versions in rising order, then the snapshots."""
+        return [Listing(**fields) for fields in self._core.list()]

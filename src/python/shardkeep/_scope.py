@@ -1,0 +1,106 @@
+"""Where in a component entries are being declared, and what is stored there."""
+
+import bisect
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from ._core import Entries, Slot
+from ._nesting import HINTS, ITSELF, hint_name
+from ._placement import PerRank
+from ._survey import Survey
+from ._tensors import Declarer, Mode
+from ._values import Above, decode, encode, inside
+
+Setter = Callable[[Any], object]
+
+
+@dataclass
+class Stored:
+    """The shared entries of a component, or one holder's, whose values are not known yet."""
+
+    tensors: dict[str, tuple[str, list[int]]]
+    values: dict[str, Any]
+
+    @functools.cached_property
+    def names(self) -> list[str]:
+        return sorted(name for name in (*self.tensors, *self.values) if not name.startswith(HINTS))
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.tensors or name in self.values
+
+    def under(self, path: str) -> list[str]:
+        """The path itself too."""
+        if not path:
+            return self.names
+        first, end = (bisect.bisect_left(self.names, path + mark) for mark in "/0")
+        return [path] * (path in self) + self.names[first:end]
+
+
+@dataclass(frozen=True)
+class Scope:
+    entries: Entries
+    survey: Survey
+    mode: Mode
+    visit: Callable[["Scope", str, Any, Setter | None], None]  # Declares anything of a state.
+    holder: PerRank | None = None
+    buffer: bool = False  # Tensors may differ between ranks, and the lowest rank's are stored.
+    above: Above = ()
+    parts: dict[str | None, Stored] = field(default_factory=dict)
+
+    def held_by(self, holder: PerRank | None) -> "Scope":
+        return replace(self, holder=holder)
+
+    def inside(self, container: object, path: str) -> "Scope":
+        return replace(self, above=inside(self.above, container, path))
+
+    def stored(self, holder: str | None) -> Stored:
+        if holder not in self.parts:
+            self.parts[holder] = Stored(*self.entries.stored(holder))
+        return self.parts[holder]
+
+    @property
+    def shared(self) -> Stored:
+        return self.stored(None)
+
+    @property
+    def own(self) -> Stored:
+        return self.stored(self.holder.id if self.holder else "")
+
+    def placed(self, slot: Slot) -> Slot:
+        if self.holder:
+            resizable = self.holder.on_resize == "keep" or self.holder.merge is not None
+            slot.place_per_rank(self.holder.id, resizable)
+        return slot
+
+    def slot(self, path: str) -> Slot:
+        return self.placed(self.entries.slot(path or ITSELF))
+
+    def tensor(self, path: str, value: Any) -> None:
+        slot = self.slot(path)
+        slot.buffer = self.buffer
+        Declarer(self.entries, self.mode).declare(slot, value)
+
+    def marker(self, path: str, value: Any) -> None:
+        """A shared value that ranks need not agree on."""
+        slot = self.entries.slot(path)
+        slot.buffer = True
+        self.entries.value(slot, value, None)
+
+    def give_hint(self, topic: str, path: str, value: Any) -> None:
+        """The holder's, or else the lowest rank's."""
+        slot = self.placed(Slot(hint_name(topic, path)))
+        slot.buffer = True
+        self.entries.value(slot, encode(value, path), None)
+
+    def shared_hint(self, topic: str, path: str) -> Any:
+        return decode(self.shared.values.get(hint_name(topic, path)))
+
+    def take_hint(self, topic: str, path: str) -> Callable[[], Any]:
+        """The result gives it, or None, once the restore has read everything."""
+        found = [self.shared_hint(topic, path)]
+        if self.holder and (name := hint_name(topic, path)) in self.own:
+            slot = self.placed(Slot(name))
+            self.entries.value(slot, None, lambda stored: found.append(decode(stored)))
+        return lambda: found[-1]

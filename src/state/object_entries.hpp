@@ -1,0 +1,30 @@
+// What the Python package needs of a walk beyond the public API.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include <shardkeep/state.hpp>
+
+namespace shardkeep {
+
+/// What objects found when they loaded their own state.
+struct Findings {
+  std::vector<TensorKey> missing;
+  std::vector<TensorKey> unexpected;
+};
+
+/// Every walk gives its components these. They serve objects that decide for themselves which
+/// names they take, as a module with a hook for loading does.
+class ObjectEntries : public Entries {
+ public:
+  [[nodiscard]] virtual int ranks() const = 0;
+  /// The names that are stored under this component and that no rank declares. That is known only
+  /// after a walk, so it is empty in the first; if there are any, the restore walks once more.
+  [[nodiscard]] virtual std::vector<std::string> unclaimed() = 0;
+  /// For an action of `after_restore` to fill. It counts as the restore's own comparison does.
+  [[nodiscard]] virtual std::shared_ptr<Findings> findings() = 0;
+};
+
+}  // namespace shardkeep

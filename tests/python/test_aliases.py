@@ -1,0 +1,71 @@
+"""Two names for one memory cannot take two different stored tensors."""
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import save_file
+from support.models import same
+from support.saving import restore, save, warm_start
+
+import shardkeep as sk
+
+VIEWS = {
+    "itself": lambda base: base,
+    "detached": lambda base: base.detach(),
+    "transposed": lambda base: base.T,
+    "rows": lambda base: base[1:3],
+    "array": lambda base: base.numpy()[:, ::2],
+}
+
+
+def pair(view, base, other, apart):
+    second = VIEWS[view](other)
+    return {"model": {"a": base}, "more": second} if apart else {"model": {"a": base, "b": second}}
+
+
+@pytest.mark.parametrize("apart", [False, True])
+@pytest.mark.parametrize("view", VIEWS)
+def test_aliases_take_equal_tensors_and_refuse_different_ones(run, view, apart):
+    stored, live = torch.randn(4, 4), torch.zeros(4, 4)
+    save(run, pair(view, stored, stored + 1, apart))
+    with pytest.raises(sk.MismatchError, match=r"shares .*memory"):
+        restore(run, pair(view, live, live, apart))
+    assert view not in ("itself", "detached") or not live.any()
+    save(run, pair(view, stored, stored.clone(), apart))
+    restore(run, pair(view, live, live, apart))
+    assert same(live, stored)
+
+
+@pytest.mark.parametrize("cast", [False, True])
+def test_a_file_without_checksums_is_compared_by_its_bytes(run, cast):
+    stored, file = torch.randn(600, 600), run.with_name("model.safetensors")
+    other = stored.clone()
+    other[-1, -1] += 1
+    live = torch.zeros(600, 600, dtype=torch.bfloat16 if cast else None)
+    state = {"model": {"embed": live, "head": live}}
+    save_file({"embed": stored, "head": other}, file)
+    with pytest.raises(sk.MismatchError, match="head shares its memory with embed"):
+        warm_start(file, state, cast=cast)
+    assert not live.any()
+    save_file({"embed": stored, "head": stored.clone()}, file)
+    warm_start(file, state, cast=cast)
+    assert same(live, stored.to(live.dtype))
+
+
+def test_interleaved_views_are_no_aliases(run):
+    def state(base):
+        return {"even": base[:, ::2], "odd": base[:, 1::2], "back": {"all": base[::-1]}}
+
+    stored, live = np.arange(24).reshape(4, 6), np.zeros((4, 6), int)
+    save(run, state(stored))
+    restore(run, state(live))
+    assert same(live, stored)
+
+
+def test_an_optimizer_knows_a_detached_parameter_by_its_memory(run):
+    weight = torch.ones(2, requires_grad=True)
+    weight.grad = torch.ones(2)
+    optimizer = torch.optim.Adam([weight])
+    optimizer.step()
+    save(run, {"model": {"w": weight.detach()}, "optimizer": optimizer})
+    assert list(sk.load(run)["optimizer"]["exp_avg"]) == ["w"]
