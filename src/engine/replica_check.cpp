@@ -64,6 +64,7 @@ Sample sample_of(const Replica& replica, bool addressable, std::int64_t total_by
                  ReplicaCheck::Stall stall, std::uint64_t turn) {
   using Stall = ReplicaCheck::Stall;
   constexpr std::int64_t line = 64;
+  constexpr std::int64_t least_window = 4 * line;
   // A holder copies its share of a piece, and compares one byte for this many of those.
   const std::int64_t sparseness = stall == Stall::none ? 512 : 64;
   // This many bytes are compared in any case, since they vanish in a save's fixed cost.
@@ -71,10 +72,11 @@ Sample sample_of(const Replica& replica, bool addressable, std::int64_t total_by
   const auto one_in = std::min(sparseness * replica.holders, total_bytes / free_bytes);
   if (replica.bytes <= 4096 || one_in <= 1) return {0, replica.bytes, replica.bytes};
   // Bytes without an address cost a transfer for each window.
-  const auto windows = addressable ? std::max<std::int64_t>(replica.bytes / (2 * line * one_in), 4)
-                                   : std::clamp<std::int64_t>(replica.bytes >> 22, 1, 8);
+  const auto windows = addressable
+                           ? std::max<std::int64_t>(replica.bytes / (least_window * one_in), 4)
+                           : std::clamp<std::int64_t>(replica.bytes >> 22, 1, 8);
   const auto stride = replica.bytes / windows / line * line;
-  const auto window = std::min(stride, round_up(std::max(stride / one_in, 2 * line), line));
+  const auto window = std::min(stride, round_up(std::max(stride / one_in, least_window), line));
   const auto places = static_cast<std::uint64_t>((stride - window) / line + 1);
   return {static_cast<std::int64_t>(digest_of({&turn, 1}) % places) * line, window, stride};
 }
@@ -90,6 +92,8 @@ std::uint64_t hash_of(Piece& piece, std::int64_t bytes, const Sample& sample,
     ProgressListener::note();
   };
   for (auto start = sample.first; start < bytes; start += sample.stride) {
+    if (const auto ahead = start + 8 * sample.stride; live != nullptr && ahead < bytes)
+      __builtin_prefetch(live + ahead);
     const auto end = std::min(start + sample.window, bytes);
     for (auto at = start; at < end;) {
       const auto size = std::min(end - at, std::ssize(room) - used);
@@ -129,7 +133,11 @@ bool ReplicaCheck::passes(Comm& comm, const std::shared_ptr<const SavePlan>& pla
       return hash_of(tiles.piece(replica.tensor, replica.tile), replica.bytes, sample,
                      bounce_.get(gathered_bytes));
     };
-    if (replicated_bytes_ == 0 || hashes_agree(comm, *plan, hash)) return true;
+    if (replicated_bytes_ == 0) return true;
+    const Stopwatch stopwatch;
+    const bool equal = hashes_agree(comm, *plan, hash);
+    log_.debug("compared samples of the replicas in {:.4f} s", stopwatch.seconds());
+    if (equal) return true;
   }
   checked_plan_.reset();
   if (!passes_whole(comm, *plan, tiles)) return false;

@@ -107,6 +107,10 @@ def test_a_class_comes_from_the_state_or_an_imported_module_and_never_from_the_c
     assert state["values"] == {"known": [Sizes(1)], "local": Local(5)}
     with pytest.raises(sk.MismatchError, match="Local is not imported"):
         restore(run, {"values": {"known": [], "local": None}})
+    local = enum.Enum("Local", "A B")
+    save(run.with_name("keys"), {"it": [{local.B: 1}, {local.B}]})
+    restore(run.with_name("keys"), state := {"it": [{local.A: 0}, {local.A}]})
+    assert state["it"] == [{local.B: 1}, {local.B}]
     reading = f"import shardkeep; print(shardkeep.load('{run}', numpy=True)['values']['known'])"
     assert call(sys.executable, "-c", reading).stdout == "[{'width': 1}]\n"
 

@@ -8,7 +8,16 @@ from typing import Any
 
 from ._errors import MismatchError
 from ._imported import is_lazy, is_torch
-from ._ordinary import Fields, Member, copy_generator, fields_of, is_record, member_of, set_fields
+from ._ordinary import (
+    Fields,
+    Member,
+    copy_generator,
+    fields_of,
+    is_record,
+    member_of,
+    name_of,
+    set_fields,
+)
 
 
 def like(live: Any, new: Any, in_place: bool = False) -> Any:
@@ -16,7 +25,7 @@ def like(live: Any, new: Any, in_place: bool = False) -> Any:
     if new is live or new is None or type(new) in (bool, int, float, str, bytes):
         return new
     if isinstance(new, Member | enum.Enum) and isinstance(live, enum.Enum):
-        return member_of(type(live), new if isinstance(new, Member) else new.name or "")
+        return member_of(type(live), new if isinstance(new, Member) else name_of(new))
     if (isinstance(new, Fields) or is_record(new)) and is_record(live):
         return like_record(live, new if isinstance(new, Fields) else fields_of(new), in_place)
     if isinstance(new, Member | Fields):
@@ -28,6 +37,9 @@ def like(live: Any, new: Any, in_place: bool = False) -> Any:
         return like_dict(live if isinstance(live, dict) else {}, new, in_place)
     if isinstance(new, list | tuple | collections.deque):
         return like_sequence(live, new, in_place)
+    if isinstance(new, set | frozenset):
+        some = next(iter(live), None) if isinstance(live, set | frozenset) else None
+        return type(new)(like_key(some, item) for item in new)
     if isinstance(new, pathlib.PurePath) and isinstance(live, pathlib.PurePath):
         return type(live)(new)
     kept = (is_lazy(new) and is_lazy(live)) or (in_place and copy_generator(live, new))
@@ -44,10 +56,15 @@ def like_record(live: Any, fields: dict[str, Any], in_place: bool) -> Any:
     )
 
 
+def like_key(some: Any, key: Any) -> Any:
+    return like(some, key) if isinstance(key, Member) else key
+
+
 def like_dict(live: dict[Any, Any], new: dict[Any, Any], in_place: bool) -> Any:
     result = copy.copy(live if type(live) is not dict else new)
     result.clear()
-    for key, item in new.items():
+    for stored, item in new.items():
+        key = like_key(next(iter(live), None), stored)
         result[key] = like(live.get(key), item, in_place)
     return result
 

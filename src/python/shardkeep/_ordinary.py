@@ -58,10 +58,15 @@ def numpy_state(state: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def name_of(member: enum.Enum) -> str:
+    """Flags may be combined, and so go by their number."""
+    return str(member.value) if isinstance(member, enum.Flag) else member.name
+
+
 def take_apart(value: Any) -> tuple[str, Any] | None:
     """The tag and the contents, or None for another type."""
     if isinstance(value, enum.Enum):
-        return "enum", [class_name(value), value.name or ""]
+        return "enum", [class_name(value), name_of(value)]
     if isinstance(value, pathlib.PurePath):
         return "path", str(value)
     if isinstance(value, collections.deque):
@@ -90,12 +95,11 @@ def take_apart(value: Any) -> tuple[str, Any] | None:
 
 
 def member_of(kind: Any, name: str) -> Any:
-    """The name of combined flags is `A|B`."""
-    if lacking := [part for part in name.split("|") if part and part not in kind.__members__]:
-        raise MismatchError(f"{kind.__qualname__} has no member {lacking[0]}")
-    if name in kind.__members__:
-        return kind[name]
-    return kind(sum(kind[part].value for part in name.split("|") if part))
+    if issubclass(kind, enum.Flag):
+        return kind(int(name))
+    if name not in kind.__members__:
+        raise MismatchError(f"{kind.__qualname__} has no member {name}")
+    return kind[name]
 
 
 def make_enum(content: list[str]) -> Any:

@@ -106,7 +106,7 @@ def plain(value: Any, key: str, collective: bool = True, above: Above = ()) -> A
         return value
     above = inside(above, value, key)
     if isinstance(value, enum.Enum):
-        return value.name
+        return value.name or _ordinary.name_of(value)
     if not isinstance(value, dict) and _ordinary.is_record(value):
         value = _ordinary.fields_of(value)
     if isinstance(value, Mapping):
