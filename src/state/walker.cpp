@@ -131,7 +131,9 @@ class StateWalker final : public ObjectEntries {
   }
   [[nodiscard]] const std::string& component() const override { return member_->name; }
   [[nodiscard]] int rank() const override { return rank_; }
-  [[nodiscard]] int ranks() const override { return ranks_; }
+  [[nodiscard]] bool is_resized() const override {
+    return stored_ != nullptr && stored_->ranks != ranks_;
+  }
 
   std::vector<std::string> unclaimed() override {
     annotation(Annotation::Kind::takes_unclaimed, {component()});

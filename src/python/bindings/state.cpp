@@ -128,8 +128,7 @@ void bind_state(nb::module_& module) {
       });
   nb::class_<Walk>(module, "Entries")
       .def_prop_ro("restoring", [](Walk& walk) { return walk.entries.stored() != nullptr; })
-      .def_prop_ro("resized",
-                   [](Walk& walk) { return walk.entries.stored()->ranks != walk.entries.ranks(); })
+      .def_prop_ro("resized", [](Walk& walk) { return walk.entries.is_resized(); })
       .def("holders", holders_of)
       .def("unclaimed", [](Walk& walk) { return walk.entries.unclaimed(); })
       .def("report",
