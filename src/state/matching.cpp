@@ -104,8 +104,7 @@ class Matcher {
       mismatched(facts.key, "it shares its memory with " + facts.tied_to +
                                 ", and they were saved with different contents");
     } else {
-      if (!facts.key.name.starts_with(hint_prefix))
-        result_.loaded.push_back(without_holder(facts.key).text());
+      result_.loaded.push_back(without_holder(facts.key).text());
       if (tied == nullptr || state_.twin_of(tensor) < 0) {
         sources_.back() = static_cast<int>(theirs - stored_.tensors.data());
       }

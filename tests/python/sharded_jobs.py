@@ -14,8 +14,8 @@ from torch.distributed.device_mesh import init_device_mesh
 
 import shardkeep as sk
 
-RESIZABLE = {"rows", "counter", "wrapper", "state dicts"}
-KINDS = [*RULES, "wrapper", "state dicts"]
+RESIZABLE = {"rows", "counter", "wrapper", "state dicts", "several"}
+KINDS = [*RULES, "wrapper", "state dicts", "several"]
 
 
 class StateDicts:
@@ -32,6 +32,18 @@ class StateDicts:
             part.load_state_dict(contents[name])
 
 
+class Several(StateDicts):
+    """One optimizer for each layer."""
+
+    @property
+    def param_groups(self):
+        return [group for part in self.parts.values() for group in part.param_groups]
+
+    def step(self):
+        for part in self.parts.values():
+            part.step()
+
+
 def layers(seed):
     torch.manual_seed(seed)
     return nn.Sequential(nn.Linear(5, 7, bias=False), nn.Linear(7, 6, bias=False))
@@ -40,7 +52,9 @@ def layers(seed):
 def job(kind, seed):
     """The parts, and the state that has them."""
     model = fsdp.fully_shard(layers(seed), mesh=init_device_mesh("cpu", (SIZE,)))
-    if kind in RULES:
+    if kind == "several":
+        optimizer = Several({name: torch.optim.Adam([p]) for name, p in model.named_parameters()})
+    elif kind in RULES:
         optimizer = Unusual(model.parameters(), kind)
     else:
         optimizer = torch.optim.NAdam(model.parameters())
@@ -76,6 +90,7 @@ def same_size(folder):
             )
         assert same(train(second, 2), train(first, 2))
     detached_shards(folder)
+    ragged(folder)
     norm = nn.utils.clip_grad_norm_(job_with_gradients().parameters(), 1e9)
     own = {"n": sk.PerRank(RANK + 1), "all": sk.PerRank(Holder({"seen": torch.ones(RANK + 1)}))}
     with sk.Checkpointer(folder / "merged") as ckpt:
@@ -98,6 +113,26 @@ def first_fsdp(seed, original, sharded):
     if sharded:
         model.set_state_dict_type(model, fsdp.StateDictType.SHARDED_STATE_DICT)
     return {"model": model, "optimizer": torch.optim.Adam(model.parameters(), 0.05)}
+
+
+def ragged(folder):
+    """Each rank's own state has a form of its own."""
+
+    def state(contents, items, rate):
+        optimizer = torch.optim.SGD([torch.ones(1)], 0.1)
+        schedule = torch.optim.lr_scheduler.StepLR(optimizer, 5)
+        optimizer.param_groups[0]["lr"] = rate
+        own = {"own": Holder(contents), "items": items, "optimizer": optimizer}
+        return {name: sk.PerRank(one) for name, one in own.items()} | {"schedule": schedule}
+
+    pairs = [(torch.ones(1), RANK)] * (3 - 2 * RANK)
+    contents = {key: [torch.ones(1)] for key in ("ba", "ac")[RANK]} | {"pairs": pairs}
+    contents["kind"] = torch.ones(1) if RANK else torch.ones(1).numpy()
+    save(folder / "ragged", state(contents, [torch.ones(2)] * (RANK + 1), RANK + 1.0))
+    restore(folder / "ragged", fresh := state({}, [], 0.1))
+    assert repr(fresh["own"].value.contents) == repr(contents)
+    assert same(fresh["items"].value, [torch.ones(2)] * (RANK + 1))
+    assert fresh["optimizer"].value.param_groups[0]["lr"] == RANK + 1
 
 
 def detached_shards(folder):
@@ -144,6 +179,9 @@ def other_size(folder):
     restore(folder / "merged", state)
     assert state["n"].value == 3
     assert same(state["all"].value.contents, {"seen": torch.ones(3), "ids": ["0", "1"]})
+    items = sk.PerRank([], merge=lambda stored: [one for some in stored.values() for one in some])
+    restore(folder / "ragged", {"items": items})
+    assert same(items.value, [torch.ones(2)] * 3)
     with pytest.raises(sk.MismatchError, match="on_resize or merge"):
         restore(folder / "merged", {"all": sk.PerRank(Holder({}))})
     kept = Holder({"seen": torch.zeros(9)})

@@ -5,7 +5,7 @@ import pytest
 import torch
 from safetensors.torch import save_file
 from support.models import same
-from support.saving import restore, save, warm_start
+from support.saving import Holder, restore, save, warm_start
 
 import shardkeep as sk
 
@@ -69,3 +69,37 @@ def test_an_optimizer_knows_a_detached_parameter_by_its_memory(run):
     optimizer.step()
     save(run, {"model": {"w": weight.detach()}, "optimizer": optimizer})
     assert list(sk.load(run)["optimizer"]["exp_avg"]) == ["w"]
+
+
+class Copier(Holder):
+    def load_state_dict(self, contents):
+        for key, tensor in self.contents.items():
+            tensor.copy_(contents[key])
+
+
+def test_an_object_may_part_what_is_one_tensor_while_it_is_new(run):
+    own = Holder({key: torch.rand(2) for key in ("best", "mean", "var")})
+    save(run, saved := {"model": {"w": torch.rand(2)}, "own": own})
+    weight, zeros = torch.zeros(2), torch.zeros(2)
+    fresh = {"model": {"w": weight}, "own": Holder({"best": weight, "mean": zeros, "var": zeros})}
+    restore(run, fresh)
+    assert same([weight, fresh["own"].contents], [saved["model"]["w"], saved["own"].contents])
+    for best, var in ((weight, torch.zeros(2)), (torch.zeros(2), zeros)):
+        fresh["own"] = Copier({"best": best, "mean": zeros, "var": var})
+        with pytest.raises(sk.MismatchError, match="shares its memory"):
+            restore(run, fresh)
+
+
+def test_a_hook_that_renames_cannot_put_two_matrices_into_a_tied_weight(run):
+    def rename(_, contents, *rest):
+        contents.update({key[4:]: contents.pop(key) for key in list(contents) if "old." in key})
+
+    model = torch.nn.Sequential(*(torch.nn.Linear(2, 2, bias=False) for _ in range(2)))
+    model[1].weight = model[0].weight
+    model.register_load_state_dict_pre_hook(rename)
+    save(run, {"model": {"old.0.weight": torch.ones(2, 2), "old.1.weight": torch.ones(2, 2)}})
+    restore(run, {"model": model})
+    assert same(model[1].weight, torch.ones(2, 2))
+    save(run, {"model": {"old.0.weight": torch.ones(2, 2), "old.1.weight": torch.zeros(2, 2)}})
+    with pytest.raises(sk.MismatchError, match="shares its memory"):
+        restore(run, {"model": model})

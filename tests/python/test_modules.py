@@ -2,6 +2,7 @@
 
 import copy
 
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import save_file
@@ -225,3 +226,38 @@ def test_a_key_that_an_object_keeps_or_needs_is_missing_from_an_older_checkpoint
             restore(run, {"own": kind({"a": 0, "b": 0})})
         assert restore(run, {"own": (ours := kind({"a": 0, "b": 5}))}, strict=False).missing
         assert ours.contents == {"a": 1, "b": 5}
+
+
+def test_a_module_learns_which_version_of_its_class_saved_it(run):
+    class Newer(Hooked):
+        _version = 2
+
+    save(run, {"model": nn.Sequential(Hooked(), Newer())})
+    restore(run, {"model": (ours := nn.Sequential(Newer(), Newer()))})
+    assert [layer.calls[0] for layer in ours] == [1, 2]
+
+
+class Refilled(Holder):
+    def load_state_dict(self, contents):
+        self.contents["w"][...] = 0
+        self.contents["w"] += contents["w"]
+
+
+def test_an_object_that_clears_first_gets_small_arrays_and_an_error_for_large_ones(run):
+    save(run, {"own": Refilled({"w": np.arange(9)})})
+    restore(run, {"own": (ours := Refilled({"w": np.ones(9, int)}))})
+    assert same(ours.contents["w"], np.arange(9))
+    save(run, {"own": Refilled({"w": torch.rand(600, 600)})})
+    with pytest.raises(sk.MisuseError, match="w: load_state_dict cleared it"):
+        restore(run, {"own": Refilled({"w": torch.ones(600, 600)})})
+
+
+def test_a_lenient_restore_does_not_pad_a_stored_list(run):
+    save(run, {"own": Holder({"state": [torch.ones(1)]})})
+    restore(
+        run, {"own": (ours := Holder({"state": [torch.zeros(1), torch.zeros(2)]}))}, strict=False
+    )
+    assert same(ours.contents, {"state": [torch.ones(1)]})
+    save(run, {"own": Holder({"state": 1})})
+    restore(run, {"own": (ours := Holder({}))})
+    assert ours.contents == {"state": 1}

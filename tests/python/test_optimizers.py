@@ -194,3 +194,33 @@ def test_objects_that_were_saved_without_hints_resume(run):
     with_hooks(ours["optimizer"], notes)
     restore(run, ours)
     assert notes == [2]
+
+
+def test_tensors_in_a_group_come_back_and_tensor_rates_follow_a_sequential_schedule(run):
+    def job():
+        return scheduled_job("sequential", torch.tensor(0.8))
+
+    first, second = job(), job()
+    rates(first, 3)
+    first["optimizer"].param_groups[0].update(norms=torch.rand(3), scale=torch.tensor(2))
+    save(run, first)
+    restore(run, second)
+    for state in (first, second):
+        rates(state, 2)
+    assert same(second["optimizer"].state_dict(), first["optimizer"].state_dict())
+
+
+def test_the_rates_follow_a_scheduler_inside_another_object(run):
+    class Around:
+        def __init__(self, inner):
+            self.inner = inner
+            self.step, self.state_dict = inner.step, inner.state_dict
+            self.load_state_dict = inner.load_state_dict
+
+    first, second = scheduled_job("step"), scheduled_job("step")
+    for state in (first, second):
+        state["schedule 0"] = Around(state["schedule 0"])
+    rates(first, 3)
+    save(run, first)
+    restore(run, second, leave_out=["optimizer"])
+    assert rates(second, 3) == rates(first, 3)

@@ -136,3 +136,19 @@ def test_a_value_that_contains_itself_is_refused_at_once(run, leaf):
                 ckpt.save({"search": value}, 1)
         with pytest.raises(sk.MisuseError, match="contains itself"):
             ckpt.save({}, 1, extra=tree)
+
+
+Step = collections.namedtuple("Step", "seen reward")
+
+
+def test_an_object_gets_the_classes_and_keys_of_what_it_has_not_made_yet(run):
+    split = enum.StrEnum("Split", "TRAIN")
+    contents = {
+        "replay": collections.deque([Step(torch.ones(1), 1), Step(torch.ones(2), 0)], 3),
+        "cache": collections.OrderedDict(b=Step(1, 2), a=torch.nn.Parameter(torch.ones(1))),
+        "groups": collections.defaultdict(list, {Phase.DECAY: torch.ones(1), (1, "a"): 2}),
+    }
+    save(run, {"own": Holder(contents), "plain": {split.TRAIN: 1, "torch": torch.__version__}})
+    restore(run, state := {"own": Holder({}), "plain": {split.TRAIN: 0}})
+    assert repr(state["own"].contents) == repr(contents)
+    assert state["plain"] == {split.TRAIN: 1, "torch": str(torch.__version__)}

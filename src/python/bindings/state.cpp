@@ -15,7 +15,12 @@ namespace {
 
 /// What a Python function gets during its walk.
 struct Walk {
-  ObjectEntries& entries;
+  [[nodiscard]] ObjectEntries& entries() const {
+    if (current == nullptr) throw Error(ErrorKind::misuse, "the walk is over");
+    return *current;
+  }
+
+  ObjectEntries* current;  // Null once the function has returned, which its actions outlast.
   const PythonState& state;
 };
 
@@ -34,8 +39,8 @@ struct Report {
 
 /// The component's stored tensors whose names start with `prefix`.
 std::span<const TensorInfo> stored_under(const Walk& walk, const std::string& prefix) {
-  const auto& tensors = walk.entries.stored()->tensors;
-  const std::string& component = walk.entries.component();
+  const auto& tensors = walk.entries().stored()->tensors;
+  const std::string& component = walk.entries().component();
   const auto first =
       std::ranges::lower_bound(tensors, TensorKey{component, prefix}, {}, &TensorInfo::key);
   return {first, std::find_if_not(first, tensors.end(), [&](const TensorInfo& tensor) {
@@ -46,9 +51,10 @@ std::span<const TensorInfo> stored_under(const Walk& walk, const std::string& pr
 /// What the component has stored: replicated, or of one holder, where "" is this rank. A holder's
 /// values are not known before the restore, and are None.
 nb::object stored_part(const Walk& walk, const std::optional<std::string>& given) {
-  const VersionInfo& stored = *walk.entries.stored();
-  const std::string holder = given == "" ? std::to_string(walk.entries.rank()) : given.value_or("");
-  const auto shared = stored.values.find(walk.entries.component());
+  const VersionInfo& stored = *walk.entries().stored();
+  const std::string holder =
+      given == "" ? std::to_string(walk.entries().rank()) : given.value_or("");
+  const auto shared = stored.values.find(walk.entries().component());
   Json values = given || shared == stored.values.end() ? Json::object() : Json(shared->second);
   Json tensors = Json::object();
   const auto all = stored_under(walk, "");
@@ -102,8 +108,11 @@ void bind_slot(nb::module_& module) {
 
 void PythonState::add(const std::string& name, nb::callable walk, const std::string& role) {
   const Component component = [this, callback = Callback(std::move(walk))](Entries& entries) {
-    callback(
-        [&](const nb::object& call) { call(Walk{dynamic_cast<ObjectEntries&>(entries), *this}); });
+    callback([&](const nb::object& call) {
+      const nb::object walk = nb::cast(Walk{&dynamic_cast<ObjectEntries&>(entries), *this});
+      call(walk);
+      nb::cast<Walk&>(walk).current = nullptr;
+    });
   };
   const auto add_as = [&]<class Tagged>(Tagged walker) {
     const auto kept = std::make_shared<Tagged>(std::move(walker));
@@ -127,35 +136,43 @@ void bind_state(nb::module_& module) {
         report.findings->unexpected.push_back({report.component, name});
       });
   nb::class_<Walk>(module, "Entries")
-      .def_prop_ro("restoring", [](Walk& walk) { return walk.entries.stored() != nullptr; })
-      .def_prop_ro("resized", [](Walk& walk) { return walk.entries.is_resized(); })
+      .def_prop_ro("restoring", [](Walk& walk) { return walk.entries().stored() != nullptr; })
+      .def_prop_ro("resized", [](Walk& walk) { return walk.entries().is_resized(); })
+      .def_prop_ro("rank", [](Walk& walk) { return walk.entries().rank(); })
+      .def_prop_ro("component", [](Walk& walk) { return walk.entries().component(); })
+      .def("digest",
+           [](Walk& walk, const std::string& component, const std::string& name,
+              const std::string& holder) {
+             const TensorInfo* tensor = walk.entries().stored()->find({component, name, holder});
+             return tensor == nullptr ? 0 : tensor->digest;
+           })
       .def("holders", holders_of)
-      .def("unclaimed", [](Walk& walk) { return walk.entries.unclaimed(); })
+      .def("unclaimed", [](Walk& walk) { return walk.entries().unclaimed(); })
       .def("report",
-           [](Walk& walk) { return Report{walk.entries.component(), walk.entries.findings()}; })
-      .def("slot", [](Walk& walk, const std::string& name) { return walk.entries.slot(name); })
+           [](Walk& walk) { return Report{walk.entries().component(), walk.entries().findings()}; })
+      .def("slot", [](Walk& walk, const std::string& name) { return walk.entries().slot(name); })
       .def("slot_of",
            [](Walk& walk, const std::string& component, const std::string& name) {
-             return walk.entries.slot_of(walk.state.identity_of(component), name);
+             return walk.entries().slot_of(walk.state.identity_of(component), name);
            })
-      .def("will_load", [](Walk& walk, const Slot& slot) { return walk.entries.will_load(slot); })
+      .def("will_load", [](Walk& walk, const Slot& slot) { return walk.entries().will_load(slot); })
       .def("stored", stored_part, nb::arg().none())
       .def("tensor", [](Walk& walk, const Slot& slot,
-                        LocalTensor& local) { walk.entries.tensor(slot, std::move(local)); })
+                        LocalTensor& local) { walk.entries().tensor(slot, std::move(local)); })
       .def(
           "value",
           [](Walk& walk, const Slot& slot, nb::handle current,
              const std::optional<nb::callable>& load) {
-            walk.entries.value(slot, to_json(current), loader(load));
+            walk.entries().value(slot, to_json(current), loader(load));
           },
           nb::arg(), nb::arg().none(), nb::arg().none())
       .def("random_stream",
            [](Walk& walk, const std::string& id, nb::handle current, const nb::callable& load,
               const nb::callable& reseed) {
-             declare_stream(walk.entries, id, to_json(current), loader(load), loader(reseed));
+             declare_stream(walk.entries(), id, to_json(current), loader(load), loader(reseed));
            })
       .def("after_restore", [](Walk& walk, const nb::callable& action) {
-        walk.entries.after_restore(
+        walk.entries().after_restore(
             [callback = Callback(action)] { callback([](const nb::object& call) { call(); }); });
       });
 }

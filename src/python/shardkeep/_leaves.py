@@ -30,13 +30,15 @@ class Leaves:
         if is_object(value) or (is_plain(value, path) and (path or not has_string_keys(value))):
             self.by_name[path] = value
         elif isinstance(value, Mapping | list | tuple):
-            if kind := kind_of(value, path):
+            if kind := kind_of(value):
                 self.kinds[join(path, KIND)] = kind
             if isinstance(value, Mapping):
                 self.keys[path] = [str(key) for key in value]
             above = inside(above, value, path)
             for key, item in items_of(value):
                 name = join(path, key)
+                if not name:
+                    raise MisuseError("a key is empty")
                 if name in self.by_name:
                     raise MisuseError(f"two entries have the name {name!r}")
                 self.add(name, item, above)

@@ -96,7 +96,8 @@ def like_sequence(live: Any, new: Any, in_place: bool) -> Any:
         return live if in_place and refill(live, result) else result
     if is_torch(live, "Size"):
         return type(live)(items)
-    return (getattr(live, "_make", type(new)) if len(old) == len(new) else type(new))(items)
+    make = getattr(new, "_make", type(new))
+    return (getattr(live, "_make", make) if len(old) == len(new) else make)(items)
 
 
 def refill(live: Any, new: Any) -> bool:

@@ -64,9 +64,8 @@ def without_hints(flat: dict[str, Any]) -> tuple[dict[str, Any], dict[str, list[
     """One component's entries, and the keys of its dicts where the names do not tell them."""
     keys: dict[str, list[str]] = {}
     for name, hint in flat.items():
-        if name.startswith(f"{HINTS}keys/"):  # A holder's own is one level further down.
-            for path, some in hint.items():
-                keys |= some if isinstance(some, dict) else {path: some}
+        for path, some in hint.items() if name.startswith(f"{HINTS}keys/") else ():
+            keys[path] = list(dict.fromkeys([*keys.get(path, ()), *some]))  # Of all holders.
     return {name: item for name, item in flat.items() if not name.startswith(HINTS)}, keys
 
 

@@ -1,21 +1,25 @@
 """Modules. Their tensors are filled in place, and `load_state_dict` then has the last word."""
 
+import contextlib
 import copy
 import sys
+import zlib
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from . import _compound
-from ._contents import Rebuild, Rules, save_contents
+from ._contents import save_contents
 from ._detour import Detour
 from ._errors import MismatchError
 from ._imported import is_lazy, is_torch
-from ._nesting import join
+from ._nesting import hint_name, join
+from ._rebuild import Rebuild, Rules
 from ._scope import Scope
 from ._survey import stored_name, takes
 from ._tensors import is_tensor, memory_of
+from ._values import decode
 
 EXTRA_STATE = "_extra_state"
 # Their hooks for loading take the names and shapes that `state_dict` gives.
@@ -26,11 +30,24 @@ def is_one_tensor(item: Any) -> bool:
     return is_tensor(item) and _compound.take_apart(item) is None
 
 
+def versions_in(contents: Any) -> dict[str, int]:
+    """For each part of a module, the `_version` by which its class may migrate older weights."""
+    return {
+        stored_name(f"{name}.")[:-1]: facts["version"]
+        for name, facts in getattr(contents, "_metadata", {}).items()
+        if type(facts.get("version")) is int
+    }
+
+
 def save_module(scope: Scope, path: str, module: Any) -> None:
     # Buffers may differ between ranks, as BatchNorm's do, and the lowest rank's are stored.
     of_buffers = replace(scope, buffer=True)
     parameters = None
-    for key, item in scope.survey.contents_of(module).items():
+    contents = scope.survey.contents_of(module)
+    if versions := versions_in(contents):  # The stages of a pipeline each give their own.
+        part = zlib.crc32(" ".join(versions).encode())
+        scope.held_by(None).give_hint("versions", join(path, part), versions)
+    for key, item in contents.items():
         is_buffer = is_torch(item, "Tensor") and not is_torch(item, "nn", "Parameter")
         if is_buffer:  # Or a parameter that a `state_dict` of the program's has detached.
             parameters = parameters or {memory_of(one) for one in module.parameters()} | {None}
@@ -130,9 +147,26 @@ class ModuleRestore:
                 self.offered.append(key)
                 self.getters[key] = rebuild.result
 
+    def stored_metadata(self) -> dict[str, Any]:
+        start = hint_name("versions", join(self.path, "0"), "")[:-1]
+        versions = {
+            name: version
+            for hint, some in self.scope.shared.values.items()
+            if hint.startswith(start) and hint.removeprefix(start).isdigit()
+            for name, version in decode(some).items()
+        }
+        metadata = copy.deepcopy(self.live._metadata)
+        for name, facts in metadata.items():
+            stored = versions.get(stored_name(f"{name}.")[:-1])
+            if stored is not None and f"{name}.".lstrip(".") in self.prefixes:
+                facts["version"] = stored
+        return dict(metadata)
+
     def load(self) -> None:
         self.detour.set_back()
-        contents = copy.copy(self.live)  # With its `_metadata`.
+        contents = copy.copy(self.live)
+        if self.prefixes and hasattr(contents, "_metadata"):
+            contents._metadata = self.stored_metadata()
         for key in self.left_to_module:
             del contents[key]
         for key, get in self.getters.items():
@@ -141,7 +175,9 @@ class ModuleRestore:
             contents[key] = item.detach() if is_parameter else item
         load = self.module.load_state_dict
         try:
-            result = load(contents, strict=False) if takes(load, "strict") else load(contents)
+            # The core has compared tied weights under their own names, but not under others.
+            with tie_guard(self.live) if self.offered else contextlib.nullcontext():
+                result = load(contents, strict=False) if takes(load, "strict") else load(contents)
         except KeyError:
             if not self.left_to_module:
                 raise
@@ -154,6 +190,29 @@ class ModuleRestore:
             self.report.missing(self.name_of(key))
         for key in getattr(result, "unexpected_keys", ()) if self.offered else ():
             self.report.unexpected(self.name_of(key))
+
+
+def tie_guard(live: Any) -> Any:
+    """A context in which different values cannot be copied into one of these tensors."""
+    torch = sys.modules["torch"]
+    names = {memory_of(item): key for key, item in live.items() if is_tensor(item)}
+    loaded = set()
+
+    def copy_once(_: Any, function: Any, types: Any, given: Any = (), words: Any = None) -> Any:
+        if function is torch.Tensor.copy_ and (memory := memory_of(given[0])) in names:
+            target, source = given[:2]
+            if memory_of(source) != memory:
+                if memory in loaded and not torch.equal(target, source.to(target)):
+                    raise MismatchError(
+                        f"{names[memory]} shares its memory with another weight, and they were "
+                        "saved with different contents"
+                    )
+                loaded.add(memory)
+        return function(*given, **words or {})
+
+    return type(
+        "TieGuard", (torch.overrides.TorchFunctionMode,), {"__torch_function__": copy_once}
+    )()
 
 
 def materialize(lazy: Any, values: Any) -> Any:

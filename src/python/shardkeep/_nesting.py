@@ -3,8 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ._errors import MisuseError
-
 ITSELF = ".value"  # The name of a component that is no container.
 KIND = ".kind"  # Marks a container of tensors that is not a dict with string keys.
 HINTS = ".hints/"  # Starts the name of a value that no restore is obliged to take.
@@ -15,18 +13,14 @@ def join(path: str, key: object) -> str:
     return f"{path}/{key}" if path else str(key)
 
 
-def hint_name(topic: str, path: str) -> str:
-    return f"{HINTS}{topic}/{path or ITSELF}"
+def hint_name(topic: str, path: str, holder: str) -> str:
+    return f"{HINTS}{topic}/{path or ITSELF}" + (f"[{holder}]" if holder else "")
 
 
-def kind_of(container: Any, path: str) -> str | None:
+def kind_of(container: Any) -> str | None:
     if not isinstance(container, Mapping):
         return "list" if isinstance(container, list) else "tuple"
-    if container and all(type(key) is int for key in container):
-        return "int keys"
-    if not all(isinstance(key, str) for key in container):
-        raise MisuseError(f"{path}: the keys of a dict that has tensors must be all str or all int")
-    return None
+    return "int keys" if container and all(type(key) is int for key in container) else None
 
 
 class Nested(dict[Any, Any]):

@@ -3,10 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ._contents import Rebuild, Rules, save_contents
+from ._contents import save_contents
 from ._detour import Detour
+from ._errors import MismatchError
 from ._leaves import Leaves
 from ._nesting import ITSELF
+from ._rebuild import Rebuild, Rules
 from ._scope import Scope
 from ._tensors import memory_of
 
@@ -17,10 +19,11 @@ def visit_object(scope: Scope, path: str, owner: Any, contents: Any) -> None:
         return save_contents(scope, path, contents)
     stored = scope.own if scope.holder else scope.shared
     as_in_cpp = not path and stored.names == ["state"] and not stored.tensors
+    as_in_cpp = as_in_cpp and scope.hint("keys", path) is None
     if as_in_cpp and not (isinstance(contents, Mapping) and "state" in contents):
         path = "state"
     detour, report = Detour(), scope.entries.report()
-    rebuild = Rebuild(scope, path, contents, Rules(detour))
+    rebuild = Rebuild(scope, path, contents, Rules(detour, parts_aliases=True))
 
     def load() -> None:
         detour.set_back()
@@ -41,10 +44,18 @@ def visit_object(scope: Scope, path: str, owner: Any, contents: Any) -> None:
 
 def after_load(owner: Any, rebuild: Rebuild, detour: Detour) -> list[str]:
     """Returns what the checkpoint lacks and the object still has."""
+    detour.check_large()
     untouched = detour.is_untouched()
-    if not untouched and not rebuild.lacking:
+    if not untouched and not rebuild.lacking and not rebuild.parted:
         return []
     now = Leaves().add(rebuild.path, owner.state_dict()).by_name
+    for name, alias in rebuild.parted:
+        other = now.get(alias) if isinstance(alias, str) else alias
+        if name in now and memory_of(now[name]) == memory_of(other):
+            raise MismatchError(
+                f"{name} shares its memory with {alias if isinstance(alias, str) else 'a weight'}, "
+                "and they were saved with different contents"
+            )
     # An object that takes none of its tensors counts on their being loaded in place, as DCP does.
     if untouched and detour.old.keys() <= {memory_of(leaf) for leaf in now.values()}:
         detour.fill()

@@ -5,19 +5,29 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-from ._contents import Rebuild, Rules, save_contents
+from ._contents import save_contents
 from ._core import Slot
 from ._errors import MismatchError
-from ._imported import is_torch
-from ._kinds import SavedOptimizer
-from ._nesting import HINTS, join
+from ._imported import is_dtensor, is_torch
+from ._kinds import SavedOptimizer, is_plain
+from ._leaves import Leaves
+from ._nesting import join
 from ._objects import visit_object
-from ._optimizer_format import EXTRA, fields_by_parameter, load_options, options_of
+from ._optimizer_format import (
+    EXTRA,
+    NOT_OPTIONS,
+    fields_by_parameter,
+    is_option,
+    load_options,
+    options_of,
+)
 from ._optimizer_load import has_usual_methods, innermost, load_into
 from ._parameter_state import ParameterState, is_flattened, is_sharded
 from ._placement import PerRank
+from ._rebuild import Rebuild, Rules
 from ._scope import Scope
 from ._survey import Found
+from ._tensors import is_tensor, memory_of
 
 
 def keeper_of(optimizer: Any) -> Any:
@@ -47,10 +57,13 @@ def has_usual_form(contents: Any, optimizer: Any) -> bool:
 def visit_optimizer(scope: Scope, path: str, optimizer: Any) -> None:
     if isinstance(optimizer, SavedOptimizer):
         return ByParameter(scope, path, optimizer, vars(optimizer), {}).save()
+    restoring = scope.entries.restoring
+    if restoring and (scope.shared.under(path) or scope.own.under(path)):
+        scope.survey.loaded_optimizers |= {id(optimizer), id(innermost(optimizer))}
     if scope.holder:
         return visit_object(scope, path, optimizer, optimizer.state_dict())
     keeper, parameters = keeper_of(optimizer), parameters_of(optimizer)
-    contents, restoring = keeper.state_dict(), scope.entries.restoring
+    contents = keeper.state_dict()
     places = {id(p): [] if is_flattened(p) else scope.survey.places_of(p) for p in parameters}
     flattened = any(map(is_flattened, parameters)) and not scope.survey.has_unsharded_fsdp
     sharded = flattened or any(is_sharded(p, held_as(places[id(p)])) for p in parameters)
@@ -62,22 +75,33 @@ def visit_optimizer(scope: Scope, path: str, optimizer: Any) -> None:
         walk = ByParameter(scope, path, optimizer, contents, places)
         return walk.restore() if restoring else walk.save()
     if restoring:
-        require_same_shards(scope, path, sharded)
-    visit_object(scope.held_by(PerRank(None)) if sharded else scope, path, keeper, contents)
+        is_own = was_saved_per_rank(scope, path, sharded)
+    else:
+        is_own = flattened or (sharded and has_unplaced_tensors(path, contents))
+    visit_object(scope.held_by(PerRank(None)) if is_own else scope, path, keeper, contents)
 
 
 def held_as(places: list[Found]) -> Any:
     return places[0].value if places else None
 
 
-def require_same_shards(scope: Scope, path: str, sharded: bool) -> None:
-    own = [
-        n for one in scope.entries.holders(path).values() for n in one if not n.startswith(HINTS)
-    ]
+def has_unplaced_tensors(path: str, contents: Any) -> bool:
+    leaves = Leaves().add(path, contents).by_name.values()
+    return any(
+        is_tensor(one) and not is_dtensor(one) and getattr(one, "shape", ()) for one in leaves
+    )
+
+
+def was_saved_per_rank(scope: Scope, path: str, sharded: bool) -> bool:
+    """Refuses state that is not placed as the parameters are now."""
+    own = [name for one in scope.entries.holders(path).values() for name in one]
     if own and (scope.entries.resized or not sharded):
         raise ParameterState.refusal(max(own))
-    if sharded and not own and (shared := scope.shared.under(path)):
-        raise ParameterState.refusal(shared[-1])
+    if sharded and not own and scope.hint("keys", path) is not None:
+        for name in scope.shared.under(path):
+            if scope.shared.tensors.get(name, ("", []))[1] and not scope.hint("layout", name):
+                raise ParameterState.refusal(name)
+    return bool(own)
 
 
 class ByParameter:
@@ -108,7 +132,24 @@ class ByParameter:
         rest = {key: item for key, item in self.contents.items() if key != "param_groups"}
         numbers = set(self.numbers.values())
         loose = {key: item for key, item in rest.pop("state").items() if key not in numbers}
-        return rest | ({"state": loose} if loose else {})
+        own = {
+            str(n): one for n, group in enumerate(self.groups) if (one := self.tensors_of(group))
+        }
+        return rest | ({"state": loose} if loose else {}) | ({"param_groups": own} if own else {})
+
+    def tensors_of(self, group: dict[str, Any]) -> dict[str, Any]:
+        """What an optimizer keeps in a group that is no option."""
+        defaults = getattr(innermost(self.keeper), "defaults", None)
+        return {
+            name: item
+            for name, item in group.items()
+            if name not in NOT_OPTIONS
+            and not is_plain(item)
+            and (
+                not is_option(item)
+                or (defaults and name not in defaults and not name.endswith("lr"))
+            )
+        }
 
     def find_names(self) -> list[list[Slot]]:
         """For each parameter, all its names. Without one it goes by its number, as `#0`."""
@@ -168,7 +209,9 @@ class ByParameter:
 
     def declare_group(self, number: int, load: Callable[[Any], object] | None) -> None:
         slot, group = Slot(join(self.path, f"groups/{number}")), self.groups[number]
-        options = options_of(group, slot.name)
+        options = options_of(
+            {k: v for k, v in group.items() if k not in NOT_OPTIONS and is_option(v)}, slot.name
+        )
         if not isinstance(self.optimizer, SavedOptimizer):
             kind = options["optimizer"] = kind_of(self.optimizer, group)
             stored = self.scope.shared.values.get(slot.name, {}) if load else {}
@@ -202,15 +245,15 @@ class ByParameter:
             self.declare_group(number, partial(options.__setitem__, number))
         self.declare_order()
         fields = fields_by_parameter(scope.shared.tensors, join(self.path, ""))
+        used = {memory_of(parameter) for parameter in parameters_of(self.optimizer)}
         states = {
-            key: member.restore(group, self.contents["state"].get(key, {}), fields)
+            key: member.restore(group, self.contents["state"].get(key, {}), fields, used)
             for group, key, member in self.members()
         }
         extra: Callable[[], dict[str, Any]] = self.extra  # An import has none, for one.
         if scope.shared.under(path):
-            extra = Rebuild(scope, path, self.extra(), Rules()).result
+            extra = Rebuild(scope, path, self.extra(), Rules(parts_aliases=True)).result
         if join(self.path, "groups/0") in scope.shared:
-            scope.survey.loaded_groups.update(map(id, self.optimizer.param_groups))
             scope.entries.after_restore(lambda: self.load(options, states, extra()))
 
     def load(self, options: dict[int, Any], states: dict[Any, Any], extra: dict[str, Any]) -> None:
@@ -222,6 +265,8 @@ class ByParameter:
             load_options(groups[number], stored)
             if self.keeper is not self.optimizer:
                 load_options(self.optimizer.param_groups[number], stored)
+        for number, tensors in extra.get("param_groups", {}).items():
+            groups[int(number)].update(tensors)
         contents = extra | {"state": state | extra.get("state", {}), "param_groups": groups}
         if self.runs_hooks:
             load_into(self.keeper, contents)

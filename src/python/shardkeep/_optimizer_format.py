@@ -1,9 +1,11 @@
 """An optimizer's groups and states as the C++ adapters store theirs. See docs/format.md."""
 
+import math
 import sys
 from typing import Any
 
 from ._imported import is_torch
+from ._kinds import is_plain
 from ._nesting import join
 from ._tensors import is_tensor
 from ._values import decode, encode
@@ -11,6 +13,12 @@ from ._values import decode, encode
 NOT_OPTIONS = ("params", "param_names")
 OTHER_STATE = ".state"  # Has, by parameter, the fields that are neither tensors like it nor values.
 EXTRA = ".extra"  # Has what `state_dict` gives beside the groups and the parameters' states.
+
+
+def is_option(value: Any) -> bool:
+    """Whether it is a value, or tensors that each stand for a number."""
+    items = value if isinstance(value, tuple) else [value]
+    return all(math.prod(one.shape) == 1 if is_tensor(one) else is_plain(one) for one in items)
 
 
 def options_of(group: dict[str, Any], key: str) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ._compound import is_unplaced
-from ._contents import Rebuild, Rules, give_layout, new_dtensor, save_contents
+from ._contents import give_layout, save_contents
 from ._core import Slot
 from ._errors import MismatchError
 from ._imported import is_dtensor, is_lazy, is_torch
@@ -21,8 +21,9 @@ from ._leaves import Leaves, take_apart
 from ._nesting import join
 from ._optimizer_format import OTHER_STATE, join_state, split_state
 from ._placement import PerRank, Shard, find_layout, local_part
+from ._rebuild import Rebuild, Rules, new_dtensor
 from ._scope import Scope
-from ._tensors import Declarer, dtype_name, is_dense, is_tensor
+from ._tensors import Declarer, dtype_name, is_dense, is_tensor, memory_of
 
 
 def is_sharded(parameter: Any, held: Any) -> bool:
@@ -136,9 +137,12 @@ class ParameterState:
         )
 
     def restore(
-        self, group: int, live: dict[str, Any], fields: dict[str, dict[str, str]]
+        self, group: int, live: dict[str, Any], fields: dict[str, dict[str, str]], used: set[object]
     ) -> Callable[[], dict[str, Any] | None] | None:
-        """Declares what is stored. The result gives the state once it has been read."""
+        """Declares what is stored. The result gives the state once it has been read.
+
+        A live tensor is filled in place unless its memory is `used` already.
+        """
         entries, stored = self.scope.entries, self.scope.shared
         loaded = [one for one in self.names if entries.will_load(self.slot("parameters", one))]
         for name in self.names:
@@ -154,6 +158,10 @@ class ParameterState:
             )
         usable = {field: value for field, value in live.items() if not is_plain(value)}
         present = split_state({f: v for f, v in usable.items() if self.is_shared(v)}, "")[1]
+        for field, tensor in list(present.items()):
+            if memory_of(tensor) in used:
+                del present[field]
+            used.add(memory_of(tensor))
         tensors = {
             field: self.room_for(whole, present.get(field))
             for field, whole in fields.get(loaded[0].name, {}).items()
@@ -191,7 +199,7 @@ class ParameterState:
         fits = is_torch(live, "Tensor") and dtype_name(live) == dtype
         if fits and is_dtensor(live) and list(live.shape) == shape:
             return live
-        layout = self.scope.shared_hint("layout", name)
+        layout = self.scope.hint("layout", name)
         if layout and (meshes := [parameter.device_mesh] if is_dtensor(parameter) else []):
             return new_dtensor(dtype, shape, *find_layout(layout, meshes, name))
         if shape != whole:
@@ -237,9 +245,11 @@ class ParameterState:
             scope = scope.held_by(PerRank(None, id=min(holders) if moved else "", on_resize="keep"))
         elif is_sharded(self.parameter, self.held):
             raise self.refusal(scope.shared.under(path)[0])
-        shard = scope.take_hint("shard", path)
         meshes = [self.parameter.device_mesh] if is_dtensor(self.parameter) else []
         names = {*scope.own.under(path), *scope.shared.under(path)}
+        boxes, is_portable = scope.hint("shard", path) or (self.boxes(), False)
+        if boxes != self.boxes() and not (equal and is_portable):
+            raise self.refusal(min(names))
         stored = {name.removeprefix(f"{path}/").partition("/")[0] for name in names}
         # A lenient restore would mix what the optimizer has now into what is stored.
         scope = replace(scope, mode=replace(scope.mode, strict=True))
@@ -247,13 +257,6 @@ class ParameterState:
             scope,
             path,
             {field: value for field, value in live.items() if field in stored},
-            Rules(device=self.parameter.device, meshes=meshes),
+            Rules(device=self.parameter.device, meshes=meshes, parts_aliases=True),
         )
-
-        def result() -> dict[str, Any]:
-            boxes, is_portable = shard() or (self.boxes(), False)
-            if boxes != self.boxes() and not (equal and is_portable):
-                raise self.refusal(min(names))
-            return dict(rebuild.result())
-
-        return result
+        return rebuild.result

@@ -2,15 +2,17 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from ._contents import Rebuild, Rules
 from ._errors import MisuseError
 from ._imported import is_torch
-from ._kinds import is_stateful
+from ._kinds import is_plain, is_stateful
 from ._likeness import like, refill
+from ._nesting import ITSELF, join
 from ._placement import PerRank
+from ._rebuild import Rebuild, Rules
 from ._scope import Scope
 
 
@@ -22,7 +24,25 @@ def visit_per_rank(scope: Scope, path: str, holder: PerRank) -> None:
         ids = sorted(scope.entries.holders(path), key=lambda name: (len(name), name))
         if ids and (scope.entries.resized or not scope.own.under(path)):
             return merge(scope, path, holder, ids)
+    if scope.entries.restoring and has_other_length(scope, path, holder.value):
+        rebuild = Rebuild(scope, path, holder.value, Rules())
+        return scope.entries.after_restore(lambda: put(holder, rebuild.result(in_place=True)))
     scope.visit(scope, path, holder.value, partial(setattr, holder, "value"))
+
+
+def has_other_length(scope: Scope, path: str, value: Any) -> bool:
+    """A rank's own list of tensors may have grown or shrunk."""
+    if not isinstance(value, list) or not (names := scope.own.under(path)):
+        return False
+    if names == [path or ITSELF]:
+        return not is_plain(value)
+    items = {name.removeprefix(join(path, "")).partition("/")[0] for name in names}
+    return is_plain(value) or len(items) != len(value)
+
+
+def put(holder: PerRank, new: Any) -> None:
+    if new is not holder.value and not refill(holder.value, new):
+        holder.value = new
 
 
 def merge(scope: Scope, path: str, holder: PerRank, ids: list[str]) -> None:
@@ -44,9 +64,7 @@ def merge(scope: Scope, path: str, holder: PerRank, ids: list[str]) -> None:
             value.detach().copy_(merged)
         elif isinstance(value, np.ndarray) and getattr(merged, "shape", None) == value.shape:
             value[...] = merged
-        elif (merged := like(value, merged, in_place=True)) is not value and not refill(
-            value, merged
-        ):
-            holder.value = merged
+        else:
+            put(holder, like(value, merged, in_place=True))
 
     scope.entries.after_restore(load)

@@ -13,13 +13,17 @@ MOMENTA = ("momentum", "betas")
 
 
 def scheduler_in(value: Any) -> Any:
-    """The scheduler that it is or wraps, or None."""
-    for one in (value, getattr(value, "scheduler", None)) if is_stateful(value) else ():
-        if is_torch(one, "optim", "lr_scheduler", "LRScheduler") and (
-            one is value or hasattr(value, "get_last_lr")
-        ):
-            return one
-    return None
+    """The scheduler that an object is or has, or None."""
+    parts = (value, *getattr(value, "__dict__", {}).values())
+    return next(
+        (one for one in parts if is_torch(one, "optim", "lr_scheduler", "LRScheduler")), None
+    )
+
+
+def is_scheduler(value: Any) -> bool:
+    """Or a wrapper that stands in for one, as accelerate's does."""
+    inner = scheduler_in(value) if is_stateful(value) else None
+    return inner is not None and (inner is value or hasattr(value, "get_last_lr"))
 
 
 def scheduled_options(group: dict[str, Any], path: str) -> dict[str, Any]:
@@ -27,7 +31,7 @@ def scheduled_options(group: dict[str, Any], path: str) -> dict[str, Any]:
     return options_of({name: group[name] for name in names if name in group}, path)
 
 
-def visit_rates(scope: Scope, path: str, scheduler: Any) -> None:
+def visit_rates(scope: Scope, path: str, scheduler: Any, is_wrapped: bool) -> None:
     """Call it after the scheduler's own state is declared."""
     optimizer = getattr(scheduler, "optimizer", None)
     if optimizer is None or not is_optimizer(optimizer):
@@ -35,6 +39,9 @@ def visit_rates(scope: Scope, path: str, scheduler: Any) -> None:
 
     def current() -> list[dict[str, Any]]:
         return [scheduled_options(group, path) for group in optimizer.param_groups]
+
+    def position() -> int:
+        return int(getattr(scheduler, "last_epoch", 0))
 
     def require_groups(stored: list[Any]) -> None:
         if len(stored) != len(optimizer.param_groups):
@@ -44,25 +51,26 @@ def visit_rates(scope: Scope, path: str, scheduler: Any) -> None:
             )
 
     if not scope.entries.restoring:
-        return scope.give_hint("rates", path, current())
+        return scope.give_hint("rates", path, {"at": position(), "groups": current()})
     names = (scope.own if scope.holder else scope.shared).under(path)
     if not any(scope.entries.will_load(scope.slot(name)) for name in names):
         return
-    if early := scope.shared_hint("rates", path):
-        require_groups(early)
-    hint, before = scope.take_hint("rates", path), current()
+    hint, before = scope.hint("rates", path), current()
+    if hint and not is_wrapped:
+        require_groups(hint["groups"])
 
     def follow() -> None:
-        groups = optimizer.param_groups
-        if id(groups[0]) in scope.survey.loaded_groups:
+        # The optimizer's own rates count, also if another object has loaded it.
+        if id(optimizer) in scope.survey.loaded_optimizers or current() != before:
             return
-        # Without the hint, the scheduler's last rates serve, unless something else has set them.
-        stored = hint()
-        if stored is None and current() == before and hasattr(scheduler, "_last_lr"):
+        if hint and hint["at"] == position():
+            stored = hint["groups"]
+        elif not hint and not is_wrapped and hasattr(scheduler, "_last_lr"):
             stored = [options_of({"lr": rate}, path) for rate in scheduler.get_last_lr()]
-        if stored is not None:
-            require_groups(stored)
-            for group, options in zip(groups, stored, strict=True):
-                load_options(group, options)
+        else:
+            return
+        require_groups(stored)
+        for group, options in zip(optimizer.param_groups, stored, strict=True):
+            load_options(group, options)
 
     scope.entries.after_restore(follow)

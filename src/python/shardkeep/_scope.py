@@ -48,6 +48,7 @@ class Scope:
     buffer: bool = False  # Tensors may differ between ranks, and the lowest rank's are stored.
     above: Above = ()
     parts: dict[str | None, Stored] = field(default_factory=dict)
+    markers: set[str] = field(default_factory=set)
 
     def held_by(self, holder: PerRank | None) -> "Scope":
         return replace(self, holder=holder)
@@ -84,23 +85,24 @@ class Scope:
 
     def marker(self, path: str, value: Any) -> None:
         """A shared value that ranks need not agree on."""
-        slot = self.entries.slot(path)
-        slot.buffer = True
-        self.entries.value(slot, value, None)
+        if path not in self.markers:
+            self.markers.add(path)
+            slot = self.entries.slot(path)
+            slot.buffer = True
+            self.entries.value(slot, value, None)
+
+    @property
+    def holder_id(self) -> str:
+        return (self.holder.id or str(self.entries.rank)) if self.holder else ""
 
     def give_hint(self, topic: str, path: str, value: Any) -> None:
         """The holder's, or else the lowest rank's."""
-        slot = self.placed(Slot(hint_name(topic, path)))
+        slot = Slot(hint_name(topic, path, self.holder_id))
         slot.buffer = True
         self.entries.value(slot, encode(value, path), None)
 
-    def shared_hint(self, topic: str, path: str) -> Any:
-        return decode(self.shared.values.get(hint_name(topic, path)))
-
-    def take_hint(self, topic: str, path: str) -> Callable[[], Any]:
-        """The result gives it, or None, once the restore has read everything."""
-        found = [self.shared_hint(topic, path)]
-        if self.holder and (name := hint_name(topic, path)) in self.own:
-            slot = self.placed(Slot(name))
-            self.entries.value(slot, None, lambda stored: found.append(decode(stored)))
-        return lambda: found[-1]
+    def hint(self, topic: str, path: str) -> Any:
+        """The holder's, or else the shared one, or None."""
+        values = self.shared.values
+        shared = values.get(hint_name(topic, path, ""))
+        return decode(values.get(hint_name(topic, path, self.holder_id), shared))

@@ -6,8 +6,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from ._imported import is_dtensor, is_of, is_torch
-from ._kinds import is_plain, items_of
+from ._kinds import is_object, is_plain, items_of
 from ._nesting import ITSELF, join
+from ._ordinary import fields_of, is_record
 from ._placement import Shard
 from ._tensors import memory_of
 from ._values import Above, inside
@@ -44,7 +45,7 @@ class Survey:
     def __init__(self, state: State) -> None:
         self.state = state
         self.modules: dict[int, tuple[Any, Any]] = {}
-        self.loaded_groups: set[int] = set()  # The `id` of each optimizer group that is restored.
+        self.loaded_optimizers: set[int] = set()  # By `id`.
 
     def contents_of(self, module: Any) -> Any:
         """Its `state_dict`, which may be costly or collective, and so is called once."""
@@ -61,6 +62,8 @@ class Survey:
             above = inside(above, value, path)
             for key, item in items_of(value):
                 yield from self.search(join(path, key), item, above)
+        elif is_record(value) and not is_object(value):
+            yield from self.search(path, fields_of(value), inside(above, value, path))
 
     @functools.cached_property
     def tensors(self) -> list[Found]:

@@ -59,6 +59,8 @@ def is_sharded_tensor(value: object) -> bool:
 
 def memory_of(value: Any) -> object:
     """The same for a tensor and a detached or viewed one of the same elements, while they live."""
+    if isinstance(value, np.ndarray) and value.size:
+        return value.ctypes.data, value.dtype, value.shape, value.strides
     tensor = value._local_tensor if is_dtensor(value) else value
     if not is_torch(tensor, "Tensor") or is_lazy(tensor) or not is_dense(tensor):
         return id(value)

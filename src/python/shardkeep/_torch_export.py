@@ -6,6 +6,7 @@ with the bytes from the version.
 
 import bisect
 import os
+import re
 import struct
 import sys
 import tempfile
@@ -73,11 +74,20 @@ def optimizer_dict(component: str, flat: dict[str, Any]) -> dict[str, Any]:
             state[key] = join_state(encode(summary, name), tensors)
     extra = nest({name: value for name, value in flat.items() if name.startswith(EXTRA)})
     rest = extra.get(EXTRA, {})
+    for number, tensors in rest.get("param_groups", {}).items():
+        groups[int(number)].update(tensors)
     return {**rest, "state": state | rest.get("state", {}), "param_groups": groups}
 
 
 def nest_with_optimizers(component: str, flat: dict[str, Any]) -> Any:
     flat, keys = without_hints(flat)
+    if parts := [
+        name for name in flat if re.search(r"(^|/)\.(?!(kind|value|state|extra)\b)\w+/", name)
+    ]:
+        raise UnsupportedError(
+            f"{component}/{parts[0]}: an object that is stored in parts cannot be exported; see "
+            "--component"
+        )
     if "groups/0" in flat:
         return optimizer_dict(component, flat)
     for start in [name.removesuffix("groups/0") for name in flat if name.endswith("/groups/0")]:

@@ -54,6 +54,8 @@ def encode(value: Any, key: str, above: Above = ()) -> Any:
     """`key` names the value in a refusal."""
     if isinstance(value, np.number | np.bool_ | np.str_):
         value = value.item()
+    elif isinstance(value, str) and not isinstance(value, enum.Enum):
+        value = "".join(value) if type(value) is not str else value  # Such as `torch.__version__`.
     kind = type(value)
     if kind is int and not -(2**63) <= value < 2**64:
         return {"$int": f"{value:x}"}
@@ -107,6 +109,8 @@ def plain(value: Any, key: str, collective: bool = True, above: Above = ()) -> A
     above = inside(above, value, key)
     if isinstance(value, enum.Enum):
         return value.name or _ordinary.name_of(value)
+    if isinstance(value, str):
+        return "".join(value)
     if not isinstance(value, dict) and _ordinary.is_record(value):
         value = _ordinary.fields_of(value)
     if isinstance(value, Mapping):

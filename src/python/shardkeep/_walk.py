@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from . import _core
-from ._contents import Rebuild, Rules, save_contents
+from ._contents import save_contents
 from ._errors import MisuseError
 from ._imported import is_torch
 from ._kinds import has_string_keys, is_optimizer, is_plain, is_stateful, items_of
@@ -19,7 +19,8 @@ from ._ordinary import is_record
 from ._per_rank import visit_per_rank
 from ._placement import PerRank
 from ._random import RNG
-from ._scheduler import scheduler_in, visit_rates
+from ._rebuild import Rebuild, Rules
+from ._scheduler import is_scheduler, scheduler_in, visit_rates
 from ._scope import Scope, Setter
 from ._survey import State, Survey, unwrap
 from ._tensors import Mode, is_tensor
@@ -45,7 +46,7 @@ def visit(scope: Scope, path: str, value: Any, assign: Setter | None) -> None:
     elif is_stateful(value):
         visit_object(scope.inside(value, path), path, value, value.state_dict())
         if scheduler := scheduler_in(value):
-            visit_rates(scope, path, scheduler)
+            visit_rates(scope, path, scheduler, is_wrapped=scheduler is not value)
     elif isinstance(value, collections.deque) or (
         is_record(value) and not isinstance(value, Mapping)
     ):
@@ -92,15 +93,18 @@ def visit_dict_of_values(scope: Scope, values: Any, assign: Setter | None) -> No
     if ITSELF in names:
         return visit_value(scope, "", values, assign)
     visit_container(scope, "", values, assign)
+    known = {str(key) for key in values}
     for name in names:
-        if name not in values:
+        if name not in known:
             visit_value(scope, name, None, partial(values.__setitem__, name))
 
 
 def visit_container(scope: Scope, path: str, container: Any, assign: Setter | None) -> None:
     scope = scope.inside(container, path)
-    if kind := kind_of(container, path):
+    if kind := kind_of(container):
         scope.marker(join(path, KIND), kind)
+    elif not has_string_keys(container):
+        raise MisuseError(f"{path}: the keys of a dict that has tensors must be all str or all int")
     target = list(container) if isinstance(container, tuple) and assign else container
     mutable = isinstance(target, MutableMapping | list)
     for key, item in list(items_of(target)):
@@ -114,7 +118,7 @@ def role_of(value: Any) -> str:
         return "model"
     several = isinstance(value, Mapping | list | tuple) and len(value) > 0
     parts = (item for _, item in items_of(value)) if several else [value]
-    return "scheduler" if all(scheduler_in(part) for part in parts) else ""
+    return "scheduler" if all(map(is_scheduler, parts)) else ""
 
 
 def core_state(state: State, mode: Mode) -> _core.State:
