@@ -207,8 +207,23 @@ def test_an_object_that_counts_on_loading_in_place_gets_its_tensors(run):
             pass
 
     save(run, {"own": InPlace({"w": torch.ones(2)})})
-    restore(run, {"own": (ours := InPlace({"w": torch.zeros(2)}))})
+    with pytest.warns(UserWarning, match="did not take w, so they were loaded in place"):
+        restore(run, {"own": (ours := InPlace({"w": torch.zeros(2)}))})
     assert same(ours.contents["w"], torch.ones(2))
+
+
+def test_an_object_that_keeps_what_it_is_given_still_shares_it_with_the_program(run):
+    save(run, {"own": Holder({"w": torch.ones(2)})})
+    restore(run, {"own": (ours := Holder({"w": (mine := torch.zeros(2))}))})
+    mine += 1
+    assert same(ours.contents["w"], torch.full((2,), 2.0))
+
+
+def test_an_object_may_pass_some_of_its_tensors_over(run):
+    save(run, {"own": Refilled({"w": torch.ones(2), "v": torch.ones(2)})})
+    with pytest.warns(UserWarning, match="did not take v, which keep their old values"):
+        restore(run, {"own": (ours := Refilled({"w": torch.zeros(2), "v": torch.zeros(2)}))})
+    assert same(ours.contents, {"w": torch.ones(2), "v": torch.zeros(2)})
 
 
 def test_a_key_that_an_object_keeps_or_needs_is_missing_from_an_older_checkpoint(run):

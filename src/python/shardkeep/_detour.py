@@ -5,6 +5,7 @@ change. Small ones are therefore set back first, and the object gets copies.
 """
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -79,8 +80,28 @@ class Detour:
                     "so that cleared the stored values too; copy without clearing first"
                 )
 
-    def is_untouched(self) -> bool:
-        return bool(self.old) and all(is_equal(live, old) for live, old in self.old.values())
+    def settle(self, now: dict[str, Any], is_elsewhere: Callable[[object], bool]) -> list[str]:
+        """Keeps tensors in place, given the leaves that the object has after it has loaded.
+
+        Returns the names of those that still have their old values, and not the stored ones.
+        """
+        names = {memory_of(leaf): name for name, leaf in now.items()}
+        for memory, (live, _) in self.old.items():
+            copy = self.new[memory]
+            # It has kept the copy. Others may refer to the tensor that it had, so they become one.
+            if memory_of(copy) in names and memory not in names and not is_elsewhere(memory):
+                live[...] = copy
+                if not isinstance(copy, np.ndarray):
+                    copy.data = live
+        return [
+            names[memory]
+            for memory, (live, old) in self.old.items()
+            if memory in names and is_equal(live, old) and not is_equal(live, self.new[memory])
+        ]
+
+    def is_untouched(self, now: dict[str, Any]) -> bool:
+        kept = self.old.keys() <= {memory_of(leaf) for leaf in now.values()}
+        return kept and all(is_equal(live, old) for live, old in self.old.values())
 
     def fill(self) -> None:
         for memory, (live, _) in self.old.items():

@@ -1,5 +1,6 @@
 """Any object with `state_dict` and `load_state_dict`."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -45,8 +46,7 @@ def visit_object(scope: Scope, path: str, owner: Any, contents: Any) -> None:
 def after_load(owner: Any, rebuild: Rebuild, detour: Detour) -> list[str]:
     """Returns what the checkpoint lacks and the object still has."""
     detour.check_large()
-    untouched = detour.is_untouched()
-    if not untouched and not rebuild.lacking and not rebuild.parted:
+    if not detour.old and not rebuild.lacking and not rebuild.parted:
         return []
     now = Leaves().add(rebuild.path, owner.state_dict()).by_name
     for name, alias in rebuild.parted:
@@ -56,7 +56,14 @@ def after_load(owner: Any, rebuild: Rebuild, detour: Detour) -> list[str]:
                 f"{name} shares its memory with {alias if isinstance(alias, str) else 'a weight'}, "
                 "and they were saved with different contents"
             )
-    # An object that takes none of its tensors counts on their being loaded in place, as DCP does.
-    if untouched and detour.old.keys() <= {memory_of(leaf) for leaf in now.values()}:
-        detour.fill()
+    survey = rebuild.scope.survey
+    if passed_over := detour.settle(now, lambda memory: memory in survey.by_memory):
+        # An object that takes none of its tensors counts on loading in place, as DCP does it.
+        if in_place := detour.is_untouched(now):
+            detour.fill()
+        warnings.warn(
+            f"{type(owner).__name__}.load_state_dict did not take {', '.join(passed_over[:8])}, "
+            + ("so they were loaded in place" if in_place else "which keep their old values"),
+            stacklevel=1,
+        )
     return [name for name in rebuild.lacking if name in now]
