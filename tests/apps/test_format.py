@@ -67,7 +67,8 @@ def test_the_page_lists_exactly_the_fields_that_are_written(sample_run):
     manifest = manifest_of(sample_run, 2)
     history = json.loads((sample_run / "history.json").read_text())
     assert set(history) == documented_fields("history.json")
-    assert set(manifest) == documented_fields("manifest.json")
+    # Only objects from Python have hints.
+    assert {*manifest, "hints"} == documented_fields("manifest.json")
     assert set().union(*manifest["files"].values()) == documented_fields("An entry of files")
     assert set().union(*manifest["tensors"]) == documented_fields("An entry of tensors")
     assert f"This is format {manifest['format']}." in PAGE
