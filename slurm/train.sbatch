@@ -8,12 +8,13 @@
 
 # ---- Site settings. Options of sbatch and variables in the environment override them. ----
 #SBATCH --job-name=train
-#SBATCH --ntasks=2
+#SBATCH --mincpus=2
 #SBATCH --time=04:00:00
 #SBATCH --signal=B:USR1@300
 #SBATCH --requeue
 #SBATCH --open-mode=append
 launcher=${SHARDKEEP_LAUNCHER:-srun}      # srun or mpirun
+srun_mpi=${SHARDKEEP_SRUN_MPI:-pmix}      # one that `srun --mpi=list` shows and your MPI speaks
 max_attempts=${SHARDKEEP_MAX_ATTEMPTS:-3} # in a row that commit nothing new
 rank_wait=${SHARDKEEP_RANK_WAIT:-60}      # seconds that srun gives the other ranks once one has ended
 # module load openmpi hdf5
@@ -21,7 +22,10 @@ rank_wait=${SHARDKEEP_RANK_WAIT:-60}      # seconds that srun gives the other ra
 
 set -u
 say() { echo "train.sbatch: $*" >&2; }
-field() { scontrol show job "$SLURM_JOB_ID" | grep -m1 -oP "(^|\s)$1=\K\S+"; }
+# The plain id of an array's last task stands for the whole array.
+job=${SLURM_ARRAY_TASK_ID:+${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID}
+job=${job:-${SLURM_JOB_ID:-}}
+field() { scontrol show job "$job" | grep -m1 -oP "(^|\s)$1=\K\S+"; }
 current_version() { cat "$run/latest" 2>/dev/null || echo 0; }
 
 chain='' # In a chain from chain.sh, the next link takes the place of a requeue.
@@ -34,7 +38,7 @@ end_for_good() {
   exit "$1"
 }
 
-[[ $# -ge 2 && -n ${SLURM_JOB_ID:-} ]] || end_for_good 2 "usage: sbatch train.sbatch RUN PROGRAM [ARGUMENT...]"
+[[ $# -ge 2 && -n $job ]] || end_for_good 2 "usage: sbatch train.sbatch RUN PROGRAM [ARGUMENT...]"
 [[ $max_attempts =~ ^[1-9][0-9]*$ ]] || end_for_good 2 "max_attempts must be 1 or more"
 run=$1
 shift
@@ -56,7 +60,7 @@ fate() {
 on_term() {
   case $(fate) in
     cancelled) cancel_links ;;
-    interrupted) [[ -n $chain ]] || scontrol requeue "$SLURM_JOB_ID" ;;
+    interrupted) [[ -n $chain ]] || scontrol requeue "$job" ;;
   esac
 }
 restarts=${SLURM_RESTART_COUNT:-0} warned='' ranks_pid=''
@@ -65,7 +69,7 @@ trap on_term TERM
 
 # An attempt counts from its start, since a dead node takes this script with it.
 mkdir -p "$run" || end_for_good 1 "cannot create $run"
-record=$run/attempts.${chain:-$SLURM_JOB_ID}
+record=$run/attempts.${chain:-$job}
 version=$(current_version) seen='' attempt=0
 [[ ! -f $record ]] || read -r seen attempt <"$record"
 [[ $seen == "$version" ]] || attempt=0
@@ -78,6 +82,8 @@ tasks=$(field NumTasks) || tasks=${SLURM_NTASKS:-1}
 if [[ -n ${SHARDKEEP_TASKS_PER_NODE:-} ]]; then # Set by elastic.sbatch.
   export SLURM_NTASKS_PER_NODE=$SHARDKEEP_TASKS_PER_NODE
   tasks=$((SLURM_JOB_NUM_NODES * SLURM_NTASKS_PER_NODE))
+elif [[ $tasks == 1 && -z ${SLURM_NTASKS:-} ]] && ((SLURM_CPUS_ON_NODE >= 2 * ${SLURM_CPUS_PER_TASK:-1})); then
+  tasks=2 # Nothing was asked for. An --ntasks above would override --nodes and --ntasks-per-node.
 fi
 export SLURM_NTASKS=$tasks SLURM_NPROCS=$tasks
 if end=$(SLURM_TIME_FORMAT=%s field EndTime) && [[ $end =~ ^[0-9]+$ ]]; then
@@ -85,17 +91,32 @@ if end=$(SLURM_TIME_FORMAT=%s field EndTime) && [[ $end =~ ^[0-9]+$ ]]; then
 fi
 case $launcher in
   # If srun killed the other ranks as soon as one had exited with 75, the exit code would be theirs.
-  srun) launch=(srun --mpi=pmix --ntasks="$tasks" --kill-on-bad-exit=0 --wait="$rank_wait") ;;
+  srun) launch=(srun --mpi="$srun_mpi" --ntasks="$tasks" --kill-on-bad-exit=0 --wait="$rank_wait") ;;
   mpirun) launch=(mpirun -n "$tasks") ;;
   *) end_for_good 2 "the launcher must be srun or mpirun, and is $launcher" ;;
 esac
 
-say "job $SLURM_JOB_ID, restart $restarts: $tasks tasks on $SLURM_JOB_NUM_NODES nodes"
-"${launch[@]}" "$@" &
+# The warning reaches every process of a task, and would kill a script around the program. So they
+# all start out ignoring it, unless one names it: a shell cannot trap what it was started ignoring.
+shield=()
+if [[ $* != *USR1* ]] && ! grep -qsI USR1 -- "$(command -v -- "$1")" "${2:-/dev/null}"; then
+  shield=(bash -c 'trap "" USR1; exec "$@"' shardkeep)
+fi
+
+say "job $job, restart $restarts: $tasks tasks on $SLURM_JOB_NUM_NODES nodes"
+"${launch[@]}" "${shield[@]}" "$@" &
 ranks_pid=$!
 [[ -z $warned ]] || kill -USR1 "$ranks_pid"
 # A trap interrupts `wait`. Only the last one has the launcher's own exit code.
-while kill -0 "$ranks_pid" 2>/dev/null; do wait "$ranks_pid"; done
+for ((tenths = 1; ; ++tenths)); do
+  kill -0 "$ranks_pid" 2>/dev/null || break
+  if [[ -n $warned && -n ${shield[*]} ]]; then # The program may not have been listening yet.
+    sleep 0.1
+    ((tenths % 50 != 0)) || kill -USR1 "$ranks_pid"
+  else
+    wait "$ranks_pid"
+  fi
+done
 wait "$ranks_pid"
 code=$? ranks_pid=''
 
@@ -113,6 +134,6 @@ if [[ -n $chain ]]; then
   say "exit code $code; the next link goes on, if there is one"
 else
   say "exit code $code; requeueing"
-  scontrol requeue "$SLURM_JOB_ID" || say "could not requeue; submit again, or use chain.sh"
+  scontrol requeue "$job" || say "could not requeue; submit again, or use chain.sh"
 fi
 exit "$code"

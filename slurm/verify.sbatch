@@ -6,13 +6,13 @@
 
 # ---- Site settings. Options of sbatch and variables in the environment override them. ----
 #SBATCH --job-name=verify
-#SBATCH --ntasks=2
 #SBATCH --time=00:30:00
 #SBATCH --open-mode=append
 launcher=${SHARDKEEP_LAUNCHER:-srun} # srun or mpirun
+srun_mpi=${SHARDKEEP_SRUN_MPI:-pmix} # one that `srun --mpi=list` shows and your MPI speaks
 # module load openmpi hdf5
 # ---- End of the site settings. ----
 
 run=${1:?usage: sbatch --dependency=afterany:JOB verify.sbatch RUN}
 [[ $launcher != mpirun ]] || exec mpirun shardkeep verify "$run"
-exec srun --mpi=pmix shardkeep verify "$run"
+exec srun --mpi="$srun_mpi" shardkeep verify "$run"

@@ -9,42 +9,58 @@ import tempfile
 import time
 from pathlib import Path
 
-from support.programs import TRAINER, Job, cli, cli_json
+from support.programs import TRAINER, Job, call, cli, cli_json
 
 MODEL = ["--layers", 1, "--width", 32, "--context", 16, "--batch", 4, "--no-plots"]
 SAVING = ["--save-every", 1, "--keep-last", 2, "--snapshot-every", 1, "--steps", 10**9]
 
 
-def one_round(run, rng, step, writer):
+class OneHost:
+    """Where the trainer runs, and what kills it."""
+
+    def start(self, rng, *command):
+        return Job(rng.randint(1, 4), *command)
+
+    def kill(self, rng, job):
+        if rng.random() < 0.5:
+            os.kill(rng.choice(job.rank_pids()), signal.SIGKILL)
+            time.sleep(0.02)
+        job.kill()
+
+    def inspector(self):
+        """The words before a command that looks at the run."""
+        return []
+
+
+def one_round(run, rng, step, writer, site):
     """Returns the step that survives, and whether the kill left a save or a prune half done."""
     mode = rng.choice([[], ["--blocking"], ["--overlap"], ["--incremental"]])
     shard = rng.choice(["none", "rows", "flat"])
-    ranks, delay, victim = rng.randint(1, 4), rng.uniform(0, 0.15), rng.random()
     flags = [*MODEL, *SAVING, *mode, "--shard", shard, "--writer", writer]
-    with Job(ranks, TRAINER, "--dir", run, *flags) as job:
+    with site.start(rng, TRAINER, "--dir", run, *flags) as job:
         job.read_until(" loss ")
         # Most rounds get past a commit, however slow the machine is.
         if rng.random() < 0.7 and "saved step" not in job.output:
             job.read_until("saved step")
-        time.sleep(delay)
-        if victim < 0.5:
-            os.kill(job.rank_pids()[int(2 * victim * ranks)], signal.SIGKILL)
-            time.sleep(0.02)
-        job.kill()
+        time.sleep(rng.uniform(0, 0.15))
+        site.kill(rng, job)
         job.finish()
     assert f"step {step + 1} loss" in job.output, job.output
     assert not re.search(rf"^step {step} loss|DAMAGED|rebuilt", job.output, re.MULTILINE), (
         job.output
     )
-    debris = any(path.suffix in (".partial", ".trash") for path in (run / "versions").iterdir())
+    before = site.inspector()
+    debris = bool(re.search(r"\.partial|\.trash", call(*before, "ls", run / "versions").stdout))
 
     announced = max([step, *map(int, re.findall(r"saved step (\d+)", job.output))])
-    if cli("show", run, code=None).returncode == 3 and announced == 0:
+    if cli("show", run, code=None, before=before).returncode == 3 and announced == 0:
         return 0, debris
-    cli("verify", run)
-    survivor = cli_json("show", run)["step"]
+    cli("verify", run, before=before)
+    survivor = cli_json("show", run, before=before)["step"]
     assert survivor >= announced
-    assert [line["step"] for line in cli_json("stats", run)] == list(range(1, survivor + 1))
+    assert [line["step"] for line in cli_json("stats", run, before=before)] == list(
+        range(1, survivor + 1)
+    )
     return survivor, debris
 
 
@@ -62,7 +78,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         run = Path(folder) / "run"
         for number in range(1, arguments.rounds + 1):
-            step, debris = one_round(run, rng, step, arguments.writer)
+            step, debris = one_round(run, rng, step, arguments.writer, OneHost())
             interrupted += debris
             print(f"round {number}: step {step}", flush=True)
         cli("verify", run, "--all", code=0 if step else 3)

@@ -10,7 +10,7 @@ from collections import defaultdict
 from dataclasses import asdict
 from pathlib import Path
 
-from cases import Case, all_cases
+from cases import Case, all_cases, network_cases
 from contenders import Contenders
 from samples import Samples
 from targets import verdicts
@@ -59,18 +59,21 @@ def main() -> None:
         "--disk", default=Path(__file__).parents[2] / ".build", help="a folder on disk"
     )
     parser.add_argument("--tmpfs", default="/dev/shm", help="a folder in memory")
+    # These two are for `./run bench hosts`.
+    parser.add_argument("--network", help=argparse.SUPPRESS)
+    parser.add_argument("--pipes", help=argparse.SUPPRESS)
     parser.add_argument("--adios2-python", help=argparse.SUPPRESS)  # ADIOS2 is installed by ./run.
     parser.add_argument("--json", action="store_true", help="print JSON")
     arguments = parser.parse_args()
-    cases = all_cases(arguments.quick)
+    cases = network_cases() if arguments.network else all_cases(arguments.quick)
     names = [name for name in cases if re.search(arguments.only, name)]
     if not names or arguments.repeats < 1:
         parser.error(f"nothing to run; the cases are: {'; '.join(cases)}")
-    samples, contenders, failures = Samples(), Contenders(), []
+    samples, contenders, failures = Samples(), Contenders(arguments.pipes), []
     for name in names:
         print(f"measuring {name}", file=sys.stderr)
         with tempfile.TemporaryDirectory(
-            dir=arguments.tmpfs if "tmpfs" in name else arguments.disk
+            dir=arguments.tmpfs if "tmpfs" in name else arguments.network or arguments.disk
         ) as folder:
             try:
                 cases[name](

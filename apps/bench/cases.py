@@ -199,6 +199,12 @@ def simulated_ranks(case: Case) -> None:
         case.note("", layout, run_once("shardkeep-bench-planner", layout))
 
 
+def network_cases() -> dict[str, Callable[[Case], None]]:
+    """Only saves: a restore would be timed against caches that one host cannot empty."""
+    names = ["shardkeep", "shardkeep direct", *BARE[:2], "DCP", "DCP tuned"]
+    return {"rows, network": partial(repeat, task="save", names=names, shapes=gpt2() * 3)}
+
+
 def all_cases(quick: bool) -> dict[str, Callable[[Case], None]]:
     """A case with `tmpfs` in its name runs there. Quick ones leave out Adam's two moments."""
     main, small = gpt2() * (1 if quick else 3), [[4096]] * 5000

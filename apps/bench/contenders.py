@@ -27,8 +27,8 @@ def run_once(*command: str) -> Figures:
 
 
 class Host:
-    def __init__(self, command: list[str], ranks: int) -> None:
-        self.folder = tempfile.TemporaryDirectory()
+    def __init__(self, command: list[str], ranks: int, pipes: str | None) -> None:
+        self.folder = tempfile.TemporaryDirectory(dir=pipes)
         self.pipes = []
         for rank in range(ranks):
             os.mkfifo(f"{self.folder.name}/{rank}")
@@ -53,7 +53,8 @@ class Host:
 
 
 class Contenders:
-    def __init__(self) -> None:
+    def __init__(self, pipes: str | None) -> None:
+        self.pipes = pipes
         self.hosts: dict[tuple[str, int], Host] = {}
 
     def ask(self, who: str, ranks: int = 2, **order: Any) -> Figures:
@@ -67,7 +68,7 @@ class Contenders:
             command = ["mpirun", "shardkeep-bench"]
         key = (command[1], ranks)
         if key not in self.hosts:
-            self.hosts[key] = Host(command, ranks)
+            self.hosts[key] = Host(command, ranks, self.pipes)
         return self.hosts[key].ask(who=who, **order)
 
     def forget(self) -> None:

@@ -47,7 +47,7 @@ def start_process_group(folder: str) -> None:
     import torch.distributed as dist
 
     if not dist.is_initialized():
-        os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
         store = dist.FileStore(f"{folder}/meeting", COMM.size)
         dist.init_process_group("gloo", store=store, rank=COMM.rank, world_size=COMM.size)
 

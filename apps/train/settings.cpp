@@ -67,6 +67,9 @@ void add_flags(CLI::App& app, Settings& settings) {
          "Write through parallel HDF5, or with each rank's own calls")
       ->default_str("collective")
       ->check(CLI::IsMember({"collective", "direct"}));
+  app.add_option("--lease", settings.lease_seconds,
+                 "Seconds of silence after which another job may take the run")
+      ->check(CLI::Range(1.0, 86400.0));
   app.add_flag("!--no-plots", settings.plots, "Draw no plots");
   app.add_option("--text", settings.text, "The file to train on; part of the manual by default")
       ->check(CLI::ExistingFile);

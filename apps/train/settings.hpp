@@ -28,6 +28,7 @@ struct Settings {
   shardkeep::Transfer transfer;
   shardkeep::SaveTo save_to;
   shardkeep::LoadFrom load_from;
+  double lease_seconds = shardkeep::Options().lease_seconds;
   bool plots = true;
   shardkeep::Background background;
   shardkeep::Incremental incremental;

@@ -172,12 +172,15 @@ struct Options {
   /// Pieces that several ranks hold are compared whole at the first save, and by samples later,
   /// when a difference is only a warning. This compares them whole and refuses one at every save.
   bool always_check_replicas = false;
-  /// How long to wait for the lock of a writer that is on its way out.
+  /// How long to wait for a writer that is alive, and may be on its way out.
   double lock_wait_seconds = 10;
   Transfer transfer{};
   Logging log{};
   SaveTo save_to{};
   LoadFrom load_from{};
+  /// How long this job may be silent, its host dead or cut off, before another may take the run.
+  /// From 1 to 86,400. Rank 0's counts.
+  double lease_seconds = 30;
 };
 
 struct ReaderOptions {

@@ -2,11 +2,10 @@
 
 #include <fcntl.h>
 #include <linux/fs.h>
-#include <linux/magic.h>
 #include <sys/ioctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
-#include <sys/vfs.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -17,8 +16,10 @@
 #include <utility>
 
 #include "base/buffer.hpp"
+#include "base/client_cache.hpp"
 #include "base/copy.hpp"
 #include "base/error.hpp"
+#include "base/file_system.hpp"
 #include "base/progress.hpp"
 
 namespace shardkeep {
@@ -33,6 +34,34 @@ auto uninterrupted(Call call) {
   ProgressListener::note();
   errno = cause;
   return result;
+}
+
+/// Repeats a call on a name that this host may remember wrongly, as absent or as some older file.
+template <class Call>
+auto on_fresh_name(const fs::path& path, Call call) {
+  constexpr int stale_attempts = 5;
+  auto result = uninterrupted(call);
+  for (int attempt = 1; result < 0 && attempt < (errno == ESTALE ? stale_attempts : 2); ++attempt) {
+    if (errno != ESTALE && errno != ENOENT) break;
+    refresh_name(path);
+    result = uninterrupted(call);
+  }
+  return result;
+}
+
+/// The server no longer knows a file that is open here.
+struct StaleFile : Error {
+  using Error::Error;
+};
+
+[[noreturn]] void fail_on_open_file(const fs::path& path, std::string_view action) {
+  // FUSE says ENOENT where NFS says ESTALE.
+  if (errno != ESTALE && errno != ENOENT) fail_system(path, action);
+  const std::string reason = std::generic_category().message(errno);
+  if (exists_now(path))
+    throw StaleFile(ErrorKind::io, fmt::format("cannot {}: {}", action, reason), {.path = path});
+  throw StaleFile(ErrorKind::absent, "it was pruned or removed while it was being read",
+                  {.path = path});
 }
 
 /// On AMD Zen the kernel's copy is several times slower when the target lies just after the source
@@ -70,7 +99,7 @@ void fail_system(const fs::path& path, std::string_view action) {
 
 // O_NONBLOCK keeps a named pipe from blocking the open.
 File::File(fs::path path, int flags)
-    : path_(std::move(path)), descriptor_(uninterrupted([&] {
+    : path_(std::move(path)), descriptor_(on_fresh_name(path_, [&] {
         return ::open(path_.c_str(), flags | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK, 0666);
       })) {
   if (descriptor_ < 0) {
@@ -133,7 +162,7 @@ void File::read_as_is(std::int64_t offset, std::span<std::byte> out) const {
   while (!out.empty()) {
     const auto count =
         uninterrupted([&] { return ::pread(descriptor_, out.data(), out.size(), offset); });
-    if (count < 0) fail_system(path_, "read");
+    if (count < 0) fail_on_open_file(path_, "read");
     if (count == 0) fail_at(path_, ErrorKind::damaged, "the file is cut short at byte {}", size());
     out = out.subspan(count);
     offset += count;
@@ -162,7 +191,12 @@ void File::copy_from(const File& source, std::int64_t bytes) {
   }
 }
 
-std::int64_t File::size() const { return status_of(*this).st_size; }
+std::int64_t File::size() const {
+  struct statx status{};
+  if (::statx(descriptor_, "", AT_EMPTY_PATH | AT_STATX_FORCE_SYNC, STATX_SIZE, &status) != 0)
+    fail_on_open_file(path_, "inspect");
+  return static_cast<std::int64_t>(status.stx_size);
+}
 
 void File::resize(std::int64_t bytes) {
   respect_size_limit(path_, bytes);
@@ -175,9 +209,10 @@ bool File::reserve(std::int64_t bytes) {
   respect_size_limit(path_, bytes);
   // A file in memory gets its pages one by one, which takes half as long as writing them.
   constexpr std::int64_t large_bytes = 64 << 20;
-  if (struct statfs system{}; bytes >= large_bytes && ::fstatfs(descriptor_, &system) == 0 &&
-                              system.f_type == TMPFS_MAGIC &&
-                              std::cmp_greater(system.f_bavail * system.f_bsize / 4, bytes)) {
+  if (struct statvfs system{}; bytes >= large_bytes &&
+                               kind_of_file_system(descriptor_) == FileSystemKind::memory &&
+                               ::fstatvfs(descriptor_, &system) == 0 &&
+                               std::cmp_greater(system.f_bavail * system.f_frsize / 4, bytes)) {
     resize(bytes);
     return true;
   }
@@ -198,10 +233,12 @@ void File::sync() {
   if (uninterrupted([&] { return ::fsync(descriptor_); }) != 0) fail_system(path_, "fsync");
 }
 
+void File::forget_cached() const noexcept {
+  ::posix_fadvise(descriptor_, 0, 0, POSIX_FADV_DONTNEED);
+}
+
 bool File::is_on_local_disk() const {
-  struct statfs system{};
-  return ::fstatfs(descriptor_, &system) == 0 &&
-         (system.f_type == EXT4_SUPER_MAGIC || system.f_type == XFS_SUPER_MAGIC);
+  return kind_of_file_system(descriptor_) == FileSystemKind::local_disk;
 }
 
 std::int64_t File::next_hole(std::int64_t offset) const noexcept {
@@ -220,20 +257,34 @@ bool set_direct_io(int descriptor, bool on) {
   return flags >= 0 && ::fcntl(descriptor, F_SETFL, on ? flags | O_DIRECT : flags & ~O_DIRECT) == 0;
 }
 
+void allow_open_files(std::size_t count) {
+  constexpr rlim_t for_the_program = 768;
+  rlimit limit{};
+  if (::getrlimit(RLIMIT_NOFILE, &limit) != 0 || limit.rlim_cur >= count + for_the_program) return;
+  limit.rlim_cur = std::min(limit.rlim_max, 2 * count + for_the_program);
+  ::setrlimit(RLIMIT_NOFILE, &limit);
+}
+
 std::optional<std::string> read_file(const fs::path& path, std::int64_t limit_bytes) {
-  try {
-    const File file = File::open_to_read(path);
-    const auto size = file.size();
-    if (size > limit_bytes) {
-      fail_at(path, ErrorKind::damaged, "it has {} bytes, above the limit of {}", size,
-              limit_bytes);
+  constexpr int attempts = 10;
+  for (int attempt = 1;; ++attempt) {
+    try {
+      refresh_name(path);
+      const File file = File::open_to_read(path);
+      const auto size = file.size();
+      if (size > limit_bytes) {
+        fail_at(path, ErrorKind::damaged, "it has {} bytes, above the limit of {}", size,
+                limit_bytes);
+      }
+      std::string text(size, '\0');
+      file.read(0, std::as_writable_bytes(std::span(text)));
+      return text;
+    } catch (const StaleFile&) {
+      if (attempt == attempts) throw;  // Else another host has just replaced it.
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::absent) throw;
+      return std::nullopt;
     }
-    std::string text(size, '\0');
-    file.read(0, std::as_writable_bytes(std::span(text)));
-    return text;
-  } catch (const Error& error) {
-    if (error.kind() != ErrorKind::absent) throw;
-    return std::nullopt;
   }
 }
 
@@ -242,10 +293,11 @@ void write_file(const fs::path& path, std::string_view text) {
   File file = File::open_to_write(path);
   file.write(0, text);
   file.sync();
+  file.close();
 }
 
-void replace_file(const fs::path& path, std::string_view text) {
-  const fs::path partial = path.string() + ".partial";
+void replace_file(const fs::path& path, std::string_view text, const fs::path& via) {
+  const fs::path partial = (via.empty() ? path : via / path.filename()).string() + ".partial";
   try {
     write_file(partial, text);
     rename_path(partial, path);
@@ -256,7 +308,8 @@ void replace_file(const fs::path& path, std::string_view text) {
 }
 
 void sync_folder(const fs::path& folder) {
-  const int descriptor = ::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  const int descriptor = on_fresh_name(
+      folder, [&] { return ::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC); });
   if (descriptor < 0) fail_system(folder, "open");
   const int result = uninterrupted([&] { return ::fsync(descriptor); });
   const int cause = errno;
@@ -284,13 +337,13 @@ void claim_folder(const fs::path& folder) {
 }
 
 void rename_path(const fs::path& from, const fs::path& to) {
-  if (uninterrupted([&] { return ::rename(from.c_str(), to.c_str()); }) != 0) {
+  if (on_fresh_name(from, [&] { return ::rename(from.c_str(), to.c_str()); }) != 0) {
     fail_system(from, fmt::format("rename to {}", to.filename().string()));
   }
 }
 
 void remove_path(const fs::path& path) {
-  if (uninterrupted([&] { return std::remove(path.c_str()); }) != 0 && errno != ENOENT)
+  if (on_fresh_name(path, [&] { return std::remove(path.c_str()); }) != 0 && errno != ENOENT)
     fail_system(path, "remove");
 }
 
@@ -299,11 +352,12 @@ bool is_real_folder(const fs::path& path) { return fs::is_directory(fs::symlink_
 std::vector<std::string> names_in(const fs::path& folder) {
   std::vector<std::string> names;
   std::error_code failure;
+  if (!exists_now(folder)) return names;
   for (fs::directory_iterator entry(folder, failure), end; !failure && entry != end;
        entry.increment(failure)) {
     names.push_back(entry->path().filename().string());
   }
-  if (failure && failure != std::errc::no_such_file_or_directory) {
+  if (failure && exists_now(folder)) {
     errno = failure.value();
     fail_system(folder, "list");
   }
@@ -312,7 +366,7 @@ std::vector<std::string> names_in(const fs::path& folder) {
 }
 
 bool try_link(const fs::path& from, const fs::path& to) {
-  if (uninterrupted([&] { return ::link(from.c_str(), to.c_str()); }) == 0) return true;
+  if (on_fresh_name(from, [&] { return ::link(from.c_str(), to.c_str()); }) == 0) return true;
   if (errno == EPERM || errno == EXDEV || errno == EMLINK || errno == EOPNOTSUPP ||
       errno == ENOSYS) {
     return false;

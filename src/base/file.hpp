@@ -40,7 +40,8 @@ class File {
   File& operator=(File&& other) noexcept;
   ~File();
 
-  /// Fills `out`. A file that ends too early is `damaged`.
+  /// Fills `out`. A file that ends too early is `damaged`, and one that another host has removed
+  /// may be `absent`.
   void read(std::int64_t offset, std::span<std::byte> out) const;
   /// Like `read`, for a few hundred KiB. Returns the same bytes where the processor's cache has
   /// them, which holds until this thread's next read.
@@ -59,10 +60,11 @@ class File {
   /// Asks the kernel to start writing a range back, so that a later `sync` finds less to do.
   void start_writeback(std::int64_t offset, std::int64_t bytes) const noexcept;
   void sync();
+  /// Makes the next reads of what is synced come from storage, and not from this host's cache.
+  void forget_cached() const noexcept;
   /// Closes it now. A network file system may report a failed write only here.
   void close();
 
-  /// Whether it is on ext4 or XFS, where one cache serves all and direct I/O is known to beat it.
   [[nodiscard]] bool is_on_local_disk() const;
   /// Where the first bytes from `offset` on lie that were never written, reserved or not; or -1.
   [[nodiscard]] std::int64_t next_hole(std::int64_t offset) const noexcept;
@@ -83,6 +85,9 @@ class File {
 /// Turns `O_DIRECT` on or off. Returns whether the system agreed.
 bool set_direct_io(int descriptor, bool on);
 
+/// Raises the soft limit on descriptors, as far as it goes, if it leaves no room for so many files.
+void allow_open_files(std::size_t count);
+
 /// Throws an I/O error for `errno`.
 [[noreturn]] void fail_system(const fs::path& path, std::string_view action);
 
@@ -91,8 +96,9 @@ bool set_direct_io(int descriptor, bool on);
 
 /// Writes a new file and syncs it.
 void write_file(const fs::path& path, std::string_view text);
-/// Writes `PATH.partial`, syncs it and renames it. The caller syncs the folder.
-void replace_file(const fs::path& path, std::string_view text);
+/// Writes `NAME.partial`, beside the file or in the folder `via`, syncs it and renames it. The
+/// caller syncs the file's folder.
+void replace_file(const fs::path& path, std::string_view text, const fs::path& via = {});
 
 void sync_folder(const fs::path& folder);
 /// Creates the folder and its parents durably.

@@ -6,6 +6,8 @@
 
 #include <mutex>
 
+#include "base/client_cache.hpp"
+
 namespace shardkeep {
 namespace {
 
@@ -73,9 +75,9 @@ class FileSystem final : public Storage {
   [[nodiscard]] std::vector<std::string> list(const fs::path& folder) const override {
     return names_in(folder);
   }
-  [[nodiscard]] bool has_file(const fs::path& path) const override { return fs::exists(path); }
+  [[nodiscard]] bool has_file(const fs::path& path) const override { return exists_now(path); }
   [[nodiscard]] bool has_folder(const fs::path& folder) const override {
-    return fs::exists(folder);
+    return exists_now(folder);
   }
   [[nodiscard]] std::unique_ptr<Blob> open(const fs::path& path) const override {
     return std::make_unique<FileBlob>(path);

@@ -5,18 +5,18 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <array>
 #include <cerrno>
+#include <limits>
 #include <map>
 #include <mutex>
 #include <thread>
 
+#include "base/client_cache.hpp"
 #include "base/clock.hpp"
 #include "base/error.hpp"
 #include "base/hash.hpp"
-#include "base/json.hpp"
+#include "base/process_id.hpp"
 #include "base/progress.hpp"
-#include "base/text.hpp"
 
 namespace shardkeep {
 namespace {
@@ -36,6 +36,11 @@ class OwnLocks {
     File file = File::open_to_write(path);
     descriptors_[key] = file.descriptor();
     return file;
+  }
+  void reopen(const std::string& key, File& file) {
+    const std::scoped_lock lock(mutex_);
+    file = File::open_to_write(file.path());
+    descriptors_[key] = file.descriptor();
   }
   void close(const std::string& key, std::optional<File>& file) {
     const std::scoped_lock lock(mutex_);
@@ -63,13 +68,6 @@ std::string folder_key(const fs::path& folder) {
   return fmt::format("{}:{}", status.st_dev, status.st_ino);
 }
 
-std::string writer_text(const RunPaths& paths) {
-  const Json writer = last_writer(paths);
-  if (!writer.contains("host") || !writer.contains("pid")) return "another writer";
-  return printable(
-      fmt::format("another writer (host {}, pid {})", writer["host"].dump(), writer["pid"].dump()));
-}
-
 Locking ask_for_lock(const File& file, int command) {
   struct flock whole{};
   whole.l_type = F_WRLCK;
@@ -77,7 +75,9 @@ Locking ask_for_lock(const File& file, int command) {
   if (::fcntl(file.descriptor(), command, &whole) == 0) {
     return command == F_OFD_GETLK && whole.l_type != F_UNLCK ? Locking::refused : Locking::taken;
   }
-  if (errno == EACCES || errno == EAGAIN || errno == EINTR) return Locking::refused;
+  // A file that is stale has been replaced by a successor, which has locked the new one.
+  if (errno == EACCES || errno == EAGAIN || errno == EINTR || errno == ESTALE)
+    return Locking::refused;
   if (errno == ENOLCK || errno == ENOSYS || errno == EOPNOTSUPP) return Locking::unavailable;
   fail_system(file.path(), "lock");
 }
@@ -87,65 +87,137 @@ Locking ask_for_lock(const File& file, int command) {
 Locking try_lock(const File& file) { return ask_for_lock(file, F_OFD_SETLK); }
 
 Locking probe_lock(const RunPaths& paths) {
-  if (!fs::exists(paths.lock())) return Locking::taken;
-  return ask_for_lock(File::open_to_read(paths.lock()), F_OFD_GETLK);
+  try {
+    return ask_for_lock(File::open_to_read(paths.lock()), F_OFD_GETLK);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::absent) throw;
+    return Locking::taken;
+  }
 }
 
-WriterLock::WriterLock(RunPaths paths, double wait_seconds, const Log& log)
-    : paths_(std::move(paths)), folder_key_(folder_key(paths_.root())), token_(random_id()) {
+bool has_no_writer(const RunPaths& paths) {
+  const Locking locking = probe_lock(paths);
+  return locking == Locking::taken &&
+         WriterWatch(paths).look(locking) == WriterWatch::Verdict::gone;
+}
+
+WriterLock::WriterLock(RunPaths paths, LockRequest request, const Log& log)
+    : paths_(std::move(paths)),
+      request_(std::move(request)),
+      folder_key_(folder_key(paths_.root())),
+      token_(random_id()) {
   file_ = OwnLocks::instance().open(folder_key_, paths_.lock());
   if (!file_) {
     fail_at(paths_.root(), ErrorKind::busy, "{} in this very process has the run; close it first",
-            writer_text(paths_));
+            last_writer(paths_).name());
   }
   try {
-    const Stopwatch waited;
-    Locking outcome = try_lock(*file_);
-    for (; outcome == Locking::refused; outcome = try_lock(*file_)) {
-      if (waited.seconds() >= wait_seconds) {
-        fail_at(paths_.root(), ErrorKind::busy, "{} has the run", writer_text(paths_));
-      }
-      std::this_thread::sleep_for(std::chrono::milliseconds(50));
-      ProgressListener::note();
+    before_ = wait_for_turn(log);
+    try {
+      lease_ = std::make_unique<Lease>(paths_, token_, request_.lease_seconds);
+    } catch (const Error& error) {
+      log.debug("the lease waits until debris is cleared: {}", error.what());
     }
-    if (outcome == Locking::unavailable) {
-      log.warning("{}: this file system has no locks, so a second job would replace this one",
-                  paths_.root().string());
-    }
+    revoke_others();
+    if (!before_.token.empty() && life_of(before_.process) == Life::out_of_sight)
+      outwait_cached_names(paths_.root());
   } catch (...) {
+    lease_.reset();
     OwnLocks::instance().close(folder_key_, file_);
     throw;
   }
 }
 
-WriterLock::~WriterLock() { OwnLocks::instance().close(folder_key_, file_); }
+WriterLock::~WriterLock() {
+  forget_if_inherited(lease_);
+  lease_.reset();
+  OwnLocks::instance().close(folder_key_, file_);
+}
 
-void WriterLock::announce(const std::string& job_id) {
-  std::array<char, 256> host{};
-  ::gethostname(host.data(), host.size() - 1);
-  const Json writer{
-      {"token", token_},
-      {"host", host.data()},
-      {"pid", ::getpid()},
-      {"job_id", job_id.empty() ? last_writer(paths_).value("job_id", Json()) : Json(job_id)}};
-  replace_file(paths_.writer(), writer.dump() + "\n");
+Locking WriterLock::lock_afresh() {
+  OwnLocks::instance().reopen(folder_key_, *file_);
+  return try_lock(*file_);
+}
+
+WriterRecord WriterLock::wait_for_turn(const Log& log) {
+  using enum WriterWatch::Verdict;
+  constexpr double unremarked_seconds = 1;
+  WriterWatch watch(paths_);
+  const WriterRecord& writer = watch.writer();
+  const Stopwatch waited;
+  Locking locking = try_lock(*file_);
+  for (bool told = false;; locking = lock_afresh()) {
+    const auto verdict = watch.look(locking);
+    const bool late = waited.seconds() >= request_.wait_seconds;
+    // Slurm starts a job again only once it has given up the start before.
+    const bool requeued = !request_.job_id.empty() && writer.job_id == request_.job_id &&
+                          writer.lease_seconds > 0 && writer.restart_count < request_.restart_count;
+    if (verdict == gone || (requeued && (late || locking == Locking::taken))) break;
+    if (verdict == alive && late)
+      fail_at(paths_.root(), ErrorKind::busy, "{} has the run", writer.name());
+    if (verdict == unknown && waited.seconds() > unremarked_seconds && !std::exchange(told, true)) {
+      log.info("{} is silent; waiting up to {:g} s for a sign of life", writer.name(),
+               writer.lease_seconds);
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+    ProgressListener::note();
+  }
+  if (locking == Locking::refused) {
+    log.warning("taking the run over from {}, which still holds its lock", writer.name());
+    remove_path(paths_.lock());
+    if (lock_afresh() == Locking::refused)
+      fail_at(paths_.root(), ErrorKind::busy, "another writer has just taken the run over");
+  }
+  return writer;
+}
+
+// Each makes its own lease first, so of two that start together at most one keeps it.
+void WriterLock::revoke_others() {
+  if (!before_.token.empty() && revoke_lease(paths_, before_.token))
+    has_displaced_ = life_of(before_.process) != Life::ended;
+  for (const std::string& token : paths_.lease_tokens()) {
+    if (token != token_) revoke_lease(paths_, token);
+  }
+}
+
+void WriterLock::announce() {
+  if (!lease_) {
+    lease_ = std::make_unique<Lease>(paths_, token_, request_.lease_seconds);
+    revoke_others();
+  }
+  const bool in_job = !request_.job_id.empty();
+  // A command that is no job's must not pass for an earlier start of the job that it names.
+  const WriterRecord own{token_,
+                         host_name(),
+                         ::getpid(),
+                         process_id(),
+                         in_job ? request_.job_id : before_.job_id,
+                         in_job ? request_.restart_count : std::numeric_limits<int>::max(),
+                         request_.lease_seconds};
+  replace(paths_.writer(), own.text());
+}
+
+void WriterLock::note_lock_is_shared() const {
+  File::open_to_write(paths_.shared_lock_mark(token_)).close();
 }
 
 void WriterLock::require_still_ours() const {
-  const Json writer = last_writer(paths_);
-  if (writer.contains("token") && writer["token"] != token_) {
-    fail_at(paths_.root(), ErrorKind::busy, "{} has taken the run over", writer_text(paths_));
-  }
+  const WriterRecord writer = last_writer(paths_);
+  // The record is still the one from before if announcing has failed.
+  const bool has_successor =
+      !writer.token.empty() && writer.token != token_ && writer.token != before_.token;
+  if (!has_successor && exists_now(paths_.lease(token_))) return;
+  fail_at(paths_.root(), ErrorKind::busy, "{} has taken the run over",
+          (has_successor ? writer : WriterRecord()).name());
 }
 
-Json last_writer(const RunPaths& paths) {
+void WriterLock::replace(const fs::path& path, std::string_view text) const {
   try {
-    Json writer = parse_json(read_file(paths.writer(), 1 << 16).value_or("{}"));
-    if (writer.is_object()) return writer;
-  } catch (const Error& error) {
-    if (error.kind() != ErrorKind::damaged) throw;
+    replace_file(path, text, paths_.lease(token_));
+  } catch (const Error&) {
+    require_still_ours();
+    throw;
   }
-  return Json::object();
 }
 
 }  // namespace shardkeep

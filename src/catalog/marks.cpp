@@ -3,6 +3,7 @@
 #include <cmath>
 #include <thread>
 
+#include "base/client_cache.hpp"
 #include "base/clock.hpp"
 #include "base/error.hpp"
 #include "base/hash.hpp"
@@ -14,7 +15,7 @@ namespace {
 /// Calls `visit(path, version, mark)` in the order of the files' names.
 template <class Visit>
 void for_each_mark(const RunPaths& paths, Visit visit) {
-  if (!is_real_folder(paths.marks())) return;
+  if (!exists_now(paths.marks()) || !is_real_folder(paths.marks())) return;
   for (const auto& name : names_in(paths.marks())) {
     if (!name.ends_with(".json")) continue;
     Json mark;
@@ -49,10 +50,10 @@ void write_mark(const RunPaths& paths, const fs::path& path, Version version, Js
 
   // A notice that stays this long is that of a writer which was killed.
   constexpr double limit_seconds = 10;
-  for (const Stopwatch waited; fs::exists(paths.pruning()) && waited.seconds() < limit_seconds;) {
+  for (const Stopwatch waited; exists_now(paths.pruning()) && waited.seconds() < limit_seconds;) {
     std::this_thread::sleep_for(std::chrono::milliseconds(10));
   }
-  if (!fs::exists(paths.version(version))) {
+  if (!exists_now(paths.version(version))) {
     fs::remove(path);
     fail_at(paths.root(), ErrorKind::absent, "version {} has been pruned", version);
   }

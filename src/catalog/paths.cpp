@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "base/error.hpp"
+#include "base/hash.hpp"
 #include "base/text.hpp"
 
 namespace shardkeep {
@@ -86,6 +87,15 @@ std::vector<std::string> RunPaths::snapshot_names() const {
       names.push_back(text);
   }
   return names;
+}
+
+std::vector<std::string> RunPaths::lease_tokens() const {
+  std::vector<std::string> tokens;
+  for (const fs::path name : storage_->list(root_)) {
+    std::string token = name.stem().extension().string().erase(0, 1);
+    if (is_id(token) && lease(token).filename() == name) tokens.push_back(std::move(token));
+  }
+  return tokens;
 }
 
 std::string escape_file_name(std::string_view text) {

@@ -48,6 +48,15 @@ class RunPaths {
   [[nodiscard]] fs::path partial_snapshot() const { return snapshots() / ".partial"; }
   [[nodiscard]] fs::path lock() const { return root_ / "writer.lock"; }
   [[nodiscard]] fs::path writer() const { return root_ / "writer.json"; }
+  [[nodiscard]] fs::path lease(const std::string& token) const {
+    return root_ / ("writer." + token + ".lease");
+  }
+  [[nodiscard]] fs::path heartbeat(const std::string& token) const {
+    return lease(token) / "heartbeat";
+  }
+  [[nodiscard]] fs::path shared_lock_mark(const std::string& token) const {
+    return lease(token) / "lock-is-shared";
+  }
   [[nodiscard]] fs::path save_request() const { return root_ / "save.request"; }
   [[nodiscard]] fs::path stop_request() const { return root_ / "stop.request"; }
   [[nodiscard]] fs::path versions() const { return root_ / "versions"; }
@@ -58,6 +67,8 @@ class RunPaths {
   /// The folders under `versions` that have one of our names, in rising order.
   [[nodiscard]] std::vector<VersionFolder> version_folders() const;
   [[nodiscard]] std::vector<std::string> snapshot_names() const;
+  /// Of the writers that have a lease here.
+  [[nodiscard]] std::vector<std::string> lease_tokens() const;
 
  private:
   fs::path root_;

@@ -2,6 +2,7 @@
 
 #include <thread>
 
+#include "base/client_cache.hpp"
 #include "base/clock.hpp"
 #include "base/error.hpp"
 
@@ -16,46 +17,46 @@ fs::path request_path(const RunPaths& paths, Request request) {
 bool is_answered(const fs::path& path) { return read_file(path, 4096) == ""; }
 
 [[noreturn]] void fail_unheard(const RunPaths& paths, std::string_view why) {
-  const Json job = last_writer(paths).value("job_id", Json());
-  if (!job.is_string()) fail_at(paths.root(), ErrorKind::io, "{}", why);
+  const std::string job = last_writer(paths).job_id;
+  if (job.empty()) fail_at(paths.root(), ErrorKind::io, "{}", why);
   fail_at(paths.root(), ErrorKind::io,
           "{0}. The last was Slurm job {1}; if that is queued or starting, end it with `scancel "
           "{1}`, or a chain with `scancel --name=CHAIN`",
-          why, printable(job.get<std::string>()));
+          why, printable(job));
 }
 
 }  // namespace
 
 bool send_request(const RunPaths& paths, Request request, double wait_seconds) {
-  if (!fs::exists(paths.history()) && !fs::exists(paths.writer())) {
+  using enum WriterWatch::Verdict;
+  if (!exists_now(paths.history()) && !exists_now(paths.writer())) {
     fail_at(paths.root(), ErrorKind::absent, "there is no run here");
   }
-  const Locking locking = probe_lock(paths);
-  const Json token = last_writer(paths).value("token", Json());
-  if (locking == Locking::taken || !token.is_string()) {
+  WriterWatch watch(paths);
+  if (watch.look(probe_lock(paths)) == gone || watch.writer().token.empty())
     fail_unheard(paths, "no job is writing this run");
-  }
+  const std::string token = watch.writer().token;
   const fs::path path = request_path(paths, request);
-  replace_file(path, token.get<std::string>());
+  replace_file(path, token);
   for (const Stopwatch waited;; std::this_thread::sleep_for(std::chrono::milliseconds(50))) {
     const bool late = !(waited.seconds() < wait_seconds);
-    // Without locks, only an answer shows that there is a job.
-    const bool gone = probe_lock(paths) == Locking::taken ||
-                      last_writer(paths).value("token", Json()) != token ||
-                      (late && locking == Locking::unavailable);
+    const Locking locking = probe_lock(paths);
+    const auto verdict = watch.look(locking);
+    const bool has_ended = verdict == gone || watch.writer().token != token;
+    if (has_ended) outwait_cached_names(paths.root());  // Its last act may be the answer.
     if (is_answered(path)) return true;
-    if (gone) {
+    if (has_ended) {
       remove_path(path);
       fail_unheard(paths, "the job ended before it took the request");
     }
-    if (late) return false;
+    if (late && (verdict == alive || locking == Locking::refused)) return false;
   }
 }
 
 bool take_request(const RunPaths& paths, const WriterLock& lock, Request request) {
   const fs::path path = request_path(paths, request);
   if (read_file(path, 4096) != lock.token()) return false;
-  replace_file(path, "");
+  lock.replace(path, "");
   return true;
 }
 

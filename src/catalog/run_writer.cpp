@@ -41,10 +41,9 @@ std::optional<std::string> read_derived(const fs::path& path) {
 
 }  // namespace
 
-RunWriter::RunWriter(const fs::path& run, double lock_wait_seconds, Log log,
-                     const std::string& job_id)
-    : log_(std::move(log)), lock_(prepare_folder(run), lock_wait_seconds, log_), catalog_(run) {
-  recover(job_id);
+RunWriter::RunWriter(const fs::path& run, const LockRequest& request, Log log)
+    : log_(std::move(log)), lock_(prepare_folder(run), request, log_), catalog_(run) {
+  recover();
   if (history().current == 0) return;
   std::optional<Json> config;
   try {
@@ -76,7 +75,7 @@ bool RunWriter::try_to_remove(Version version, const std::function<void()>& remo
   }
 }
 
-void RunWriter::recover(const std::string& job_id) {
+void RunWriter::recover() {
   const auto folders = paths().version_folders();
   // Space comes first, since a full disk may be what ended the last writer.
   for (const auto [version, stage] : folders) {
@@ -87,7 +86,8 @@ void RunWriter::recover(const std::string& job_id) {
   if (is_real_folder(paths().snapshots())) fs::remove_all(paths().partial_snapshot());
   fs::remove(paths().pruning());
   drop_requests(paths());
-  lock_.announce(job_id);
+  lock_.announce();
+  if (lock_.has_displaced()) detach_stats(lock_);
 
   History next = history();
   for (const auto [version, stage] : folders) {
@@ -114,7 +114,7 @@ void RunWriter::recover(const std::string& job_id) {
 
 void RunWriter::store(const History& history) {
   lock_.require_still_ours();
-  replace_file(paths().history(), history_text(history));
+  lock_.replace(paths().history(), history_text(history));
   catalog_.history_ = history;  // Readers see it now, even if it turns out not to be durable.
   caught_up_ = false;
   sync_folder(paths().root());
@@ -130,8 +130,8 @@ History RunWriter::next_history() const {
 
 void RunWriter::align_stats_file() {
   if (catalog_.aligned_stats_) return;
-  align_stats(paths(), history(), log_);
-  if (caught_up_stats_) replace_file(paths().stats(), *caught_up_stats_);
+  align_stats(lock_, history(), log_);
+  if (caught_up_stats_) lock_.replace(paths().stats(), *caught_up_stats_);
   caught_up_stats_.reset();
   catalog_.aligned_stats_ = AlignedStats::of(paths());
 }
@@ -139,7 +139,7 @@ void RunWriter::align_stats_file() {
 void RunWriter::append_unsaved_stats(Version version) {
   align_stats_file();
   catalog_.aligned_stats_.reset();
-  append_stats(paths(), stats_.stamped(version));
+  append_stats(lock_, stats_.stamped(version));
   catalog_.aligned_stats_ = AlignedStats::of(paths());
 }
 
@@ -149,7 +149,7 @@ void RunWriter::derive(const std::optional<Json>& config, bool expect_agreement)
       log_.warning("{} disagreed with the history and is rewritten; editing it changes nothing",
                    path.string());
     }
-    replace_file(path, text);
+    lock_.replace(path, text);
   };
   try {
     align_stats_file();
@@ -214,7 +214,6 @@ void RunWriter::commit(const Manifest& manifest) {
 }
 
 void RunWriter::flush_stats() {
-  lock_.require_still_ours();
   append_unsaved_stats(history().current);
   stats_.clear();
 }

@@ -15,7 +15,7 @@ namespace shardkeep {
 class RunWriter {
  public:
   /// Creates the folder if need be, locks it, clears debris and repairs the derived files.
-  RunWriter(const fs::path& run, double lock_wait_seconds, Log log, const std::string& job_id = {});
+  RunWriter(const fs::path& run, const LockRequest& request, Log log);
 
   [[nodiscard]] const Catalog& catalog() const { return catalog_; }
   [[nodiscard]] const History& history() const { return catalog_.history_; }
@@ -72,7 +72,7 @@ class RunWriter {
  private:
   /// Returns whether `removal` worked.
   bool try_to_remove(Version version, const std::function<void()>& removal);
-  void recover(const std::string& job_id);
+  void recover();
   void store(const History& history);
   /// The history as this writer's next change starts it.
   [[nodiscard]] History next_history() const;

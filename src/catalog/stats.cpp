@@ -116,26 +116,34 @@ std::string AlignedStats::read_from(std::int64_t offset) const {
   return text;
 }
 
-void append_stats(const RunPaths& paths, std::string_view lines) {
+void detach_stats(const WriterLock& lock) {
+  const auto text = read_file(lock.paths().stats(), max_stats_bytes);
+  if (!text) return;
+  lock.replace(lock.paths().stats(), *text);
+  sync_folder(lock.paths().root());
+}
+
+void append_stats(const WriterLock& lock, std::string_view lines) {
   if (lines.empty()) return;
+  const RunPaths& paths = lock.paths();
   // A copy of the run that was made of hard links must not grow with this one.
-  if (fs::exists(paths.stats()) && fs::hard_link_count(paths.stats()) > 1) {
-    replace_file(paths.stats(), read_file(paths.stats(), max_stats_bytes).value_or(""));
-    sync_folder(paths.root());
-  }
+  if (fs::exists(paths.stats()) && fs::hard_link_count(paths.stats()) > 1) detach_stats(lock);
   File file = File::open_to_write(paths.stats());
+  lock.require_still_ours();  // A successor from here on detaches the file that is open.
   const auto size = file.size();
   file.write(size, lines);
   file.sync();
+  file.close();
   if (size == 0) sync_folder(paths.root());
 }
 
-void align_stats(const RunPaths& paths, const History& history, const Log& log) {
+void align_stats(const WriterLock& lock, const History& history, const Log& log) {
+  const RunPaths& paths = lock.paths();
   const Division stats(paths, history.current, history.abandoned, &log);
   if (stats.live == stats.old_live && stats.rest == stats.old_rest) return;
   // In this order no line is ever in neither file.
   const auto put = [&](const fs::path& path, const std::string& text) {
-    replace_file(path, text);
+    lock.replace(path, text);
     sync_folder(paths.root());
   };
   if (!stats.rest.empty()) put(paths.abandoned_stats(), stats.rest + stats.live);

@@ -8,6 +8,7 @@
 
 #include "base/log.hpp"
 #include "catalog/history.hpp"
+#include "catalog/lock.hpp"
 
 namespace shardkeep {
 
@@ -46,11 +47,14 @@ struct AlignedStats {
 };
 
 /// Appends and syncs. The cost does not depend on what is there.
-void append_stats(const RunPaths& paths, std::string_view lines);
+void append_stats(const WriterLock& lock, std::string_view lines);
+
+/// Moves the lines to a new file of the same name, which no one else has open or linked.
+void detach_stats(const WriterLock& lock);
 
 /// Leaves in `stats.jsonl` exactly the lines that lead up to the current version. The rest go to
 /// `stats.abandoned.jsonl`, from where a switch can bring them back.
-void align_stats(const RunPaths& paths, const History& history, const Log& log);
+void align_stats(const WriterLock& lock, const History& history, const Log& log);
 
 /// The lines that lead up to a version, given the versions that were abandoned as of it. A `log` is
 /// warned of lines that cannot be read.

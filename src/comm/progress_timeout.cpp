@@ -5,14 +5,12 @@
 namespace shardkeep {
 
 double ProgressTimeout::limit_seconds() const {
-  constexpr double after_failure_seconds = 10;
-  return cause_ ? std::min(timeout_seconds_, after_failure_seconds) : timeout_seconds_;
+  return cause_ ? std::min(timeout_seconds_, trap_seconds) : timeout_seconds_;
 }
 
 std::string ProgressTimeout::complaint() const {
   if (cause_) {
-    return fmt::format("{} failed on rank {}: {}; MPI has trapped the ranks in a collective call",
-                       phase_, rank_, cause_->what());
+    return fmt::format("{} failed on rank {}: {}{}", phase_, rank_, cause_->what(), trap_suffix);
   }
   return fmt::format(
       "rank {} has waited at \"{}\" for {:g} s with no progress on any rank: one is stuck, dead or "
@@ -26,12 +24,14 @@ void ProgressTimeout::set_phase(std::string_view phase) {
   phase_ = phase;
 }
 
-void ProgressTimeout::arm(Watchdog::Probe probe) {
+void ProgressTimeout::arm(std::string_view path) {
   std::unique_lock lock(mutex_);
   const double seconds = limit_seconds();
   std::string why = complaint();
+  std::string trap_prefix = fmt::format("{} failed on rank {}: ", phase_, rank_);
+  if (!path.empty()) trap_prefix += printable(path) + ": ";
   lock.unlock();
-  watchdog_.arm(seconds, std::move(why), std::move(probe));
+  watchdog_.arm(seconds, std::move(why), std::move(trap_prefix));
 }
 
 void ProgressTimeout::note_progress() {

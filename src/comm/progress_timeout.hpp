@@ -46,10 +46,10 @@ class ProgressTimeout {
   void suspect(const Error& cause);
   void clear_suspicion();
 
-  /// Runs a blocking collective call under the watchdog.
+  /// Runs a blocking collective call under the watchdog. `path` is that of its file, if it has one.
   template <class Call>
-  void guard(Call call, Watchdog::Probe probe = {}) {
-    arm(std::move(probe));
+  void guard(Call call, std::string_view path = {}) {
+    arm(path);
     try {
       call();
     } catch (...) {
@@ -60,7 +60,7 @@ class ProgressTimeout {
   }
 
  private:
-  void arm(Watchdog::Probe probe);
+  void arm(std::string_view path);
   // These three need `mutex_`.
   [[nodiscard]] double limit_seconds() const;
   [[nodiscard]] std::string complaint() const;

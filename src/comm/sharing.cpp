@@ -2,18 +2,22 @@
 
 #include <thread>
 
+#include "base/client_cache.hpp"
+#include "base/process_id.hpp"
+
 namespace shardkeep {
 
 void require_shared(Comm& comm, const fs::path& run, const WriterLock* lock) {
   const auto [token, roots_path] =
       comm.broadcast(std::pair{lock == nullptr ? "" : lock->token(), fs::absolute(run).string()});
+  const std::string roots_process = comm.broadcast(process_id());
+  bool lock_is_seen = false;
   comm.run_phase("open: look for the folder", [&] {
     // Saves go by rank 0's spelling of the path, so that must lead there too.
     for (const fs::path& path : {fs::absolute(run), fs::path(roots_path)}) {
       // A network file system may take a moment to show a new file, and a listing hurries it.
       constexpr double limit_seconds = 3;
-      for (const Stopwatch waited; last_writer(RunPaths(path)).value("token", Json()) != token;
-           (void)names_in(path)) {
+      for (const Stopwatch waited; !exists_now(RunPaths(path).lease(token)); (void)names_in(path)) {
         if (waited.seconds() > limit_seconds) {
           fail_at(path, ErrorKind::misuse,
                   "this is not the folder that rank 0 has; a run must be on a file system that all "
@@ -23,7 +27,11 @@ void require_shared(Comm& comm, const fs::path& run, const WriterLock* lock) {
         ProgressListener::note();
       }
     }
+    // If the job has a second host, its last rank is likely to be there.
+    lock_is_seen = comm.rank() == comm.size() - 1 && life_of(roots_process) == Life::out_of_sight &&
+                   probe_lock(RunPaths(run)) == Locking::refused;
   });
+  if (!comm.all(!lock_is_seen)) comm.on_root("open", [&] { lock->note_lock_is_shared(); });
 }
 
 }  // namespace shardkeep

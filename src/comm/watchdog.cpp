@@ -2,12 +2,26 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cerrno>
 #include <chrono>
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
+#include <system_error>
 
 namespace shardkeep {
+namespace {
+
+/// MPI meets other errors in the normal way of things, and gets over them.
+bool is_storage_failure(int cause) {
+  constexpr std::array failures{EIO, ENOSPC, EDQUOT, EFBIG, EROFS, ESTALE, EMFILE, ENFILE};
+  return std::ranges::find(failures, cause) != failures.end();
+}
+
+}  // namespace
 
 void abort_job(std::string_view why) {
   constexpr int software_error = 70;
@@ -29,18 +43,20 @@ Watchdog::~Watchdog() {
   if (thread_.joinable()) thread_.join();
 }
 
-void Watchdog::arm(double seconds, std::string why, Probe probe) {
+void Watchdog::arm(double seconds, std::string why, std::string trap_prefix) {
   const std::scoped_lock lock(mutex_);
-  probe_ = std::move(probe);
-  ticks_ = 0;
+  trap_prefix_ = std::move(trap_prefix);
   seconds_left_ = seconds;
   why_ = std::move(why);
   if (!thread_.joinable()) thread_ = std::thread([this] { watch(); });
+  errno = 0;
+  callers_errno_ = &errno;
 }
 
 void Watchdog::hurry(double seconds, std::string why) {
   const std::scoped_lock lock(mutex_);
   if (!seconds_left_) return;
+  callers_errno_ = nullptr;
   seconds_left_ = seconds;
   why_ = std::move(why);
 }
@@ -54,11 +70,14 @@ void Watchdog::disarm() {
 void Watchdog::watch() {
   std::unique_lock lock(mutex_);
   while (!changed_.wait_for(lock, std::chrono::seconds(1), [&] { return ending_; })) {
-    constexpr int ticks_between_probes = 7;
     if (!seconds_left_) continue;
     if (--*seconds_left_ <= -1) abort_job(why_);
-    if (!probe_ || ++ticks_ % ticks_between_probes != 0) continue;
-    if (const std::string cause = probe_(); !cause.empty()) abort_job(cause);
+    if (callers_errno_ == nullptr) continue;
+    const int cause = std::atomic_ref(*callers_errno_).load(std::memory_order_relaxed);
+    if (!is_storage_failure(cause)) continue;
+    callers_errno_ = nullptr;
+    seconds_left_ = std::min(*seconds_left_, trap_seconds);
+    why_ = fmt::format("{}{}{}", trap_prefix_, std::generic_category().message(cause), trap_suffix);
   }
 }
 

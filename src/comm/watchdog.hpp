@@ -1,7 +1,6 @@
 #pragma once
 
 #include <condition_variable>
-#include <functional>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -14,6 +13,10 @@ namespace shardkeep {
 /// ranks that are trapped, and calls no MPI, so any thread can use it.
 [[noreturn]] void abort_job(std::string_view why);
 
+/// How long ranks get to leave a collective call that has failed on one of them.
+inline constexpr double trap_seconds = 10;
+inline constexpr std::string_view trap_suffix = "; MPI has trapped the ranks in a collective call";
+
 /// Ends the job if a call that cannot be polled or cancelled does not return in time.
 class Watchdog {
  public:
@@ -22,11 +25,10 @@ class Watchdog {
   Watchdog& operator=(const Watchdog&) = delete;
   ~Watchdog();
 
-  /// Says why the call can never end, or nothing. It runs on the watchdog's thread.
-  using Probe = std::function<std::string()>;
-
-  /// While the call lasts, `probe` is asked every few seconds.
-  void arm(double seconds, std::string why, Probe probe);
+  /// The call is the calling thread's. MPI may never return from one in which storage has failed,
+  /// and says nothing of it. So if that thread's `errno` shows such a failure, the time is cut to
+  /// `trap_seconds`, and `trap_prefix` goes before the cause. Storage that is slow sets no `errno`.
+  void arm(double seconds, std::string why, std::string trap_prefix);
   /// Shortens the time, if it is armed.
   void hurry(double seconds, std::string why);
   void disarm();
@@ -34,12 +36,12 @@ class Watchdog {
  private:
   void watch();
 
-  std::mutex mutex_;
+  std::mutex mutex_;  // Guards all but the thread.
   std::condition_variable changed_;
   std::optional<double> seconds_left_;
   std::string why_;
-  Probe probe_;
-  int ticks_ = 0;
+  std::string trap_prefix_;
+  int* callers_errno_ = nullptr;  // Null once a cause is known.
   bool ending_ = false;
   std::thread thread_;
 };

@@ -26,6 +26,8 @@ void check_options(const Options& options) {
   }
   if (!(options.lock_wait_seconds >= 0 && options.save_to.wait_seconds >= 0))
     fail(ErrorKind::misuse, "lock_wait_seconds and save_to.wait_seconds must not be negative");
+  if (!(options.lease_seconds >= 1 && options.lease_seconds <= 86'400))
+    fail(ErrorKind::misuse, "lease_seconds must be from 1 to 86400");
   if (!Address::parse(options.load_from.address).selector.empty() ||
       !Address::parse(options.save_to.address).selector.empty()) {
     fail(ErrorKind::misuse,
@@ -46,6 +48,7 @@ Context::Context(MPI_Comm parent, const fs::path& run, Options given)
       "open",
       [&] {
         stop_if_orphaned();
+        require_connected(parent);
         check_options(options);
         hdf5::start_library();
         if (!comm.is_root()) return;

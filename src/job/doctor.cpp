@@ -1,3 +1,5 @@
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <array>
 #include <cstdio>
@@ -7,8 +9,12 @@
 #include <shardkeep/doctor.hpp>
 #include <shardkeep/reader.hpp>
 
+#include "base/file_system.hpp"
 #include "base/hash.hpp"
+#include "base/process_id.hpp"
 #include "comm/sharing.hpp"
+#include "job/file_system_checks.hpp"
+#include "policy/launcher.hpp"
 #include "store/hdf5/gate.hpp"
 
 namespace shardkeep {
@@ -16,16 +22,13 @@ namespace {
 
 using Level = Finding::Level;
 
-Finding either(std::string topic, bool has, const char* otherwise) {
-  return {std::move(topic), has ? Level::fine : Level::limited, has ? "yes" : otherwise};
-}
-
 Finding mpi_finding() {
   std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> text{};
   int length = 0;
   MPI_Get_library_version(text.data(), &length);
   std::string name = text.data();
   name = name.substr(0, name.find_first_of(",\n"));
+  std::ranges::replace(name, '\t', ' ');
   std::array<int, 3> version{};
   // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion)
   const bool open_mpi = std::sscanf(name.c_str(), "Open MPI v%d.%d.%d", version.data(), &version[1],
@@ -37,86 +40,130 @@ Finding mpi_finding() {
   return {"MPI", Level::fine, name};
 }
 
-Finding lock_finding(Comm& comm, const fs::path& folder) {
-  std::optional<File> file;
-  bool works = true;
-  // Rank 0 must get the lock, and every other rank must then be refused.
-  for (const bool roots_turn : {true, false}) {
-    comm.run_phase("try locks", [&] {
-      if (comm.is_root() != roots_turn) return;
-      file = File::open_to_write(folder / "lock");
-      works = try_lock(*file) == (roots_turn ? Locking::taken : Locking::refused);
-    });
+Finding hosts_finding(Comm& comm) {
+  const auto hosts = comm.unite(std::vector{host_name()}).size();
+  return {"hosts", Level::fine,
+          hosts > 1 ? std::to_string(hosts) : "1; what holds between hosts is not tried"};
+}
+
+class Examination {
+ public:
+  Examination(Comm& comm, fs::path folder, std::vector<Finding> findings)
+      : comm_(comm), folder_(std::move(folder)), findings_(std::move(findings)) {}
+
+  std::vector<Finding> carry_out() && {
+    if (!note("shared", [&] { return sharing(); })) return std::move(findings_);
+    for (const auto& [topic, check] : {std::pair{"coherent reads", &checks::coherent_reads},
+                                       {"shared pages", &checks::shared_pages},
+                                       {"locks", &checks::locks},
+                                       {"hard links", &checks::hard_links},
+                                       {"fallocate", &checks::reserving},
+                                       {"direct I/O", &checks::direct_io},
+                                       {"striping", &checks::striping}}) {
+      note(topic, [&] { return check(comm_, folder_); });
+    }
+    note("write rate", [&] { return rate(Writer::collective, collective_rate_); });
+    note("direct writer", [&] { return rate(Writer::direct, direct_rate_); });
+    note("settings", [&] { return settings(); });
+    return std::move(findings_);
   }
-  return either("locks", comm.all(works),
-                "no; a second job would take a run over, and not be refused");
-}
 
-Finding rate_finding(Comm& comm, const fs::path& folder) {
-  const std::int64_t elements = std::clamp((1 << 27) / comm.size(), 1 << 20, 1 << 24);
-  std::vector<std::int64_t> numbers(elements);
-  std::iota(numbers.begin(), numbers.end(), 1 + elements * comm.rank());
-  State state;
-  state.add("model",
-            [&](Entries& entries) {
-              entries.tensor("x", host_tensor(numbers.data(), DType::int64, {elements}));
-            },
-            {{"x", split(0)}});
-  Checkpointer ckpt(comm.handle(), folder, {.log = {LogLevel::off}});
-  const Stopwatch stopwatch;
-  ckpt.save(state, 1);
-  const double seconds = stopwatch.seconds();
-  ckpt.close();
-  const auto damage = Reader(comm.handle(), folder).verify().damage;
-  if (!damage.empty())
-    return {"write rate", Level::broken, "a save came back damaged: " + damage[0].cause};
-  const double mebibytes = static_cast<double>(8 * elements * comm.size()) / (1 << 20);
-  return {"write rate", Level::fine,
-          fmt::format("{:.0f} MiB/s, for a durable save of {:.0f} MiB", mebibytes / seconds,
-                      mebibytes)};
-}
+ private:
+  /// Returns whether the check came to its end, which is the same on all ranks.
+  template <class Check>
+  bool note(const char* topic, Check check) {
+    try {
+      findings_.emplace_back(check()).topic = topic;
+      return true;
+    } catch (const Error& error) {
+      findings_.push_back({topic, Level::broken, error.what()});
+      return false;
+    }
+  }
 
-void examine_folder(Comm& comm, const fs::path& folder, std::vector<Finding>& findings) {
-  std::string topic = "shared";
-  try {
+  Finding sharing() {
     std::optional<WriterLock> lock;
-    comm.on_root("lock the folder",
-                 [&] { lock.emplace(RunPaths(folder), 0, Log({LogLevel::off})).announce({}); });
-    require_shared(comm, folder, lock ? &*lock : nullptr);
-    findings.push_back(
-        {topic, Level::fine, comm.size() > 1 ? "yes" : "not tried; run this under mpirun"});
-    topic = "locks";
-    findings.push_back(lock_finding(comm, folder));
-    topic = "files";
-    comm.on_root("try files", [&] {
-      const bool reserves = File::open_to_write(folder / "one").reserve(1 << 20);
-      findings.push_back(either("hard links", try_link(folder / "one", folder / "two"),
-                                "no; snapshots are copies, and no save is incremental"));
-      findings.push_back(either("fallocate", reserves,
-                                "no; a full disk shows late, so each save is read back whole"));
+    comm_.on_root("lock the folder", [&] {
+      lock.emplace(RunPaths(folder_), LockRequest(), Log({LogLevel::off})).announce();
     });
-    topic = "write rate";
-    findings.push_back(rate_finding(comm, folder / "run"));
-  } catch (const Error& error) {
-    findings.push_back({topic, Level::broken, error.what()});
+    require_shared(comm_, folder_, lock ? &*lock : nullptr);
+    return {.detail = comm_.size() > 1 ? "yes" : "not tried; run this under mpirun"};
   }
-}
+
+  Finding rate(Writer writer, double& mebibytes_per_second) {
+    const std::int64_t elements = std::clamp((1 << 27) / comm_.size(), 1 << 20, 1 << 23);
+    std::vector<std::int64_t> numbers(elements);
+    std::iota(numbers.begin(), numbers.end(), 1 + elements * comm_.rank());
+    State state;
+    state.add("model",
+              [&](Entries& entries) {
+                entries.tensor("x", host_tensor(numbers.data(), DType::int64, {elements}));
+              },
+              {{"x", split(0)}});
+    const fs::path run = folder_ / (writer == Writer::direct ? "direct" : "collective");
+    Checkpointer ckpt(comm_.handle(), run,
+                      {.transfer = {.writer = writer}, .log = {LogLevel::off}});
+    ckpt.save(state, 1);  // The first save also plans, and starts MPI-IO.
+    const Stopwatch stopwatch;
+    ckpt.save(state, 2);
+    const double seconds = stopwatch.seconds();
+    ckpt.close();
+    const auto damage = Reader(comm_.handle(), run).verify().damage;
+    if (!damage.empty())
+      return {.level = Level::broken, .detail = "a save came back damaged: " + damage[0].cause};
+    const double mebibytes = static_cast<double>(8 * elements * comm_.size()) / (1 << 20);
+    mebibytes_per_second = mebibytes / seconds;
+    return {.detail = fmt::format("{:.0f} MiB/s, for a durable save of {:.0f} MiB",
+                                  mebibytes_per_second, mebibytes)};
+  }
+
+  [[nodiscard]] bool is_limited(std::string_view topic) const {
+    return std::ranges::find(findings_, topic, &Finding::topic)->level == Level::limited;
+  }
+
+  [[nodiscard]] Finding settings() const {
+    constexpr double beyond_noise = 1.5;
+    const FileSystemKind kind = kind_of_file_system(folder_);
+    std::vector<std::string_view> advice;
+    if (direct_rate_ > beyond_noise * collective_rate_) advice.emplace_back("writer = direct");
+    if (is_limited("MPI") || kind == FileSystemKind::nfs)
+      advice.emplace_back("read_back_all = true");
+    if (is_limited("striping")) {
+      advice.emplace_back("lfs setstripe -c -1 -S 4M RUN");
+    } else if (kind == FileSystemKind::lustre) {
+      advice.emplace_back("the hint striping_factor = -1");
+    }
+    if (kind == FileSystemKind::lustre)
+      advice.emplace_back("block_bytes and the hint striping_unit = 4194304");
+    return {.detail = advice.empty() ? "the defaults" : fmt::to_string(fmt::join(advice, "; "))};
+  }
+
+  Comm& comm_;
+  fs::path folder_;
+  std::vector<Finding> findings_;
+  double collective_rate_ = 0;  // Each stays 0 if its writer fails.
+  double direct_rate_ = 0;
+};
 
 }  // namespace
 
 std::vector<Finding> examine(MPI_Comm parent, const fs::path& folder) {
   Comm comm(parent, Transfer{}.timeout_seconds);
   const fs::path own = folder / comm.from_root("make a folder", [&] {
+    require_connected(parent);
     std::string name = "shardkeep-doctor-" + random_id();
     claim_folder(folder / name);
     return name;
   });
+  const bool threads = comm.all(mpi_has_threads());
   std::vector<Finding> findings{{"ranks", Level::fine, std::to_string(comm.size())},
+                                hosts_finding(comm),
                                 mpi_finding(),
                                 {"HDF5", Level::fine, hdf5::library_version()},
-                                either("MPI threads", comm.all(mpi_has_threads()),
-                                       "no MPI_THREAD_MULTIPLE; all saves block")};
-  examine_folder(comm, own, findings);
+                                {"MPI threads", threads ? Level::fine : Level::limited,
+                                 threads ? "yes" : "no MPI_THREAD_MULTIPLE; all saves block"}};
+  findings = Examination(comm, own, std::move(findings)).carry_out();
+  comm.agree("end the examination");  // No rank has a file open any more.
   comm.on_root("remove the folder", [&] { fs::remove_all(own); });
   return comm.is_root() ? findings : std::vector<Finding>();
 }

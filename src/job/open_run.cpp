@@ -18,7 +18,9 @@ OpenRun::OpenRun(Context& context, const fs::path& folder)
   had_saved_ = comm.from_root("open", [&] {
     writer_ = std::make_unique<RunWriter>(
         folder.empty() || is_s3_address(folder) ? folder : fs::absolute(folder),
-        options_.lock_wait_seconds, log_, context.batch_job.id);
+        LockRequest{options_.lock_wait_seconds, options_.lease_seconds, context.batch_job.id,
+                    context.batch_job.restart_count},
+        log_);
     if (load_from) writer_->catch_up(load_from->catalog());
     return writer_->catalog().has_saved();
   });

@@ -7,6 +7,7 @@
 #include "catalog/marks.hpp"
 #include "engine/restore.hpp"
 #include "job/fallback.hpp"
+#include "policy/launcher.hpp"
 #include "store/folder/verify.hpp"
 
 namespace shardkeep {
@@ -18,7 +19,11 @@ class Reader::Impl {
         log_(options.log, comm_.rank()),
         scratch_(options.transfer.budget_bytes) {
     comm_.run_phase(
-        "open a reader", [&] { check_transfer(options.transfer); },
+        "open a reader",
+        [&] {
+          require_connected(comm);
+          check_transfer(options.transfer);
+        },
         fmt::format("{}, {}", address, transfer_fingerprint(options.transfer)));
     address_ = share_address(comm_, address, options.s3);
   }

@@ -17,7 +17,7 @@ namespace shardkeep {
 namespace {
 
 /// Long enough for another short command to end, and no wait for a training job.
-constexpr double lock_wait_seconds = 1;
+LockRequest brief_wait() { return {.wait_seconds = 1}; }
 
 std::shared_ptr<FolderSource> source_of(const fs::path& run, const S3& s3,
                                         const std::string& selector) {
@@ -124,7 +124,7 @@ Version Run::push(const std::string& address, bool all, const Progress& progress
       fail_at(folder_, ErrorKind::misuse, "name the run, and not the folder of one version");
     (void)local.locate({});
     Pusher pusher(remote, carry, SaveTo().part_bytes, random_id(), Log(log_));
-    if (probe_lock(local.paths()) == Locking::taken) pusher.sweep_next();
+    if (has_no_writer(local.paths())) pusher.sweep_next();
     if (!pusher.push(local, all)) {
       fail_at(folder_, ErrorKind::io, "version {} was pruned just now; push again",
               local.history().current);
@@ -139,7 +139,7 @@ Version Run::pull(const std::string& address, bool all, const Progress& progress
     if (Catalog(remote.paths).is_single_version())
       fail_at(address, ErrorKind::misuse, "name the run, and not the folder of one version");
     (void)require(remote.paths);  // Looking first keeps a folder from being created for nothing.
-    RunWriter writer(folder_, lock_wait_seconds, Log(log_));
+    RunWriter writer(folder_, brief_wait(), Log(log_));
     pull_run(remote, writer, all, progress);
     return writer.history().current;
   });
@@ -148,7 +148,7 @@ Version Run::pull(const std::string& address, bool all, const Progress& progress
 std::vector<Version> Run::prune(const Keep& keep) {
   (void)prunable(keep);
   return at_site({}, [&] {
-    RunWriter writer(folder_, lock_wait_seconds, Log(log_));
+    RunWriter writer(folder_, brief_wait(), Log(log_));
     auto removed = writer.prune(keep);
     if (const auto& failure = writer.prune_failure()) throw Error(*failure);
     return removed;
@@ -158,16 +158,15 @@ std::vector<Version> Run::prune(const Keep& keep) {
 Version Run::snapshot(const std::string& name, const std::string& selector) {
   check_snapshot_name(name);
   (void)info(selector);
-  return at_site({}, [&] {
-    return RunWriter(folder_, lock_wait_seconds, Log(log_)).snapshot(selector, name);
-  });
+  return at_site(
+      {}, [&] { return RunWriter(folder_, brief_wait(), Log(log_)).snapshot(selector, name); });
 }
 
 Version Run::switch_to(const std::string& selector) {
   return at_site({}, [&] {
     // Looking first keeps a mistyped folder from being created.
     (void)require(open_run(folder_, s3_), selector);
-    return RunWriter(folder_, lock_wait_seconds, Log(log_)).switch_to(selector);
+    return RunWriter(folder_, brief_wait(), Log(log_)).switch_to(selector);
   });
 }
 

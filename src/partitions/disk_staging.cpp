@@ -12,11 +12,10 @@ class DiskStaging final : public Staging {
   DiskStaging(Comm& comm, const fs::path& folder)
       : folder_(fs::absolute(folder / "pending-partitions")) {
     comm.on_root("open the folder for partitions", [&] {
-      constexpr double lock_wait_seconds = 10;
       make_folders(folder_);
-      lock_.emplace(RunPaths(folder_), lock_wait_seconds, Log());
+      lock_.emplace(RunPaths(folder_), LockRequest(), Log());
       clear();
-      lock_->announce({});
+      lock_->announce();
     });
     require_shared(comm, folder_, lock_ ? &*lock_ : nullptr);
     // Ranks of an earlier job may still be on their way out.

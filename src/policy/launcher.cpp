@@ -4,9 +4,12 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <cstdlib>
 #include <fstream>
 #include <string>
 
+#include "base/error.hpp"
+#include "base/text.hpp"
 #include "comm/watchdog.hpp"
 
 namespace shardkeep {
@@ -47,7 +50,32 @@ struct Launch {
 // Found when the library is loaded, since the launcher may die before a run is opened.
 const Launch launch;
 
+std::int64_t launched_processes() {
+  const auto count = [](const char* name) {
+    const char* text = secure_getenv(name);
+    return text == nullptr ? 0 : parse_integer(text).value_or(0);
+  };
+  if (secure_getenv("TORCHELASTIC_RUN_ID") != nullptr) return count("WORLD_SIZE");
+  // Under mpirun or mpiexec, Slurm's count is that of their own helpers.
+  for (const char* name : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}) {
+    if (count(name) > 0) return count(name);
+  }
+  return 1;
+}
+
 }  // namespace
+
+void require_connected(MPI_Comm comm) {
+  int ranks = 0;
+  MPI_Comm_size(MPI_COMM_WORLD, &ranks);
+  if (ranks > 1 || comm == MPI_COMM_SELF || launched_processes() < 2) return;
+  fail(ErrorKind::misuse,
+       "this job has {} processes, but MPI sees only one, so each would act as rank 0. Launch it "
+       "with the mpirun of the MPI that it was built with, or give srun the --mpi that this MPI "
+       "speaks: pmix for Open MPI, pmi2 for MPICH. For processes that are meant to be apart, pass "
+       "MPI_COMM_SELF",
+       launched_processes());
+}
 
 void stop_if_orphaned() {
   if (launch.launcher == 0) return;

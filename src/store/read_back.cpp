@@ -25,8 +25,9 @@ std::span<const std::byte> without_outer_zeros(std::span<const std::byte> bytes)
 }
 
 /// Writes into a file that is lost anyway, to learn the cause. Returns an addition to a message.
-std::string diagnose_write(File& file, std::int64_t offset, std::int64_t bytes) {
+std::string diagnose_write(const fs::path& path, std::int64_t offset, std::int64_t bytes) {
   try {
+    File file = File::open_existing(path);
     const std::string filler(std::min<std::int64_t>(bytes, 1 << 20), '?');
     file.write(offset, filler);
     file.write(offset + bytes - 1, "?");
@@ -58,7 +59,7 @@ void ReadBack::expect(std::int64_t offset, std::span<const std::byte> bytes) {
   }
 }
 
-void ReadBack::check(File& file) const {
+void ReadBack::check(const File& file) const {
   std::vector<std::byte> found;
   for (const Probe& probe : probes_) {
     found.resize(probe.size);
@@ -66,7 +67,7 @@ void ReadBack::check(File& file) const {
     if (checksum(found) == probe.checksum) continue;
     fail_at(file.path(), ErrorKind::io,
             "a write at byte {} was reported done, and did not reach the file{}", probe.offset,
-            diagnose_write(file, probe.offset, std::ssize(found)));
+            diagnose_write(file.path(), probe.offset, std::ssize(found)));
   }
 }
 

@@ -18,7 +18,7 @@ class ReadBack {
   [[nodiscard]] bool reads_everything() const { return everything_; }
   void expect(std::int64_t offset, std::span<const std::byte> bytes);
   /// What is missing is an I/O error.
-  void check(File& file) const;
+  void check(const File& file) const;
 
  private:
   struct Probe {

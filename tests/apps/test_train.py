@@ -2,7 +2,18 @@ import re
 
 import h5py
 import pytest
-from support.programs import TRAINER, Job, cli, cli_json, manifest_of, mpirun, version_folder
+from support.programs import (
+    MPICH,
+    ROOT,
+    TRAINER,
+    Job,
+    call,
+    cli,
+    cli_json,
+    manifest_of,
+    mpirun,
+    version_folder,
+)
 
 SMALL = ("--width", 32, "--context", 16, "--batch", 6)
 
@@ -43,6 +54,20 @@ def test_the_loss_carries_on_across_rank_counts_and_layouts(tmp_path):
         resumed |= losses(train(ranks, tmp_path / "many", steps, "--shard", shard).stdout)
     assert resumed == pytest.approx(reference, abs=2e-3)
     assert reference[32] < reference[1] - 1
+
+
+@pytest.mark.skipif(not MPICH, reason="it is part of ./run test mpich")
+def test_a_run_goes_back_and_forth_between_the_two_mpis(tmp_path):
+    open_mpi = (ROOT / "run", "exec", "mpirun", "-n", 2)
+    assert "Open MPI" in call(*open_mpi, "shardkeep", "doctor", tmp_path).stdout
+    flags = ("--dropout", 0.1, "--shard", "rows")
+    both = tmp_path / "both"
+    train(2, both, 5, *flags)
+    call(*open_mpi, "shardkeep-train", "--dir", both, "--steps", 10, *SMALL, *flags)
+    assert min(losses(train(2, both, 15, *flags).stdout)) == 11
+    call(*open_mpi, "shardkeep", "verify", both, "--all")
+    train(2, tmp_path / "one", 15, *flags)
+    assert cli("diff", both, tmp_path / "one").stdout == "identical\n"
 
 
 def test_a_live_writer_keeps_the_cli_from_changing_the_run(tmp_path):

@@ -7,7 +7,7 @@ namespace {
 
 using namespace test;
 
-RunWriter open_run(const fs::path& run) { return {run, 0, Log({LogLevel::off})}; }
+RunWriter open_run(const fs::path& run) { return {run, {.wait_seconds = 0}, Log({LogLevel::off})}; }
 
 /// Commits a version that has no tensors.
 Version commit(RunWriter& writer, std::int64_t step) {

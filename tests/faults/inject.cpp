@@ -1,24 +1,30 @@
 // Preloaded into a job to watch, fail or slow the calls that it makes on files under FAULT_ROOT.
 //
 //   FAULT_TRACE  a file that gets a line for each call: rank, call, path, and two more fields
+//   FAULT_STRIPES  a count; files then show so many of Lustre's stripes, of 1 MiB each
 //   FAULTS       rules, separated by `;`: RANK CALL PATH_END NTH ACTION
 //
 // RANK, CALL and PATH_END may be `*`. NTH counts the matching calls from 1, and with a `+` means
 // that one and all after it, until FAULT_ROOT.healed exists. ACTION is an errno, `kill`, `drop`
-// (report success and do nothing), `half` (write half and report all), or `sleep` followed by
-// milliseconds. A write past the page cache is the call `direct`.
+// (report success and do nothing), `half` (write half and report all), `hold` (until healed), or
+// `sleep` followed by milliseconds. A write past the page cache is the call `direct`. Opening to
+// read is `look`, which is not traced and which `*` does not match; the trace of a `read` says if
+// its file is `writable`. With `half`, a read gets zeros for its second half.
 #include <aio.h>
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <sys/uio.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include <array>
 #include <csignal>
 #include <cstdarg>
+#include <cstdint>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <mutex>
 #include <sstream>
 #include <string>
@@ -52,7 +58,7 @@ struct Setup {
   }
 
   std::string root = variable("FAULT_ROOT");
-  std::string rank = variable("PMIX_RANK");
+  std::string rank = variable(variable("PMI_RANK").empty() ? "PMIX_RANK" : "PMI_RANK");
   std::vector<Rule> rules;
   int trace = -1;
   std::mutex mutex;
@@ -81,7 +87,7 @@ Fate judge(const std::string& call, const std::string& path, const std::string& 
     const std::scoped_lock lock(setup->mutex);
     for (Rule& rule : setup->rules) {
       if ((rule.rank != "*" && rule.rank != setup->rank) ||
-          (rule.call != "*" && rule.call != call) ||
+          ((rule.call != "*" || call == "look") && rule.call != call) ||
           (rule.path_end != "*" && !path.ends_with(rule.path_end))) {
         continue;
       }
@@ -91,12 +97,17 @@ Fate judge(const std::string& call, const std::string& path, const std::string& 
       if (rule.nth.ends_with('+') ? lasting && beyond >= 0 : beyond == 0) action = rule.action;
     }
   }
-  if (setup->trace >= 0) {
+  if (setup->trace >= 0 && call != "look") {
     std::string line = setup->rank + '\t' + call + '\t' + path + '\t' + second + '\t';
     for (const unsigned char byte : data)
       line += {"0123456789abcdef"[byte / 16], "0123456789abcdef"[byte % 16]};
     line += '\n';
     if (write(setup->trace, line.data(), line.size()) < 0) std::abort();
+  }
+  if (action == "hold") {
+    if (setup->trace >= 0 && write(setup->trace, "held\n", 5) < 0) std::abort();
+    while (access((setup->root + ".healed").c_str(), F_OK) != 0) usleep(10'000);
+    return Fate::pass;
   }
   if (action == "kill") std::raise(SIGKILL);
   if (action.starts_with("sleep")) usleep(1000 * std::stoi(action.substr(5)));
@@ -152,7 +163,22 @@ int aio_write(aiocb* request) noexcept {
 }
 
 ssize_t pread(int file, void* data, size_t size, off_t offset) {
-  return judge("read", path_of(file)) == Fate::fail ? -1 : REAL(pread)(file, data, size, offset);
+  const bool writable = (REAL(fcntl)(file, F_GETFL) & O_ACCMODE) != O_RDONLY;
+  const Fate fate = judge("read", path_of(file), writable ? "writable" : "");
+  const ssize_t count = fate == Fate::fail ? -1 : REAL(pread)(file, data, size, offset);
+  if (fate == Fate::half && count > 0)
+    std::memset(static_cast<char*>(data) + count / 2, 0, count / 2);
+  return count;
+}
+
+ssize_t getxattr(const char* path, const char* name, void* value, size_t size) noexcept {
+  const std::string count = variable("FAULT_STRIPES");
+  if (count.empty() || std::string_view(name) != "lustre.lov")
+    return REAL(getxattr)(path, name, value, size);
+  const std::array<std::uint32_t, 8> layout{
+      0x0BD10BD0, 1, 0, 0, 0, 0, 1 << 20, static_cast<std::uint32_t>(std::stoi(count))};
+  std::memcpy(value, layout.data(), sizeof layout);
+  return sizeof layout;
 }
 
 int open(const char* path, int flags, ...) {
@@ -161,7 +187,7 @@ int open(const char* path, int flags, ...) {
   const int mode = (flags & O_CREAT) != 0 ? va_arg(rest, int) : 0;
   va_end(rest);
   const bool to_write = (flags & O_ACCMODE) != O_RDONLY;
-  return to_write && judge("open", path) == Fate::fail ? -1 : REAL(open)(path, flags, mode);
+  return judge(to_write ? "open" : "look", path) == Fate::fail ? -1 : REAL(open)(path, flags, mode);
 }
 
 int fcntl(int file, int command, ...) {

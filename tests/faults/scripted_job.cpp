@@ -7,6 +7,8 @@
 #include <map>
 #include <optional>
 
+#include <shardkeep/reader.hpp>
+
 #include "support/sample.hpp"
 
 namespace sk = shardkeep;
@@ -24,6 +26,7 @@ sk::Options options_from(const std::map<std::string, std::string>& given) {
   if (given.contains("best")) options.keep.best = {1, given.at("best")};
   options.incremental.enabled = given.contains("incremental");
   options.lock_wait_seconds = number("lock_wait", 10);
+  options.lease_seconds = number("lease", 30);
   options.transfer = {.budget_bytes = 1 << 16,
                       .block_bytes = 1024,
                       .timeout_seconds = number("timeout", 60),
@@ -35,6 +38,7 @@ sk::Options options_from(const std::map<std::string, std::string>& given) {
     options.save_to = {given.at("save_to"), s3, number("mirror_wait", 30), 5 << 20};
   if (given.contains("load_from")) options.load_from = {given.at("load_from"), s3};
   if (number("rows", 0) > 1000) options.transfer = {};
+  if (given.contains("stripes")) options.transfer.hints["striping_factor"] = given.at("stripes");
   if (given.contains("direct")) options.transfer.writer = sk::Writer::direct;
   options.log.level = sk::LogLevel::warning;
   return options;
@@ -52,6 +56,8 @@ class ScriptedJob {
       changing_.component()(entries);
       frozen_.component()(entries);
     });
+    for (int file = 0; given.contains("files") && file < std::stoi(given.at("files")); ++file)
+      state_.add(fmt::format("expert{}", file), frozen_.component());
     if (!given.contains("store")) return;
     const sk::StoreOptions options{
         .place = given.at("store") == "disk" ? sk::Place::disk : sk::Place::memory, .folder = run_};
@@ -67,6 +73,7 @@ class ScriptedJob {
     if (verb == "await") return await(argument);
     if (verb == "absent")
       return test::rank_in() == std::stoi(argument) ? await("never") : sk::Json();
+    if (verb == "follow") return follow(std::stoi(argument));
     if (!ckpt_) ckpt_.emplace(MPI_COMM_WORLD, run_, options_);
     if (verb == "restore") return restore();
     if (verb == "save" || verb == "async") return save(std::stoi(argument), verb == "async");
@@ -79,8 +86,13 @@ class ScriptedJob {
       const auto status = ckpt_->mirrored();
       return {status.version, status.wanted, status.behind_seconds > 0};
     }
+    if (verb == "saves") {
+      for (int step = 1; step <= std::stoi(argument); ++step) save(step, false);
+    }
     if (verb == "train") {
-      for (int step = 1; step < 6000; ++step, usleep(10'000)) ckpt_->step(state_, step);
+      for (int step = 1; step < 6000; ++step, usleep(10'000)) {
+        if (const auto stepped = ckpt_->step(state_, step); stepped.stop) return stepped.exit_code;
+      }
     }
     return {};
   }
@@ -132,6 +144,30 @@ class ScriptedJob {
     }
     frozen_.fill(0);
     return restored ? restored->step : 0;
+  }
+
+  /// Reads beside a writer, pinning every other version, up to a step. Returns how many it has
+  /// read.
+  sk::Json follow(int last_step) {
+    using namespace std::chrono_literals;
+    sk::Reader reader(MPI_COMM_WORLD, run_);
+    int whole = 0;
+    for (std::int64_t step = 0; step < last_step;) {
+      const sk::Version version = reader.wait_for_newer(60s).value();
+      bool pinned = false;
+      try {
+        if (version % 2 == 0) {
+          reader.pin(60s);
+          pinned = true;
+        }
+        step = reader.restore(state_).value().step;
+        if (!changing_.holds(static_cast<int>(step))) throw std::runtime_error("WRONG BYTES");
+        ++whole;
+      } catch (const sk::Error& error) {
+        if (pinned || error.kind() != sk::ErrorKind::absent) throw;
+      }
+    }
+    return whole;
   }
 
   sk::Json save(int step, bool background) {

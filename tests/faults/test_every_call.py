@@ -30,17 +30,19 @@ OPERATIONS = {
 
 def places(calls, run, only):
     """For each rank, kind of call and path, its first and its last time."""
+    up_to_random_part = r".*(?=\.\d+\.\d+\.partition$|\.lease)"
     counts = Counter(
         (
             call.rank,
             call.name,
-            re.sub(r".*(?=\.\d+\.\d+\.partition$)", "", call.path.removeprefix(str(run.parent))),
+            re.sub(up_to_random_part, "", call.path.removeprefix(str(run.parent))),
         )
         for call in calls
         if ".returned" not in call.path and (not only or re.search(only, call.path))
     )
     found = []
     for (rank, name, path), count in counts.items():
+        count = 1 if path.endswith("heartbeat") else count  # The others come by the clock.
         if name != "read" or path.endswith(".h5"):
             found += [f"{rank} {name} {path} {nth}" for nth in sorted({1, count})]
     return found

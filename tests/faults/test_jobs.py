@@ -3,12 +3,13 @@
 import errno
 import json
 import os
+import shutil
 import signal
 import socket
 from pathlib import Path
 
 import pytest
-from support.faults import JOB, injected, launch, outcomes_in, perform, require_recovery
+from support.faults import JOB, calls_of, injected, launch, outcomes_in, perform, require_recovery
 from support.programs import CLI, Job, call, cli, cli_json, mpirun, wait_for
 
 
@@ -31,6 +32,50 @@ def test_a_rank_that_is_stuck_in_a_collective_write_ends_in_a_message(run):
 )
 def test_a_slow_but_moving_job_is_left_alone(run, faults):
     assert perform(run, "timeout=2 restore save:3", ranks=3, faults=faults) == [2, 3]
+
+
+@pytest.mark.parametrize("place", ["open model.h5 2", "write model.h5 1"])
+def test_a_slow_collective_call_is_waited_for_and_nothing_is_written_meanwhile(run, place):
+    def writes(folder, faults):
+        calls = calls_of(folder, "restore save:3", faults=faults)
+        return sorted(
+            (one.rank, one.second)
+            for one in calls
+            if one.name == "write" and one.path.endswith(".h5")
+        )
+
+    quick = writes(shutil.copytree(run, run.with_name("quick")), "")
+    assert writes(run, f"1 {place} sleep23000") == quick
+
+
+def test_the_timeout_holds_while_every_write_hangs(run):
+    result = launch(run, "timeout=9 restore save:3", faults="1 write model.h5 1+ hold", code=70)
+    assert "for 9 s" in result.stderr
+
+
+def test_a_manifest_is_parsed_on_one_rank_and_its_failure_reaches_all(run):
+    assert perform(run, "info restore", ranks=3, faults="1 read manifest.json 1+ half") == [2, 2]
+    result = launch(run, "info restore", ranks=3, faults="0 read v00000002/manifest.json 1+ half")
+    info, restored = outcomes_in(result.stdout)
+    assert "checksum does not match" in info["error"]
+    assert restored["result"] == 1
+
+
+@pytest.mark.parametrize(
+    "launcher",
+    [
+        "SLURM_STEP_NUM_TASKS=4",
+        "PMI_SIZE=4 SLURM_STEP_NUM_TASKS=1",
+        "TORCHELASTIC_RUN_ID=x WORLD_SIZE=4",
+    ],
+)
+def test_a_process_that_mpi_has_left_alone_among_several_is_refused(run, launcher):
+    before = (run / "writer.json").read_text()
+    result = call("env", *launcher.split(), JOB, run, "restore", "follow:1")
+    errors = [outcome["error"] for outcome in outcomes_in(result.stdout)]
+    assert ["has 4 processes, but MPI sees only one" in error for error in errors] == [True] * 2
+    assert (run / "writer.json").read_text() == before
+    assert perform(run, "restore", ranks=1, before=["env", "SLURM_STEP_NUM_TASKS=4"]) == [2]
 
 
 def test_a_folder_that_the_ranks_do_not_share_is_refused_at_open(tmp_path):
@@ -62,19 +107,62 @@ def test_a_second_writer_is_refused_and_a_killed_one_blocks_nobody(run):
 
 
 @pytest.mark.parametrize("locks", [errno.ENOLCK, "drop"])
-def test_without_working_locks_the_older_writer_gives_way(run, locks):
+def test_without_working_locks_a_second_writer_is_refused_and_commands_are_heard(run, locks):
     faults = f"* lock * 1+ {locks}"
+    with Job(2, *injected(run, faults), JOB, run, "lease=3", "restore", "train") as job:
+        job.read_until("restore")
+        second = launch(run, "lock_wait=0 restore", faults=faults)
+        assert "has the run" in outcomes_in(second.stdout)[0]["error"]
+        assert cli_json("save-now", run) == cli_json("stop", run) == {"taken": True}
+        assert job.finish() == 0
+    assert outcomes_in(job.output)[1]["result"] == 76
+
+
+@pytest.mark.parametrize("locks", [errno.ENOLCK, "drop"])
+def test_without_working_locks_a_silent_writer_gives_way(run, locks):
+    faults = f"* lock * 1+ {locks}"
+    words = ["lease=1", "keep=1", "restore", "await:go", "save:7", "switch:1"]
     with Job(
-        2, *injected(run, faults), JOB, run, "keep=1", "restore", "await:go", "save:7", "switch:1"
+        2, *injected(run, f"{faults};* open heartbeat 2+ {errno.EIO}"), JOB, run, *words
     ) as older:
         older.read_until("restore")
         perform(run, "keep=5 restore save:3", faults=faults)
         run.with_suffix(".go").touch()
         assert older.finish() == 0
-    assert all(
-        "taken the run over" in outcome["error"] for outcome in outcomes_in(older.output)[2:]
-    )
+    assert ["taken the run over" in one["error"] for one in outcomes_in(older.output)[2:]] == [
+        True
+    ] * 2
     assert [version["step"] for version in cli_json("ls", run)] == [1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    "place",
+    [
+        "mkdir v00000003.partial 1",
+        "rename v00000003.partial 1",
+        "open stats.jsonl 1",
+        "write stats.jsonl 1",
+        "open history.json.partial 1",
+        "rename history.json.partial 1",
+    ],
+)
+def test_a_requeued_job_takes_over_and_a_call_of_the_old_one_that_lands_late_does_no_harm(
+    run, place
+):
+    def start(count):
+        return ["env", "SLURM_JOB_ID=7", f"SLURM_RESTART_COUNT={count}"]
+
+    trace = run.with_suffix(".trace")
+    late = injected(run, f"0 {place} hold", trace)
+    with Job(1, *start(0), *late, JOB, run, "keep=1", "restore", "save:7") as old:
+        wait_for(lambda: trace.exists() and "held" in trace.read_text())
+        refused = launch(run, "lock_wait=0 restore", before=start(0))
+        assert "has the run" in outcomes_in(refused.stdout)[0]["error"]
+        assert perform(run, "lock_wait=0 restore save:3", before=start(1))[0] == 2
+        run.with_suffix(".healed").touch()
+        assert old.finish() == 0
+    assert "error" in outcomes_in(old.output)[1]
+    require_recovery(run, {3})
 
 
 @pytest.mark.parametrize("wrapper", [[], ["sh", "-c", '"$@"; exit', "sh"]])
@@ -118,14 +206,21 @@ def test_doctor_says_what_the_file_system_lacks(tmp_path):
 
     topics = [
         "ranks",
+        "hosts",
         "MPI",
         "HDF5",
         "MPI threads",
         "shared",
+        "coherent reads",
+        "shared pages",
         "locks",
         "hard links",
         "fallocate",
+        "direct I/O",
+        "striping",
         "write rate",
+        "direct writer",
+        "settings",
     ]
     assert levels("") == dict.fromkeys(topics, "fine")
     poor = levels(f"* lock * 1+ drop;* link * 1+ {errno.EPERM};* allocate * 1+ {errno.EOPNOTSUPP}")

@@ -57,8 +57,12 @@ class Disk:
             node.synced = bytes(node.data)
         elif call.name == "fsync":
             del node.states[:-1]
+        elif call.name == "rename" and Path(call.path).parent == Path(call.second).parent:
+            self.put(call.second, node, name)
         elif call.name in ("rename", "link"):
-            self.put(call.second, node, name if call.name == "rename" else None)
+            self.put(call.second, node)
+            if call.name == "rename":
+                self.find(Path(call.path).parent).change(name)
         elif call.name == "remove" and node:
             self.find(Path(call.path).parent).change(name)
 
@@ -117,6 +121,8 @@ def replay(tmp_path_factory, request):
     top = tmp_path_factory.mktemp("power")
     (top / "run").mkdir()
     calls, known = calls_of(top / "run", WORDS, stack=request.param), {}
+
+    calls = [call for call in calls if not call.path.endswith("heartbeat")]  # Never synced.
 
     def without(unwanted):
         kept = [

@@ -133,14 +133,19 @@ def test_a_direct_write_that_is_lost_or_refused_is_made_again(tmp_path, direct_i
 
 
 @pytest.mark.parametrize("stack", MAIN_STACKS)
-def test_off_a_local_disk_the_read_back_and_the_table_follow_every_sync_and_a_new_open(stack):
+def test_off_a_local_disk_the_read_back_follows_every_sync_and_is_of_a_closed_file(stack):
     with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
         calls = calls_of(Path(folder) / "run", "save:1", stack=stack)
-    calls = [(one.rank, one.name) for one in calls if one.path.endswith("partial/model.h5")]
-    synced = max(calls.index((rank, "fsync")) for rank in "01")
-    for rank, expected in ("0", ["open", "write", "fsync", "read"]), ("1", ["open", "read"]):
-        after = [name for who, name in calls[synced + 1 :] if who == rank]
-        assert [name for name, _ in groupby(after)] == expected
+    calls = [one for one in calls if one.path.endswith("partial/model.h5")]
+    done = [(one.rank, one.name) for one in calls]
+    after = calls[max(done.index((rank, "fsync")) for rank in "01") + 1 :]
+    assert [name for name, _ in groupby(one.name for one in after)] == [
+        "open",
+        "write",
+        "fsync",
+        "read",
+    ]
+    assert {(one.rank, one.second) for one in after if one.name == "read"} == {("0", ""), ("1", "")}
 
 
 def test_a_file_size_limit_is_an_error_and_no_signal(tmp_path):

@@ -4,7 +4,7 @@ import json
 import os
 from collections import namedtuple
 
-from support.programs import BUILD, call, cli
+from support.programs import BUILD, MPICH, call, cli
 
 JOB = BUILD / "tests/scripted-job"
 Call = namedtuple("Call", "rank name path second data")
@@ -16,6 +16,9 @@ IO_STACKS = {
     "direct": ({}, ["direct=1"]),
 }
 MAIN_STACKS = ["ompio", "romio", "direct"]
+if MPICH:
+    IO_STACKS = {"mpich": ({}, []), "direct": IO_STACKS["direct"]}
+    MAIN_STACKS = list(IO_STACKS)
 
 
 def injected(run, faults="", trace=""):
@@ -35,7 +38,7 @@ def outcomes_in(output):
     return by_rank.get(0, [])
 
 
-def launch(run, words, ranks=2, faults="", trace="", stack="ompio", code=0, before=()):
+def launch(run, words, ranks=2, faults="", trace="", stack=MAIN_STACKS[0], code=0, before=()):
     variables, options = IO_STACKS[stack]
     env = os.environ | variables | {"PRTE_MCA_odls_base_sigkill_timeout": "0"}
     command = [

@@ -15,6 +15,7 @@ BUILD = Path(os.environ.get("SHARDKEEP_BUILD", ROOT / ".build"))
 os.environ.setdefault("OMPI_MCA_mpi_yield_when_idle", "1")
 CLI = BUILD / "bin/shardkeep"
 TRAINER = BUILD / "bin/shardkeep-train"
+MPICH = Path(sys.executable).with_name("mpichversion").exists()
 
 
 def call(*command, code=0, timeout=120, **options):
@@ -39,8 +40,8 @@ def mpirun(ranks, *command, **options):
     return call("mpirun", "-n", ranks, *command, **options)
 
 
-def cli(*words, **options):
-    return call(CLI, *words, **options)
+def cli(*words, before=(), **options):
+    return call(*before, CLI, *words, **options)
 
 
 def cli_json(*words, **options):
@@ -74,12 +75,17 @@ def wait_for(condition, seconds=60):
         time.sleep(0.01)
 
 
+def children_of(pid):
+    tasks = Path(f"/proc/{pid}/task").glob("*/children")
+    return [int(child) for task in tasks for child in task.read_text().split()]
+
+
 class Job:
     """An mpirun in the background, which is killed at the end of a `with` block."""
 
-    def __init__(self, ranks, *command, **options):
+    def __init__(self, ranks, *command, before=(), **options):
         self.process = subprocess.Popen(
-            ["mpirun", "-n", str(ranks), *map(str, command)],
+            [str(word) for word in (*before, "mpirun", "-n", ranks, *command)],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -91,7 +97,9 @@ class Job:
     def __enter__(self):
         return self
 
-    def __exit__(self, *_):
+    def __exit__(self, _, failure, __):
+        if failure:
+            failure.add_note(f"A job had printed:\n{self.output[-3000:]}")
         self.kill()
         self.process.stdout.close()
 
@@ -103,8 +111,8 @@ class Job:
         raise AssertionError(f"the job ended without {text!r}:\n{self.output}")
 
     def rank_pids(self):
-        tasks = Path(f"/proc/{self.process.pid}/task").glob("*/children")
-        return [int(pid) for task in tasks for pid in task.read_text().split()]
+        below = children_of(self.process.pid)
+        return [rank for proxy in below for rank in children_of(proxy)] if MPICH else below
 
     def kill(self):
         if self.process.poll() is not None:
@@ -116,7 +124,8 @@ class Job:
 
     def finish(self):
         """Waits for the job, and returns its exit code."""
-        self.output += self.process.stdout.read()
+        for line in self.process.stdout:
+            self.output += line
         return self.process.wait()
 
 

@@ -165,6 +165,7 @@ Options options_from(const nb::dict& given) {
   words.take("full_every", options.incremental.full_every);
   words.take("always_check_replicas", options.always_check_replicas);
   words.take("lock_wait_seconds", options.lock_wait_seconds);
+  words.take("lease_seconds", options.lease_seconds);
   words.take(options.transfer, options.log);
   words.take("save_to", options.save_to.address);
   words.take("save_to_s3", options.save_to.s3);

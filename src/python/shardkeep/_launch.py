@@ -16,13 +16,13 @@ def processes_outside_mpi() -> int:
         return int(distributed.get_world_size())
     counts = (
         os.environ.get(name, "")
-        for name in ("WORLD_SIZE", "SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE")
+        for name in ("WORLD_SIZE", "SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE")
     )
     # Under mpirun, Slurm's count is that of mpirun's own helpers.
-    torch_count, slurm_count, mpirun_count = (
+    torch_count, slurm_count, mpirun_count, pmi_count = (
         int(count) if count.isdigit() else 0 for count in counts
     )
-    return max(torch_count, mpirun_count or slurm_count)
+    return max(torch_count, mpirun_count or pmi_count or slurm_count)
 
 
 def check_launch() -> None:

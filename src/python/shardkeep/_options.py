@@ -66,6 +66,7 @@ class Options(Transfer, total=False):
     full_every: int
     always_check_replicas: bool
     lock_wait_seconds: float
+    lease_seconds: float
     save_to: str | None
     save_to_s3: S3
     save_to_wait_seconds: float

@@ -1,5 +1,6 @@
 #include "store/folder/folder_source.hpp"
 
+#include "base/client_cache.hpp"
 #include "base/error.hpp"
 #include "base/hash.hpp"
 #include "layout/plan.hpp"
@@ -8,6 +9,7 @@ namespace shardkeep {
 
 FolderSource::FolderSource(Located version) : version_(std::move(version)) {
   std::string().swap(version_.text);
+  allow_open_files(2 * version_.manifest.files.size());
 }
 
 ErrorSite FolderSource::site_of(int tensor) const {
@@ -22,7 +24,7 @@ Blob& FolderSource::file(const std::string& name) {
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::absent) throw;
     // Pruning renames the folder before it deletes a file.
-    if (fs::exists(folder())) fail_at(folder() / name, ErrorKind::damaged, "the file is missing");
+    if (exists_now(folder())) fail_at(folder() / name, ErrorKind::damaged, "the file is missing");
     fail_at(folder(), ErrorKind::absent,
             "version {} was pruned while it was being read, or this rank does not share the folder",
             info().version);

@@ -11,9 +11,9 @@
 namespace shardkeep {
 namespace {
 
-/// MPI-IO loses `errno`. Writing the ends of extents again, which does no harm, shows what the
-/// system says to them. Empty if it takes them.
-std::string try_directly(File& file, std::span<const Extent> extents = {}) {
+/// MPI-IO loses the cause of a write that has failed. Writing the ends of its extents again shows
+/// what the system says to them. Empty if it takes them.
+std::string try_directly(File& file, std::span<const Extent> extents) {
   try {
     file.write(0, "\x89HDF");  // This rank may have no extents, and the signature never changes.
     for (const Extent& extent : extents) {
@@ -42,7 +42,7 @@ std::vector<int> next_descriptors(const File& file) {
 }
 
 /// HDF5 does not always return from a collective call that fails on one rank. So each call runs
-/// under the watchdog, which looks for a cause through this rank's own descriptor.
+/// under the watchdog.
 class CollectiveWriter final : public FileWriter {
  public:
   CollectiveWriter(Comm& comm, File& file, const Draft& draft, bool direct)
@@ -51,7 +51,9 @@ class CollectiveWriter final : public FileWriter {
     comm.run_phase("save: open", [&] { candidates = next_descriptors(file); });
     comm.timeout().set_phase("save: write");
     FirstError errors;
-    errors.attempt([&] { open(draft.transfer.hints); });
+    errors.attempt([&] {
+      guarded([&] { shared_.emplace(comm.handle(), file.path(), draft.transfer.hints); });
+    });
     try {
       comm.agree("save: open collectively", errors.get());
     } catch (const Error& error) {
@@ -78,8 +80,7 @@ class CollectiveWriter final : public FileWriter {
       comm_.timeout().suspect(failure(diagnosis));
     };
     try {
-      guarded([&] { shared_->write(extents, on_failure); },
-              [&] { return try_directly(file_, extents); });
+      guarded([&] { shared_->write(extents, on_failure); });
     } catch (const Error&) {
       throw failure(diagnosis);
     }
@@ -89,7 +90,7 @@ class CollectiveWriter final : public FileWriter {
 
   void close() override {
     (void)comm_.all(true);  // A rank that came early would spin inside MPI.
-    guarded([&] { shared_->close(); }, [&] { return try_directly(file_); });
+    guarded([&] { shared_->close(); });
   }
 
  private:
@@ -100,34 +101,14 @@ class CollectiveWriter final : public FileWriter {
             error.site()};
   }
 
-  /// `trouble` says why the call can never end, or nothing.
-  template <class Call, class Trouble>
-  void guarded(Call call, Trouble trouble) {
-    const auto probe = [&]() -> std::string {
-      const std::string cause = trouble();
-      if (cause.empty()) return {};
-      return Error(ErrorKind::io, cause + "; MPI has trapped the ranks in a collective call",
-                   {"save: write", comm_.rank(), file_.path()})
-          .what();
-    };
+  template <class Call>
+  void guarded(Call call) {
     try {
-      comm_.timeout().guard(call, probe);
+      comm_.timeout().guard(call, file_.path().native());
     } catch (...) {
       comm_.timeout().suspect(failure());
       throw failure();
     }
-  }
-
-  // Every rank has just opened the file alone, and a rank whose second open fails never returns.
-  void open(const hdf5::Hints& hints) {
-    int sightings = 0;
-    guarded(
-        [&] { shared_.emplace(comm_.handle(), file_.path(), hints); },
-        [&]() -> std::string {
-          std::string refusal = try_directly(file_);
-          if (!refusal.empty() || ++sightings < 3) return refusal;
-          return "H5FDopen does not return although storage answers, so it has failed on some rank";
-        });
   }
 
   /// Collective. An aggregator writes from buffers of its own, which direct I/O would refuse. Hints
@@ -144,9 +125,7 @@ class CollectiveWriter final : public FileWriter {
     const int trial = ::memfd_create("shardkeep", MFD_CLOEXEC);
     const int real = ::fcntl(descriptor_, F_DUPFD_CLOEXEC, 0);
     bool own = comm_.all(trial >= 0 && real >= 0 && ::dup3(trial, descriptor_, O_CLOEXEC) >= 0);
-    if (own)
-      FirstError().attempt(
-          [&] { guarded([&] { shared_->write(pieces, [] {}); }, [] { return std::string(); }); });
+    if (own) FirstError().attempt([&] { guarded([&] { shared_->write(pieces, [] {}); }); });
     for (const Extent& piece : pieces) {
       std::int64_t found = 0;
       own = own && ::pread(trial, &found, sizeof found, piece.offset) > 0 && found == mark;

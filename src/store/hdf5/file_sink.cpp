@@ -42,6 +42,7 @@ class FileSink final : public BlockSink {
         gate_(hdf5::pass_gate(comm)) {
     offsets_ = comm.from_root("save: lay out", [&] { return create_files(); });
     comm.run_phase("save: open", [&] {
+      allow_open_files(offsets_.files.size());
       for (const auto& member : offsets_.files) {
         if (!comm.is_root()) files_.push_back(File::open_existing(draft_.folder / member.name));
         // Without reserved space, a full disk can leave a hole anywhere.
@@ -101,28 +102,53 @@ class FileSink final : public BlockSink {
   void finish(const std::vector<Checksums>& checksums) override {
     gate_.unlock();
     comm_.run_phase("save: sync", [&] {
-      for (File& file : files_) file.sync();
-    });
-    // Other ranks may have written this one's blocks, so they are looked for only now. The table
-    // waits too: a network file system may write the whole page, with a neighbour's bytes in it.
-    comm_.run_phase("save: read back", [&] {
       for (int file = 0; file < std::ssize(files_); ++file) {
-        refresh(files_[file]);
-        if (comm_.is_root()) {
-          const auto [offset, table] = file_set_->checksum_table(file, checksums);
-          files_[file].write(offset, std::as_bytes(std::span(table)));
-          files_[file].sync();
-          read_back_[file].expect(offset, std::as_bytes(std::span(table)));
-        }
-        read_back_[file].check(files_[file]);
-        if (comm_.is_root()) metadata_[file].check(files_[file]);
-        files_[file].close();
+        files_[file].sync();
+        if (!on_local_disk_[file]) files_[file].close();
       }
+    });
+    // The tables wait until now: a network file system may write the whole page, with a neighbour's
+    // bytes in it.
+    comm_.on_root("save: checksums", [&] {
+      for (int file = 0; file < std::ssize(files_); ++file) write_table(file, checksums);
+    });
+    comm_.run_phase("save: read back", [&] {
+      for (int file = 0; file < std::ssize(files_); ++file) read_back(file);
       if (comm_.is_root()) file_set_->list_tensors(draft_.layouts, checksums, draft_.manifest);
     });
   }
 
  private:
+  void write_table(int index, const std::vector<Checksums>& checksums) {
+    File& file = files_[index];
+    if (!on_local_disk_[index]) file = File::open_existing(file.path());
+    const auto [offset, table] = file_set_->checksum_table(index, checksums);
+    file.write(offset, std::as_bytes(std::span(table)));
+    file.sync();
+    if (!on_local_disk_[index]) file.close();
+    read_back_[index].expect(offset, std::as_bytes(std::span(table)));
+  }
+
+  /// A network file system reads from its server only what no one on this host has open for writing
+  /// or cached. By now all ranks have closed the file.
+  void read_back(int index) {
+    File& file = files_[index];
+    if (!on_local_disk_[index]) {
+      file = File::open_to_read(file.path());
+      file.forget_cached();
+    }
+    read_back_[index].check(file);
+    if (comm_.is_root()) metadata_[index].check(file);
+    file.close();
+  }
+
+  void create_with_hints(const fs::path& path) {
+    hdf5::create_with_hints(path, draft_.transfer.hints);
+    if (std::exchange(draft_.memory.striping_checked, true)) return;
+    if (const auto ignored = hdf5::ignored_striping(path, draft_.transfer.hints); !ignored.empty())
+      draft_.log.warning("{}", ignored);
+  }
+
   Offsets create_files() {
     const Transfer& transfer = draft_.transfer;
     Manifest& manifest = draft_.manifest;
@@ -136,11 +162,12 @@ class FileSink final : public BlockSink {
     constexpr std::int64_t min_direct_file_bytes = 4 << 20;
     const auto hint = transfer.hints.find("direct_write");
     const bool may_be_direct = hint == transfer.hints.end() || hint->second != "false";
+    allow_open_files(set->file_count());
     Offsets offsets;
     for (int index = 0; index < set->file_count(); ++index) {
       const fs::path path = draft_.folder / set->name_of(index);
       const hdf5::FileImage& image = set->lay_out(index, manifest);
-      if (!transfer.hints.empty()) hdf5::create_with_hints(path, transfer.hints);
+      if (!transfer.hints.empty()) create_with_hints(path);
       File& file = files_.emplace_back(File::open_to_write(path));
       const bool reserved = image.write_to(file);
       refresh(file);

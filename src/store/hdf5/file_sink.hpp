@@ -17,6 +17,7 @@ struct SinkMemory {
   std::optional<FileSet> files;           ///< It must be reset when the layouts change.
   std::optional<bool> mpi_io_aggregates;  ///< Whether one rank may write another's bytes.
   bool direct_io_failed = false;
+  bool striping_checked = false;
 };
 
 /// A version that is about to be written. All that it refers to must outlive the sink.

@@ -9,6 +9,8 @@
 #include <limits>
 
 #include "base/error.hpp"
+#include "base/file_system.hpp"
+#include "base/text.hpp"
 #include "store/hdf5/handle.hpp"
 
 namespace shardkeep::hdf5 {
@@ -104,6 +106,28 @@ void create_with_hints(const fs::path& path, const Hints& hints) {
                           Info(hints).get(), &file),
             path, "MPI_File_open");
   check_mpi(MPI_File_close(&file), path, "MPI_File_close");
+}
+
+std::string ignored_striping(const fs::path& path, const Hints& hints) {
+  const auto asked = [&](const char* name) {
+    return hints.contains(name) ? parse_integer(hints.at(name)).value_or(0) : 0;
+  };
+  const auto count = asked("striping_factor");
+  const auto bytes = asked("striping_unit");
+  const auto stripes = stripes_of(path);
+  // Elsewhere the unit still aligns the tensors.
+  if (!stripes) {
+    if (count == 0) return {};
+    return "the hint striping_factor is ignored: this file system shows no Lustre stripes";
+  }
+  const bool count_holds =
+      count == 0 || count == stripes->count || (count < 0 && stripes->count > 1);
+  if (count_holds && (bytes == 0 || bytes == stripes->bytes)) return {};
+  return fmt::format(
+      "the striping hints are ignored, as by an MPI that was built without Lustre; stripe the "
+      "run's "
+      "folder yourself: lfs setstripe -c {} -S {} RUN",
+      count, bytes);
 }
 
 struct SharedFile::Open {

@@ -17,6 +17,10 @@ using Hints = std::map<std::string, std::string>;
 /// Creates an empty file through MPI-IO, so that hints such as striping apply to it. Local.
 void create_with_hints(const fs::path& path, const Hints& hints);
 
+/// Says which striping hint a file that was so created does not follow, or nothing. MPI gives no
+/// sign of that, so the file system is asked.
+[[nodiscard]] std::string ignored_striping(const fs::path& path, const Hints& hints);
+
 /// A file that is laid out already, open on all ranks with HDF5's MPI-IO driver. No metadata is
 /// read, and no dataset opened. Every call is collective, and one that fails on some ranks may
 /// leave the others inside it.

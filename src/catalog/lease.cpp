@@ -1,0 +1,72 @@
+#include "catalog/lease.hpp"
+
+#include <algorithm>
+
+#include "base/client_cache.hpp"
+#include "base/clock.hpp"
+#include "base/error.hpp"
+
+namespace shardkeep {
+namespace {
+
+/// It is written in place and has one size, so that no cache of names or sizes hides a change.
+void beat(File file) {
+  file.write(0, fmt::format("{:016.3f}\n", wall_seconds()));
+  file.close();
+}
+
+}  // namespace
+
+Lease::Lease(const RunPaths& paths, const std::string& token, double seconds)
+    : folder_(paths.lease(token)), heartbeat_(paths.heartbeat(token)) {
+  claim_folder(folder_);
+  try {
+    beat(File::open_to_write(heartbeat_));
+  } catch (const Error&) {
+    std::error_code left_to_the_next_writer;
+    fs::remove_all(folder_, left_to_the_next_writer);
+    throw;
+  }
+  heart_.give([this, seconds] { keep_beating(seconds); });
+}
+
+Lease::~Lease() {
+  {
+    const std::scoped_lock lock(mutex_);
+    ending_ = true;
+  }
+  ended_.notify_all();
+  heart_.wait_until_idle();
+  std::error_code left_to_the_next_writer;
+  fs::remove_all(folder_, left_to_the_next_writer);
+}
+
+void Lease::keep_beating(double seconds) {
+  const std::chrono::duration<double> pause(seconds / heartbeats_per_lease);
+  for (std::unique_lock lock(mutex_); !ended_.wait_for(lock, pause, [&] { return ending_; });) {
+    try {
+      beat(File::open_existing(heartbeat_));
+    } catch (const std::exception&) {
+      continue;  // The next may work. A lease that is revoked shows at the next commit.
+    }
+  }
+}
+
+bool revoke_lease(const RunPaths& paths, const std::string& token) {
+  constexpr int attempts = 50;
+  const fs::path folder = paths.lease(token);
+  // Its writer may be adding a file, and a listing may be out of date.
+  for (int attempt = 0;; ++attempt) {
+    if (!exists_now(folder)) return attempt > 0;
+    if (attempt > 0) std::this_thread::sleep_for(std::chrono::milliseconds(50));
+    std::error_code failure;
+    fs::remove_all(folder, failure);
+    if (!failure) return true;
+    if (attempt == attempts) {
+      errno = failure.value();
+      fail_system(folder, "revoke the last writer's lease");
+    }
+  }
+}
+
+}  // namespace shardkeep

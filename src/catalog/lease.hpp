@@ -1,0 +1,43 @@
+#pragma once
+
+#include <condition_variable>
+#include <mutex>
+#include <string>
+
+#include "base/process.hpp"
+#include "base/worker.hpp"
+#include "catalog/paths.hpp"
+
+namespace shardkeep {
+
+inline constexpr int heartbeats_per_lease = 30;
+
+/// A writer's own folder in the run, for as long as this lives. A file there changes with each
+/// heartbeat, which shows other hosts that the writer is alive.
+///
+/// Whatever commits is renamed out of this folder. Once a successor has removed it, the file server
+/// itself refuses that, however late the call arrives and whatever the writer's host has cached.
+class Lease {
+ public:
+  Lease(const RunPaths& paths, const std::string& token, double seconds);
+  Lease(const Lease&) = delete;
+  Lease& operator=(const Lease&) = delete;
+  ~Lease();
+
+  HomeProcess home;
+
+ private:
+  void keep_beating(double seconds);
+
+  fs::path folder_;
+  fs::path heartbeat_;
+  std::mutex mutex_;  // Guards `ending_`.
+  std::condition_variable ended_;
+  bool ending_ = false;
+  Worker heart_;
+};
+
+/// Removes a writer's lease. Returns whether it had one.
+bool revoke_lease(const RunPaths& paths, const std::string& token);
+
+}  // namespace shardkeep

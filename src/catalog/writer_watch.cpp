@@ -1,0 +1,59 @@
+#include "catalog/writer_watch.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "base/client_cache.hpp"
+#include "base/file_system.hpp"
+#include "base/process_id.hpp"
+#include "catalog/lease.hpp"
+
+namespace shardkeep {
+namespace {
+
+/// Long enough for a writer that is well to be heard.
+double few_beats_seconds(const WriterRecord& writer) {
+  return 3 * writer.lease_seconds / heartbeats_per_lease;
+}
+
+}  // namespace
+
+WriterWatch::Verdict WriterWatch::look(Locking locking) {
+  // A look that the file server holds up says nothing of the writer, which it holds up as well.
+  constexpr double longest_look_seconds = 0.25;
+  silent_seconds_ += std::min(since_look_.seconds(), longest_look_seconds);
+  since_look_.restart();
+  if (WriterRecord writer = last_writer(paths_); writer.token != writer_.token) {
+    *this = WriterWatch(paths_);
+    writer_ = std::move(writer);
+  }
+
+  const bool refused = locking == Locking::refused;
+  const Life life = life_of(writer_.process);
+  if (refused && life == Life::running) return Verdict::alive;
+  if (!refused && life == Life::ended) return Verdict::gone;
+  if (!(writer_.lease_seconds > 0) || !exists_now(paths_.lease(writer_.token)))
+    return refused ? Verdict::alive : Verdict::gone;
+
+  const auto heartbeat = read_file(paths_.heartbeat(writer_.token), 4096).value_or("");
+  if (const auto earlier = std::exchange(heartbeat_, heartbeat); earlier != heartbeat) {
+    has_beaten_ = earlier.has_value();
+    silent_seconds_ = 0;
+  }
+  if (silent_seconds_ < few_beats_seconds(writer_))
+    return has_beaten_ ? Verdict::alive : Verdict::unknown;
+  return silent_seconds_ < patience_seconds(locking) ? Verdict::unknown : Verdict::gone;
+}
+
+double WriterWatch::patience_seconds(Locking locking) const {
+  if (locking == Locking::refused) return writer_.lease_seconds;
+  const bool lock_would_show = locking == Locking::taken &&
+                               (kind_of_file_system(paths_.root()) == FileSystemKind::local_disk ||
+                                exists_now(paths_.shared_lock_mark(writer_.token)));
+  // Clocks may differ, so an old heartbeat only counts where the lock is free too.
+  const double beaten = std::strtod(heartbeat_.value_or("").c_str(), nullptr);
+  const bool is_old = wall_seconds() - beaten > writer_.lease_seconds;
+  return lock_would_show || is_old ? few_beats_seconds(writer_) : writer_.lease_seconds;
+}
+
+}  // namespace shardkeep

@@ -1,0 +1,72 @@
+"""The answers of network and parallel file systems that no test host gives at will."""
+
+import errno
+import json
+
+import pytest
+from support.faults import injected, launch, outcomes_in, perform, require_recovery
+from support.programs import CLI, cli, mpirun, version_folder
+
+
+@pytest.mark.parametrize("code", [errno.ENOENT, errno.ESTALE])
+def test_a_name_that_a_host_remembers_wrongly_is_looked_up_again(run, code):
+    places = [
+        "0 look history.json 1",
+        "0 look history.json 3",
+        "0 look v00000002/manifest.json 1",
+        "0 look v00000002/manifest.json 3",
+        "* look v00000002/model.h5 1",
+        "1 open v00000003.partial/model.h5 1",
+        "0 rename v00000003.partial 1",
+        "0 link model.h5 1",
+    ]
+    faults = ";".join(f"{place} {code}" for place in places)
+    result = launch(run, "restore save:3 snapshot:x", faults=faults)
+    assert [outcome["result"] for outcome in outcomes_in(result.stdout)] == [2, 3, None]
+    assert "shardkeep" not in result.stderr
+    require_recovery(run, {3})
+
+
+@pytest.mark.parametrize("name", ["history.json", "manifest.json", "latest", "stats.jsonl"])
+def test_a_small_file_that_goes_stale_while_it_is_read_is_read_again(run, name):
+    assert perform(run, "restore save:3", faults=f"0 read {name} 1 {errno.ESTALE}") == [2, 3]
+    require_recovery(run, {3})
+
+
+def test_stale_data_that_is_still_there_is_an_error_that_may_pass_and_no_damage(run):
+    result = launch(run, "restore heal restore", faults=f"1 read model.h5 1+ {errno.ESTALE}")
+    failed, _, restored = outcomes_in(result.stdout)
+    assert "Stale file handle" in failed["error"]
+    assert restored["result"] == 2
+
+
+@pytest.mark.parametrize(
+    ("stripes", "warning"),
+    [("", "shows no Lustre stripes"), ("1", "lfs setstripe -c 8"), ("8", None)],
+)
+def test_a_striping_hint_that_has_no_effect_is_reported_once(run, stripes, warning):
+    lustre = ["env", f"FAULT_STRIPES={stripes}"]
+    printed = launch(run, "stripes=8 restore save:3 save:4", before=lustre).stderr
+    assert printed.count("ignored") == bool(warning)
+    assert (warning or "") in printed
+
+
+def test_doctor_says_to_stripe_by_hand_where_the_mpi_does_not(tmp_path):
+    command = ["env", "FAULT_STRIPES=1", *injected(tmp_path), CLI, "doctor", tmp_path, "--json"]
+    found = {one["topic"]: one for one in json.loads(mpirun(1, *command).stdout)}
+    assert found["striping"]["level"] == "limited"
+    assert "lfs setstripe" in found["settings"]["detail"]
+
+
+def test_doctor_finds_ranks_that_lose_bytes_in_a_shared_page(tmp_path):
+    command = [*injected(tmp_path, "1 write page 1 drop"), CLI, "doctor", tmp_path, "--json"]
+    found = json.loads(mpirun(2, *command, code=1).stdout)
+    assert [one["topic"] for one in found if one["level"] == "broken"] == ["shared pages"]
+
+
+def test_a_version_has_more_files_than_communicators_or_the_usual_descriptors(tmp_path):
+    run, usual = tmp_path / "run", ["prlimit", "--nofile=1024:4096"]
+    assert perform(run, "files=1100 save:1", before=usual) == [1]
+    assert perform(run, "files=1100 restore", ranks=3, before=usual) == [1]
+    assert len(list(version_folder(run, 1).glob("*.h5"))) == 1101
+    cli("verify", run)
