@@ -41,9 +41,10 @@ bool exists_now(const fs::path& path) {
   fail_system(path, "inspect");
 }
 
-void outwait_cached_names(const fs::path& folder) {
-  if (kind_of_file_system(folder) == FileSystemKind::fuse)
-    std::this_thread::sleep_for(std::chrono::milliseconds(1100));
+bool outwait_cache(const fs::path& path) {
+  if (kind_of_file_system(path) != FileSystemKind::fuse) return false;
+  std::this_thread::sleep_for(std::chrono::milliseconds(1100));
+  return true;
 }
 
 }  // namespace shardkeep

@@ -13,7 +13,8 @@ void refresh_name(const std::filesystem::path& path);
 /// Like `std::filesystem::exists`, by the server's word.
 [[nodiscard]] bool exists_now(const std::filesystem::path& path);
 
-/// FUSE cannot be told to forget a name. This waits for as long as it keeps one by default.
-void outwait_cached_names(const std::filesystem::path& folder);
+/// A FUSE file system cannot be told to forget a name or a small file. If `path` is on one, this
+/// waits for as long as they keep those by default, and returns true.
+bool outwait_cache(const std::filesystem::path& path);
 
 }  // namespace shardkeep

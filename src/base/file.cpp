@@ -237,6 +237,12 @@ void File::forget_cached() const noexcept {
   ::posix_fadvise(descriptor_, 0, 0, POSIX_FADV_DONTNEED);
 }
 
+void File::distrust_cached() const {
+  outwait_cache(path_.parent_path());
+  (void)size();  // That asks the server.
+  forget_cached();
+}
+
 bool File::is_on_local_disk() const {
   return kind_of_file_system(descriptor_) == FileSystemKind::local_disk;
 }

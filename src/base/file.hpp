@@ -62,6 +62,8 @@ class File {
   void sync();
   /// Makes the next reads of what is synced come from storage, and not from this host's cache.
   void forget_cached() const noexcept;
+  /// The same, with a wait where a cache cannot be emptied. It is for bytes that look wrong.
+  void distrust_cached() const;
   /// Closes it now. A network file system may report a failed write only here.
   void close();
 

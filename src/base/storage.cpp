@@ -25,7 +25,12 @@ class FileBlob final : public Blob {
   std::span<const std::byte> read_to_check(std::int64_t offset, std::span<std::byte> out) override {
     return file_.read_to_check(offset, out);
   }
-  [[nodiscard]] Traits traits() const override { return {4 << 20, 8, 1}; }
+  [[nodiscard]] Traits traits() const override { return {4 << 20, 8, 2}; }
+  void distrust_cached() override {
+    std::call_once(distrusted_, [&] {
+      if (!file_.is_on_local_disk()) file_.distrust_cached();
+    });
+  }
 
   [[nodiscard]] bool is_cached(std::int64_t offset) override {
     // The mapping is only asked about and never touched, since an I/O error would be a SIGBUS.
@@ -61,6 +66,7 @@ class FileBlob final : public Blob {
   std::once_flag mapped_;
   void* mapping_ = MAP_FAILED;
   std::int64_t mapped_bytes_ = 0;
+  std::once_flag distrusted_;
   std::once_flag reopened_;
   int direct_ = -1;
 };

@@ -14,7 +14,7 @@ class Blob {
   struct Traits {
     std::int64_t request_bytes = 0;  ///< What to fetch at once,
     int parallel_requests = 1;       ///< and how many of those side by side.
-    int attempts = 1;                ///< More than one if bytes may change on their way.
+    int attempts = 1;  ///< More than one if bytes may change on their way, or be stale.
   };
 
   Blob() = default;
@@ -32,6 +32,8 @@ class Blob {
   }
 
   [[nodiscard]] virtual Traits traits() const = 0;
+  /// Before another attempt at bytes that were wrong.
+  virtual void distrust_cached() {}
   /// Whether reading here takes no more than a copy, so that fetching ahead would only add one.
   [[nodiscard]] virtual bool is_cached(std::int64_t /*offset*/) { return false; }
   /// Like `read`, into any place in `memory` that suits it.

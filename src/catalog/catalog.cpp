@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "base/client_cache.hpp"
 #include "base/error.hpp"
 #include "base/hash.hpp"
 #include "base/text.hpp"
@@ -55,12 +56,14 @@ Catalog::Catalog(RunPaths paths) : paths_(std::move(paths)) {
     }
   }
   try {
-    const auto text = storage.read(paths_.history(), max_history_bytes);
-    if (!text) fail(ErrorKind::damaged, "the file is missing");
-    history_ = parse_history(*text);
-    if (latest > history_.highest && is_real_folder(paths_.version(latest.value_or(0)))) {
+    const auto is_behind = [&] {
+      const auto text = storage.read(paths_.history(), max_history_bytes);
+      if (!text) fail(ErrorKind::damaged, "the file is missing");
+      history_ = parse_history(*text);
+      return latest > history_.highest && is_real_folder(paths_.version(latest.value_or(0)));
+    };
+    if (is_behind() && (!outwait_cache(run) || is_behind()))
       fail(ErrorKind::damaged, "it is older than the rest of the run");
-    }
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::damaged) throw current_error({.path = paths_.history()});
     history_problem_ = current_error({.path = paths_.history()});
@@ -224,7 +227,8 @@ std::optional<Located> locate(const RunPaths& run, const std::string& selector) 
     }
     try {
       return catalog.locate(selector);
-    } catch (const Error&) {
+    } catch (const Error& error) {
+      if (error.kind() == ErrorKind::damaged) outwait_cache(run.root());
       const bool moved_on = !catalog.history_problem() && catalog.has_saved() &&
                             Catalog(run).history() != catalog.history();
       if (attempt == attempts || !moved_on) throw;

@@ -120,7 +120,7 @@ WriterLock::WriterLock(RunPaths paths, LockRequest request, const Log& log)
     }
     revoke_others();
     if (!before_.token.empty() && life_of(before_.process) == Life::out_of_sight)
-      outwait_cached_names(paths_.root());
+      outwait_cache(paths_.root());
   } catch (...) {
     lease_.reset();
     OwnLocks::instance().close(folder_key_, file_);

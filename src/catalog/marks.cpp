@@ -53,6 +53,7 @@ void write_mark(const RunPaths& paths, const fs::path& path, Version version, Js
   for (const Stopwatch waited; exists_now(paths.pruning()) && waited.seconds() < limit_seconds;) {
     std::this_thread::sleep_for(std::chrono::milliseconds(10));
   }
+  outwait_cache(paths.root());
   if (!exists_now(paths.version(version))) {
     fs::remove(path);
     fail_at(paths.root(), ErrorKind::absent, "version {} has been pruned", version);

@@ -43,7 +43,7 @@ bool send_request(const RunPaths& paths, Request request, double wait_seconds) {
     const Locking locking = probe_lock(paths);
     const auto verdict = watch.look(locking);
     const bool has_ended = verdict == gone || watch.writer().token != token;
-    if (has_ended) outwait_cached_names(paths.root());  // Its last act may be the answer.
+    if (has_ended) outwait_cache(paths.root());  // Its last act may be the answer.
     if (is_answered(path)) return true;
     if (has_ended) {
       remove_path(path);

@@ -37,7 +37,7 @@ WriterWatch::Verdict WriterWatch::look(Locking locking) {
 
   const auto heartbeat = read_file(paths_.heartbeat(writer_.token), 4096).value_or("");
   if (const auto earlier = std::exchange(heartbeat_, heartbeat); earlier != heartbeat) {
-    has_beaten_ = earlier.has_value();
+    has_beaten_ = earlier && !heartbeat.empty();
     silent_seconds_ = 0;
   }
   if (silent_seconds_ < few_beats_seconds(writer_))

@@ -82,13 +82,14 @@ class BlockReader {
 
 /// Calls `read(attempt)`, from 0 on. Damage counts only once the blob's attempts are used up.
 template <class Read>
-void retry_damaged(const Blob& blob, Read read) {
+void retry_damaged(Blob& blob, Read read) {
   for (int attempt = 0;; ++attempt) {
     try {
       return read(attempt);
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::damaged || attempt + 1 == blob.traits().attempts) throw;
     }
+    blob.distrust_cached();
   }
 }
 

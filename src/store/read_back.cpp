@@ -61,10 +61,15 @@ void ReadBack::expect(std::int64_t offset, std::span<const std::byte> bytes) {
 
 void ReadBack::check(const File& file) const {
   std::vector<std::byte> found;
-  for (const Probe& probe : probes_) {
+  const auto is_there = [&](const Probe& probe) {
     found.resize(probe.size);
     file.read(probe.offset, found);
-    if (checksum(found) == probe.checksum) continue;
+    return checksum(found) == probe.checksum;
+  };
+  for (const Probe& probe : probes_) {
+    if (is_there(probe)) continue;
+    file.distrust_cached();
+    if (is_there(probe)) continue;
     fail_at(file.path(), ErrorKind::io,
             "a write at byte {} was reported done, and did not reach the file{}", probe.offset,
             diagnose_write(file.path(), probe.offset, std::ssize(found)));

@@ -5,7 +5,7 @@ import os
 import shutil
 
 import pytest
-from support.faults import launch, outcomes_in, perform, require_recovery
+from support.faults import MAIN_STACKS, launch, outcomes_in, perform, require_recovery
 from support.programs import call, cli, manifest_of, version_folder
 from xxhash import xxh3_64_hexdigest
 
@@ -94,7 +94,7 @@ def test_a_copied_run_goes_on_and_leaves_the_original_alone(run, copy):
     assert {path: path.read_bytes() for path in before} == before
 
 
-@pytest.mark.parametrize("stack", ["ompio", "romio"])
+@pytest.mark.parametrize("stack", MAIN_STACKS)
 @pytest.mark.parametrize(
     "name", ["my résumé 权重", "2026-01-01T12:30:00", "a@b", "/".join(["long" * 40] * 3)]
 )

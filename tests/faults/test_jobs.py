@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 from support.faults import JOB, calls_of, injected, launch, outcomes_in, perform, require_recovery
-from support.programs import CLI, Job, call, cli, cli_json, mpirun, wait_for
+from support.programs import CLI, MPICH, Job, call, children_of, cli, cli_json, mpirun, wait_for
 
 
 def test_a_rank_that_never_arrives_ends_in_a_message(run):
@@ -172,7 +172,8 @@ def test_ranks_whose_launcher_has_died_stop(run, wrapper):
     with Job(1, *quiet, *wrapper, JOB, run, "restore", "train") as job:
         job.read_until("restore")
         rank = json.loads((run / "writer.json").read_text())["pid"]
-        os.kill(job.process.pid, signal.SIGKILL)
+        launcher = children_of(job.process.pid)[0] if MPICH else job.process.pid  # Its proxy.
+        os.kill(launcher, signal.SIGKILL)
         wait_for(lambda: "launcher of this rank has died" in log.read_text(), 20)
         wait_for(lambda: not Path(f"/proc/{rank}/cwd").exists(), 20)
     require_recovery(run, {2})

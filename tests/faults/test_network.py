@@ -33,6 +33,12 @@ def test_a_small_file_that_goes_stale_while_it_is_read_is_read_again(run, name):
     require_recovery(run, {3})
 
 
+@pytest.mark.parametrize("nth", [1, 2, 3])
+def test_bytes_that_a_cache_gets_wrong_once_are_no_damage(run, nth):
+    result = launch(run, "restore", faults=f"* read v00000002/model.h5 {nth} half")
+    assert outcomes_in(result.stdout)[0]["result"] == 2
+
+
 def test_stale_data_that_is_still_there_is_an_error_that_may_pass_and_no_damage(run):
     result = launch(run, "restore heal restore", faults=f"1 read model.h5 1+ {errno.ESTALE}")
     failed, _, restored = outcomes_in(result.stdout)

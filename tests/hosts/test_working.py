@@ -49,6 +49,14 @@ def test_a_reader_beside_a_pruning_writer_gets_whole_versions(cluster, run, writ
     assert outcomes_in(reader.output)[0].get("result", 0) > 1, reader.output
 
 
+def test_verify_beside_a_pruning_writer_never_takes_a_stale_cache_for_damage(cluster, run):
+    with cluster.start("h1 h2", *job_words(run, "collective", "keep=1 saves:100000")):
+        wait_for(lambda: cli("show", run, before=cluster.on("h3"), code=None).returncode == 0)
+        for _ in range(15):
+            verified = cli("verify", run, before=cluster.on("h3"), code=None)
+            assert verified.returncode in (0, 3), verified.stdout + verified.stderr
+
+
 def test_partitions_that_two_hosts_wrote_are_read_on_a_third(cluster, run, writer):
     for hosts, words, results in [
         ("h1 h2", "save:1 save:2", [1, 2]),

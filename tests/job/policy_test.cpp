@@ -68,6 +68,8 @@ TEST_CASE_METHOD(Counting, "a step does not wait for a slower rank's current ste
 
 TEST_CASE_METHOD(
     Counting, "a signal to one rank stops all at a committed step, and the handler is put back") {
+  struct sigaction before{};  // MPICH has a handler of its own.
+  sigaction(SIGUSR1, nullptr, &before);
   options.stop.on_signal = true;
   auto ckpt = open();
   std::int64_t step = 1;
@@ -79,7 +81,7 @@ TEST_CASE_METHOD(
   ckpt.close();
   struct sigaction action{};
   sigaction(SIGUSR1, nullptr, &action);
-  REQUIRE(action.sa_handler == SIG_DFL);
+  REQUIRE(action.sa_handler == before.sa_handler);
 }
 
 TEST_CASE_METHOD(Counting, "what one rank does wrong in a step becomes an error on all") {

@@ -99,13 +99,24 @@ def decode(stored: Any) -> Any:
     return MAKERS[tag](decode(content))
 
 
+PLAIN_TYPES = frozenset({type(None), bool, int, float, str, bytes})
+
+
+def is_flat(values: dict[Any, Any]) -> bool:
+    return PLAIN_TYPES.issuperset(map(type, values.values())) and {str}.issuperset(
+        map(type, values)
+    )
+
+
 def plain(value: Any, key: str, collective: bool = True, above: Above = ()) -> Any:
     """For metrics and configs, which other tools read: the nearest JSON, with no tags.
 
     Only a `collective` call can gather a DTensor.
     """
-    if value is None or type(value) in (bool, int, float, str, bytes):
+    if type(value) in PLAIN_TYPES:
         return value
+    if type(value) is dict and is_flat(value):  # The metrics of every step.
+        return dict(value)
     above = inside(above, value, key)
     if isinstance(value, enum.Enum):
         return value.name or _ordinary.name_of(value)

@@ -24,6 +24,7 @@ Blob& FolderSource::file(const std::string& name) {
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::absent) throw;
     // Pruning renames the folder before it deletes a file.
+    outwait_cache(folder().parent_path());
     if (exists_now(folder())) fail_at(folder() / name, ErrorKind::damaged, "the file is missing");
     fail_at(folder(), ErrorKind::absent,
             "version {} was pruned while it was being read, or this rank does not share the folder",

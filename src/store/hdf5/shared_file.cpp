@@ -46,25 +46,33 @@ Hints with_defaults(Hints hints) {
   return hints;
 }
 
-/// Open MPI 5 does not give ROMIO the hints of an open. HDF5 then takes over what ROMIO says is in
-/// force, and passes that with each write. So the hints are put into HDF5's copy once more.
-void repeat_hints([[maybe_unused]] H5FD_t* file, [[maybe_unused]] const Hints& hints) {
-#ifdef H5FD_CTL_GET_MPI_INFO_OPCODE  // Early releases of 1.14 lack it.
+/// The hints that HDF5 passes with each call, or null if it does not tell.
+MPI_Info info_of([[maybe_unused]] H5FD_t* file) {
   MPI_Info info = MPI_INFO_NULL;
+#ifdef H5FD_CTL_GET_MPI_INFO_OPCODE  // Early releases of 1.14 lack it.
   void* place = static_cast<void*>(&info);
   check(H5FDctl(file, H5FD_CTL_GET_MPI_INFO_OPCODE, H5FD_CTL_FAIL_IF_UNKNOWN_FLAG, nullptr, &place),
         "H5FDctl");
-  for (const auto& [key, value] : hints) MPI_Info_set(info, key.c_str(), value.c_str());
 #endif
+  return info;
+}
+
+/// Open MPI 5 does not give ROMIO the hints of an open. HDF5 then takes over what ROMIO says is in
+/// force, and passes that with each write. So the hints are put into HDF5's copy once more.
+void repeat_hints(H5FD_t* file, const Hints& hints) {
+  MPI_Info info = info_of(file);
+  if (info == MPI_INFO_NULL) return;
+  for (const auto& [key, value] : hints) MPI_Info_set(info, key.c_str(), value.c_str());
 }
 
 /// HDF5 ends a collective write by resetting the file's view, which is collective too. A rank whose
-/// write fails skips that, and the others wait in it until this makes up for it.
+/// write fails skips that, and the others wait in it until this makes up for it. The hints must be
+/// theirs: ROMIO broadcasts each, and one that is not received would spoil every later open.
 void release_other_ranks(H5FD_t* file) {
   void* handle = nullptr;
   if (H5FDget_vfd_handle(file, H5P_FILE_ACCESS_DEFAULT, &handle) < 0) return;
   MPI_File_set_view(*static_cast<MPI_File*>(handle), 0, MPI_BYTE, MPI_BYTE, "native",
-                    MPI_INFO_NULL);
+                    info_of(file));
 }
 
 void check_mpi(int code, const fs::path& path, std::string_view call) {
