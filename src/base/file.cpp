@@ -49,6 +49,14 @@ auto on_fresh_name(const fs::path& path, Call call) {
   return result;
 }
 
+bool try_rename(const fs::path& from, const fs::path& to) {
+  return on_fresh_name(from, [&] { return ::rename(from.c_str(), to.c_str()); }) == 0;
+}
+
+[[noreturn]] void fail_to_rename(const fs::path& from, const fs::path& to) {
+  fail_system(from, fmt::format("rename to {}", to.filename().string()));
+}
+
 /// The server no longer knows a file that is open here.
 struct StaleFile : Error {
   using Error::Error;
@@ -306,7 +314,15 @@ void replace_file(const fs::path& path, std::string_view text, const fs::path& v
   const fs::path partial = (via.empty() ? path : via / path.filename()).string() + ".partial";
   try {
     write_file(partial, text);
-    rename_path(partial, path);
+    if (try_rename(partial, path)) return;
+    if (errno == ENOENT) {
+      outwait_cache(path.parent_path());
+      if (exists_now(path) && fs::file_size(path) == text.size() &&
+          read_file(path, std::ssize(text)) == text)
+        return;
+      errno = ENOENT;
+    }
+    fail_to_rename(partial, path);
   } catch (const Error&) {
     ::unlink(partial.c_str());
     throw;
@@ -338,14 +354,24 @@ void make_folders(const fs::path& folder) {
   sync_folder(parent);
 }
 
+bool try_claim_folder(const fs::path& folder) {
+  if (::mkdir(folder.c_str(), 0777) == 0) return true;
+  if (errno != EEXIST) fail_system(folder, "create the folder");
+  return false;
+}
+
 void claim_folder(const fs::path& folder) {
-  if (::mkdir(folder.c_str(), 0777) != 0) fail_system(folder, "create the folder");
+  if (try_claim_folder(folder) || (is_real_folder(folder) && names_in(folder).empty())) return;
+  errno = EEXIST;
+  fail_system(folder, "create the folder");
 }
 
 void rename_path(const fs::path& from, const fs::path& to) {
-  if (on_fresh_name(from, [&] { return ::rename(from.c_str(), to.c_str()); }) != 0) {
-    fail_system(from, fmt::format("rename to {}", to.filename().string()));
-  }
+  if (try_rename(from, to)) return;
+  const int cause = errno;
+  if (cause == ENOENT && exists_now(to) && is_real_folder(to)) return;
+  errno = cause;
+  fail_to_rename(from, to);
 }
 
 void remove_path(const fs::path& path) {
@@ -377,6 +403,9 @@ bool try_link(const fs::path& from, const fs::path& to) {
       errno == ENOSYS) {
     return false;
   }
+  const int cause = errno;
+  if (std::error_code unknown; cause == EEXIST && fs::equivalent(from, to, unknown)) return true;
+  errno = cause;
   fail_system(from, fmt::format("link as {}", to.string()));
 }
 

@@ -1,4 +1,7 @@
 // POSIX files, with every failure turned into an Error that has the path and the cause.
+//
+// A client that has lost its file server sends its last call again, which then fails because it has
+// worked. So a rename, link or mkdir that finds its own result counts as done.
 #pragma once
 
 #include <cstddef>
@@ -105,7 +108,9 @@ void replace_file(const fs::path& path, std::string_view text, const fs::path& v
 void sync_folder(const fs::path& folder);
 /// Creates the folder and its parents durably.
 void make_folders(const fs::path& folder);
-/// Creates a folder that must not exist yet.
+/// Returns whether the folder is new for certain, and so no one else's.
+[[nodiscard]] bool try_claim_folder(const fs::path& folder);
+/// Creates a folder whose name no one else uses.
 void claim_folder(const fs::path& folder);
 void rename_path(const fs::path& from, const fs::path& to);
 /// Removes a file or an empty folder, if it is there.

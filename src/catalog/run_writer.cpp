@@ -170,8 +170,10 @@ void RunWriter::derive(const std::optional<Json>& config, bool expect_agreement)
 
 void RunWriter::claim(Manifest& manifest) {
   lock_.require_still_ours();
-  if (issued_ == max_version) fail(ErrorKind::misuse, "the run has used up its version numbers");
-  manifest.version = ++issued_;
+  do {
+    if (issued_ == max_version) fail(ErrorKind::misuse, "the run has used up its version numbers");
+  } while (!try_claim_folder(paths().version(++issued_, Stage::partial)));
+  manifest.version = issued_;
   manifest.id = random_id();
   manifest.run_id = history().run_id;
   manifest.parent = history().current;
@@ -179,7 +181,6 @@ void RunWriter::claim(Manifest& manifest) {
   manifest.abandoned = history().abandoned;
   manifest.abandoned.add(history().highest + 1, manifest.version - 1);
   manifest.time_seconds = wall_seconds();
-  claim_folder(paths().version(manifest.version, Stage::partial));
 }
 
 void RunWriter::discard(Version version) noexcept {

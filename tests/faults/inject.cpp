@@ -5,11 +5,12 @@
 //   FAULTS       rules, separated by `;`: RANK CALL PATH_END NTH ACTION
 //
 // RANK, CALL and PATH_END may be `*`. NTH counts the matching calls from 1, and with a `+` means
-// that one and all after it, until FAULT_ROOT.healed exists. ACTION is an errno, `kill`, `drop`
-// (report success and do nothing), `half` (write half and report all), `hold` (until healed), or
-// `sleep` followed by milliseconds. A write past the page cache is the call `direct`. Opening to
-// read is `look`, which is not traced and which `*` does not match; the trace of a `read` says if
-// its file is `writable`. With `half`, a read gets zeros for its second half.
+// that one and all after it, until the file FAULT_HEALED exists. ACTION is an errno, `kill`, `drop`
+// (report success and do nothing), `half` (write half and report all), `twice` (as a client that
+// sends a call again), `hold` (until healed), or `sleep` followed by milliseconds. A write past the
+// page cache is the call `direct`. Opening to read is `look`, which is not traced and which `*`
+// does not match; the trace of a `read` says if its file is `writable`. With `half`, a read gets
+// zeros for its second half.
 #include <aio.h>
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -58,6 +59,7 @@ struct Setup {
   }
 
   std::string root = variable("FAULT_ROOT");
+  std::string healed = variable("FAULT_HEALED");
   std::string rank = variable(variable("PMI_RANK").empty() ? "PMIX_RANK" : "PMI_RANK");
   std::vector<Rule> rules;
   int trace = -1;
@@ -71,7 +73,7 @@ std::string path_of(int descriptor) {
   return {path.data(), static_cast<std::size_t>(size < 0 ? 0 : size)};
 }
 
-enum class Fate { pass, fail, drop, half };
+enum class Fate { pass, fail, drop, half, twice };
 
 /// Decides a call's fate, and traces it.
 Fate judge(const std::string& call, const std::string& path, const std::string& second = "",
@@ -92,8 +94,7 @@ Fate judge(const std::string& call, const std::string& path, const std::string& 
         continue;
       }
       const int beyond = ++rule.seen - std::stoi(rule.nth);
-      const bool lasting =
-          rule.nth.ends_with('+') && access((setup->root + ".healed").c_str(), F_OK) != 0;
+      const bool lasting = rule.nth.ends_with('+') && access(setup->healed.c_str(), F_OK) != 0;
       if (rule.nth.ends_with('+') ? lasting && beyond >= 0 : beyond == 0) action = rule.action;
     }
   }
@@ -106,9 +107,10 @@ Fate judge(const std::string& call, const std::string& path, const std::string& 
   }
   if (action == "hold") {
     if (setup->trace >= 0 && write(setup->trace, "held\n", 5) < 0) std::abort();
-    while (access((setup->root + ".healed").c_str(), F_OK) != 0) usleep(10'000);
+    while (access(setup->healed.c_str(), F_OK) != 0) usleep(10'000);
     return Fate::pass;
   }
+  if (action == "twice") return Fate::twice;
   if (action == "kill") std::raise(SIGKILL);
   if (action.starts_with("sleep")) usleep(1000 * std::stoi(action.substr(5)));
   if (action.empty() || action.starts_with("sleep")) return Fate::pass;
@@ -119,7 +121,8 @@ Fate judge(const std::string& call, const std::string& path, const std::string& 
 
 template <class Real>
 int unless_failed(Fate fate, Real real) {
-  if (fate == Fate::pass) return real();
+  if (fate == Fate::twice) real();
+  if (fate == Fate::pass || fate == Fate::twice) return real();
   return fate == Fate::fail ? -1 : 0;
 }
 

@@ -39,6 +39,27 @@ def test_bytes_that_a_cache_gets_wrong_once_are_no_damage(run, nth):
     assert outcomes_in(result.stdout)[0]["result"] == 2
 
 
+def test_a_call_that_a_client_sends_again_after_it_has_worked_is_no_failure(run):
+    twice = [
+        "rename * 1+",
+        "link * 1+",
+        "remove * 1+",
+        "mkdir .lease 1",
+        "mkdir 3.partial 1",
+        "mkdir /.partial 1",
+    ]
+    result = launch(
+        run, "restore save:3 snapshot:x", faults=";".join(f"0 {one} twice" for one in twice)
+    )
+    assert [outcome.get("result", "failed") for outcome in outcomes_in(result.stdout)] == [
+        2,
+        4,
+        None,
+    ]
+    assert "shardkeep" not in result.stderr
+    require_recovery(run, {3})
+
+
 def test_stale_data_that_is_still_there_is_an_error_that_may_pass_and_no_damage(run):
     result = launch(run, "restore heal restore", faults=f"1 read model.h5 1+ {errno.ESTALE}")
     failed, _, restored = outcomes_in(result.stdout)

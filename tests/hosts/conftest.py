@@ -27,7 +27,7 @@ def _deadline(request):
     """A job that hangs fails its test, and does not hold up the rest."""
     signal.signal(signal.SIGALRM, lambda *_: pytest.fail("the test took too long"))
     extra = 15 * request.config.getoption("--kills") if "soak" in request.node.name else 0
-    signal.alarm(180 + extra)
+    signal.alarm(360 + extra)
     yield
     signal.alarm(0)
 

@@ -2,12 +2,11 @@
 
 import random
 import signal
-import subprocess
 import time
 
 from soak import one_round
 from support.faults import injected, outcomes_in
-from support.hosts import HOSTS, SCRATCH, job_words, trainer
+from support.hosts import HOSTS, SCRATCH, job_words
 from support.programs import TRAINER, cli, cli_json, wait_for
 
 
@@ -68,27 +67,30 @@ def test_a_host_that_was_cut_off_comes_back_and_cannot_commit(cluster, run, writ
     assert results(cluster.mpirun("h1", *job_words(run, writer, "restore"))) == [2]
 
 
-def test_jobs_outlast_a_file_server_that_pauses_for_a_minute(cluster, run):
-    runs = {writer: run.with_name(writer) for writer in ("collective", "direct")}
-    with (
-        cluster.start("h1 h2", *trainer(runs["collective"], "collective")) as one,
-        cluster.start("h2 h1", *trainer(runs["direct"], "direct")) as other,
-    ):
-        for job in (one, other):
-            job.read_until("as version 2")
-        cluster.signal_file_server(signal.SIGSTOP)
-        probe = subprocess.Popen(
-            [*map(str, cluster.on("h3")), "mkdir", run], stdin=subprocess.DEVNULL
+def test_saves_outlast_a_file_server_that_pauses_for_a_minute(cluster, run):
+    """One is in its collective open then, and the other at its first write."""
+
+    def start(writer, place):
+        folder, trace = run.with_name(writer), SCRATCH / f"{run.parent.name}.{writer}"
+        late = injected(folder, f"1 {place} hold", trace, healed=SCRATCH / run.parent.name)
+        job = cluster.start(
+            "h1 h2", *late, *job_words(folder, writer, "timeout=300 save:1 save:2 save:3")
         )
-        time.sleep(60)
-        still_waiting = probe.poll() is None
-        cluster.signal_file_server(signal.SIGCONT)
-        assert (still_waiting, probe.wait()) == (True, 0)
-        for job, folder in zip((one, other), runs.values(), strict=True):
-            cli("stop", folder, before=cluster.on("h3"))
-            assert job.finish() == 76, job.output
-            last = cli_json("show", folder, before=cluster.on("h3"))["step"]
-            require_steps(cluster, "h3", folder, list(range(1, last + 1)))
+        wait_for(lambda: trace.exists() and "held" in trace.read_text())
+        return job
+
+    with (
+        start("collective", "open v00000002.partial/model.h5 2") as one,
+        start("direct", "write v00000002.partial/model.h5 1") as other,
+    ):
+        with cluster.file_server_paused():
+            (SCRATCH / run.parent.name).touch()
+            time.sleep(60)
+            assert [job.process.poll() for job in (one, other)] == [None, None]
+        for job, writer in (one, "collective"), (other, "direct"):
+            assert job.finish() == 0, job.output
+            assert results(job.output) == [1, 2, 3]
+            require_steps(cluster, "h3", run.with_name(writer), [1, 2, 3])
 
 
 class ManyHosts:

@@ -21,10 +21,17 @@ if MPICH:
     MAIN_STACKS = list(IO_STACKS)
 
 
-def injected(run, faults="", trace=""):
+def injected(run, faults="", trace="", healed=None):
     """The words that put the injector before a program."""
     preload = f"LD_PRELOAD={BUILD}/tests/libinject.so"
-    return ["env", preload, f"FAULT_ROOT={run}", f"FAULTS={faults}", f"FAULT_TRACE={trace}"]
+    return [
+        "env",
+        preload,
+        f"FAULT_ROOT={run}",
+        f"FAULTS={faults}",
+        f"FAULT_TRACE={trace}",
+        f"FAULT_HEALED={healed or f'{run}.healed'}",
+    ]
 
 
 def outcomes_in(output):

@@ -186,9 +186,17 @@ class Cluster:
         self._start(host)
         self._script(host, FILE_SYSTEMS[self.file_system][1])
 
-    def signal_file_server(self, number):
-        for daemons in ("/usr/sbin/", "/usr/lib/openssh/"):
-            self.signal("server", number, daemons)
+    @contextlib.contextmanager
+    def file_server_paused(self):
+        def send(number):
+            for daemons in ("/usr/sbin/", "/usr/lib/openssh/"):
+                self.signal("server", number, daemons)
+
+        send(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            send(signal.SIGCONT)
 
     def cut_off(self, host):
         """Its packets vanish, and nothing tells it so."""
