@@ -50,17 +50,16 @@ def one_round(run, rng, step, writer, site):
         job.output
     )
     before = site.inspector()
+    look = {"before": before, "timeout": 300}  # What a dead host was writing may stay locked.
     debris = bool(re.search(r"\.partial|\.trash", call(*before, "ls", run / "versions").stdout))
 
     announced = max([step, *map(int, re.findall(r"saved step (\d+)", job.output))])
-    if cli("show", run, code=None, before=before).returncode == 3 and announced == 0:
+    if cli("show", run, code=None, **look).returncode == 3 and announced == 0:
         return 0, debris
-    cli("verify", run, before=before)
-    survivor = cli_json("show", run, before=before)["step"]
+    cli("verify", run, **look)
+    survivor = cli_json("show", run, **look)["step"]
     assert survivor >= announced
-    assert [line["step"] for line in cli_json("stats", run, before=before)] == list(
-        range(1, survivor + 1)
-    )
+    assert [line["step"] for line in cli_json("stats", run, **look)] == list(range(1, survivor + 1))
     return survivor, debris
 
 

@@ -107,7 +107,8 @@ class Cluster:
             text=True,
         )
         assert machine.stdout.readline() == "waiting for the cable\n"
-        cable = f"link add {name} up master switch type veth peer eth0 netns {machine.pid}"
+        card = f"eth0 address 02:00:00:00:00:0{ADDRESSES[name][-1]} netns {machine.pid}"
+        cable = f"link add {name} up master switch type veth peer {card}"
         call("ip", *cable.split())
         machine.stdin.close()
         assert machine.stdout.readline() == "up\n"
@@ -172,9 +173,9 @@ class Cluster:
         """Kills MPI's and the project's programs, and leaves all hosts up."""
         if not set(HOSTS) <= set(self.machines):
             # A call that waits for what a dead host has locked cannot be killed for minutes.
+            for host in set(HOSTS) & set(self.machines):
+                self.crash(host)
             for host in HOSTS:
-                if host in self.machines:
-                    self.crash(host)
                 self.boot(host)
         for host in HOSTS:
             self.reconnect(host)
