@@ -1,5 +1,7 @@
 #include "catalog/writer_record.hpp"
 
+#include <algorithm>
+
 #include "base/error.hpp"
 #include "base/hash.hpp"
 #include "base/json.hpp"
@@ -34,6 +36,7 @@ WriterRecord last_writer(const RunPaths& paths) {
                         job.is_string() ? job.get<std::string>() : "",
                         stored.value("restart_count", 0),
                         stored.value("lease_seconds", 0.0)};
+    writer.lease_seconds = std::min(writer.lease_seconds, max_lease_seconds);
     return is_id(writer.token) ? writer : WriterRecord();
   } catch (const Json::exception&) {
     return {};

@@ -6,6 +6,8 @@
 
 namespace shardkeep {
 
+inline constexpr double max_lease_seconds = 86'400;
+
 /// `writer.json`: who has the run, or had it last.
 struct WriterRecord {
   std::string token{};  ///< Empty if there is no record, or it makes no sense.

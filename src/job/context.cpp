@@ -2,6 +2,7 @@
 
 #include "base/json.hpp"
 #include "catalog/retention.hpp"
+#include "catalog/writer_record.hpp"
 #include "policy/launcher.hpp"
 #include "store/hdf5/gate.hpp"
 
@@ -26,8 +27,8 @@ void check_options(const Options& options) {
   }
   if (!(options.lock_wait_seconds >= 0 && options.save_to.wait_seconds >= 0))
     fail(ErrorKind::misuse, "lock_wait_seconds and save_to.wait_seconds must not be negative");
-  if (!(options.lease_seconds >= 1 && options.lease_seconds <= 86'400))
-    fail(ErrorKind::misuse, "lease_seconds must be from 1 to 86400");
+  if (!(options.lease_seconds >= 1 && options.lease_seconds <= max_lease_seconds))
+    fail(ErrorKind::misuse, "lease_seconds must be from 1 to {:g}", max_lease_seconds);
   if (!Address::parse(options.load_from.address).selector.empty() ||
       !Address::parse(options.save_to.address).selector.empty()) {
     fail(ErrorKind::misuse,
