@@ -4,6 +4,7 @@
 #include <shardkeep/shardkeep.hpp>
 
 #include "../common/s3_flags.hpp"
+#include "../common/writer_flag.hpp"
 #include "verbs.hpp"
 
 namespace sk = shardkeep;
@@ -44,8 +45,8 @@ int run(int argc, char** argv) {
   Arguments arguments;
   int (*chosen)(const Arguments&) = nullptr;
   const auto verb = [&](const char* name, const char* help, auto function,
-                        const char* first = "RUN") {
-    CLI::App* command = app.add_subcommand(name, help);
+                        const char* first = "RUN", CLI::App* parent = nullptr) {
+    CLI::App* command = (parent != nullptr ? parent : &app)->add_subcommand(name, help);
     command->add_option(first, arguments.address, "The run or version")->required();
     command->add_flag("--json", arguments.json, "Print JSON");
     command->callback([&chosen, function] { chosen = function; });
@@ -77,6 +78,20 @@ int run(int argc, char** argv) {
   verb("doctor", "Under mpirun, try this MPI, HDF5 and file system", doctor)
       ->get_option("RUN")
       ->description("A folder on the file system to try");
+
+  CLI::App* local = app.add_subcommand("local", "Look after local saves")->require_subcommand(1);
+  for (const auto& [name, help, function] :
+       {std::tuple{"ls", "List your slots on this host", &local_list},
+        {"free", "Remove your slots on this host, unless a job is using them", &local_free},
+        {"commit", "With a rank on each host, make the newest local save a version",
+         &local_commit}}) {
+    CLI::App* command = verb(name, help, function, "DIR", local);
+    command->get_option("DIR")->description("The jobs' local folder, such as /dev/shm");
+    command->add_option("RUN", arguments.second, "Only this run");
+  }
+  CLI::App* committing = local->get_subcommand("commit");
+  committing->get_option("RUN")->required()->description("The run");
+  common::add_writer_flag(*committing, arguments.writer);
 
   CLI::App* pruning = verb("prune", "Remove the versions that no rule keeps", prune);
   pruning->add_flag("--dry-run", arguments.dry_run, "Only say what would go");

@@ -27,6 +27,7 @@ struct Arguments {
   std::string component;
   bool trust = false;
   shardkeep::Export exporting;
+  shardkeep::Writer writer = shardkeep::Writer::collective;
 
   [[nodiscard]] shardkeep::Run open(const std::filesystem::path& run) const {
     return shardkeep::Run(run, {}, s3);
@@ -49,6 +50,9 @@ int import_from(const Arguments& arguments);
 int export_to(const Arguments& arguments);
 int stop(const Arguments& arguments);
 int save_now(const Arguments& arguments);
+int local_list(const Arguments& arguments);
+int local_free(const Arguments& arguments);
+int local_commit(const Arguments& arguments);
 
 /// The folder that an address names, which must be a run and not one of its versions.
 [[nodiscard]] std::filesystem::path whole_run(const std::string& address);

@@ -49,7 +49,8 @@ int train(const Settings& settings, int rank, int ranks) {
                          .transfer = settings.transfer,
                          .save_to = settings.save_to,
                          .load_from = settings.load_from,
-                         .lease_seconds = settings.lease_seconds});
+                         .lease_seconds = settings.lease_seconds,
+                         .local = settings.local});
   sk::State state;
   state.add("model", model,
             {{"*", settings.shard == Shard::rows ? sk::split(0) : sk::replicated()}});

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "../common/s3_flags.hpp"
+#include "../common/writer_flag.hpp"
 
 namespace train {
 
@@ -58,15 +59,7 @@ void add_flags(CLI::App& app, Settings& settings) {
                "Capture during the next forward and backward pass");
   app.add_flag("--incremental", settings.incremental.enabled,
                "Do not write unchanged tensors again");
-  app.add_option_function<std::string>(
-         "--writer",
-         [&settings](const std::string& name) {
-           settings.transfer.writer =
-               name == "direct" ? shardkeep::Writer::direct : shardkeep::Writer::collective;
-         },
-         "Write through parallel HDF5, or with each rank's own calls")
-      ->default_str("collective")
-      ->check(CLI::IsMember({"collective", "direct"}));
+  common::add_writer_flag(app, settings.transfer.writer);
   app.add_option("--lease", settings.lease_seconds,
                  "Seconds of silence after which another job may take the run")
       ->check(CLI::Range(1.0, 86400.0));
@@ -87,6 +80,15 @@ void add_flags(CLI::App& app, Settings& settings) {
       ->check(CLI::PositiveNumber.description(""));
   app.add_option("--log-every", settings.log_every, "Steps between printed losses")->check(from(1));
   app.add_option("--threads", settings.threads, "Compute threads of each rank")->check(from(1));
+
+  auto* local = app.add_option_group("Local saves", "They go to each host and to a partner host");
+  local->add_option("--local-dir", settings.local.dir, "A folder of each host, such as /dev/shm");
+  local
+      ->add_option("--local-every", settings.local.every_steps,
+                   "Steps between them; 0 only restores")
+      ->check(from(0));
+  local->add_option("--local-copies", settings.local.copies, "Partners of each rank")
+      ->check(from(0));
 
   auto* s3 = app.add_option_group(
       "S3", "What is not given comes from the standard AWS variables and files");

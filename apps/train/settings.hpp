@@ -29,6 +29,7 @@ struct Settings {
   shardkeep::SaveTo save_to;
   shardkeep::LoadFrom load_from;
   double lease_seconds = shardkeep::Options().lease_seconds;
+  shardkeep::Local local;
   bool plots = true;
   shardkeep::Background background;
   shardkeep::Incremental incremental;

@@ -35,7 +35,8 @@ class Checkpointer {
   /// Collective. Loads the run's current version into `state`, in place; if the run has never
   /// saved, `resume.init_from`; and if there is none, nothing, and the result is empty. Names,
   /// dtypes and shapes are checked before a tensor is touched. If the version is damaged, the
-  /// newest whole one is loaded and becomes current.
+  /// newest whole one is loaded and becomes current. A whole local save that descends from the
+  /// current version comes before all of these.
   std::optional<Restored> restore(const State& state, const Resume& resume = {});
 
   /// Collective. Call it after each training step. It logs the metrics, and if a save is due starts
@@ -81,7 +82,8 @@ class Checkpointer {
   /// Collective. Waits for all work and releases the run.
   void close();
 
-  /// Local, and reads no file. A background save counts once it has been waited for.
+  /// Local, and reads no file. A background save counts once it has been waited for, and a
+  /// local save never.
   [[nodiscard]] bool has_checkpoint() const;
 
   /// Local. Adds an object to the stats of the next version. Rank 0's calls count.

@@ -150,6 +150,15 @@ struct LoadFrom {
   S3 s3{};
 };
 
+/// Local saves go to each host's memory or disk and to a partner host, and not to the run folder.
+/// `step` makes them, and `restore` takes the newest that is whole. They are a cache, and no
+/// versions.
+struct Local {
+  std::string dir{};             ///< Such as `/dev/shm`. Each rank's own counts. Empty means none.
+  std::int64_t every_steps = 0;  ///< At each multiple of this. With 0, they are only restored.
+  int copies = 1;                ///< On other hosts, beside a rank's own.
+};
+
 struct Options {
   Every every{};
   Keep keep{};
@@ -181,6 +190,7 @@ struct Options {
   /// How long this job may be silent, its host dead or cut off, before another may take the run.
   /// From 1 to 86,400. Rank 0's counts.
   double lease_seconds = 30;
+  Local local{};
 };
 
 struct ReaderOptions {

@@ -44,6 +44,8 @@ struct Restored {
   std::vector<std::string> dropped{};          ///< Per-rank state of ranks that are gone.
   std::vector<ConfigChange> config_changes{};  ///< On a resume, against `Options::config`.
   std::vector<PassedOver> passed_over{};       ///< Not empty if the restore fell back.
+  /// It came from a local save. `version` is then the current one, or 0, and may be older.
+  bool local = false;
 };
 
 /// How far the mirror has come.
@@ -73,6 +75,7 @@ struct Stepped {
   StopCause cause = StopCause::none;
   /// What to exit with: `exit_requeue` for the clock or a signal, `exit_stopped` for another stop.
   int exit_code = 0;
+  bool saving_locally = false;  ///< This step goes to a local save, and not to a version.
 };
 
 }  // namespace shardkeep

@@ -5,6 +5,7 @@
 #include <shardkeep/doctor.hpp>
 #include <shardkeep/error.hpp>
 #include <shardkeep/formats.hpp>
+#include <shardkeep/local.hpp>
 #include <shardkeep/partitions.hpp>
 #include <shardkeep/periodic_saver.hpp>
 #include <shardkeep/random.hpp>

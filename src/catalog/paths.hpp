@@ -42,6 +42,7 @@ class RunPaths {
   [[nodiscard]] fs::path config() const { return root_ / "config.json"; }
   [[nodiscard]] fs::path stats() const { return root_ / stats_name; }
   [[nodiscard]] fs::path abandoned_stats() const { return root_ / "stats.abandoned.jsonl"; }
+  [[nodiscard]] fs::path local_lineage() const { return root_ / "local.json"; }
   [[nodiscard]] fs::path plots() const { return root_ / "plots"; }
   [[nodiscard]] fs::path marks() const { return root_ / "marks"; }
   [[nodiscard]] fs::path pruning() const { return root_ / ".pruning"; }

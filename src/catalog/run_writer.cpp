@@ -174,7 +174,7 @@ void RunWriter::claim(Manifest& manifest) {
     if (issued_ == max_version) fail(ErrorKind::misuse, "the run has used up its version numbers");
   } while (!try_claim_folder(paths().version(++issued_, Stage::partial)));
   manifest.version = issued_;
-  manifest.id = random_id();
+  if (manifest.id.empty()) manifest.id = random_id();
   manifest.run_id = history().run_id;
   manifest.parent = history().current;
   manifest.sequence = history().sequence + 1;

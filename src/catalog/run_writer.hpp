@@ -25,7 +25,8 @@ class RunWriter {
   /// The lines that go with the next commit.
   [[nodiscard]] UnsavedStats& stats() { return stats_; }
 
-  /// Issues the next number and creates its `.partial` folder. Fills in the manifest's identity.
+  /// Issues the next number and creates its `.partial` folder. Fills in the manifest's identity,
+  /// but keeps an id that it has from a local save.
   void claim(Manifest& manifest);
   /// Removes the `.partial` folder of a save that failed. The next writer does what this cannot.
   void discard(Version version) noexcept;

@@ -26,6 +26,10 @@ class UnsavedStats {
   [[nodiscard]] bool empty() const { return lines_.empty(); }
   void clear() { lines_.clear(); }
 
+  /// For a local save, and back.
+  [[nodiscard]] const std::string& lines() const { return lines_; }
+  void assign(std::string lines) { lines_ = std::move(lines); }
+
   [[nodiscard]] std::string stamped(Version version) const;
 
  private:

@@ -130,6 +130,7 @@ Restored restore_state(Comm& comm, const std::shared_ptr<BlockSource>& version, 
   const auto checksums =
       comm.from_root("restore: read checksums", [&] { return source.checksums(sources); });
 
+  source.expect(comm, rounds, sources);
   std::vector<BlockReader::Block> owned;
   for (const Round& round : rounds) {
     for (const OwnedBlock& block : round.owned)
@@ -147,12 +148,16 @@ Restored restore_state(Comm& comm, const std::shared_ptr<BlockSource>& version, 
   // A fallback overwrites a failed attempt. Where it might not, all is checked before any is
   // loaded.
   if (selection.may_fall_back && may_load_less(agreement, selection)) {
-    for (const auto& block : owned) read(exchange->spare_block().first(block.bytes.size()));
+    for (int number = 0; const Round& round : rounds) {
+      source.start_round(comm, number++);
+      for (const auto& block : round.owned) read(exchange->spare_block().first(block.bytes.size()));
+    }
     comm.agree("restore: check", errors.get());
   }
   if (selection.before_loading) selection.before_loading();
   try {
-    for (const Round& round : rounds) {
+    for (int number = 0; const Round& round : rounds) {
+      source.start_round(comm, number++);
       const auto blocks = exchange->blocks_of(round);
       for (const auto block : blocks) read(block);
       exchange->scatter(round, blocks);

@@ -4,6 +4,18 @@
 
 namespace shardkeep {
 
+SavePlan with_whole_blocks(SavePlan plan, int rank) {
+  for (auto& [facts, tilings] : plan.layouts) {
+    tilings.assign(1, {.whole = all_of(whole_box(facts.shape)), .holders = {}});
+    tilings[0].holders.push_back(rank);
+  }
+  for (Round& round : plan.rounds) {
+    round.lent.clear();
+    for (OwnedBlock& block : round.owned) block = {block.tensor, block.bytes, 0, {}, block.bytes};
+  }
+  return plan;
+}
+
 std::shared_ptr<const SavePlan> SavePlanner::plan(Comm& comm, const Walked& walked,
                                                   const Transfer& transfer,
                                                   const Scratch& scratch) {

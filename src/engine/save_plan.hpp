@@ -18,6 +18,10 @@ struct SavePlan {
   std::vector<Round> rounds;
 };
 
+/// The same plan for ranks that each have their own blocks whole, so that nothing is exchanged. To
+/// each rank, a tensor is then one tile that it holds alone.
+[[nodiscard]] SavePlan with_whole_blocks(SavePlan plan, int rank);
+
 /// Agrees on a plan, and reuses it for as long as no rank's placements change.
 class SavePlanner {
  public:

@@ -47,7 +47,7 @@ void write_blocks(Comm& comm, const SavePlan& plan, const LocalTiles& tiles, Scr
     for (std::size_t i = 0; i < memory.size(); ++i) {
       const OwnedBlock& block = round.owned[i];
       hashed.push_back({block.tensor, block.bytes.begin / plan.block_bytes, checksums[i]});
-      blocks.push_back({block.tensor, block.bytes.begin, memory[i]});
+      blocks.push_back({block.tensor, block.bytes.begin, memory[i], checksums[i]});
     }
     sink.write(round.component, blocks);
     comm.timeout().note_progress();

@@ -31,6 +31,8 @@ void Job::close() {
   steps.settle();
   context.comm.agree("close");
   steps.flush_stats();
+  steps.free_slots_if_saved();
+  if (local.lineage() != nullptr) local.lineage()->note_clean_end();
   FirstError of_mirror;
   of_mirror.attempt([&] { wait_for_mirror(*this); });
   context.comm.on_root("close: release", [&] { run.release(); });
@@ -79,12 +81,13 @@ Job& Checkpointer::job() const {
 }
 
 std::optional<Restored> Checkpointer::restore(const State& state, const Resume& resume) {
-  auto& [home, context, rules, run, steps] = job();
+  auto& [home, context, rules, run, local, steps] = job();
   const CallScope scope(&context);
   steps.raise_background();
   steps.lazy = lazy_members(state);
   try {
-    auto restored = Restorer{context, run, [&] { steps.note_loading(); }}.restore(state, resume);
+    auto restored =
+        Restorer{context, run, local, [&] { steps.note_loading(); }}.restore(state, resume);
     steps.note_restore(restored);
     if (restored) run.mirror_run();
     return restored;
@@ -122,6 +125,7 @@ void Checkpointer::finish(const State& state) {
   const CallScope scope(&job().context);
   Stepper& steps = job().steps;
   steps.save_last_step(state);
+  steps.free_slots_if_saved();
   steps.flush_stats();
   steps.raise_background();
   steps.raise_deferred("finish");
@@ -129,7 +133,7 @@ void Checkpointer::finish(const State& state) {
 }
 
 void Checkpointer::snapshot(const std::string& name) {
-  auto& [home, context, rules, run, steps] = job();
+  auto& [home, context, rules, run, local, steps] = job();
   const CallScope scope(&context);
   steps.raise_background();
   context.comm.agree("snapshot", {}, printable(name));
@@ -139,7 +143,7 @@ void Checkpointer::snapshot(const std::string& name) {
 void Checkpointer::switch_to(Version version) { switch_to(std::to_string(version)); }
 
 void Checkpointer::switch_to(const std::string& selector) {
-  auto& [home, context, rules, run, steps] = job();
+  auto& [home, context, rules, run, local, steps] = job();
   const CallScope scope(&context);
   Comm& comm = context.comm;
   steps.raise_background();

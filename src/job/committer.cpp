@@ -8,10 +8,11 @@
 
 namespace shardkeep {
 
-Committer::Committer(Context& context, OpenRun& run)
+Committer::Committer(Context& context, OpenRun& run, LocalWriter& local)
     : context_(context),
       options_(context.options),
       run_(run),
+      local_(local),
       comm_(context.comm.handle(), options_.transfer.timeout_seconds, options_.log.level),
       unchanged_(context.log) {
   context.comm.timeout().follow(comm_.timeout());
@@ -24,7 +25,9 @@ void Committer::commit(SaveOperation& save) {
   RunWriter* writer = run_.writer();
   if (save.in_background()) comm_.run_phase("save: capture", [&] { save.finish_capture(); });
   stop_if_orphaned();
-  manifest.values = gather_values(comm_, std::move(order.values));
+  manifest.values.merge(gather_values(comm_, std::move(order.values)));
+  if (order.in_slot) local_.seal(comm_, save);
+  if (!order.is_version) return;
   const auto [version, folder] = comm_.from_root("save: claim", [&] {
     writer->claim(manifest);
     return std::pair{manifest.version,

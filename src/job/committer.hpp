@@ -3,8 +3,7 @@
 #include <atomic>
 #include <memory>
 
-#include "job/open_run.hpp"
-#include "job/save_operation.hpp"
+#include "job/local_writer.hpp"
 #include "store/folder/references.hpp"
 #include "store/hdf5/file_sink.hpp"
 
@@ -15,9 +14,9 @@ namespace shardkeep {
 class Committer {
  public:
   /// Collective.
-  Committer(Context& context, OpenRun& run);
+  Committer(Context& context, OpenRun& run, LocalWriter& local);
 
-  /// Collective.
+  /// Collective. A save that is in a slot of `local` is sealed there first.
   void commit(SaveOperation& save);
 
   /// The last version that was committed, or 0, and how long the last save without an error took.
@@ -33,6 +32,7 @@ class Committer {
   Context& context_;
   const Options& options_;
   OpenRun& run_;
+  LocalWriter& local_;
   Comm comm_;
   UnchangedTensors unchanged_;
   SinkMemory sink_memory_;

@@ -12,12 +12,13 @@ namespace {
 std::string option_fingerprint(const fs::path& run, const Options& options) {
   return fmt::format(
       "{}, every {} steps and {} epochs, without restore {}, carry {}, background {}, incremental "
-      "{}, check replicas {}, save to a bucket {}, load from one {}, {}",
+      "{}, check replicas {}, save to a bucket {}, load from one {}, local every {} "
+      "steps with {} copies, {}",
       printable(run.lexically_normal().string()), options.every.steps,
       options.every.snapshot_epochs, options.save_without_restore, options.carry_components,
       options.background.in_step, options.incremental.enabled, options.always_check_replicas,
       !options.save_to.address.empty(), !options.load_from.address.empty(),
-      transfer_fingerprint(options.transfer));
+      options.local.every_steps, options.local.copies, transfer_fingerprint(options.transfer));
 }
 
 void check_options(const Options& options) {
@@ -34,6 +35,10 @@ void check_options(const Options& options) {
     fail(ErrorKind::misuse,
          "save_to and load_from name a whole run; for one version, use init_from");
   }
+  if (options.local.every_steps < 0 || options.local.copies < 0)
+    fail(ErrorKind::misuse, "local.every_steps and local.copies must not be negative");
+  if (options.local.dir.find("://") != std::string::npos)
+    fail(ErrorKind::misuse, "local.dir must be a folder, and not an address");
   check_transfer(options.transfer);
   check_keep(options.keep);
 }
@@ -59,6 +64,9 @@ Context::Context(MPI_Comm parent, const fs::path& run, Options given)
       option_fingerprint(run, options));
   options.config = comm.broadcast(std::move(options.config));
   threads = comm.all(mpi_has_threads());
+  has_local_tier = !comm.all(options.local.dir.empty());
+  if (options.local.every_steps > 0 && !has_local_tier)
+    fail(ErrorKind::misuse, "local saves need a folder, and local.dir is empty");
 }
 
 void Context::tell_failure(const Error& error) const {

@@ -18,8 +18,9 @@ struct Context {
   Comm comm;  ///< The caller's thread's.
   Log log;
   Scratch scratch;
-  BatchJob batch_job;    ///< On rank 0.
-  bool threads = false;  ///< Whether all ranks have `MPI_THREAD_MULTIPLE`.
+  BatchJob batch_job;           ///< On rank 0.
+  bool threads = false;         ///< Whether all ranks have `MPI_THREAD_MULTIPLE`.
+  bool has_local_tier = false;  ///< Whether any rank has a `Local::dir`.
 };
 
 }  // namespace shardkeep

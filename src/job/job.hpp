@@ -12,7 +12,8 @@ class Job {
       : context(comm, folder, std::move(options)),
         rules(context),
         run(context, folder),
-        steps(context, rules, run) {}
+        local(context, run),
+        steps(context, rules, run, local) {}
 
   /// Collective. Waits for all work, and releases the run.
   void close();
@@ -21,6 +22,7 @@ class Job {
   Context context;
   StepRules rules;
   OpenRun run;
+  LocalSaves local;
   Stepper steps;
 };
 

@@ -62,10 +62,21 @@ std::optional<Restored> Restorer::restore(const State& state, const Resume& resu
 std::optional<Restored> Restorer::resume_own(const State& state, const Load& load) const {
   const auto others =
       context.options.carry_components ? OtherComponents::carried : OtherComponents::unexpected;
+  const Selection selection{.load = load, .others = others, .before_loading = before_loading};
+  auto restored = local.restore(state, selection);
+  if (!restored) restored = resume_version(state, selection);
+  if (!restored) return std::nullopt;
+  restored->config_changes = config_changes(restored->config, context.options.config);
+  context.log.info("resumed from {} at step {}; the rank count was {} and is {}",
+                   restored->local ? "a local save" : fmt::format("version {}", restored->version),
+                   restored->step, restored->saved_ranks, context.comm.size());
+  return restored;
+}
+
+std::optional<Restored> Restorer::resume_version(const State& state,
+                                                 const Selection& selection) const {
   RunWriter* writer = run.writer();
-  const Search search{run.tiers()};
-  auto found = restore_newest(context.comm, "restore: find", search, state,
-                              {.load = load, .others = others, .before_loading = before_loading},
+  auto found = restore_newest(context.comm, "restore: find", {run.tiers()}, state, selection,
                               context.scratch, context.log);
   if (!found) {
     context.comm.on_root("restore: find", [&] {
@@ -84,11 +95,7 @@ std::optional<Restored> Restorer::resume_own(const State& state, const Load& loa
                          context.options.load_from.address);
     });
   }
-  Restored restored = std::move(found->restored);
-  restored.config_changes = config_changes(restored.config, context.options.config);
-  context.log.info("resumed from version {} at step {}; the rank count was {} and is {}",
-                   restored.version, restored.step, restored.saved_ranks, context.comm.size());
-  return restored;
+  return std::move(found->restored);
 }
 
 Restored Restorer::warm_start(const State& state, const WarmStart& start) const {

@@ -4,7 +4,7 @@
 
 #include <shardkeep/state.hpp>
 
-#include "job/open_run.hpp"
+#include "job/local_saves.hpp"
 
 namespace shardkeep {
 
@@ -12,6 +12,7 @@ namespace shardkeep {
 struct Restorer {
   Context& context;
   OpenRun& run;
+  LocalSaves& local;
   std::function<void()> before_loading;
 
   /// Collective.
@@ -19,6 +20,8 @@ struct Restorer {
 
  private:
   [[nodiscard]] std::optional<Restored> resume_own(const State& state, const Load& load) const;
+  [[nodiscard]] std::optional<Restored> resume_version(const State& state,
+                                                       const Selection& selection) const;
   [[nodiscard]] Restored warm_start(const State& state, const WarmStart& start) const;
 
   void report(const Restored& restored) const;

@@ -18,6 +18,11 @@ struct SaveOrder {
   LocalTiles tiles{};
   std::vector<DeclaredValue> values{};
   std::vector<Revision> revisions{};
+
+  bool is_version = true;     ///< Or else it is only a local save.
+  bool in_slot = false;       ///< It is a local save first.
+  double waited_seconds = 0;  ///< Since the last version was started.
+  LocalTiles live_tiles{};    ///< Once a slot stands in for them. The caller's thread lets them go.
 };
 
 /// One save from capture to verdict. Everyone who waits for it gets its one result, which is the
@@ -25,11 +30,14 @@ struct SaveOrder {
 class SaveOperation {
  public:
   explicit SaveOperation(SaveOrder order)
-      : order_(std::move(order)), snapshot_(order_.manifest.snapshot) {}
+      : order_(std::move(order)),
+        snapshot_(order_.manifest.snapshot),
+        is_version_(order_.is_version) {}
 
   /// It belongs to whoever is running the save.
   [[nodiscard]] SaveOrder& order() { return order_; }
   [[nodiscard]] const std::string& snapshot() const { return snapshot_; }
+  [[nodiscard]] bool is_version() const { return is_version_; }
   [[nodiscard]] bool in_background() const { return in_background_; }
 
   // These are for the caller's thread.
@@ -76,6 +84,7 @@ class SaveOperation {
 
   SaveOrder order_;
   std::string snapshot_;
+  bool is_version_;
   bool in_background_ = false;
   bool overlap_ = false;
   std::optional<double> waited_seconds_;

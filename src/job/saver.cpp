@@ -32,10 +32,11 @@ Walk walk_of(const State& state, int rank) {
   return {[&state, rank] { return walk_to_save(state, rank); }, lazy_members(state)};
 }
 
-Saver::Saver(Context& context, OpenRun& run)
+Saver::Saver(Context& context, OpenRun& run, LocalSaves& local)
     : context_(context),
       run_(run),
-      committer_(context, run),
+      local_(context, run, local),
+      committer_(context, run, local_),
       replicas_(context.options.always_check_replicas, context.log) {}
 
 Saver::~Saver() { end(); }
@@ -67,14 +68,23 @@ std::shared_ptr<SaveOperation> Saver::start(const Walk& walk, SaveOrder order, b
   try {
     using Stall = ReplicaCheck::Stall;
     const Stall of_capture = context_.options.background.overlap ? Stall::none : Stall::copy;
-    prepare(walk, save.order(), background ? of_capture : Stall::whole_save, admit);
+    const Stall of_blocking = save.is_version() ? Stall::whole_save : Stall::copy;
+    prepare(walk, save.order(), background ? of_capture : of_blocking, admit);
+    save.order().in_slot = (background || !save.is_version()) && local_.reserve(save.order());
   } catch (...) {
     run(save, [] { throw; });
     return last_;
   }
   if (run_.writer() != nullptr) run_.writer()->stats().take_from(stats);
+  if (!save.is_version() && !save.order().in_slot) {
+    run(save, [] {});
+    return last_;
+  }
   if (!background) {
-    run(save, [&] { committer_.commit(save); });
+    run(save, [&] {
+      if (save.order().in_slot) fill_slot(save.order());
+      committer_.commit(save);
+    });
     return last_;
   }
   save.capture([&] { return capture_for(save.order()); }, overlap);
@@ -95,6 +105,7 @@ void Saver::run(SaveOperation& save, const std::function<void()>& work) noexcept
     if (save.in_background()) context_.log.error("{}", error->what());
     context_.tell_failure(*error);
   }
+  local_.note_end(save.version() > 0);
   save.end(outcome.get());
 }
 
@@ -137,7 +148,17 @@ void Saver::prepare(const Walk& walk, SaveOrder& order, ReplicaCheck::Stall stal
   order.revisions = std::move(walked.revisions);
 }
 
+void Saver::fill_slot(SaveOrder& order) {
+  context_.comm.run_phase("save: capture", [&] {
+    const auto [capture, memory] = local_.staging();
+    capture->redirect(order.tiles, memory);
+    for (const auto which : {Capture::Which::unwatched, Capture::Which::others})
+      capture->copy(order.tiles, memory, which);
+  });
+}
+
 std::pair<const Capture*, std::span<std::byte>> Saver::capture_for(const SaveOrder& order) {
+  if (order.in_slot) return local_.staging();
   std::set<std::string> lazy;
   for (const LazyMember& member : order.lazy.members()) lazy.insert(member.name);
   if (captured_plan_ != order.plan) {

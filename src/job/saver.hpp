@@ -18,7 +18,7 @@ struct Walk {
 class Saver {
  public:
   /// Collective.
-  Saver(Context& context, OpenRun& run);
+  Saver(Context& context, OpenRun& run, LocalSaves& local);
   Saver(const Saver&) = delete;
   Saver& operator=(const Saver&) = delete;
   ~Saver();
@@ -34,16 +34,21 @@ class Saver {
   /// The last one that was started, or null.
   [[nodiscard]] const std::shared_ptr<SaveOperation>& last() const { return last_; }
   [[nodiscard]] const Committer& committer() const { return committer_; }
+  /// It may be asked only between saves.
+  [[nodiscard]] bool saves_locally() const { return local_.is_on(); }
 
  private:
   void prepare(const Walk& walk, SaveOrder& order, ReplicaCheck::Stall stall,
                const std::function<void()>& admit);
   [[nodiscard]] std::pair<const Capture*, std::span<std::byte>> capture_for(const SaveOrder& order);
+  /// For a local save that blocks.
+  void fill_slot(SaveOrder& order);
   void run(SaveOperation& save, const std::function<void()>& work) noexcept;
   void end();
 
   Context& context_;
   OpenRun& run_;
+  LocalWriter local_;
   Committer committer_;
   SavePlanner planner_;
   ReplicaCheck replicas_;

@@ -17,18 +17,19 @@ StepRules::StepRules(Context& context) : consensus(context.comm) {
   context.comm.run_phase("open", [&] {
     const Options& options = context.options;
     schedule.emplace(options.every, options.stop, context.batch_job.end_time_seconds,
-                     consensus.delay(), now());
+                     consensus.delay(), now(), options.local.every_steps);
     triggers.emplace(options.stop, context.log);
   });
 }
 
-Stepper::Stepper(Context& context, StepRules& rules, OpenRun& run)
+Stepper::Stepper(Context& context, StepRules& rules, OpenRun& run, LocalSaves& local)
     : context_(context),
       consensus_(rules.consensus),
       schedule_(*rules.schedule),
       triggers_(*rules.triggers),
       run_(run),
-      saver_(context, run),
+      local_(local),
+      saver_(context, run, local),
       has_checkpoint_(run.had_saved()),
       may_save_(!run.had_saved()) {}
 
@@ -36,6 +37,7 @@ void Stepper::note_restore(const std::optional<Restored>& restored) {
   may_save_ = true;
   pace_.start_step();
   if (!restored) return;
+  has_restored_ = true;
   point_.reset();
   if (run_.writer() != nullptr) run_.writer()->stats().clear();
   saved_step_ = restored->step;
@@ -44,6 +46,13 @@ void Stepper::note_restore(const std::optional<Restored>& restored) {
   if (restored->origin != Origin::resumed) return;
   stats_.resume();
   saver_.note_resume(*restored);
+  const auto& unsaved = local_.unsaved();
+  if (!unsaved) return;
+  point_ = {restored->step, restored->metrics, {restored->epoch, restored->extra}};
+  if (run_.writer() != nullptr) run_.writer()->stats().assign(unsaved->stats);
+  schedule_.start_after_local_save(unsaved->due.waited_seconds, unsaved->due.now,
+                                   unsaved->lacks_copies);
+  schedule_.lose_save(unsaved->due.snapshot);
 }
 
 void Stepper::note_switch() {
@@ -76,6 +85,7 @@ void Stepper::arrive(std::int64_t step, const Json& metrics, const Notes& notes)
   point.notes.epoch = schedule_.reach_epoch(notes.epoch);
   if (!context_.comm.is_root()) return;
   try {
+    if (local_.lineage() != nullptr) local_.lineage()->go_on();
     if (!notes.extra.is_null())
       point.notes.extra = at_site({.tensor = "extra"}, [&] { return decode(encode(notes.extra)); });
     if (metrics.empty() || (!point.metrics.empty() && encode(point.metrics) == encode(metrics)))
@@ -96,7 +106,8 @@ Stepped Stepper::step(const std::function<const State&()>& state, std::int64_t s
   arrive(step, metrics, notes);
   vote::Votes raised = triggers_.take(run_.writer());
   if (context_.comm.is_root())
-    raised |= schedule_.read_clocks(now(), pace_, unsettled_ && !unsettled_->is_done());
+    raised |= schedule_.read_clocks(
+        now(), pace_, unsettled_ && unsettled_->is_version() && !unsettled_->is_done());
   if (deferred_.get() || (unsettled_ && unsettled_->has_unreported_error()) ||
       (failed_ && failed_->has_unreported_error())) {
     raised |= vote::failure;
@@ -115,14 +126,44 @@ Stepped Stepper::step(const std::function<const State&()>& state, std::int64_t s
   }
   if (action == SaveSchedule::Action::none) return {};
   if (action == SaveSchedule::Action::stop) return stop(state());
+  if (action == SaveSchedule::Action::save_locally) return save_locally(state);
   raise_background();
   save_state(state(), context_.options.background.in_step, true);
   return {.saving = true};
 }
 
+Stepped Stepper::save_locally(const std::function<const State&()>& state) {
+  Comm& comm = context_.comm;
+  comm.agree("step", {}, step_fingerprint(point_->step, point_->notes.epoch));
+  if (!comm.all(!unsettled_ || unsettled_->is_done())) {
+    if (!std::exchange(told_of_skipping_, true)) {
+      context_.log.info("local saves are skipped while the save before runs, first at step {}",
+                        point_->step);
+    }
+    return {};
+  }
+  raise_background();
+  if (!saver_.saves_locally()) {
+    schedule_.end_local_saves();
+    return {};
+  }
+  const Walk walk = walk_of(state(), comm.rank());
+  SaveOrder order = order_of_point(HeldComponents(comm, walk.lazy));
+  order.is_version = false;
+  order.waited_seconds = schedule_.waited_seconds(now());
+  const auto save = saver_.start(walk, std::move(order), context_.options.background.in_step,
+                                 stats_, [&] { require_right_to_save(); });
+  unsettled_ = save;
+  if (save->in_background()) return {.saving_locally = true};
+  settle();
+  save->report_error();
+  return {.saving_locally = saver_.saves_locally()};
+}
+
 Stepped Stepper::stop(const State& state) {
   settle();
   save_state(state, false, true);
+  free_slots_if_saved();
   // The save has answered all that is still on its way. Were that left for a later step, a command
   // just behind a signal would be lost, and the job requeued.
   Comm& comm = context_.comm;
@@ -159,14 +200,19 @@ void Stepper::save_state(const State& state, bool background, bool by_decision) 
   save_point(walk, HeldComponents(context_.comm, walk.lazy), background, by_decision);
 }
 
-void Stepper::save_point(const Walk& walk, HeldComponents held, bool background, bool by_decision) {
-  const Stopwatch stall;
-  if (!walk.lazy.empty()) lazy = walk.lazy;
+SaveOrder Stepper::order_of_point(HeldComponents held) const {
   SaveOrder order{.manifest = {}, .lazy = std::move(held)};
   order.manifest.step = point_->step;
   order.manifest.epoch = point_->notes.epoch;
   order.manifest.metrics = point_->metrics;
   order.manifest.extra = point_->notes.extra;
+  return order;
+}
+
+void Stepper::save_point(const Walk& walk, HeldComponents held, bool background, bool by_decision) {
+  const Stopwatch stall;
+  if (!walk.lazy.empty()) lazy = walk.lazy;
+  SaveOrder order = order_of_point(std::move(held));
   order.manifest.snapshot = schedule_.start_save(now(), by_decision);
   const auto save =
       saver_.start(walk, std::move(order), background, stats_, [&] { require_right_to_save(); });
@@ -181,6 +227,10 @@ void Stepper::save_point(const Walk& walk, HeldComponents held, bool background,
   save->report_error();
 }
 
+void Stepper::free_slots_if_saved() {
+  if (local_.tier() != nullptr && (point_ ? point_->saved : has_restored_)) local_.tier()->free();
+}
+
 void Stepper::fence() {
   if (unsettled_) unsettled_->fence();
 }
@@ -192,7 +242,7 @@ void Stepper::settle() {
   pace_.leave_out(save->waited_seconds().value_or(0));
   if (save->in_background() && save->error()) failed_ = save;
   has_checkpoint_ = has_checkpoint_ || save->version() > 0;
-  if (save->version() > 0) return;
+  if (save->version() > 0 || !save->is_version()) return;
   if (point_) point_->saved = false;
   schedule_.lose_save(save->snapshot());
 }

@@ -21,7 +21,7 @@ struct StepRules {
 class Stepper {
  public:
   /// Collective.
-  Stepper(Context& context, StepRules& rules, OpenRun& run);
+  Stepper(Context& context, StepRules& rules, OpenRun& run, LocalSaves& local);
 
   /// `state` is called only if the step saves.
   Stepped step(const std::function<const State&()>& state, std::int64_t step, const Json& metrics,
@@ -35,6 +35,10 @@ class Stepper {
   void save_last_step(const State& state);
   /// Collective. Stores what was logged since the last save, if that was of the last step.
   void flush_stats();
+
+  /// Frees the local tier if the run folder has all that this job has done. No save may be in
+  /// flight.
+  void free_slots_if_saved();
 
   /// Waits for the save in flight, and keeps its error.
   void settle();
@@ -68,6 +72,8 @@ class Stepper {
   void require_right_to_save() const;
   void arrive(std::int64_t step, const Json& metrics, const Notes& notes);
   void save_point(const Walk& walk, HeldComponents held, bool background, bool by_decision);
+  [[nodiscard]] SaveOrder order_of_point(HeldComponents held) const;
+  [[nodiscard]] Stepped save_locally(const std::function<const State&()>& state);
   void save_state(const State& state, bool background, bool by_decision);
   [[nodiscard]] Stepped stop(const State& state);
 
@@ -76,10 +82,13 @@ class Stepper {
   SaveSchedule& schedule_;
   Triggers& triggers_;
   OpenRun& run_;
+  LocalSaves& local_;
   Pace pace_;
   Saver saver_;
   bool has_checkpoint_;
   bool may_save_;  // The state is that of this run: it was restored, or there was none.
+  bool has_restored_ = false;
+  bool told_of_skipping_ = false;
   std::int64_t saved_step_ = 0;
   std::optional<Point> point_;
   UnsavedStats stats_;

@@ -9,8 +9,12 @@
 namespace shardkeep {
 
 SaveSchedule::SaveSchedule(const Every& every, const Stop& stop,
-                           std::optional<double> job_end_seconds, int delay, Time now)
-    : every_(every), delay_(delay), last_save_seconds_(now.steady_seconds) {
+                           std::optional<double> job_end_seconds, int delay, Time now,
+                           std::int64_t local_every_steps)
+    : every_(every),
+      delay_(delay),
+      local_every_steps_(local_every_steps),
+      last_save_seconds_(now.steady_seconds) {
   if (!(every.steps >= 0 && every.seconds >= 0 && every.minutes >= 0 &&
         every.snapshot_epochs >= 0 && every.mtbf_seconds >= 0)) {
     fail(ErrorKind::misuse, "the periods in `every` must be zero or more");
@@ -29,6 +33,19 @@ void SaveSchedule::start_after(std::int64_t step, std::optional<std::int64_t> ep
   epoch_ = epoch;
   last_save_seconds_ = now.steady_seconds;
   snapshot_due_.clear();
+  local_save_due_ = false;
+}
+
+void SaveSchedule::start_after_local_save(double waited_seconds, bool save_due,
+                                          bool local_save_due) {
+  *last_save_seconds_ -= waited_seconds;
+  save_due_ = save_due_ || save_due;
+  local_save_due_ = local_save_due;
+}
+
+double SaveSchedule::waited_seconds(Time now) const {
+  constexpr double past_any_period = 1e9;
+  return last_save_seconds_ ? now.steady_seconds - *last_save_seconds_ : past_any_period;
 }
 
 std::optional<std::int64_t> SaveSchedule::reach_epoch(std::optional<std::int64_t> epoch) {
@@ -64,14 +81,17 @@ vote::Votes SaveSchedule::read_clocks(Time now, const Pace& pace, bool save_in_f
 
 SaveSchedule::Action SaveSchedule::decide(std::int64_t step, vote::Votes votes) {
   const auto previous = std::exchange(step_, step);
-  const auto period = every_.steps;
-  const bool reaches_multiple = period > 0 && (previous ? step / period > *previous / period
-                                                        : step >= period && step % period == 0);
-  save_due_ = save_due_ || reaches_multiple || (votes & vote::save) != 0;
+  const auto reaches_multiple = [&](std::int64_t period) {
+    return period > 0 &&
+           (previous ? step / period > *previous / period : step >= period && step % period == 0);
+  };
+  save_due_ = save_due_ || reaches_multiple(every_.steps) || (votes & vote::save) != 0;
   stopping_ |= votes & vote::any_stop;
   if (stopping_ != 0) return Action::stop;  // It gets its save even if an earlier one has failed.
   if ((votes & (vote::failure | vote::disagreement)) != 0) return Action::report;
-  return save_due_ || !snapshot_due_.empty() ? Action::save : Action::none;
+  const bool wants_copies = std::exchange(local_save_due_, false) && local_every_steps_ > 0;
+  if (save_due_ || !snapshot_due_.empty()) return Action::save;
+  return wants_copies || reaches_multiple(local_every_steps_) ? Action::save_locally : Action::none;
 }
 
 std::string SaveSchedule::start_save(Time now, bool by_decision) {

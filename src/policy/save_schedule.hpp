@@ -35,15 +35,22 @@ class SaveSchedule {
     save,
     stop,    ///< Save, wait for that, and leave the loop.
     report,  ///< A rank has an error to throw. What else is due stays so.
+    save_locally,
   };
 
   /// Options that are out of range are `misuse`. `job_end_seconds` counts unless `stop` has an end.
   /// A vote takes effect `delay` steps later.
   SaveSchedule(const Every& every, const Stop& stop, std::optional<double> job_end_seconds,
-               int delay, Time now);
+               int delay, Time now, std::int64_t local_every_steps = 0);
 
   /// Carries on after a restored step.
   void start_after(std::int64_t step, std::optional<std::int64_t> epoch, Time now);
+  /// That step came from a local save, by when the timer had run for `waited_seconds`. Without
+  /// this, a job that fails more often than it makes versions would never make one.
+  void start_after_local_save(double waited_seconds, bool save_due, bool local_save_due);
+  /// How long the timer has run. It is for the rank that reads the clocks.
+  [[nodiscard]] double waited_seconds(Time now) const;
+  void end_local_saves() { local_every_steps_ = 0; }
   /// Reaching an epoch may make a snapshot due. Returns the last that was given or restored.
   std::optional<std::int64_t> reach_epoch(std::optional<std::int64_t> epoch);
 
@@ -63,12 +70,14 @@ class SaveSchedule {
  private:
   Every every_;
   int delay_;
+  std::int64_t local_every_steps_;
   std::optional<std::int64_t> step_;
   std::optional<std::int64_t> epoch_;
   std::optional<double> last_save_seconds_;  // Empty once the timer has rung.
   std::optional<double> deadline_;           // The job's end, less the margin.
   std::optional<double> measure_time_;       // When to save, if only to learn how long that takes.
   bool save_due_ = false;
+  bool local_save_due_ = false;
   std::string snapshot_due_;
   vote::Votes stopping_ = 0;
 };

@@ -19,6 +19,8 @@ std::int64_t room_for(const TileRange& range) {
          (range.bytes.size() < paged_bytes ? 0 : direct_alignment);
 }
 
+}  // namespace
+
 std::vector<TileRange> ranges_taken(std::span<const TensorLayout> layouts, const Round& round,
                                     int rank) {
   std::vector<TileRange> ranges;
@@ -33,8 +35,6 @@ std::vector<TileRange> ranges_taken(std::span<const TensorLayout> layouts, const
   }
   return ranges;
 }
-
-}  // namespace
 
 Capture::Capture(std::span<const TensorLayout> layouts, std::span<const Round> plan,
                  const std::set<std::string>& lazy, int rank, std::int64_t cap_bytes)
@@ -68,18 +68,31 @@ Capture::Capture(std::span<const TensorLayout> layouts, std::span<const Round> p
           global_index(layout.facts.shape, layout.region(range.tile), range.bytes.begin / size);
       padding = (start * size - bytes_) & (direct_alignment - 1);
     }
-    TileRange* last = ranges_.empty() ? nullptr : &ranges_.back();
-    if (last != nullptr && last->tensor == range.tensor && last->tile == range.tile &&
-        last->bytes.end == range.bytes.begin && padding == 0) {
-      last->bytes.end = range.bytes.end;
-    } else {
-      ranges_.push_back(range);
-      bytes_ =
-          range.bytes.size() >= paged_bytes ? bytes_ + padding : round_up(bytes_, cache_line_bytes);
-      offsets_.push_back(bytes_);
-    }
-    bytes_ += range.bytes.size();
+    const bool may_join = range.bytes.size() >= paged_bytes || continues_last(range);
+    add(range, may_join ? bytes_ + padding : round_up(bytes_, cache_line_bytes));
   }
+}
+
+Capture::Capture(std::span<const TensorLayout> layouts,
+                 std::vector<std::pair<TileRange, std::int64_t>> placed)
+    : layouts_(layouts) {
+  std::ranges::sort(placed);
+  for (const auto& [range, offset] : placed) add(range, offset);
+}
+
+bool Capture::continues_last(const TileRange& range) const {
+  return !ranges_.empty() && ranges_.back().tensor == range.tensor &&
+         ranges_.back().tile == range.tile && ranges_.back().bytes.end == range.bytes.begin;
+}
+
+void Capture::add(const TileRange& range, std::int64_t offset) {
+  if (continues_last(range) && offset == offsets_.back() + ranges_.back().bytes.size()) {
+    ranges_.back().bytes.end = range.bytes.end;
+  } else {
+    ranges_.push_back(range);
+    offsets_.push_back(offset);
+  }
+  bytes_ = std::max(bytes_, offset + range.bytes.size());
 }
 
 bool Capture::has_unwatched() const {

@@ -10,6 +10,10 @@
 
 namespace shardkeep {
 
+/// The bytes of this rank's tiles that a round of a save takes.
+[[nodiscard]] std::vector<TileRange> ranges_taken(std::span<const TensorLayout> layouts,
+                                                  const Round& round, int rank);
+
 /// Which bytes are copied, and where to. It follows from the plan, and is reused with it.
 class Capture {
  public:
@@ -19,6 +23,10 @@ class Capture {
   /// it.
   Capture(std::span<const TensorLayout> layouts, std::span<const Round> plan,
           const std::set<std::string>& lazy, int rank, std::int64_t cap_bytes);
+
+  /// Copies each of these ranges to the offset beside it.
+  Capture(std::span<const TensorLayout> layouts,
+          std::vector<std::pair<TileRange, std::int64_t>> placed);
 
   [[nodiscard]] std::int64_t bytes() const { return bytes_; }
   /// How many rounds need the live tensors.
@@ -34,6 +42,9 @@ class Capture {
   void copy(const LocalTiles& tiles, std::span<std::byte> memory, Which which) const;
 
  private:
+  [[nodiscard]] bool continues_last(const TileRange& range) const;
+  void add(const TileRange& range, std::int64_t offset);
+
   std::span<const TensorLayout> layouts_;
   std::vector<TileRange> ranges_;
   std::vector<std::int64_t> offsets_;

@@ -29,6 +29,10 @@ LocalTiles::LocalTiles(std::span<const TensorLayout> layouts, const std::vector<
   }
 }
 
+LocalTiles::LocalTiles(const std::vector<std::shared_ptr<Piece>>& pieces) {
+  for (const auto& piece : pieces) tensors_.push_back({{TileId{}, piece}});
+}
+
 std::size_t LocalTiles::index_of(int tensor, TileId tile) const {
   return std::ranges::lower_bound(tensors_[tensor], tile, {}, &Held::tile) -
          tensors_[tensor].begin();

@@ -26,6 +26,10 @@ class LocalTiles {
   LocalTiles(std::span<const TensorLayout> layouts, const std::vector<Declared>& declared,
              int rank);
 
+  /// One tile for each tensor, which is all of it. A piece may be null if all that is used of it
+  /// will be redirected.
+  explicit LocalTiles(const std::vector<std::shared_ptr<Piece>>& pieces);
+
   [[nodiscard]] Piece& piece(int tensor, TileId tile) const;
   /// Where a tile's bytes from `offset_bytes` on can be used in place, or null.
   [[nodiscard]] std::byte* address(int tensor, TileId tile, std::int64_t offset_bytes) const;

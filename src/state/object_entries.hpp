@@ -21,6 +21,8 @@ class ObjectEntries : public Entries {
  public:
   /// Whether this is a restore of a version that another number of ranks has saved.
   [[nodiscard]] virtual bool is_resized() const = 0;
+  /// The options of this restore.
+  [[nodiscard]] virtual const Load& load() const = 0;
   /// The names that are stored under this component and that no rank declares. That is known only
   /// after a walk, so it is empty in the first; if there are any, the restore walks once more.
   [[nodiscard]] virtual std::vector<std::string> unclaimed() = 0;

@@ -131,6 +131,7 @@ class StateWalker final : public ObjectEntries {
   }
   [[nodiscard]] const std::string& component() const override { return member_->name; }
   [[nodiscard]] int rank() const override { return rank_; }
+  [[nodiscard]] const Load& load() const override { return load_; }
   [[nodiscard]] bool is_resized() const override {
     return stored_ != nullptr && stored_->ranks != ranks_;
   }

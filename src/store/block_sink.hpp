@@ -15,6 +15,7 @@ class BlockSink {
     int tensor = 0;
     std::int64_t offset_bytes = 0;
     std::span<const std::byte> bytes;
+    std::uint64_t checksum = 0;
   };
 
   BlockSink() = default;

@@ -10,16 +10,19 @@
 #include <shardkeep/error.hpp>
 #include <shardkeep/version.hpp>
 
+#include "layout/plan.hpp"
 #include "store/read_ahead.hpp"
 
 namespace shardkeep {
+
+class Comm;
 
 /// The checksums of one tensor's blocks.
 using Checksums = std::vector<std::uint64_t>;
 
 /// Gives the blocks of a version, and their checksums. Tensors are named by their position in
-/// `info().tensors`. Each rank has its own, and nothing here is collective. Any thread may read a
-/// tensor that has been opened.
+/// `info().tensors`. Each rank has its own, and a call is local unless it says otherwise. Any
+/// thread may read a tensor that has been opened.
 class BlockSource {
  public:
   BlockSource() = default;
@@ -38,6 +41,13 @@ class BlockSource {
   [[nodiscard]] virtual ErrorSite site_of(int tensor) const = 0;
   /// Whether every byte that is read costs a transfer.
   [[nodiscard]] virtual bool is_remote() const { return false; }
+
+  /// Both are collective, and are for a source that no one rank can read whole. A restore says
+  /// which blocks this rank owns, and then starts each round before it reads those. `tensors` gives
+  /// the position here of each tensor of the rounds.
+  virtual void expect(Comm& /*comm*/, const std::vector<Round>& /*rounds*/,
+                      std::span<const int> /*tensors*/) {}
+  virtual void start_round(Comm& /*comm*/, int /*round*/) {}
 
   /// Blocks that are damaged here come from `copy`, which is the same version in another place.
   void stack_on(std::shared_ptr<BlockSource> copy) { below_ = std::move(copy); }

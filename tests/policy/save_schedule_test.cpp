@@ -16,23 +16,31 @@ struct ScheduleCase {
   Stop stop{};
   int steps_in_epoch = 0;
   std::int64_t lost_step = 0;  ///< Its save fails.
-  /// For each step `.`, `S` for a save, `!` for a report or `X` for a stop; then any snapshot.
+  std::int64_t local_every = 0;
+  std::optional<std::tuple<double, bool, bool>> from_local{};  ///< For `start_after_local_save`.
+  /// For each step `.`, `S` for a save, `L` for a local one, `!` for a report or `X` for a stop;
+  /// then any snapshot.
   std::string wanted;
 };
 
 std::string play(const ScheduleCase& given) {
   SaveSchedule::Time now;
-  SaveSchedule schedule(given.every, given.stop, given.job_end, 0, now);
+  SaveSchedule schedule(given.every, given.stop, given.job_end, 0, now, given.local_every);
   if (given.restored) schedule.start_after(*given.restored, {}, now);
+  if (given.from_local) {
+    const auto [waited_seconds, save_due, local_save_due] = *given.from_local;
+    schedule.start_after_local_save(waited_seconds, save_due, local_save_due);
+  }
   std::string done;
   for (const auto step : given.steps) {
     now = {now.steady_seconds + 10, now.wall_seconds + 10};
     if (given.steps_in_epoch > 0) schedule.reach_epoch(step / given.steps_in_epoch);
     vote::Votes votes = schedule.read_clocks(now, Pace(), false);
     if (given.votes.contains(step)) votes |= given.votes.at(step);
-    const char action = std::string_view(".SX!").at(static_cast<int>(schedule.decide(step, votes)));
+    const char action =
+        std::string_view(".SX!L").at(static_cast<int>(schedule.decide(step, votes)));
     done += action;
-    if (action == '.' || action == '!') continue;
+    if (action == '.' || action == '!' || action == 'L') continue;
     const std::string snapshot = schedule.start_save(now, true);
     if (!snapshot.empty()) done += "(" + snapshot + ")";
     if (step == given.lost_step) schedule.lose_save(snapshot);
@@ -109,6 +117,29 @@ TEST_CASE("a schedule decides as its table says") {
        .job_end = 70,
        .stop = {.on_clock = false},
        .wanted = "......"},
+      {.behaviour = "a version takes the place of a local save",
+       .every = {.steps = 4},
+       .local_every = 2,
+       .wanted = ".L.S.L"},
+      {.behaviour = "a local save leaves the timer running",
+       .every = {.seconds = 30},
+       .local_every = 1,
+       .wanted = "LLSLLS"},
+      {.behaviour = "the timer goes on from where a local save had it",
+       .every = {.seconds = 40},
+       .restored = 0,
+       .from_local = {{20, false, false}},
+       .wanted = ".S...S"},
+      {.behaviour = "a version that a resume has missed comes first",
+       .restored = 0,
+       .local_every = 3,
+       .from_local = {{0, true, true}},
+       .wanted = "S.L..L"},
+      {.behaviour = "lost copies are made at once",
+       .restored = 0,
+       .local_every = 3,
+       .from_local = {{0, false, true}},
+       .wanted = "L.L..L"},
   };
   for (const ScheduleCase& row : table) {
     INFO(row.behaviour);

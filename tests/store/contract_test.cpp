@@ -7,6 +7,7 @@
 #include "store/folder/direct_sink.hpp"
 #include "store/folder/folder_tier.hpp"
 #include "store/hdf5/collective_sink.hpp"
+#include "store/local/local_tier.hpp"
 #include "store/s3/remote_run.hpp"
 #include "support/job.hpp"
 
@@ -88,13 +89,18 @@ struct SinkJob {
     transfer.block_bytes = 256 << 10;
   }
 
-  /// Block number N goes to the rank `N / turn`, round the first `writers`, in rounds of 7.
   sk::Located write(MakeSink make, const fs::path& folder, int writers, int turn) {
     on_rank_0([&] { fs::create_directories(folder); });
     sk::Manifest manifest;
     manifest.id = sk::random_id();
     manifest.block_bytes = transfer.block_bytes;
-    const auto sink = make(comm, {layouts, twins, folder, manifest, transfer, memory});
+    give_blocks(make(comm, {layouts, twins, folder, manifest, transfer, memory}).get(), writers,
+                turn);
+    return {folder, {}, comm.broadcast(std::move(manifest))};
+  }
+
+  /// Block number N goes to the rank `N / turn`, round the first `writers`, in rounds of 7.
+  void give_blocks(sk::BlockSink* sink, int writers, int turn) {
     std::vector<sk::Buffer> buffers(layouts.size());
     std::vector<sk::Checksums> checksums(layouts.size());
     for (int tensor = 0, number = 0; tensor < std::ssize(layouts); ++tensor) {
@@ -108,14 +114,14 @@ struct SinkJob {
       std::vector<sk::BlockSink::Block> round;
       for (std::int64_t at = 0; at < facts.bytes(); at += transfer.block_bytes) {
         const auto block = bytes.subspan(at, std::min(transfer.block_bytes, facts.bytes() - at));
-        if (number++ / turn % writers == comm.rank()) round.push_back({tensor, at, block});
+        if (number++ / turn % writers == comm.rank())
+          round.push_back({tensor, at, block, sk::checksum(block)});
         if (number % 7 == 0 || at + std::ssize(block) == facts.bytes())
           sink->write(facts.key.component[0] - 'a', std::exchange(round, {}));
       }
     }
     sink->flush();
     sink->finish(comm.is_root() ? checksums : std::vector<sk::Checksums>());
-    return {folder, {}, comm.broadcast(std::move(manifest))};
   }
 
   sk::Comm comm{MPI_COMM_WORLD, 60};
@@ -140,6 +146,26 @@ TEST_CASE_METHOD(SinkJob, "a sink stores each block, whichever rank gives it", "
       idle_barrier();
       on_rank_0([&] { fs::remove_all(run); });
     }
+  }
+}
+
+TEST_CASE_METHOD(SinkJob, "slots store each block, whichever rank gives it", "[stores]") {
+  const sk::Catalog catalog(run.parent_path());
+  // With a copy on every host, rank 0 can read all by itself.
+  sk::LocalTier tier(comm, run.string() + std::to_string(comm.rank()), comm.size(), &catalog,
+                     sk::Log());
+  sk::Description description;
+  description.manifest.block_bytes = transfer.block_bytes;
+  description.list_tensors(layouts, twins);
+  for (const auto& [writers, turn] : {std::pair{comm.size(), 1}, {comm.size(), 5}, {1, 1}}) {
+    CAPTURE(writers, turn);
+    const sk::LocalLabel label{.id = from_rank_0(sk::random_id())};
+    sk::SlotSink sink(comm, tier.reserve(comm, 11 << 20), sk::seal_bytes, label, description);
+    give_blocks(&sink, writers, turn);
+    tier.note_sealed(label.id);
+    const auto source = tier.open(comm, label, true);
+    REQUIRE(source->least_copies() == comm.size());
+    on_rank_0([&] { require_source_contract(*source, layouts.size(), true); });
   }
 }
 

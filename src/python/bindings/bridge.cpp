@@ -89,7 +89,8 @@ Json to_json(const Restored& restored) {
           {"started", restored.started},
           {"dropped", restored.dropped},
           {"config_changes", std::move(changes)},
-          {"passed_over", std::move(passed_over)}};
+          {"passed_over", std::move(passed_over)},
+          {"local", restored.local}};
 }
 
 Json to_json(const VersionInfo& info) {

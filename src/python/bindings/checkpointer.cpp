@@ -79,6 +79,7 @@ void bind_checkpointer(nb::module_& module) {
   using Self = PythonCheckpointer;
   nb::class_<Stepped>(module, "Stepped")
       .def_ro("saving", &Stepped::saving)
+      .def_ro("saving_locally", &Stepped::saving_locally)
       .def_ro("stop", &Stepped::stop)
       .def_ro("exit_code", &Stepped::exit_code)
       .def_prop_ro("cause", [](const Stepped& stepped) {

@@ -166,6 +166,9 @@ Options options_from(const nb::dict& given) {
   words.take("always_check_replicas", options.always_check_replicas);
   words.take("lock_wait_seconds", options.lock_wait_seconds);
   words.take("lease_seconds", options.lease_seconds);
+  words.take("local_dir", options.local.dir);
+  words.take("local_every_steps", options.local.every_steps);
+  words.take("local_copies", options.local.copies);
   words.take(options.transfer, options.log);
   words.take("save_to", options.save_to.address);
   words.take("save_to_s3", options.save_to.s3);

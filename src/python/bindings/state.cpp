@@ -137,6 +137,8 @@ void bind_state(nb::module_& module) {
       });
   nb::class_<Walk>(module, "Entries")
       .def_prop_ro("restoring", [](Walk& walk) { return walk.entries().stored() != nullptr; })
+      .def_prop_ro("strict", [](Walk& walk) { return walk.entries().load().strict; })
+      .def_prop_ro("casts", [](Walk& walk) { return walk.entries().load().cast; })
       .def_prop_ro("resized", [](Walk& walk) { return walk.entries().is_resized(); })
       .def_prop_ro("rank", [](Walk& walk) { return walk.entries().rank(); })
       .def_prop_ro("component", [](Walk& walk) { return walk.entries().component(); })

@@ -12,7 +12,6 @@ from ._options import Load, Options, WarmStart
 from ._process import end_without_abort, shield_loader_workers
 from ._results import Info, Mirrored, Restored, restored_from
 from ._survey import State
-from ._tensors import Mode
 from ._values import plain
 from ._walk import NO_STATE, core_state
 
@@ -72,9 +71,11 @@ class Checkpointer:
             partial(lambda call: plain(call(), "metadata", collective=False), call)
             for call in options.get("metadata", ())
         ]
+        if isinstance(local_dir := options.get("local_dir"), os.PathLike):
+            given["local_dir"] = os.fspath(local_dir)
         if hook := options.get("on_restore_end"):
             given["on_restore_end"] = lambda fields: hook(restored_from(fields))
-        self._mode = Mode(watch=bool(options.get("overlap")))
+        self._overlap = bool(options.get("overlap"))
         self._saved_async = False  # Whether `save_async` started the last save.
         self._core = _core.Checkpointer(handle_of(comm), os.fspath(run), given)
         self._spans_job = spans_job(comm)
@@ -103,11 +104,11 @@ class Checkpointer:
             self._stop_signals = ()
             shield_workers()
 
-    def _state(self, state: State, mode: Mode | None = None) -> _core.State:
+    def _state(self, state: State, restoring: bool = False) -> _core.State:
         check_launch()  # The process group may be newer than this Checkpointer.
         if self._saved_async:
             self._core.fence()
-        return core_state(state, mode or self._mode)
+        return core_state(state, watch=self._overlap and not restoring)
 
     def restore(
         self,
@@ -116,12 +117,12 @@ class Checkpointer:
         init_from: WarmStart | str | os.PathLike[str] | None = None,
         **load: Unpack[Load],
     ) -> Restored | None:
-        """Loads the current version in place, or `init_from` if the run has never saved."""
+        """Loads the run's newest save in place, or `init_from` if the run has never saved."""
         start = init_from if isinstance(init_from, WarmStart) else WarmStart(init_from or "")
-        self._core.wait()  # A save in flight may be the first checkpoint.
         shield_workers()  # PyTorch may have been imported since.
-        mode = Mode.to_load(load if self.has_checkpoint() else start._keywords)
-        return restored_from(self._core.restore(self._state(state, mode), start._keywords, load))
+        return restored_from(
+            self._core.restore(self._state(state, restoring=True), start._keywords, load)
+        )
 
     def step(
         self,
@@ -136,10 +137,10 @@ class Checkpointer:
         if type(state) is not dict and not isinstance(state, Mapping):
             raise MisuseError(NO_STATE)
         given = notes(metrics, epoch, extra)
-        stepped = self._core.step(partial(core_state, state, self._mode), step, given)
+        stepped = self._core.step(partial(core_state, state, self._overlap), step, given)
         if stepped.stop and self._spans_job:
             atexit.register(end_without_abort)
-        self._saved_async &= not stepped.saving
+        self._saved_async &= not (stepped.saving or stepped.saving_locally)
         return stepped
 
     def save(

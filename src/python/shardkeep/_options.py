@@ -67,6 +67,9 @@ class Options(Transfer, total=False):
     always_check_replicas: bool
     lock_wait_seconds: float
     lease_seconds: float
+    local_dir: str | os.PathLike[str] | None
+    local_every_steps: int
+    local_copies: int
     save_to: str | None
     save_to_s3: S3
     save_to_wait_seconds: float

@@ -9,7 +9,6 @@ from ._launch import handle_of
 from ._options import S3, Load, ReaderOptions
 from ._results import Damage, Info, Listing, Restored, Verification, restored_from
 from ._survey import State
-from ._tensors import Mode
 from ._values import plain
 from ._walk import core_state
 
@@ -36,7 +35,7 @@ class Reader:
 
     def restore(self, state: State, **load: Unpack[Load]) -> Restored | None:
         """Loads the components that the state has, and passes over the others."""
-        return restored_from(self._core.restore(core_state(state, Mode.to_load(load)), load))
+        return restored_from(self._core.restore(core_state(state), load))
 
     def info(self) -> Info | None:
         fields = self._core.info()

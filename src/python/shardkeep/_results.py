@@ -22,6 +22,7 @@ class Restored:
     dropped: list[str]
     config_changes: dict[str, list[Any]]  # The stored value and the current one.
     passed_over: list[list[Any]]  # Each damaged version, and the cause.
+    local: bool = False  # From a local save. `version` is then the current one, or 0.
 
 
 def restored_from(fields: dict[str, Any] | None) -> Restored | None:

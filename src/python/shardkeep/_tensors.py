@@ -1,7 +1,7 @@
 """Hands tensors and arrays to the core. PyTorch is used only if the program has imported it."""
 
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,10 +20,6 @@ class Mode:
     watch: bool = False  # Changes before a fence are to be noticed.
     cast: bool = False  # The restore converts between floating-point types.
     strict: bool = True  # The restore refuses what is missing.
-
-    @staticmethod
-    def to_load(load: Mapping[str, Any]) -> "Mode":
-        return Mode(cast=bool(load.get("cast")), strict=load.get("strict") is not False)
 
 
 @dataclass

@@ -121,7 +121,7 @@ def role_of(value: Any) -> str:
     return "scheduler" if all(map(is_scheduler, parts)) else ""
 
 
-def core_state(state: State, mode: Mode) -> _core.State:
+def core_state(state: State, watch: bool = False) -> _core.State:
     """The components are walked only when a save or restore needs them."""
     if not has_string_keys(state):
         raise MisuseError(NO_STATE)
@@ -129,6 +129,7 @@ def core_state(state: State, mode: Mode) -> _core.State:
 
     def walk(name: str, entries: _core.Entries) -> None:
         assign = partial(state.__setitem__, name) if isinstance(state, MutableMapping) else None
+        mode = Mode(watch, entries.casts, entries.strict)
         visit(Scope(entries, survey, mode, visit), "", state[name], assign)
 
     result = _core.State()

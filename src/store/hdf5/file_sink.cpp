@@ -74,7 +74,7 @@ class FileSink final : public BlockSink {
     }
     std::vector<Extent> extents;
     extents.reserve(blocks.size());
-    for (const auto& [tensor, offset, bytes] : blocks)
+    for (const auto& [tensor, offset, bytes, checksum] : blocks)
       extents.push_back({offsets_.tensors[tensor] + offset, bytes});
     in_turn([this, extents = std::move(extents)] { stream_->write(extents); });
   }

@@ -1,0 +1,55 @@
+#include <shardkeep/local.hpp>
+
+#include "store/local/slot_folder.hpp"
+
+namespace shardkeep {
+namespace {
+
+LocalRun listing_in(const SlotFolder& folder) {
+  LocalRun listing{.run = folder.run(), .folder = folder.path(), .in_use = folder.is_in_use()};
+  for (const fs::path& slot : folder.slots()) {
+    std::error_code gone;
+    const auto bytes = fs::file_size(slot, gone);
+    if (!gone) listing.bytes += static_cast<std::int64_t>(bytes);
+  }
+  std::vector<std::string> for_a_restore_to_tell;
+  std::map<std::pair<double, std::string>, LocalSave, std::greater<>> saves;
+  for (const SealedSlot& slot : folder.sealed(for_a_restore_to_tell)) {
+    const LocalLabel& label = slot.seal().save;
+    const LocalSave save{label.step, label.parent, label.time_seconds, label.ranks};
+    auto& held = saves.try_emplace({label.time_seconds, label.id}, save).first->second.held;
+    held.insert(std::ranges::upper_bound(held, slot.seal().rank), slot.seal().rank);
+  }
+  for (auto& [key, save] : saves) listing.saves.push_back(std::move(save));
+  return listing;
+}
+
+std::vector<LocalRun> visit_folders(const fs::path& dir, const fs::path& run, bool free) {
+  return at_site({.path = dir}, [&] {
+    if (!fs::is_directory(dir)) fail(ErrorKind::absent, "there is no such folder");
+    // The run may be gone. An empty last part is from a slash at the end.
+    fs::path wanted = run.empty() ? run : fs::weakly_canonical(fs::absolute(run));
+    if (!wanted.has_filename()) wanted = wanted.parent_path();
+    std::vector<LocalRun> listings;
+    for (SlotFolder& folder : SlotFolder::all_in(dir)) {
+      if (!run.empty() && !folder.is_of(wanted)) continue;
+      listings.push_back(listing_in(folder));
+      if (!free || listings.back().in_use) continue;
+      folder.free();
+      if (fs::exists(folder.path())) fail_at(folder.path(), ErrorKind::io, "it cannot be removed");
+    }
+    return listings;
+  });
+}
+
+}  // namespace
+
+std::vector<LocalRun> list_local(const fs::path& dir, const fs::path& run) {
+  return visit_folders(dir, run, false);
+}
+
+std::vector<LocalRun> free_local(const fs::path& dir, const fs::path& run) {
+  return visit_folders(dir, run, true);
+}
+
+}  // namespace shardkeep

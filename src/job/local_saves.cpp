@@ -1,0 +1,113 @@
+#include "job/local_saves.hpp"
+
+#include "base/text.hpp"
+
+namespace shardkeep {
+
+LocalSaves::LocalSaves(Context& context, OpenRun& run) : context_(context), run_(run) {
+  const Local& options = context.options.local;
+  if (!context.has_local_tier) return;
+  const RunWriter* writer = run.writer();
+  tier_.emplace(context.comm, options.dir, options.copies,
+                writer != nullptr ? &writer->catalog() : nullptr, context.log);
+  if (writer != nullptr) lineage_.emplace(*writer, context.log);
+}
+
+LocalSaves::Found LocalSaves::open(const LocalLabel& label, bool is_current, bool check) {
+  auto source = tier_->open(context_.comm, label, check);
+  if (source->least_copies() == 0) {
+    // A version that has carried components numbers its tensors otherwise.
+    auto version = is_current ? run_.current_version(context_.comm) : nullptr;
+    if (!version || version->info().tensors.size() != source->info().tensors.size())
+      fail(ErrorKind::damaged, "no host has some of its blocks whole");
+    source->stack_on(std::move(version));
+  }
+  return {label, std::move(source), is_current};
+}
+
+std::optional<LocalSaves::Found> LocalSaves::use_newest(
+    bool check, const std::function<void(const Found&)>& use) {
+  Comm& comm = context_.comm;
+  std::vector<LocalLabel> seen = tier_->list(comm);
+  std::vector<std::string> reasons;
+  bool work_is_lost = false;
+  const auto pass_over = [&](const LocalLabel& save, const std::string& why) {
+    reasons.push_back(fmt::format("step {}: {}", save.step, why));
+    work_is_lost =
+        work_is_lost || (comm.is_root() && save.sequence == run_.writer()->history().sequence);
+  };
+  std::string current_id;
+  std::tie(candidates_, current_id) = comm.from_root("restore: list the local saves", [&] {
+    std::erase_if(seen, [&](const LocalLabel& save) {
+      const std::string objection = lineage_->objection(save);
+      if (!objection.empty()) pass_over(save, objection);
+      return !objection.empty();
+    });
+    return std::pair{seen, run_.writer()->history().current_id};
+  });
+
+  for (bool checked = check; !candidates_.empty();) {
+    const LocalLabel& label = candidates_.front();
+    std::optional<Found> found;
+    try {
+      found = open(label, label.id == current_id, checked);
+      use(*found);
+      if (work_is_lost) context_.log.warning("local saves were passed over:{}", bullets(reasons));
+      return found;
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::damaged) throw;
+      // Only a check of all copies tells which blocks are left.
+      if (found && !std::exchange(checked, true)) continue;
+      pass_over(label, error.cause());
+    }
+    candidates_.erase(candidates_.begin());
+    checked = check;
+  }
+  if (work_is_lost) {
+    context_.log.warning("no local save can be used:{}", bullets(reasons));
+  } else if (reasons.empty()) {
+    context_.log.info("these hosts have no local save of the run");
+  } else {
+    context_.log.info("the local saves are out of date:{}", bullets(reasons));
+  }
+  return std::nullopt;
+}
+
+std::optional<Restored> LocalSaves::restore(const State& state, Selection selection) {
+  unsaved_.reset();
+  if (!tier_) return std::nullopt;
+  Comm& comm = context_.comm;
+  const Version current =
+      comm.from_root("restore: find", [&] { return run_.writer()->history().current; });
+  std::optional<Restored> restored;
+  bool touched = false;
+  const auto load = [&](const Found& found) {
+    Selection own = selection;
+    own.may_fall_back = true;
+    own.before_loading = [&] {
+      touched = true;
+      if (lineage_) lineage_->note_attempt(found.label);
+      selection.before_loading();
+    };
+    restored = restore_state(comm, found.source, state, own, context_.scratch);
+  };
+  // Without a version nothing would overwrite a failed attempt, so all is checked before it.
+  const auto found = lazy_members(state).empty() ? use_newest(current == 0, load) : std::nullopt;
+  if (!found && touched && current == 0) {
+    fail(ErrorKind::damaged,
+         "a local save changed while it was being read; the tensors' contents are now unspecified");
+  }
+  if (found && !found->is_current) {
+    const Description& description = found->source->description();
+    unsaved_ = {description.due, description.stats, found->source->least_copies() < tier_->reach()};
+  }
+  if (!unsaved_) candidates_.clear();
+  if (lineage_) lineage_->start_from(candidates_, unsaved_ && unsaved_->lacks_copies);
+  tier_->keep(found ? found->label.id : "");
+  if (!found) return std::nullopt;
+  restored->version = current;
+  restored->local = true;
+  return restored;
+}
+
+}  // namespace shardkeep

@@ -1,0 +1,55 @@
+#pragma once
+
+#include "engine/restore.hpp"
+#include "job/open_run.hpp"
+#include "store/local/local_tier.hpp"
+
+namespace shardkeep {
+
+/// The local saves of the run that a job has open: which of them count, and which one the state
+/// came from. Without `Options::local` it does nothing. The I/O thread has it during a background
+/// save.
+class LocalSaves {
+ public:
+  /// What a local save has that the run folder lacks.
+  struct Unsaved {
+    VersionDue due;
+    std::string stats;  ///< On rank 0.
+    bool lacks_copies = false;
+  };
+  struct Found {
+    LocalLabel label;
+    std::shared_ptr<SlotSource> source;
+    bool is_current = false;  ///< It went on to become the current version.
+  };
+
+  /// Collective.
+  LocalSaves(Context& context, OpenRun& run);
+
+  /// Null without `Options::local`.
+  [[nodiscard]] LocalTier* tier() { return tier_ ? &*tier_ : nullptr; }
+  /// Null too but on rank 0.
+  [[nodiscard]] LocalLineage* lineage() { return lineage_ ? &*lineage_ : nullptr; }
+
+  /// Collective. Gives `use` the newest save that counts and is whole, and then the next for as
+  /// long as it throws `damaged`. With `check`, each is read once before. If none does, it logs
+  /// why.
+  std::optional<Found> use_newest(bool check, const std::function<void(const Found&)>& use);
+  /// Collective. Nothing if there is no such save.
+  [[nodiscard]] std::optional<Restored> restore(const State& state, Selection selection);
+  /// Of the last restore, unless that came from a version or equals one.
+  [[nodiscard]] const std::optional<Unsaved>& unsaved() const { return unsaved_; }
+
+ private:
+  /// Collective. Throws `damaged`.
+  [[nodiscard]] Found open(const LocalLabel& label, bool is_current, bool check);
+
+  Context& context_;
+  OpenRun& run_;
+  std::optional<LocalTier> tier_;
+  std::optional<LocalLineage> lineage_;
+  std::vector<LocalLabel> candidates_;  // From the one that was last tried on.
+  std::optional<Unsaved> unsaved_;
+};
+
+}  // namespace shardkeep

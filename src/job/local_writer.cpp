@@ -1,0 +1,102 @@
+#include "job/local_writer.hpp"
+
+#include "engine/write.hpp"
+
+namespace shardkeep {
+
+LocalWriter::LocalWriter(Context& context, OpenRun& run, LocalSaves& saves)
+    : context_(context), run_(run), saves_(saves), on_(context.options.local.every_steps > 0) {
+  if (!on_) return;
+  const LocalTier& tier = *saves.tier();
+  if (tier.problem()) {
+    give_up(tier.problem()->what());
+  } else if (tier.reach() <= context.options.local.copies) {
+    context.log.info("local saves get {} of {} copies, for lack of hosts with folders of their own",
+                     tier.reach() - 1, context.options.local.copies);
+  }
+}
+
+void LocalWriter::give_up(const std::string& why) {
+  on_ = false;
+  context_.log.warning("this job goes on without local saves: {}", why);
+}
+
+bool LocalWriter::reserve(const SaveOrder& order) {
+  if (on_ && !order.lazy.members().empty()) give_up("they cannot hold a PartitionStore");
+  if (!on_) return false;
+  if (planned_ != order.plan) {
+    planned_.reset();
+    whole_blocks_.reset();
+    plan_ = SlotPlan::of(*order.plan, context_.comm.rank());
+    planned_ = order.plan;
+  }
+  try {
+    slots_ = &saves_.tier()->reserve(context_.comm, plan_->bytes);
+  } catch (const Error& error) {
+    give_up(error.what());
+    saves_.tier()->prune();
+  }
+  return on_;
+}
+
+Description LocalWriter::describe(const SaveOrder& order) const {
+  const SavePlan& plan = *order.plan;
+  Description description{.manifest = order.manifest,
+                          .components = {plan.components.begin(), plan.components.end()},
+                          .carries_components = context_.options.carry_components,
+                          .due = {order.is_version, order.manifest.snapshot, order.waited_seconds}};
+  description.list_tensors(plan.layouts, plan.twins);
+  if (run_.writer() != nullptr) description.stats = run_.writer()->stats().lines();
+  return description;
+}
+
+void LocalWriter::seal(Comm& comm, SaveOperation& save) {
+  const Stopwatch stopwatch;
+  SaveOrder& order = save.order();
+  LocalLabel label;
+  Description description;
+  comm.run_phase("save: fence", [&] {
+    if (save.in_background()) save.require_fence();
+    description = describe(order);
+    if (comm.is_root()) label = saves_.lineage()->next_label(order.manifest.step, comm.size());
+  });
+  label = comm.broadcast(std::move(label));
+  SlotSink sink(comm, *slots_, plan_->append_offset, label, std::move(description));
+  try {
+    write_blocks(comm, *order.plan, order.tiles, context_.scratch, sink);
+    saves_.tier()->note_sealed(label.id);
+    order.manifest.id = label.id;
+    const auto news =
+        fmt::format("step {} is a local save after {:.2f} s", label.step, stopwatch.seconds());
+    if (std::exchange(has_sealed_, true)) {
+      context_.log.debug("{}", news);
+    } else {
+      context_.log.info("{}; the next ones are logged at the level debug", news);
+    }
+  } catch (const Error& error) {
+    if (!sink.is_filled()) throw;
+    give_up(error.what());
+  }
+  if (order.is_version) read_from_slot(order, sink.index());
+}
+
+void LocalWriter::read_from_slot(SaveOrder& order, const std::vector<SlotEntry>& index) {
+  if (!whole_blocks_)
+    whole_blocks_ = std::make_shared<SavePlan>(with_whole_blocks(*planned_, context_.comm.rank()));
+  LocalTiles tiles(std::vector<std::shared_ptr<Piece>>(planned_->layouts.size()));
+  auto entry = index.begin();
+  for (const Round& round : whole_blocks_->rounds) {
+    for (const OwnedBlock& block : round.owned)
+      tiles.redirect({block.tensor, {}, block.bytes}, &slots_->own.memory()[entry++->offset]);
+  }
+  order.plan = whole_blocks_;
+  order.live_tiles = std::exchange(order.tiles, std::move(tiles));
+}
+
+void LocalWriter::note_end(bool committed) {
+  if (on_ || saves_.tier() == nullptr) return;
+  if (committed) saves_.tier()->keep({});
+  saves_.tier()->prune();
+}
+
+}  // namespace shardkeep

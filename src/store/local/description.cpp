@@ -1,0 +1,116 @@
+#include "store/local/description.hpp"
+
+#include "base/hash.hpp"
+#include "catalog/document.hpp"
+#include "layout/plan.hpp"
+
+namespace shardkeep {
+
+void Description::list_tensors(std::span<const TensorLayout> layouts,
+                               std::span<const int> given_twins) {
+  twins.assign(given_twins.begin(), given_twins.end());
+  for (const auto& [facts, tilings] : layouts) {
+    manifest.tensors.push_back(
+        {.key = facts.key, .dtype = facts.dtype, .shape = facts.shape, .is_json = facts.is_json});
+    own_names.push_back(facts.own_name);
+  }
+  number_blocks();
+}
+
+void Description::number_blocks() {
+  auto& tensors = manifest.tensors;
+  std::int64_t end = 0;
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    if (twins[i] >= 0) continue;
+    tensors[i].offset_bytes = end;
+    end += round_up(tensors[i].bytes(), manifest.block_bytes);
+  }
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    if (twins[i] >= 0) tensors[i].offset_bytes = tensors[twins[i]].offset_bytes;
+  }
+}
+
+std::int64_t Description::blocks() const {
+  std::int64_t end = 0;
+  for (const TensorInfo& tensor : manifest.tensors)
+    end = std::max(end, tensor.offset_bytes + tensor.bytes());
+  return block_count(end, manifest.block_bytes);
+}
+
+std::span<const std::uint64_t> Description::checksums_of(int tensor) const {
+  return std::span(checksums).subspan(
+      first_block(tensor), block_count(manifest.tensors[tensor].bytes(), manifest.block_bytes));
+}
+
+// One line of JSON, the checksums, and then the stats.
+std::string Description::bytes() const {
+  Json tensors = Json::array();
+  for (std::size_t i = 0; const TensorInfo& tensor : manifest.tensors) {
+    tensors.push_back({tensor.key.component, tensor.key.name, tensor.key.holder,
+                       dtype_name(tensor.dtype), tensor.shape, tensor.is_json, own_names[i],
+                       twins[i]});
+    ++i;
+  }
+  Json values = Json::array();
+  for (const auto& [component, named] : manifest.values) {
+    for (const auto& [name, value] : named) values.push_back({component, name, encode(value)});
+  }
+  const Json head{{"epoch", manifest.epoch ? Json(*manifest.epoch) : Json()},
+                  {"job_id", manifest.job_id},
+                  {"restart_count", manifest.restart_count},
+                  {"block_bytes", manifest.block_bytes},
+                  {"config", encode(manifest.config)},
+                  {"metrics", encode(manifest.metrics)},
+                  {"extra", encode(manifest.extra)},
+                  {"attributes", encode(manifest.attributes)},
+                  {"values", std::move(values)},
+                  {"tensors", std::move(tensors)},
+                  {"components", components},
+                  {"carries_components", carries_components},
+                  {"version_due", due.now},
+                  {"snapshot", due.snapshot},
+                  {"waited_seconds", due.waited_seconds}};
+  std::string all = head.dump() + '\n';
+  all.append(reinterpret_cast<const char*>(checksums.data()), 8 * checksums.size());
+  return all + stats;
+}
+
+Description Description::parse(std::string_view bytes) {
+  const Json head = parse_json(bytes.substr(0, bytes.find('\n')));
+  Description result{
+      .manifest = {},
+      .components = head.at("components"),
+      .carries_components = head.at("carries_components"),
+      .due = {head.at("version_due"), head.at("snapshot"), head.at("waited_seconds")}};
+  Manifest& manifest = result.manifest;
+  if (!head.at("epoch").is_null()) manifest.epoch = head["epoch"];
+  manifest.job_id = head.at("job_id");
+  manifest.restart_count = head.at("restart_count");
+  manifest.block_bytes = head.at("block_bytes");
+  manifest.config = decode(head.at("config"));
+  manifest.metrics = head.at("metrics").is_null() ? Json::object() : decode(head["metrics"]);
+  manifest.extra = decode(head.at("extra"));
+  manifest.attributes = decode(head.at("attributes"));
+  for (const Json& value : head.at("values"))
+    manifest.values[value.at(0)][value.at(1)] = decode(value.at(2));
+  for (const Json& tensor : head.at("tensors")) {
+    manifest.tensors.push_back({.key = {tensor.at(0), tensor.at(1), tensor.at(2)},
+                                .dtype = dtype_named(tensor.at(3).get<std::string>()).value(),
+                                .shape = tensor.at(4),
+                                .is_json = tensor.at(5)});
+    result.own_names.push_back(tensor.at(6));
+    result.twins.push_back(tensor.at(7));
+  }
+  result.number_blocks();
+
+  bytes.remove_prefix(bytes.find('\n') + 1);
+  result.checksums.resize(result.blocks());
+  bytes.remove_prefix(
+      bytes.copy(reinterpret_cast<char*>(result.checksums.data()), 8 * result.checksums.size()));
+  result.stats = bytes;
+  for (int tensor = 0; tensor < std::ssize(manifest.tensors); ++tensor)
+    manifest.tensors[tensor].digest = digest_of(result.checksums_of(tensor));
+  return result;
+}
+
+}  // namespace shardkeep

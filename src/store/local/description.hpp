@@ -1,0 +1,55 @@
+// All that a local save has beside its blocks. It lies in rank 0's slot, and in that slot's copies.
+#pragma once
+
+#include <span>
+
+#include "catalog/manifest.hpp"
+#include "layout/tensor_layout.hpp"
+#include "store/block_source.hpp"
+
+namespace shardkeep {
+
+/// What the job still owed the run folder at a local save, which a resume from it takes over.
+struct VersionDue {
+  bool now = false;           ///< The save was to become a version,
+  std::string snapshot{};     ///< and maybe this snapshot.
+  double waited_seconds = 0;  ///< Since the last one was started.
+
+  static auto fields(auto& self) { return std::tie(self.now, self.snapshot, self.waited_seconds); }
+};
+
+struct Description {
+  /// It has no files. A tensor's `offset_bytes` is the number of its first block, times their size.
+  Manifest manifest;
+  std::vector<std::string> own_names{};  ///< These two are for each tensor, as in a `SavePlan`.
+  std::vector<int> twins{};
+  std::vector<std::string> components{};
+  bool carries_components = false;
+  VersionDue due{};
+
+  // Only rank 0 has these.
+  std::string stats{};  ///< The lines since the current version.
+  Checksums checksums{};
+
+  /// Lists the tensors, and numbers their blocks. A twin shares those of the tensor that it names.
+  void list_tensors(std::span<const TensorLayout> layouts, std::span<const int> given_twins);
+  [[nodiscard]] std::int64_t first_block(int tensor) const {
+    return manifest.tensors[tensor].offset_bytes / manifest.block_bytes;
+  }
+  [[nodiscard]] std::int64_t blocks() const;
+  [[nodiscard]] std::span<const std::uint64_t> checksums_of(int tensor) const;
+
+  [[nodiscard]] std::string bytes() const;
+  /// They must have passed their checksum.
+  [[nodiscard]] static Description parse(std::string_view bytes);
+
+  static auto fields(auto& self) {
+    return std::tie(self.manifest, self.own_names, self.twins, self.components,
+                    self.carries_components, self.due);
+  }
+
+ private:
+  void number_blocks();
+};
+
+}  // namespace shardkeep
