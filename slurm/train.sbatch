@@ -40,6 +40,9 @@ end_for_good() {
 
 [[ $# -ge 2 && -n $job ]] || end_for_good 2 "usage: sbatch train.sbatch RUN PROGRAM [ARGUMENT...]"
 [[ $max_attempts =~ ^[1-9][0-9]*$ ]] || end_for_good 2 "max_attempts must be 1 or more"
+in_place=${SHARDKEEP_RESTARTS_IN_PLACE:-0} min_nodes=${SHARDKEEP_MIN_NODES:-1} # Set by no-kill.sbatch.
+[[ $in_place =~ ^(0|[1-9][0-9]*)$ && $min_nodes =~ ^[1-9][0-9]*$ ]] ||
+  end_for_good 2 "restarts_in_place must be 0 or more, and min_nodes 1 or more"
 run=$1
 shift
 
@@ -89,12 +92,7 @@ export SLURM_NTASKS=$tasks SLURM_NPROCS=$tasks
 if end=$(SLURM_TIME_FORMAT=%s field EndTime) && [[ $end =~ ^[0-9]+$ ]]; then
   export SLURM_JOB_END_TIME=$end
 fi
-case $launcher in
-  # If srun killed the other ranks as soon as one had exited with 75, the exit code would be theirs.
-  srun) launch=(srun --mpi="$srun_mpi" --ntasks="$tasks" --kill-on-bad-exit=0 --wait="$rank_wait") ;;
-  mpirun) launch=(mpirun -n "$tasks") ;;
-  *) end_for_good 2 "the launcher must be srun or mpirun, and is $launcher" ;;
-esac
+[[ $launcher =~ ^(srun|mpirun)$ ]] || end_for_good 2 "the launcher must be srun or mpirun, and is $launcher"
 
 # The warning reaches every process of a task, and would kill a script around the program. So they
 # all start out ignoring it, unless one names it: a shell cannot trap what it was started ignoring.
@@ -103,26 +101,71 @@ if [[ $* != *USR1* ]] && ! grep -qsI USR1 -- "$(command -v -- "$1")" "${2:-/dev/
   shield=(bash -c 'trap "" USR1; exec "$@"' shardkeep)
 fi
 
-say "job $job, restart $restarts: $tasks tasks on $SLURM_JOB_NUM_NODES nodes"
-"${launch[@]}" "${shield[@]}" "$@" &
-ranks_pid=$!
-[[ -z $warned ]] || kill -USR1 "$ranks_pid"
-# A trap interrupts `wait`. Only the last one has the launcher's own exit code.
-for ((tenths = 1; ; ++tenths)); do
-  kill -0 "$ranks_pid" 2>/dev/null || break
-  if [[ -n $warned && -n ${shield[*]} ]]; then # The program may not have been listening yet.
-    sleep 0.1
-    ((tenths % 50 != 0)) || kill -USR1 "$ranks_pid"
-  else
-    wait "$ranks_pid"
-  fi
+# Runs the program once, and sets `code`.
+launch() {
+  local launcher_words=(mpirun -n "$tasks") tenths
+  # If srun killed the other ranks as soon as one had exited with 75, the exit code would be theirs.
+  [[ $launcher == mpirun ]] || launcher_words=(srun --mpi="$srun_mpi" --ntasks="$tasks"
+    --kill-on-bad-exit=0 --wait="$rank_wait" ${nodes_left:+"--nodelist=$nodes_left"})
+  say "job $job, restart $restarts: $tasks tasks on $SLURM_JOB_NUM_NODES nodes"
+  "${launcher_words[@]}" "${shield[@]}" "$@" &
+  ranks_pid=$!
+  [[ -z $warned ]] || kill -USR1 "$ranks_pid"
+  # A trap interrupts `wait`. Only the last one has the launcher's own exit code.
+  for ((tenths = 1; ; ++tenths)); do
+    kill -0 "$ranks_pid" 2>/dev/null || break
+    if [[ -n $warned && -n ${shield[*]} ]]; then # The program may not have been listening yet.
+      sleep 0.1
+      ((tenths % 50 != 0)) || kill -USR1 "$ranks_pid"
+    else
+      wait "$ranks_pid"
+    fi
+  done
+  wait "$ranks_pid"
+  code=$? ranks_pid=''
+}
+
+# Each node's name, and how many tasks it had at the start. Slurm writes 2,2,2,1 as 2(x3),1.
+first_tasks() {
+  paste -d ' ' <(scontrol show hostnames "$first_nodes") <(tr , '\n' <<<"$first_counts" |
+    awk -F '[(x)]+' '{ for (i = 0; i < ($2 == "" ? 1 : $2); ++i) print $1 }')
+}
+# Makes the next launch use the nodes that are left, and fails if those are too few. Slurm takes
+# minutes to give a silent node up, so each is asked.
+use_nodes_left() {
+  local answers node count nodes=() counts=()
+  answers=$(scontrol show hostnames "$(field NodeList)" | xargs -P 64 -I NODE timeout -k 1 15 \
+    srun --mpi=none --overlap --quiet --nodes=1 --ntasks=1 --nodelist=NODE echo NODE)
+  tasks=0
+  while read -r node count; do
+    grep -qxF -- "$node" <<<"$answers" || continue
+    nodes+=("$node") counts+=("${SHARDKEEP_TASKS_PER_NODE:-$count}")
+    ((tasks += counts[-1]))
+  done < <(first_tasks)
+  ((${#nodes[@]} >= min_nodes)) || return
+  nodes_left=$(IFS=, && echo "${nodes[*]}")
+  SLURM_TASKS_PER_NODE=$(IFS=, && echo "${counts[*]}")
+  export SLURM_JOB_NODELIST=$nodes_left SLURM_NODELIST=$nodes_left SLURM_TASKS_PER_NODE
+  export SLURM_JOB_NUM_NODES=${#nodes[@]} SLURM_NNODES=${#nodes[@]}
+  export SLURM_NTASKS=$tasks SLURM_NPROCS=$tasks
+}
+stop_is_asked() { [[ $code == 76 || $run/stop.request -nt $record ]]; }
+
+first_nodes=$SLURM_JOB_NODELIST first_counts=${SLURM_TASKS_PER_NODE:-} nodes_left=''
+((tasks == 2 && SLURM_JOB_NUM_NODES == 1)) && first_counts=2
+unset SLURM_NO_KILL # It would keep a step alive that has lost a node.
+for ((in_a_row = 0; ; ++in_a_row)); do
+  before=$(current_version)
+  launch "$@"
+  [[ $(current_version) == "$before" ]] || in_a_row=0
+  ((code != 0 && code != 75 && in_a_row < in_place)) || break
+  if stop_is_asked || [[ $(fate) != running ]] || ! use_nodes_left; then break; fi
+  say "exit code $code; starting again in place"
 done
-wait "$ranks_pid"
-code=$? ranks_pid=''
 
 ((code != 0)) || end_for_good 0 "finished"
 # `shardkeep stop` holds even if the program has failed since.
-[[ $code != 76 && ! $run/stop.request -nt $record ]] || end_for_good "$code" "stopped by the operator"
+! stop_is_asked || end_for_good "$code" "stopped by the operator"
 case $(fate) in
   cancelled) end_for_good "$code" "cancelled" ;;
   requeued) say "exit code $code; the job is requeued" && exit "$code" ;;

@@ -8,7 +8,7 @@ TEST_CASE_METHOD(LocalJob, "a switch abandons the local saves, even one that is 
                  "[local]") {
   options.every.steps = 3;
   killed_after(8);
-  on_rank_0([&] { sk::Run(run).snapshot("", "kept"); });
+  on_rank_0([&] { sk::Run(run).snapshot("kept"); });
   REQUIRE(found().step == 8);
   on_rank_0([&] { sk::Run(run).switch_to("1"); });
   REQUIRE(found({"out of date", "step 8: version 1 has become current"}).step == 3);

@@ -1,0 +1,23 @@
+#!/usr/bin/env bash
+# Like train.sbatch, which must lie beside it. When a rank or a node dies the job keeps its allocation,
+# and starts the program again at once on the nodes that are left, where its local saves are.
+#
+#   sbatch --nodes=N --ntasks-per-node=M no-kill.sbatch RUN PROGRAM [ARGUMENT...]
+
+# ---- Site settings. Those of train.sbatch apply too, except its #SBATCH lines. ----
+#SBATCH --job-name=no-kill
+#SBATCH --no-kill
+#SBATCH --time=04:00:00
+#SBATCH --signal=B:USR1@300
+#SBATCH --requeue
+#SBATCH --open-mode=append
+# After so many in a row that commit nothing new, or with fewer nodes than this, the job is requeued.
+export SHARDKEEP_RESTARTS_IN_PLACE=${SHARDKEEP_RESTARTS_IN_PLACE:-6}
+export SHARDKEEP_MIN_NODES=${SHARDKEEP_MIN_NODES:-1}
+export SHARDKEEP_RANK_WAIT=${SHARDKEEP_RANK_WAIT:-10}
+# ---- End of the site settings. ----
+
+set -eu
+# Slurm runs a copy of this script, and remembers where it came from.
+submitted=$(scontrol show job "${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}" | grep -m1 -oP '^\s*Command=\K.*?\.sbatch(?=\s|$)')
+exec bash "$(dirname "$submitted")/train.sbatch" "$@"
