@@ -40,6 +40,8 @@ sk::Options options_from(const std::map<std::string, std::string>& given) {
   if (number("rows", 0) > 1000) options.transfer = {};
   if (given.contains("stripes")) options.transfer.hints["striping_factor"] = given.at("stripes");
   if (given.contains("direct")) options.transfer.writer = sk::Writer::direct;
+  if (given.contains("local"))
+    options.local = {given.at("local") + std::to_string(test::rank_in()), 1};
   options.log.level = sk::LogLevel::warning;
   return options;
 }
@@ -77,6 +79,7 @@ class ScriptedJob {
     if (!ckpt_) ckpt_.emplace(MPI_COMM_WORLD, run_, options_);
     if (verb == "restore") return restore();
     if (verb == "save" || verb == "async") return save(std::stoi(argument), verb == "async");
+    if (verb == "step") return step_to(std::stoi(argument));
     if (verb == "snapshot") ckpt_->snapshot(argument);
     if (verb == "switch") ckpt_->switch_to(argument);
     if (verb == "close") ckpt_->close();
@@ -168,6 +171,14 @@ class ScriptedJob {
       }
     }
     return whole;
+  }
+
+  /// Returns whether a local save was started.
+  sk::Json step_to(int step) {
+    changing_.fill(step);
+    const bool local = ckpt_->step(state_, step, {{"loss", step}}).saving_locally;
+    ckpt_->wait();
+    return local;
   }
 
   sk::Json save(int step, bool background) {

@@ -62,6 +62,18 @@ def fsdp(folder, *plan):
         dump(state, folder / f"{run}-{steps}-on-{SIZE}.pt")
 
 
+def fsdp_locally(folder, *hosts):
+    """Trains to step 3 with only a local save, or resumes from that."""
+    local = {"local_dir": folder / hosts[RANK], "local_every_steps": 3}
+    with sk.Checkpointer(folder / "run", **local) as ckpt:
+        state = sharded_job(SIZE)
+        if not ckpt.restore(state):
+            for step in (1, 2, 3):
+                train(state)
+                ckpt.step(state, step)
+    dump(state, folder / f"on-{SIZE}.pt")
+
+
 def dcp(folder):
     import torch.distributed.checkpoint
     from torch.distributed.checkpoint.state_dict import get_state_dict

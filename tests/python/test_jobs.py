@@ -22,6 +22,12 @@ def test_fsdp_resumes_on_three_ranks_with_equal_state_and_on_two_bit_identically
     cli("diff", tmp_path / "resumed", tmp_path / "unbroken")
 
 
+def test_fsdp_resumes_from_the_local_saves_of_two_of_its_three_hosts(tmp_path):
+    python_job(3, "fsdp_locally", tmp_path, "a", "b", "c")
+    python_job(2, "fsdp_locally", tmp_path, "c", "b")
+    assert same(torch.load(tmp_path / "on-2.pt"), torch.load(tmp_path / "on-3.pt"))
+
+
 def test_dtensors_on_a_2d_mesh_and_errors_on_all_ranks(tmp_path):
     said = python_job(4, "mesh", tmp_path).stdout
     assert said.count("must be redistributed") == said.count("key: a value of type object") == 4

@@ -19,8 +19,12 @@ def locally(run, steps):
     return ["sh", "-c", f'echo $$ >{run}.$PMIX_RANK; exec "$@" {local}', "-", *words]
 
 
-def kill_rank(run, rank):
-    os.kill(int(run.with_suffix(f".{rank}").read_text()), signal.SIGKILL)
+def pid_of(run, rank):
+    return int(run.with_suffix(f".{rank}").read_text())
+
+
+def lose_memory(run, node):
+    shutil.rmtree(run.with_suffix(f".{node}"))
 
 
 def require_little_lost(job, ranks):
@@ -35,8 +39,8 @@ def test_a_job_that_loses_a_node_with_its_memory_goes_on_with_the_others(run):
     options = ["--nodes=3", "--ntasks-per-node=1"]
     job = submit("no-kill.sbatch", run, *locally(run, FOR_EVER), options=options)
     job.wait_for_log("step 70 loss")
-    os.kill(int(run.with_suffix(".1").read_text()), signal.SIGSTOP)
-    shutil.rmtree(run.with_suffix(".n2"))
+    os.kill(pid_of(run, 1), signal.SIGSTOP)
+    lose_memory(run, "n2")
     with node_down("n2"):
         require_little_lost(job, "3 and is 2")
         job.wait_for_log("2 tasks on 2 nodes.*resumed.*loss")
@@ -52,7 +56,10 @@ def test_a_job_with_a_killed_rank_goes_on_in_place_and_ends_bit_identical(run, l
     options = ["--nodes=2", "--ntasks-per-node=1"] if launcher == "srun" else ["--ntasks=2"]
     job = submit("no-kill.sbatch", run, *locally(run, 400), launcher=launcher, options=options)
     job.wait_for_log("step 70 loss")
-    kill_rank(run, 1)
+    os.kill(pid_of(run, 1), signal.SIGSTOP)
+    if launcher == "srun":  # mpirun has only one node here.
+        lose_memory(run, "n2")
+    os.kill(pid_of(run, 1), signal.SIGKILL)
     require_little_lost(job, "2 and is 2")
     assert job.outcome() == ("COMPLETED", 0, 0), job.log()
     unbroken = run.with_name("unbroken")

@@ -179,9 +179,12 @@ class Cluster:
                 self.boot(host)
         for host in HOSTS:
             self.reconnect(host)
-            for program in (*MPI_PROGRAMS, BUILD):
-                self.signal(host, signal.SIGKILL, program)
-            wait_for(lambda host=host: not self.processes(host, BUILD))
+            self.end_programs(host)
+
+    def end_programs(self, host):
+        for program in (*MPI_PROGRAMS, BUILD):
+            self.signal(host, signal.SIGKILL, program)
+        wait_for(lambda: not self.processes(host, BUILD))
 
     def boot(self, host):
         self._start(host)
