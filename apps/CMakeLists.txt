@@ -21,6 +21,7 @@ set_target_properties(shardkeep-cli shardkeep-embed PROPERTIES UNITY_BUILD ON UN
 if(SHARDKEEP_TESTS)
   add_executable(shardkeep-bench bench/ours/main.cpp)
   target_compile_options(shardkeep-bench PRIVATE -O3)
+  target_include_directories(shardkeep-bench PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(shardkeep-bench PRIVATE shardkeep::core fmt::fmt)
   foreach(name planner counts)
     add_executable(shardkeep-bench-${name} bench/${name}/main.cpp)

@@ -1,25 +1,21 @@
 """The cases. In each round, every contender of a case has its turn."""
 
 import os
-import re
-import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import scaling
-from contenders import MPIRUN, Contenders, Figures, run_once
-from samples import Samples
+from case import OURS, Case, Shapes, clear, drop_from_cache, fill_cache
+from contenders import MPIRUN, run_once
+from local import local_tier
 from transfers import time_transfers
 
-Shapes = list[list[int]]
 LAYOUTS = ("rows", "columns", "flat", "replicated")
 BARE = ["bare", "bare shared", "bare direct", "bare direct shared"]
-OURS = ("shardkeep", "Python")
 
 
 def gpt2() -> Shapes:
@@ -28,60 +24,6 @@ def gpt2() -> Shapes:
     for rows, columns in ((1, 3), (1, 1), (1, 4), (4, 1)):
         layer += [[rows * width, columns * width], [columns * width]]
     return [[50257, width], [1024, width], *layer * 12]
-
-
-def files_in(path: Path) -> list[Path]:
-    return [file for file in path.rglob("*") if file.is_file() and file.suffix != ".lock"]
-
-
-def drop_from_cache(path: Path) -> None:
-    for file in files_in(path):
-        with file.open() as opened:
-            os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-
-
-def fill_cache(path: Path) -> None:
-    subprocess.run(["cat", "--", *files_in(path)], stdout=subprocess.DEVNULL, check=True)
-
-
-def clear(path: Path, who: str) -> None:
-    """Removes a save, and lets the file system finish with that. A run of ours stays open."""
-    for child in path.glob("versions/*") if who.startswith(OURS) else [path]:
-        shutil.rmtree(child)
-    os.sync()
-
-
-@dataclass
-class Case:
-    name: str
-    folder: Path
-    rounds: int
-    without: str
-    contenders: Contenders
-    samples: Samples
-
-    def turns(self, names: list[str]) -> Iterator[str]:
-        """Each round starts one further on, so that nobody always follows the same other."""
-        names = [who for who in names if not re.search(self.without, who)]
-        for number in range(self.rounds):
-            yield from names[number % len(names) :] + names[: number % len(names)]
-
-    def ask(
-        self, who: str, task: str, shapes: Shapes, layout: str = "rows", ranks: int = 2
-    ) -> Figures:
-        path = self.folder / who
-        path.mkdir(exist_ok=True)
-        return self.contenders.ask(who, ranks, task=task, path=path, shapes=shapes, layout=layout)
-
-    def note(self, what: str, who: str, figures: Figures) -> None:
-        self.samples.add(self.name, what, who, figures)
-
-    def warm_up(self, names: list[str], task: str, shapes: Shapes, layout: str = "rows") -> None:
-        """For those that keep a plan or buffers from one save to the next."""
-        for who in sorted(set(self.turns(names))):
-            if who.startswith((*OURS, "DCP tuned", "memcpy")):
-                self.note(f"first {task}", who, {"": self.ask(who, task, shapes, layout)[""]})
-                clear(self.folder / who, who)
 
 
 def save_and_restore(case: Case, names: list[str], shapes: Shapes, layout: str, cold: bool) -> None:
@@ -199,10 +141,13 @@ def simulated_ranks(case: Case) -> None:
         case.note("", layout, run_once("shardkeep-bench-planner", layout))
 
 
-def network_cases() -> dict[str, Callable[[Case], None]]:
-    """Only saves: a restore would be timed against caches that one host cannot empty."""
+def network_cases(store: Path) -> dict[str, Callable[[Case], None]]:
+    """`store` is the folder in which the file server keeps its bytes."""
     names = ["shardkeep", "shardkeep direct", *BARE[:2], "DCP", "DCP tuned"]
-    return {"rows, network": partial(repeat, task="save", names=names, shapes=gpt2() * 3)}
+    return {
+        "rows, network": partial(repeat, task="save", names=names, shapes=gpt2() * 3),
+        "local tier": partial(local_tier, shapes=gpt2() * 3, store=store),
+    }
 
 
 def all_cases(quick: bool) -> dict[str, Callable[[Case], None]]:
@@ -235,6 +180,7 @@ def all_cases(quick: bool) -> dict[str, Callable[[Case], None]]:
         "50,000 small, disk": both([], small * 10),
         "3 ranks to 2": partial(resize, shapes=main),
         "trainer": trainer,
+        "local tier": partial(local_tier, shapes=main),
         "idle, tmpfs": partial(repeat, task="idle step", names=["shardkeep"], shapes=[], keep=True),
         "incremental": partial(
             repeat,

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from case import drop_from_cache
 from mpi4py import MPI
 from peers import PEERS, Dcp, Ours, Peer
 from tensors import COMM, Part, parts_of
@@ -61,6 +62,8 @@ def serve(pipes: str) -> None:
             if order["task"] == "forget":
                 peers.clear()
                 workloads.clear()
+            elif order["task"] == "forget cached":  # Each host has a cache of its own.
+                drop_from_cache(Path(order["path"]))
             else:
                 who, layout = order["who"], order["layout"]
                 if who != "ADIOS2":

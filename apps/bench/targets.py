@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from cases import LAYOUTS
+from local import LOCAL
 from samples import Samples
 
 PEERS = ("DCP", "TorchSnapshot", "safetensors", "HDF5", "ADIOS2")
@@ -34,9 +35,9 @@ def verdicts(samples: Samples) -> list[Verdict]:
         ratio = partial(samples.ratio, case, what, who, peer)
         judge(f"{case}: {what}: {who} / {peer}", ratio, "<=", limit)
 
-    def lead(case: str, what: str, peer: str, limit: float) -> None:
-        ratio = partial(samples.ratio, case, what, peer, "shardkeep")
-        judge(f"{case}: {what}: {peer} / shardkeep", ratio, ">=", limit)
+    def lead(case: str, what: str, peer: str, limit: float, who: str = "shardkeep") -> None:
+        ratio = partial(samples.ratio, case, what, peer, who)
+        judge(f"{case}: {what}: {peer} / {who}", ratio, ">=", limit)
 
     def at_most(case: str, what: str, limit: float, who: str = "shardkeep") -> None:
         judge(f"{case}: {what}: {who}", partial(samples.median, case, what, who), "<=", limit)
@@ -51,6 +52,14 @@ def verdicts(samples: Samples) -> list[Verdict]:
         return samples.median("50,000 small, disk", what) / samples.median(
             "5,000 small, disk", what
         )
+
+    def against_sum(what: str, *terms: tuple[float, str, str]) -> float:
+        """The local tier's time, over a weighted sum of others in the same round."""
+        sums = zip(
+            *([k * x for x in samples.best("local tier", *key)] for k, *key in terms), strict=True
+        )
+        rounds = zip(samples.best("local tier", what, LOCAL), sums, strict=True)
+        return statistics.median(ours / sum(parts) for ours, parts in rounds)
 
     for layout in LAYOUTS:
         case = f"{layout}, disk"
@@ -73,6 +82,20 @@ def verdicts(samples: Samples) -> list[Verdict]:
     cost("background, tmpfs", "stall", "memcpy", 1.25)
     lead("background, tmpfs", "stall", "DCP", 3)
     at_most("background, tmpfs", "stall", 0.005, "shardkeep overlapped")
+    cost("local tier", "stall", "shardkeep", 1.1, LOCAL)
+    sealed = partial(against_sum, "sealed", (4, "stall", "memcpy"), (1, "send", "bare send"))
+    judge("local tier: sealed / (4 memcpy + bare send)", sealed, "<=", 1)
+    at_most("local tier", "sealed, calls", 0, LOCAL)
+    plain = (1.5, "restore, copy", "memcpy"), (1, "restore, hash", "memcpy")
+    judge(
+        "local tier: restore / (1.5 memcpy + hashing)",
+        partial(against_sum, "restore", *plain),
+        "<=",
+        1,
+    )
+    lead("local tier", "restore", "DCP", 5, LOCAL)
+    lead("local tier", "restore on one host", "DCP", 3, LOCAL)
+    at_most("local tier", "memory, MiB beyond four shares", 256, LOCAL)
     at_most("idle, tmpfs", "idle step", 20e-6)
     at_most("incremental", "incremental, bytes", 0.03)
     for case in ("memory", "memory, 5 times the size"):

@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "bare.hpp"
+#include "local.hpp"
 
 namespace bench {
 namespace {
@@ -17,6 +18,7 @@ struct Order {
   fs::path path;
   std::vector<sk::Shape> shapes;
   std::string layout;
+  sk::Json local;  ///< The `dir` and the `task` of the local tier.
 };
 
 sk::Checkpointer open_run(const Order& order, sk::Options options = {}) {
@@ -64,8 +66,13 @@ class Case {
       }
       figures["fence after 0.25 s"] = timed([&] { ckpt.fence(); })[""];
     }
-    ckpt.wait();
+    figures["rest of the save"] = timed([&] { ckpt.wait(); })[""];
     return figures;
+  }
+
+  Figures local(const Order& order) {
+    if (!local_) local_.emplace(order.path, order.local.at("dir"), workload(order));
+    return local_->perform(order.local.at("task"));
   }
 
   Figures idle_step(const Order& order) {
@@ -188,18 +195,16 @@ class Case {
   std::optional<Bare> bare_;
   std::map<sk::Place, Table> tables_;
   std::map<std::string, sk::Checkpointer> runs_;
+  std::optional<LocalTier> local_;
   std::int64_t step_ = 0;
 };
 
 void serve(const std::string& pipes) {
   const std::map<std::string, Figures (Case::*)(const Order&)> tasks{
-      {"save", &Case::save},
-      {"restore", &Case::restore},
-      {"stall", &Case::stall},
-      {"idle step", &Case::idle_step},
-      {"incremental", &Case::incremental},
-      {"memory", &Case::memory},
-      {"move", &Case::move},
+      {"save", &Case::save},           {"restore", &Case::restore},
+      {"stall", &Case::stall},         {"local", &Case::local},
+      {"idle step", &Case::idle_step}, {"incremental", &Case::incremental},
+      {"memory", &Case::memory},       {"move", &Case::move},
       {"commit", &Case::commit}};
   auto current = std::make_unique<Case>();
   std::ifstream pipe(pipes + std::to_string(rank()));
@@ -209,9 +214,10 @@ void serve(const std::string& pipes) {
     if (order.at("task") == "forget") {
       current = std::make_unique<Case>();
     } else {
-      figures = std::invoke(tasks.at(order.at("task")), *current,
-                            Order{order.at("who"), order.at("path").get<std::string>(),
-                                  order.at("shapes"), order.at("layout")});
+      figures = std::invoke(
+          tasks.at(order.at("task")), *current,
+          Order{order.at("who"), order.at("path").get<std::string>(), order.at("shapes"),
+                order.at("layout"), order.value("local", sk::Json())});
     }
     MPI_Barrier(MPI_COMM_WORLD);
     if (rank() == 0) fmt::println("figures {}", sk::Json(figures).dump());
