@@ -143,6 +143,7 @@ use_nodes_left() {
     ((tasks += counts[-1]))
   done < <(first_tasks)
   ((${#nodes[@]} >= min_nodes)) || return
+  ((${#nodes[@]} < first_node_count)) || tasks=$first_task_count
   nodes_left=$(IFS=, && echo "${nodes[*]}")
   SLURM_TASKS_PER_NODE=$(IFS=, && echo "${counts[*]}")
   export SLURM_JOB_NODELIST=$nodes_left SLURM_NODELIST=$nodes_left SLURM_TASKS_PER_NODE
@@ -152,7 +153,7 @@ use_nodes_left() {
 stop_is_asked() { [[ $code == 76 || $run/stop.request -nt $record ]]; }
 
 first_nodes=$SLURM_JOB_NODELIST first_counts=${SLURM_TASKS_PER_NODE:-} nodes_left=''
-((tasks == 2 && SLURM_JOB_NUM_NODES == 1)) && first_counts=2
+first_node_count=$SLURM_JOB_NUM_NODES first_task_count=$tasks
 unset SLURM_NO_KILL # It would keep a step alive that has lost a node.
 for ((in_a_row = 0; ; ++in_a_row)); do
   before=$(current_version)

@@ -40,8 +40,8 @@ int local_list(const Arguments& arguments) {
   for (const auto& [run, folder, bytes, in_use, saves] : runs) {
     fmt::println("{}: {}{}", sk::printable(run), size_text(bytes), in_use ? ", in use" : "");
     for (const auto& [step, parent, time_seconds, ranks, held] : saves) {
-      fmt::println("  step {}, {}, after version {}: ranks {} of {}", step, time_text(time_seconds),
-                   parent, fmt::join(held, " "), ranks);
+      fmt::println("  step {} at {}: ranks {} of {}", step, time_text(time_seconds),
+                   fmt::join(held, " "), ranks);
     }
   }
   return exit_fine;

@@ -30,11 +30,11 @@ std::optional<LocalSaves::Found> LocalSaves::use_newest(
   Comm& comm = context_.comm;
   std::vector<LocalLabel> seen = tier_->list(comm);
   std::vector<std::string> reasons;
-  bool work_is_lost = false;
+  passed_over_work_ = false;
   const auto pass_over = [&](const LocalLabel& save, const std::string& why) {
     reasons.push_back(fmt::format("step {}: {}", save.step, why));
-    work_is_lost =
-        work_is_lost || (comm.is_root() && save.sequence == run_.writer()->history().sequence);
+    passed_over_work_ =
+        passed_over_work_ || (comm.is_root() && save.sequence == run_.writer()->history().sequence);
   };
   std::string current_id;
   std::tie(candidates_, current_id) = comm.from_root("restore: list the local saves", [&] {
@@ -52,7 +52,8 @@ std::optional<LocalSaves::Found> LocalSaves::use_newest(
     try {
       found = open(label, label.id == current_id, checked);
       use(*found);
-      if (work_is_lost) context_.log.warning("local saves were passed over:{}", bullets(reasons));
+      if (passed_over_work_)
+        context_.log.warning("local saves were passed over:{}", bullets(reasons));
       return found;
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::damaged) throw;
@@ -63,7 +64,7 @@ std::optional<LocalSaves::Found> LocalSaves::use_newest(
     candidates_.erase(candidates_.begin());
     checked = check;
   }
-  if (work_is_lost) {
+  if (passed_over_work_) {
     context_.log.warning("no local save can be used:{}", bullets(reasons));
   } else if (reasons.empty()) {
     context_.log.info("these hosts have no local save of the run");
@@ -101,6 +102,7 @@ std::optional<Restored> LocalSaves::restore(const State& state, Selection select
     const Description& description = found->source->description();
     unsaved_ = {description.due, description.stats, found->source->least_copies() < tier_->reach()};
   }
+  is_redundant_ = comm.all(!unsaved_ && !passed_over_work_);
   if (!unsaved_) candidates_.clear();
   if (lineage_) lineage_->start_from(candidates_, unsaved_ && unsaved_->lacks_copies);
   tier_->keep(found ? found->label.id : "");

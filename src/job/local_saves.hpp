@@ -39,6 +39,8 @@ class LocalSaves {
   [[nodiscard]] std::optional<Restored> restore(const State& state, Selection selection);
   /// Of the last restore, unless that came from a version or equals one.
   [[nodiscard]] const std::optional<Unsaved>& unsaved() const { return unsaved_; }
+  /// Whether a restore has found that the slots hold no step that the run folder lacks.
+  [[nodiscard]] bool is_redundant() const { return is_redundant_; }
 
  private:
   /// Collective. Throws `damaged`.
@@ -49,7 +51,9 @@ class LocalSaves {
   std::optional<LocalTier> tier_;
   std::optional<LocalLineage> lineage_;
   std::vector<LocalLabel> candidates_;  // From the one that was last tried on.
+  bool passed_over_work_ = false;       // In the last search, on rank 0.
   std::optional<Unsaved> unsaved_;
+  bool is_redundant_ = false;
 };
 
 }  // namespace shardkeep

@@ -37,7 +37,6 @@ void Stepper::note_restore(const std::optional<Restored>& restored) {
   may_save_ = true;
   pace_.start_step();
   if (!restored) return;
-  has_restored_ = true;
   point_.reset();
   if (run_.writer() != nullptr) run_.writer()->stats().clear();
   saved_step_ = restored->step;
@@ -228,7 +227,8 @@ void Stepper::save_point(const Walk& walk, HeldComponents held, bool background,
 }
 
 void Stepper::free_slots_if_saved() {
-  if (local_.tier() != nullptr && (point_ ? point_->saved : has_restored_)) local_.tier()->free();
+  if (local_.tier() != nullptr && (point_ ? point_->saved : local_.is_redundant()))
+    local_.tier()->free();
 }
 
 void Stepper::fence() {

@@ -87,7 +87,6 @@ class Stepper {
   Saver saver_;
   bool has_checkpoint_;
   bool may_save_;  // The state is that of this run: it was restored, or there was none.
-  bool has_restored_ = false;
   bool told_of_skipping_ = false;
   std::int64_t saved_step_ = 0;
   std::optional<Point> point_;

@@ -62,6 +62,17 @@ TEST_CASE_METHOD(LocalJob, "a job on other hosts abandons them once it trains on
   REQUIRE(found({"step 8: a later job went on without it"}).step == 0);
 }
 
+TEST_CASE_METHOD(LocalJob, "a look from too few hosts leaves their slots alone", "[local]") {
+  if (size_of() < 2) SKIP("it needs two hosts");
+  options.every.steps = 3;
+  options.local.copies = 0;
+  killed_after(8);
+  if (rank_in() == 1) options.local.dir = host(11);
+  REQUIRE(found({"step 8: no host has"}).step == 6);
+  options.local.dir = host(rank_in());
+  REQUIRE(found().step == 8);
+}
+
 TEST_CASE_METHOD(LocalJob, "a save that two resumes have crashed from is passed over", "[local]") {
   options.every.steps = 5;
   killed_after(8);
