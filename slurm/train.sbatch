@@ -103,20 +103,20 @@ fi
 
 # Runs the program once, and sets `code`.
 launch() {
-  local launcher_words=(mpirun -n "$tasks") tenths
+  local launcher_words=(mpirun -n "$tasks") tenths owed=$warned
   # If srun killed the other ranks as soon as one had exited with 75, the exit code would be theirs.
   [[ $launcher == mpirun ]] || launcher_words=(srun --mpi="$srun_mpi" --ntasks="$tasks"
     --kill-on-bad-exit=0 --wait="$rank_wait" ${nodes_left:+"--nodelist=$nodes_left"})
   say "job $job, restart $restarts: $tasks tasks on $SLURM_JOB_NUM_NODES nodes"
   "${launcher_words[@]}" "${shield[@]}" "$@" &
   ranks_pid=$!
-  [[ -z $warned ]] || kill -USR1 "$ranks_pid"
   # A trap interrupts `wait`. Only the last one has the launcher's own exit code.
   for ((tenths = 1; ; ++tenths)); do
     kill -0 "$ranks_pid" 2>/dev/null || break
-    if [[ -n $warned && -n ${shield[*]} ]]; then # The program may not have been listening yet.
+    # The program may not have been listening yet, and a launcher that is just starting would die.
+    if [[ -n $owed || (-n $warned && -n ${shield[*]}) ]]; then
       sleep 0.1
-      ((tenths % 50 != 0)) || kill -USR1 "$ranks_pid"
+      ((tenths % 50 != 0)) || { owed='' && kill -USR1 "$ranks_pid"; }
     else
       wait "$ranks_pid"
     fi
@@ -125,7 +125,7 @@ launch() {
   code=$? ranks_pid=''
 }
 
-# Each node's name, and how many tasks it had at the start. Slurm writes 2,2,2,1 as 2(x3),1.
+# Each node's name, and how many tasks it had room for at the start. Slurm writes 2,2,2,1 as 2(x3),1.
 first_tasks() {
   paste -d ' ' <(scontrol show hostnames "$first_nodes") <(tr , '\n' <<<"$first_counts" |
     awk -F '[(x)]+' '{ for (i = 0; i < ($2 == "" ? 1 : $2); ++i) print $1 }')
@@ -133,17 +133,19 @@ first_tasks() {
 # Makes the next launch use the nodes that are left, and fails if those are too few. Slurm takes
 # minutes to give a silent node up, so each is asked.
 use_nodes_left() {
-  local answers node count nodes=() counts=()
+  local answers node count nodes=() counts=() room=0 first_room=0
   answers=$(scontrol show hostnames "$(field NodeList)" | xargs -P 64 -I NODE timeout -k 1 15 \
     srun --mpi=none --overlap --quiet --nodes=1 --ntasks=1 --nodelist=NODE echo NODE)
-  tasks=0
   while read -r node count; do
+    count=${SHARDKEEP_TASKS_PER_NODE:-${count:-1}}
+    ((first_room += count))
     grep -qxF -- "$node" <<<"$answers" || continue
-    nodes+=("$node") counts+=("${SHARDKEEP_TASKS_PER_NODE:-$count}")
-    ((tasks += counts[-1]))
+    nodes+=("$node") counts+=("$count")
+    ((room += count))
   done < <(first_tasks)
   ((${#nodes[@]} >= min_nodes)) || return
-  ((${#nodes[@]} < first_node_count)) || tasks=$first_task_count
+  tasks=$((first_task_count * room / first_room))
+  ((tasks >= ${#nodes[@]})) || tasks=${#nodes[@]}
   nodes_left=$(IFS=, && echo "${nodes[*]}")
   SLURM_TASKS_PER_NODE=$(IFS=, && echo "${counts[*]}")
   export SLURM_JOB_NODELIST=$nodes_left SLURM_NODELIST=$nodes_left SLURM_TASKS_PER_NODE
@@ -153,7 +155,7 @@ use_nodes_left() {
 stop_is_asked() { [[ $code == 76 || $run/stop.request -nt $record ]]; }
 
 first_nodes=$SLURM_JOB_NODELIST first_counts=${SLURM_TASKS_PER_NODE:-} nodes_left=''
-first_node_count=$SLURM_JOB_NUM_NODES first_task_count=$tasks
+first_task_count=$tasks
 unset SLURM_NO_KILL # It would keep a step alive that has lost a node.
 for ((in_a_row = 0; ; ++in_a_row)); do
   before=$(current_version)

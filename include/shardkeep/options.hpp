@@ -98,7 +98,8 @@ struct Background {
   /// caller must then call `fence` before each optimizer step.
   bool overlap = false;
   /// The most staging memory that a rank takes. What does not fit is written before the call, or
-  /// the fence, returns.
+  /// the fence, returns. With local saves their
+  /// slots are the staging memory, and this does not count.
   std::int64_t staging_cap_bytes = std::numeric_limits<std::int64_t>::max();
 };
 

@@ -21,11 +21,16 @@ LocalLineage::LocalLineage(const RunWriter& writer, Log log)
   }
 }
 
-std::string LocalLineage::objection(const LocalLabel& save) const {
+bool LocalLineage::descends(const LocalLabel& save) const {
   const History& history = writer_.history();
+  if (save.sequence == history.sequence) return save.parent_id == history.current_id;
+  return save.sequence + 1 == history.sequence && save.pending_id == history.current_id;
+}
+
+std::string LocalLineage::objection(const LocalLabel& save) const {
   if (is_current(save)) return {};
-  if (save.sequence != history.sequence || save.parent_id != history.current_id)
-    return fmt::format("version {} has become current since", history.current);
+  if (!descends(save))
+    return fmt::format("version {} has become current since", writer_.history().current);
   if (save.branch != branch_ && !ancestors_.contains(save.id))
     return "a later job went on without it";
   const auto crashes = crashes_.find(save.origin);
@@ -49,42 +54,58 @@ void LocalLineage::start_from(std::span<const LocalLabel> saves, bool replace) {
 }
 
 void LocalLineage::go_on() {
-  if (std::exchange(has_gone_on_, true)) return;
+  if (std::exchange(has_gone_on_, true)) {
+    constexpr double retry_seconds = 60;
+    if (!since_failure_ || since_failure_->seconds() < retry_seconds) return;
+    since_failure_ = store() ? std::nullopt : std::optional(Stopwatch());
+    return;
+  }
   branch_ = random_id();
   ancestors_.clear();
   for (const LocalLabel& save : start_) ancestors_.insert(save.id);
   std::erase_if(crashes_, [&](const auto& entry) {
     return std::ranges::count(start_, entry.first, &LocalLabel::origin) == 0;
   });
-  store();
+  since_failure_ = store() ? std::nullopt : std::optional(Stopwatch());
+  if (!since_failure_) return;
+  // Without the file no local save counts, and removing it works on a full disk too.
+  std::error_code ignored;
+  writer_.lock().require_still_ours();
+  fs::remove(writer_.paths().local_lineage(), ignored);
 }
 
 void LocalLineage::note_clean_end() {
   if (!start_.empty() && crashes_.erase(start_[0].origin) > 0) store();
 }
 
-LocalLabel LocalLineage::next_label(std::int64_t step, int ranks) {
-  const History& history = writer_.history();
-  LocalLabel label{.id = random_id(),
-                   .branch = branch_,
-                   .origin = std::exchange(inherited_origin_, {}),
-                   .serial = ++serial_,
-                   .sequence = history.sequence,
-                   .parent = history.current,
-                   .parent_id = history.current_id,
-                   .step = step,
-                   .ranks = ranks,
-                   .time_seconds = wall_seconds()};
-  if (label.origin.empty()) label.origin = label.id;
+LocalLabel LocalLineage::next_label(std::int64_t step, int ranks, const LocalLabel* pending) {
+  LocalLabel label;
+  if (pending != nullptr) {
+    label = *pending;
+    label.pending_id = pending->id;
+  } else {
+    label.sequence = writer_.history().sequence;
+    label.parent = writer_.history().current;
+    label.parent_id = writer_.history().current_id;
+  }
+  label.id = random_id();
+  label.branch = branch_;
+  label.origin = inherited_origin_.empty() ? label.id : std::exchange(inherited_origin_, {});
+  label.serial = ++serial_;
+  label.step = step;
+  label.ranks = ranks;
+  label.time_seconds = wall_seconds();
   return label;
 }
 
-void LocalLineage::store() try {
+bool LocalLineage::store() try {
   const Json members{{"branch", branch_}, {"ancestors", ancestors_}, {"crashes", crashes_}};
   writer_.lock().replace(writer_.paths().local_lineage(), seal(members_text(members)));
   sync_folder(writer_.paths().root());
+  return true;
 } catch (const Error& error) {
   log_.warning("the next job may ignore this one's local saves: {}", error.what());
+  return false;
 }
 
 }  // namespace shardkeep

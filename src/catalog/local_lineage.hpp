@@ -6,6 +6,7 @@
 #include <set>
 #include <span>
 
+#include "base/clock.hpp"
 #include "catalog/run_writer.hpp"
 
 namespace shardkeep {
@@ -20,18 +21,18 @@ struct LocalLabel {
   std::int64_t sequence = 0;  ///< These three are the history's.
   Version parent = 0;
   std::string parent_id{};
+  std::string pending_id{};  ///< Of the version that was being written meanwhile, if one was.
   std::int64_t step = 0;
   int ranks = 0;
   double time_seconds = 0;
 
   static auto fields(auto& self) {
     return std::tie(self.id, self.branch, self.origin, self.serial, self.sequence, self.parent,
-                    self.parent_id, self.step, self.ranks, self.time_seconds);
+                    self.parent_id, self.pending_id, self.step, self.ranks, self.time_seconds);
   }
 };
 
-/// Keeps `local.json` for the run's writer. A failure to write that is a warning, and can only make
-/// a later job ignore local saves.
+/// Keeps `local.json` for the run's writer. A failure to write that is a warning.
 class LocalLineage {
  public:
   /// After so many resumes from a save that led to no newer one, it is taken to be their cause.
@@ -41,6 +42,8 @@ class LocalLineage {
 
   /// Why the run cannot go on from a save, or nothing.
   [[nodiscard]] std::string objection(const LocalLabel& save) const;
+  /// Whether it has steps that follow the current version.
+  [[nodiscard]] bool descends(const LocalLabel& save) const;
   /// Whether the save went on to become the current version.
   [[nodiscard]] bool is_current(const LocalLabel& save) const {
     return save.id == writer_.history().current_id;
@@ -51,15 +54,17 @@ class LocalLineage {
   /// The state is now that of the first of these saves, which descends from the others; or with
   /// none, that of no local save. With `replace`, the next save only stands in for it.
   void start_from(std::span<const LocalLabel> saves, bool replace);
-  /// Training goes on, and so abandons all other saves. Only the first call after a start counts.
+  /// Training goes on, and so abandons all other saves. It is for every step.
   void go_on();
   void note_clean_end();
 
-  /// It touches no file.
-  [[nodiscard]] LocalLabel next_label(std::int64_t step, int ranks);
+  /// It touches no file. While the save `pending` is becoming a version, it leaves the writer
+  /// alone.
+  [[nodiscard]] LocalLabel next_label(std::int64_t step, int ranks, const LocalLabel* pending);
 
  private:
-  void store();
+  /// Returns whether it worked.
+  bool store();
 
   const RunWriter& writer_;
   Log log_;
@@ -71,7 +76,8 @@ class LocalLineage {
 
   std::vector<LocalLabel> start_;
   bool has_gone_on_ = false;
-  std::string attempted_;  // The origin of what was last loaded.
+  std::optional<Stopwatch> since_failure_;  // To store the branch.
+  std::string attempted_;                   // The origin of what was last loaded.
   std::string inherited_origin_;
   std::int64_t serial_ = 0;
 };

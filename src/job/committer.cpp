@@ -23,11 +23,13 @@ void Committer::commit(SaveOperation& save) {
   SaveOrder& order = save.order();
   Manifest& manifest = order.manifest;
   RunWriter* writer = run_.writer();
-  if (save.in_background()) comm_.run_phase("save: capture", [&] { save.finish_capture(); });
-  stop_if_orphaned();
-  manifest.values.merge(gather_values(comm_, std::move(order.values)));
-  if (order.in_slot) local_.seal(comm_, save);
-  if (!order.is_version) return;
+  if (order.in_slot) {
+    local_.seal(save);
+  } else {
+    if (save.in_background()) comm_.run_phase("save: capture", [&] { save.finish_capture(); });
+    stop_if_orphaned();
+    manifest.values.merge(gather_values(comm_, std::move(order.values)));
+  }
   const auto [version, folder] = comm_.from_root("save: claim", [&] {
     writer->claim(manifest);
     return std::pair{manifest.version,

@@ -73,7 +73,7 @@ Version commit_local(MPI_Comm comm, const std::filesystem::path& dir,
   OpenRun open(context, run);
   LocalSaves saves(context, open);
   const auto found = saves.use_newest(true, [](const auto&) {});
-  if (!found || found->is_current) {
+  if (!found || !found->unsaved) {
     fail_at(run, ErrorKind::absent,
             "these ranks see no whole local save that is newer than the current version");
   }
@@ -83,7 +83,7 @@ Version commit_local(MPI_Comm comm, const std::filesystem::path& dir,
   context.options.carry_components = description.carries_components;
 
   const auto checksums = context.comm.from_root("commit: read checksums", [&] {
-    open.writer()->stats().assign(description.stats);
+    open.writer()->stats().assign(found->unsaved->stats);
     std::vector<int> tensors(source.info().tensors.size());
     std::iota(tensors.begin(), tensors.end(), 0);
     return source.checksums(tensors);
@@ -94,7 +94,7 @@ Version commit_local(MPI_Comm comm, const std::filesystem::path& dir,
       .tiles = tiles_of(source, checksums)};
   order.manifest.tensors.clear();
   order.manifest.id.clear();  // A version that was never committed may have it.
-  order.manifest.snapshot = description.due.snapshot;
+  order.manifest.snapshot = found->unsaved->due.snapshot;
   SaveOperation save(std::move(order));
   LocalWriter local(context, open, saves);
   Committer(context, open, local).commit(save);

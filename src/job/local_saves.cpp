@@ -13,7 +13,9 @@ LocalSaves::LocalSaves(Context& context, OpenRun& run) : context_(context), run_
   if (writer != nullptr) lineage_.emplace(*writer, context.log);
 }
 
-LocalSaves::Found LocalSaves::open(const LocalLabel& label, bool is_current, bool check) {
+LocalSaves::Found LocalSaves::open(const LocalLabel& label, const std::string& current_id,
+                                   bool check) {
+  const bool is_current = label.id == current_id;
   auto source = tier_->open(context_.comm, label, check);
   if (source->least_copies() == 0) {
     // A version that has carried components numbers its tensors otherwise.
@@ -22,7 +24,33 @@ LocalSaves::Found LocalSaves::open(const LocalLabel& label, bool is_current, boo
       fail(ErrorKind::damaged, "no host has some of its blocks whole");
     source->stack_on(std::move(version));
   }
-  return {label, std::move(source), is_current};
+  if (is_current) return {label, std::move(source), std::nullopt};
+  const Description& description = source->description();
+  Unsaved unsaved{description.due, description.stats, source->least_copies() < tier_->reach()};
+  if (!label.pending_id.empty() && label.pending_id == current_id) {
+    unsaved.due = {.waited_seconds = unsaved.due.waited_seconds};
+    unsaved.stats.erase(0, description.pending_stats_bytes);
+  }
+  return {label, std::move(source), std::move(unsaved)};
+}
+
+void LocalSaves::require_components(const State& state, const Description& description) {
+  if (!description.carries_components) return;
+  auto lacking = component_names(state);
+  std::erase_if(lacking, [&](const std::string& name) {
+    return std::ranges::binary_search(description.components, name);
+  });
+  if (context_.comm.all(lacking.empty())) return;
+  const auto version = run_.current_version(context_.comm);
+  context_.comm.run_phase("restore: find carried components", [&] {
+    for (const std::string& name : lacking) {
+      const auto is_of_it = [&](const TensorInfo& tensor) { return tensor.key.component == name; };
+      if (version && (version->info().values.contains(name) ||
+                      std::ranges::any_of(version->info().tensors, is_of_it))) {
+        fail(ErrorKind::damaged, "its job did not hold {:?}, which the version has", name);
+      }
+    }
+  });
 }
 
 std::optional<LocalSaves::Found> LocalSaves::use_newest(
@@ -33,8 +61,7 @@ std::optional<LocalSaves::Found> LocalSaves::use_newest(
   passed_over_work_ = false;
   const auto pass_over = [&](const LocalLabel& save, const std::string& why) {
     reasons.push_back(fmt::format("step {}: {}", save.step, why));
-    passed_over_work_ =
-        passed_over_work_ || (comm.is_root() && save.sequence == run_.writer()->history().sequence);
+    passed_over_work_ = passed_over_work_ || (lineage_ && lineage_->descends(save));
   };
   std::string current_id;
   std::tie(candidates_, current_id) = comm.from_root("restore: list the local saves", [&] {
@@ -50,7 +77,7 @@ std::optional<LocalSaves::Found> LocalSaves::use_newest(
     const LocalLabel& label = candidates_.front();
     std::optional<Found> found;
     try {
-      found = open(label, label.id == current_id, checked);
+      found = open(label, current_id, checked);
       use(*found);
       if (passed_over_work_)
         context_.log.warning("local saves were passed over:{}", bullets(reasons));
@@ -83,6 +110,7 @@ std::optional<Restored> LocalSaves::restore(const State& state, Selection select
   std::optional<Restored> restored;
   bool touched = false;
   const auto load = [&](const Found& found) {
+    require_components(state, found.source->description());
     Selection own = selection;
     own.may_fall_back = true;
     own.before_loading = [&] {
@@ -98,10 +126,7 @@ std::optional<Restored> LocalSaves::restore(const State& state, Selection select
     fail(ErrorKind::damaged,
          "a local save changed while it was being read; the tensors' contents are now unspecified");
   }
-  if (found && !found->is_current) {
-    const Description& description = found->source->description();
-    unsaved_ = {description.due, description.stats, found->source->least_copies() < tier_->reach()};
-  }
+  if (found) unsaved_ = found->unsaved;
   is_redundant_ = comm.all(!unsaved_ && !passed_over_work_);
   if (!unsaved_) candidates_.clear();
   if (lineage_) lineage_->start_from(candidates_, unsaved_ && unsaved_->lacks_copies);

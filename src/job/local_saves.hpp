@@ -20,7 +20,7 @@ class LocalSaves {
   struct Found {
     LocalLabel label;
     std::shared_ptr<SlotSource> source;
-    bool is_current = false;  ///< It went on to become the current version.
+    std::optional<Unsaved> unsaved;  ///< Empty if it went on to become the current version.
   };
 
   /// Collective.
@@ -44,7 +44,9 @@ class LocalSaves {
 
  private:
   /// Collective. Throws `damaged`.
-  [[nodiscard]] Found open(const LocalLabel& label, bool is_current, bool check);
+  [[nodiscard]] Found open(const LocalLabel& label, const std::string& current_id, bool check);
+  /// Collective. `damaged` if the state has a component that only the current version can give it.
+  void require_components(const State& state, const Description& description);
 
   Context& context_;
   OpenRun& run_;

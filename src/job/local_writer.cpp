@@ -1,12 +1,19 @@
 #include "job/local_writer.hpp"
 
 #include "engine/write.hpp"
+#include "policy/launcher.hpp"
 
 namespace shardkeep {
 
 LocalWriter::LocalWriter(Context& context, OpenRun& run, LocalSaves& saves)
-    : context_(context), run_(run), saves_(saves), on_(context.options.local.every_steps > 0) {
+    : context_(context),
+      run_(run),
+      saves_(saves),
+      on_(context.options.local.every_steps > 0),
+      scratch_(context.scratch.budget_bytes()) {
   if (!on_) return;
+  comm_.emplace(context.comm.handle(), context.options.transfer.timeout_seconds,
+                context.options.log.level);
   const LocalTier& tier = *saves.tier();
   if (tier.problem()) {
     give_up(tier.problem()->what());
@@ -39,6 +46,18 @@ bool LocalWriter::reserve(const SaveOrder& order) {
   return on_;
 }
 
+void LocalWriter::capture(SaveOperation& save) {
+  SaveOrder& order = save.order();
+  comm_->run_phase("save: capture", [&] {
+    if (save.in_background()) return save.finish_capture();
+    plan_->capture.redirect(order.tiles, slots_->own.memory());
+    for (const auto which : {Capture::Which::unwatched, Capture::Which::others})
+      plan_->capture.copy(order.tiles, slots_->own.memory(), which);
+  });
+  stop_if_orphaned();
+  order.manifest.values = gather_values(*comm_, std::move(order.values));
+}
+
 Description LocalWriter::describe(const SaveOrder& order) const {
   const SavePlan& plan = *order.plan;
   Description description{.manifest = order.manifest,
@@ -46,24 +65,36 @@ Description LocalWriter::describe(const SaveOrder& order) const {
                           .carries_components = context_.options.carry_components,
                           .due = {order.is_version, order.manifest.snapshot, order.waited_seconds}};
   description.list_tensors(plan.layouts, plan.twins);
-  if (run_.writer() != nullptr) description.stats = run_.writer()->stats().lines();
+  if (order.beside_version) {
+    description.due = {true, pending_.due.snapshot, order.waited_seconds};
+    description.stats = pending_.stats;
+    description.pending_stats_bytes = std::ssize(pending_.stats);
+  } else if (run_.writer() != nullptr) {
+    description.stats = run_.writer()->stats().lines();
+  }
+  description.stats += order.later_stats;
   return description;
 }
 
-void LocalWriter::seal(Comm& comm, SaveOperation& save) {
+void LocalWriter::seal(SaveOperation& save) {
   const Stopwatch stopwatch;
+  capture(save);
+  Comm& comm = *comm_;
   SaveOrder& order = save.order();
   LocalLabel label;
   Description description;
   comm.run_phase("save: fence", [&] {
     if (save.in_background()) save.require_fence();
     description = describe(order);
-    if (comm.is_root()) label = saves_.lineage()->next_label(order.manifest.step, comm.size());
+    if (!comm.is_root()) return;
+    label = saves_.lineage()->next_label(order.manifest.step, comm.size(),
+                                         order.beside_version ? &pending_.label : nullptr);
   });
   label = comm.broadcast(std::move(label));
+  if (order.is_version) pending_ = {label, description.due, description.stats};
   SlotSink sink(comm, *slots_, plan_->append_offset, label, std::move(description));
   try {
-    write_blocks(comm, *order.plan, order.tiles, context_.scratch, sink);
+    write_blocks(comm, *order.plan, order.tiles, scratch_, sink);
     saves_.tier()->note_sealed(label.id);
     order.manifest.id = label.id;
     const auto news =
@@ -78,6 +109,7 @@ void LocalWriter::seal(Comm& comm, SaveOperation& save) {
     give_up(error.what());
   }
   if (order.is_version) read_from_slot(order, sink.index());
+  if (on_) save.note_sealed();
 }
 
 void LocalWriter::read_from_slot(SaveOrder& order, const std::vector<SlotEntry>& index) {
@@ -93,9 +125,10 @@ void LocalWriter::read_from_slot(SaveOrder& order, const std::vector<SlotEntry>&
   order.live_tiles = std::exchange(order.tiles, std::move(tiles));
 }
 
-void LocalWriter::note_end(bool committed) {
-  if (on_ || saves_.tier() == nullptr) return;
-  if (committed) saves_.tier()->keep({});
+void LocalWriter::tidy(bool after_commit) {
+  // Until a slot is reserved, no one has said which of an earlier job's saves to keep.
+  if (on_ || saves_.tier() == nullptr || (!after_commit && slots_ == nullptr)) return;
+  if (after_commit) saves_.tier()->keep({});
   saves_.tier()->prune();
 }
 

@@ -6,13 +6,15 @@
 
 namespace shardkeep {
 
-/// Takes saves into the local tier. Trouble with a slot is one warning, and ends that for the job.
-/// The I/O thread has it during a background save, and otherwise the caller's.
+/// Takes saves into the local tier, one at a time. It has a communicator of its own, so it can do
+/// so while a version is being written. Trouble with a slot is one warning, and ends that for the
+/// job.
 class LocalWriter {
  public:
+  /// Collective.
   LocalWriter(Context& context, OpenRun& run, LocalSaves& saves);
 
-  /// The same on all ranks.
+  /// The same on all ranks, but while `seal` runs.
   [[nodiscard]] bool is_on() const { return on_; }
 
   /// Collective. Makes a slot the staging memory of a save that has been planned. Returns false if
@@ -21,13 +23,21 @@ class LocalWriter {
   [[nodiscard]] std::pair<const Capture*, std::span<std::byte>> staging() const {
     return {&plan_->capture, slots_->own.memory()};
   }
-  /// Collective. Makes a local save of what is in that slot, once the fence has passed. If it is to
-  /// become a version, its order then reads the slot's blocks.
-  void seal(Comm& comm, SaveOperation& save);
-  /// A save is over. Frees the slots that no save will use again.
-  void note_end(bool committed);
+  /// Collective, on the thread that runs the save. Ends its capture, gathers its values, and makes
+  /// it a local save. If it is to become a version, its order then reads the slot's blocks.
+  void seal(SaveOperation& save);
+  /// Frees the slots that no save will use again. No save may be in flight.
+  void tidy(bool after_commit);
 
  private:
+  /// The last save that was to become a version.
+  struct Pending {
+    LocalLabel label;
+    VersionDue due;
+    std::string stats;
+  };
+
+  void capture(SaveOperation& save);
   [[nodiscard]] Description describe(const SaveOrder& order) const;
   void read_from_slot(SaveOrder& order, const std::vector<SlotEntry>& index);
   void give_up(const std::string& why);
@@ -37,7 +47,10 @@ class LocalWriter {
   LocalSaves& saves_;
   bool on_;
   bool has_sealed_ = false;
+  std::optional<Comm> comm_;
+  Scratch scratch_;
   SlotSet* slots_ = nullptr;
+  Pending pending_;
   std::shared_ptr<const SavePlan> planned_;  // These two follow from it.
   std::optional<SlotPlan> plan_;
   std::shared_ptr<const SavePlan> whole_blocks_;

@@ -86,6 +86,11 @@ void SaveOperation::require_fence() {
   if (objection_) throw Error(*objection_);
 }
 
+void SaveOperation::note_sealed() {
+  const std::scoped_lock lock(mutex_);
+  sealed_ = true;
+}
+
 void SaveOperation::note_commit(Version version) {
   const std::scoped_lock lock(mutex_);
   version_ = version;
@@ -114,6 +119,11 @@ void SaveOperation::wait() {
 bool SaveOperation::is_done() {
   const std::scoped_lock lock(mutex_);
   return done_;
+}
+
+bool SaveOperation::is_sealed() {
+  const std::scoped_lock lock(mutex_);
+  return sealed_;
 }
 
 Version SaveOperation::version() {

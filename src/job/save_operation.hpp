@@ -19,10 +19,12 @@ struct SaveOrder {
   std::vector<DeclaredValue> values{};
   std::vector<Revision> revisions{};
 
-  bool is_version = true;     ///< Or else it is only a local save.
-  bool in_slot = false;       ///< It is a local save first.
-  double waited_seconds = 0;  ///< Since the last version was started.
-  LocalTiles live_tiles{};    ///< Once a slot stands in for them. The caller's thread lets them go.
+  bool is_version = true;       ///< Or else it is only a local save.
+  bool in_slot = false;         ///< It is a local save first.
+  bool beside_version = false;  ///< The save before is sealed, and is becoming a version.
+  double waited_seconds = 0;    ///< Since the last version was started.
+  std::string later_stats{};    ///< The lines that the run's writer has not been given.
+  LocalTiles live_tiles{};  ///< Once a slot stands in for them. The caller's thread lets them go.
 };
 
 /// One save from capture to verdict. Everyone who waits for it gets its one result, which is the
@@ -61,6 +63,8 @@ class SaveOperation {
   /// Nothing if it was never waited for.
   [[nodiscard]] std::optional<double> waited_seconds() const { return waited_seconds_; }
   [[nodiscard]] bool is_done();
+  /// Whether it is a whole local save by now.
+  [[nodiscard]] bool is_sealed();
   /// 0 unless it is committed.
   [[nodiscard]] Version version();
   /// An error may follow a commit.
@@ -76,6 +80,7 @@ class SaveOperation {
   void note_rounds_done(int rounds);
   /// Waits for the fence, and throws if the tensors have changed before it.
   void require_fence();
+  void note_sealed();
   void note_commit(Version version);
   void end(std::optional<Error> error);
 
@@ -98,6 +103,7 @@ class SaveOperation {
   bool needs_tensors_ = true;
   bool awaits_fence_ = false;
   std::optional<Error> objection_;
+  bool sealed_ = false;
   bool done_ = false;
   Version version_ = 0;
   std::optional<Error> error_;

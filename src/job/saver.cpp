@@ -42,17 +42,22 @@ Saver::Saver(Context& context, OpenRun& run, LocalSaves& local)
 Saver::~Saver() { end(); }
 
 void Saver::end() {
-  if (!last_) return;
-  const bool unwinding_before_fence = last_->awaits_fence() && std::uncaught_exceptions() > 0;
-  last_->miss_fence();
+  end(local_saves_);
+  end(versions_);
+}
+
+void Saver::end(Lane& lane) {
+  if (!lane.last) return;
+  const bool unwinding_before_fence = lane.last->awaits_fence() && std::uncaught_exceptions() > 0;
+  lane.last->miss_fence();
   // The other ranks reach their fences only if this one goes on training, which it never will.
-  if (unwinding_before_fence && !worker_.wait_until_idle(std::chrono::seconds(20))) {
+  if (unwinding_before_fence && !lane.worker.wait_until_idle(std::chrono::seconds(20))) {
     abort_job(
         fmt::format("rank {} left by an exception while a save awaited the other ranks' fences",
                     context_.comm.rank()));
   }
-  worker_.wait_until_idle();
-  last_->wait();
+  lane.worker.wait_until_idle();
+  lane.last->wait();
 }
 
 std::shared_ptr<SaveOperation> Saver::start(const Walk& walk, SaveOrder order, bool background,
@@ -60,8 +65,9 @@ std::shared_ptr<SaveOperation> Saver::start(const Walk& walk, SaveOrder order, b
                                             const std::function<void()>& admit) {
   if (background && !context_.threads && !std::exchange(told_of_threads_, true))
     context_.log.warning("saves block, because MPI was not initialised with MPI_THREAD_MULTIPLE");
-  last_ = std::make_shared<SaveOperation>(std::move(order));
-  SaveOperation& save = *last_;
+  Lane& lane = order.is_version ? versions_ : local_saves_;
+  lane.last = std::make_shared<SaveOperation>(std::move(order));
+  SaveOperation& save = *lane.last;
   background = background && context_.threads;
   // A write of a partition waits for the save, so it must not have to come before the fence.
   const bool overlap = background && context_.options.background.overlap && walk.lazy.empty();
@@ -73,29 +79,30 @@ std::shared_ptr<SaveOperation> Saver::start(const Walk& walk, SaveOrder order, b
     save.order().in_slot = (background || !save.is_version()) && local_.reserve(save.order());
   } catch (...) {
     run(save, [] { throw; });
-    return last_;
+    return lane.last;
   }
-  if (run_.writer() != nullptr) run_.writer()->stats().take_from(stats);
-  if (!save.is_version() && !save.order().in_slot) {
-    run(save, [] {});
-    return last_;
+  if (!save.is_version()) {
+    save.order().later_stats = stats.lines();
+  } else if (run_.writer() != nullptr) {
+    run_.writer()->stats().take_from(stats);
   }
-  if (!background) {
-    run(save, [&] {
-      if (save.order().in_slot) fill_slot(save.order());
-      committer_.commit(save);
-    });
-    return last_;
+  const auto work = [this, &save] {
+    if (save.is_version()) return committer_.commit(save);
+    if (save.order().in_slot) local_.seal(save);
+  };
+  if (!background || (!save.is_version() && !save.order().in_slot)) {
+    run(save, work);
+    return lane.last;
   }
   save.capture([&] { return capture_for(save.order()); }, overlap);
-  worker_.give([this, save = last_] {
+  lane.worker.give([this, work, kept = lane.last] {
     CallScope::background_owner() = &context_;
     const CallScope scope(&context_);
-    run(*save, [&] { committer_.commit(*save); });
+    run(*kept, work);
   });
   if (!overlap) save.fence();
   if (!save.may_run_beside_training()) save.wait_for_capture();
-  return last_;
+  return lane.last;
 }
 
 void Saver::run(SaveOperation& save, const std::function<void()>& work) noexcept {
@@ -105,7 +112,6 @@ void Saver::run(SaveOperation& save, const std::function<void()>& work) noexcept
     if (save.in_background()) context_.log.error("{}", error->what());
     context_.tell_failure(*error);
   }
-  local_.note_end(save.version() > 0);
   save.end(outcome.get());
 }
 
@@ -146,15 +152,6 @@ void Saver::prepare(const Walk& walk, SaveOrder& order, ReplicaCheck::Stall stal
   } while (!replicas_.passes(comm, order.plan, order.tiles, stall));
   order.values = std::move(walked.values);
   order.revisions = std::move(walked.revisions);
-}
-
-void Saver::fill_slot(SaveOrder& order) {
-  context_.comm.run_phase("save: capture", [&] {
-    const auto [capture, memory] = local_.staging();
-    capture->redirect(order.tiles, memory);
-    for (const auto which : {Capture::Which::unwatched, Capture::Which::others})
-      capture->copy(order.tiles, memory, which);
-  });
 }
 
 std::pair<const Capture*, std::span<std::byte>> Saver::capture_for(const SaveOrder& order) {

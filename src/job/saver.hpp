@@ -13,8 +13,8 @@ struct Walk {
 
 [[nodiscard]] Walk walk_of(const State& state, int rank);
 
-/// Turns a state into a SaveOperation, and runs one of those at a time: on the caller's thread, or
-/// on the I/O thread. Only the caller's thread uses it.
+/// Turns a state into a SaveOperation, and runs that on the caller's thread or in the background: a
+/// version on the I/O thread, and a local save on another. Only the caller's thread uses it.
 class Saver {
  public:
   /// Collective.
@@ -23,28 +23,31 @@ class Saver {
   Saver& operator=(const Saver&) = delete;
   ~Saver();
 
-  /// Collective. The save before must have been waited for. Any failure is the result's. `stats` go
-  /// with the save, and `admit` may refuse it.
+  /// Collective. The saves before must have been waited for, but for the version that one is
+  /// `beside`. Any failure is the result's. `stats` go with the save, and `admit` may refuse it.
   [[nodiscard]] std::shared_ptr<SaveOperation> start(const Walk& walk, SaveOrder order,
                                                      bool background, UnsavedStats& stats,
                                                      const std::function<void()>& admit);
 
   void note_resume(const Restored& restored) { replicas_.trust(restored.loaded); }
 
-  /// The last one that was started, or null.
-  [[nodiscard]] const std::shared_ptr<SaveOperation>& last() const { return last_; }
+  /// The last version that was started, or null.
+  [[nodiscard]] const std::shared_ptr<SaveOperation>& last() const { return versions_.last; }
   [[nodiscard]] const Committer& committer() const { return committer_; }
-  /// It may be asked only between saves.
-  [[nodiscard]] bool saves_locally() const { return local_.is_on(); }
+  [[nodiscard]] LocalWriter& local() { return local_; }
 
  private:
+  struct Lane {
+    std::shared_ptr<SaveOperation> last;
+    Worker worker;
+  };
+
   void prepare(const Walk& walk, SaveOrder& order, ReplicaCheck::Stall stall,
                const std::function<void()>& admit);
   [[nodiscard]] std::pair<const Capture*, std::span<std::byte>> capture_for(const SaveOrder& order);
-  /// For a local save that blocks.
-  void fill_slot(SaveOrder& order);
   void run(SaveOperation& save, const std::function<void()>& work) noexcept;
   void end();
+  void end(Lane& lane);
 
   Context& context_;
   OpenRun& run_;
@@ -56,8 +59,8 @@ class Saver {
   std::optional<Capture> capture_;
   Buffer staging_;
   bool told_of_threads_ = false;
-  std::shared_ptr<SaveOperation> last_;
-  Worker worker_;
+  Lane versions_;
+  Lane local_saves_;
   BeforeFinalize before_finalize_{[this] { end(); }};
 };
 

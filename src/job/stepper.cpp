@@ -65,8 +65,12 @@ bool Stepper::has_checkpoint() const {
          (unsettled_ && unsettled_->waited_seconds() && unsettled_->version() > 0);
 }
 
+bool Stepper::has_right_to_save() const {
+  return may_save_ || context_.options.save_without_restore;
+}
+
 void Stepper::require_right_to_save() const {
-  if (!may_save_ && !context_.options.save_without_restore) {
+  if (!has_right_to_save()) {
     fail(ErrorKind::misuse,
          "the run has versions that this job has not restored from, or its restore failed; call "
          "restore, use another folder, or set save_without_restore");
@@ -77,6 +81,7 @@ void Stepper::arrive(std::int64_t step, const Json& metrics, const Notes& notes)
   // A step may come twice, as when `save` follows `step`.
   if (!point_ || point_->step != step) {
     if (unsettled_) unsettled_->miss_fence();
+    if (unsettled_local_) unsettled_local_->miss_fence();
     point_ = {.step = step};
   }
   Point& point = *point_;
@@ -84,7 +89,7 @@ void Stepper::arrive(std::int64_t step, const Json& metrics, const Notes& notes)
   point.notes.epoch = schedule_.reach_epoch(notes.epoch);
   if (!context_.comm.is_root()) return;
   try {
-    if (local_.lineage() != nullptr) local_.lineage()->go_on();
+    if (local_.lineage() != nullptr && has_right_to_save()) local_.lineage()->go_on();
     if (!notes.extra.is_null())
       point.notes.extra = at_site({.tensor = "extra"}, [&] { return decode(encode(notes.extra)); });
     if (metrics.empty() || (!point.metrics.empty() && encode(point.metrics) == encode(metrics)))
@@ -105,12 +110,11 @@ Stepped Stepper::step(const std::function<const State&()>& state, std::int64_t s
   arrive(step, metrics, notes);
   vote::Votes raised = triggers_.take(run_.writer());
   if (context_.comm.is_root())
-    raised |= schedule_.read_clocks(
-        now(), pace_, unsettled_ && unsettled_->is_version() && !unsettled_->is_done());
-  if (deferred_.get() || (unsettled_ && unsettled_->has_unreported_error()) ||
-      (failed_ && failed_->has_unreported_error())) {
+    raised |= schedule_.read_clocks(now(), pace_, unsettled_ && !unsettled_->is_done());
+  const auto has_failed = [](const auto& save) { return save && save->has_unreported_error(); };
+  if (deferred_.get() || has_failed(unsettled_) || has_failed(unsettled_local_) ||
+      has_failed(failed_))
     raised |= vote::failure;
-  }
   const std::array place{step, notes.epoch.value_or(-1)};
   const auto votes =
       consensus_.turn(raised, checksum(std::as_bytes(std::span(place))), vote::disagreement);
@@ -134,29 +138,32 @@ Stepped Stepper::step(const std::function<const State&()>& state, std::int64_t s
 Stepped Stepper::save_locally(const std::function<const State&()>& state) {
   Comm& comm = context_.comm;
   comm.agree("step", {}, step_fingerprint(point_->step, point_->notes.epoch));
-  if (!comm.all(!unsettled_ || unsettled_->is_done())) {
-    if (!std::exchange(told_of_skipping_, true)) {
-      context_.log.info("local saves are skipped while the save before runs, first at step {}",
+  const auto is_over = [](const auto& save) { return !save || save->is_done(); };
+  const bool idle = comm.all(is_over(unsettled_) && is_over(unsettled_local_));
+  // A version holds one slot until it is written, and a local save beside it takes the other.
+  if (!idle && !comm.all(!unsettled_local_ && unsettled_->is_sealed())) {
+    if (!std::exchange(told_of_skipping_, true))
+      context_.log.info("local saves are skipped while no slot is free, first at step {}",
                         point_->step);
-    }
     return {};
   }
-  raise_background();
-  if (!saver_.saves_locally()) {
+  if (idle) raise_background();
+  if (!saver_.local().is_on()) {
     schedule_.end_local_saves();
     return {};
   }
   const Walk walk = walk_of(state(), comm.rank());
   SaveOrder order = order_of_point(HeldComponents(comm, walk.lazy));
   order.is_version = false;
+  order.beside_version = !idle;
   order.waited_seconds = schedule_.waited_seconds(now());
   const auto save = saver_.start(walk, std::move(order), context_.options.background.in_step,
                                  stats_, [&] { require_right_to_save(); });
-  unsettled_ = save;
+  unsettled_local_ = save;
   if (save->in_background()) return {.saving_locally = true};
-  settle();
+  save->wait();
   save->report_error();
-  return {.saving_locally = saver_.saves_locally()};
+  return {.saving_locally = save->is_sealed()};
 }
 
 Stepped Stepper::stop(const State& state) {
@@ -233,16 +240,22 @@ void Stepper::free_slots_if_saved() {
 
 void Stepper::fence() {
   if (unsettled_) unsettled_->fence();
+  if (unsettled_local_) unsettled_local_->fence();
 }
 
 void Stepper::settle() {
+  const auto local = std::exchange(unsettled_local_, nullptr);
   const auto save = std::exchange(unsettled_, nullptr);
+  for (const auto& one : {local, save}) {
+    if (!one) continue;
+    one->wait();
+    pace_.leave_out(one->waited_seconds().value_or(0));
+    if (one->in_background() && one->error()) failed_ = one;
+  }
+  saver_.local().tidy(save && save->version() > 0);
   if (!save) return;
-  save->wait();
-  pace_.leave_out(save->waited_seconds().value_or(0));
-  if (save->in_background() && save->error()) failed_ = save;
   has_checkpoint_ = has_checkpoint_ || save->version() > 0;
-  if (save->version() > 0 || !save->is_version()) return;
+  if (save->version() > 0) return;
   if (point_) point_->saved = false;
   schedule_.lose_save(save->snapshot());
 }

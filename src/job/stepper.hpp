@@ -40,7 +40,7 @@ class Stepper {
   /// flight.
   void free_slots_if_saved();
 
-  /// Waits for the save in flight, and keeps its error.
+  /// Waits for the saves in flight, and keeps their error.
   void settle();
   /// Settles, and throws the error of a background save, which all ranks have.
   void raise_background();
@@ -69,6 +69,7 @@ class Stepper {
     bool saved = false;
   };
 
+  [[nodiscard]] bool has_right_to_save() const;
   void require_right_to_save() const;
   void arrive(std::int64_t step, const Json& metrics, const Notes& notes);
   void save_point(const Walk& walk, HeldComponents held, bool background, bool by_decision);
@@ -93,7 +94,8 @@ class Stepper {
   UnsavedStats stats_;
   FirstError deferred_;
   std::shared_ptr<SaveOperation> unsettled_;
-  std::shared_ptr<SaveOperation> failed_;  // The last background save that had an error.
+  std::shared_ptr<SaveOperation> unsettled_local_;  // If both are set, it started after that.
+  std::shared_ptr<SaveOperation> failed_;           // The last background save that had an error.
 };
 
 }  // namespace shardkeep

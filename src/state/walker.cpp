@@ -47,6 +47,13 @@ class StateWalker final : public ObjectEntries {
     return std::move(walked_);
   }
 
+  static std::vector<std::string> component_names(const State& state) {
+    std::vector<std::string> names;
+    names.reserve(state.members_.size());
+    for (const State::Member& member : state.members_) names.push_back(member.name);
+    return names;
+  }
+
   static std::vector<LazyMember> lazy_members(const State& state) {
     std::vector<LazyMember> members;
     for (const State::Member& member : state.members_) {
@@ -300,6 +307,10 @@ class StateWalker final : public ObjectEntries {
   std::vector<std::function<void()>> last_actions_;
   Walked walked_;
 };
+
+std::vector<std::string> component_names(const State& state) {
+  return StateWalker::component_names(state);
+}
 
 std::vector<LazyMember> lazy_members(const State& state) {
   return StateWalker::lazy_members(state);

@@ -87,6 +87,7 @@ struct Walked {
   std::shared_ptr<Findings> findings = std::make_shared<Findings>();
 };
 
+[[nodiscard]] std::vector<std::string> component_names(const State& state);
 [[nodiscard]] std::vector<LazyMember> lazy_members(const State& state);
 [[nodiscard]] Walked walk_to_save(const State& state, int rank);
 [[nodiscard]] Walked walk_to_restore(const State& state, int rank, int ranks,

@@ -87,6 +87,14 @@ def test_a_small_memory_is_one_warning_whichever_slot_it_cannot_hold(run, mebiby
     assert perform(run, "rows=13000 restore") == [4]
 
 
+def test_a_job_that_cannot_record_its_branch_leaves_no_abandoned_save_valid(run):
+    perform(run, local(run, "save:1 step:2 step:3"))
+    full = f"0 write local.json.partial 1+ {errno.ENOSPC}"
+    elsewhere = launch(run, f"local={run.parent}/other restore step:2", faults=full)
+    assert "may ignore this one's local saves" in elsewhere.stderr
+    assert perform(run, local(run, "restore")) == [1]
+
+
 def test_a_writer_that_has_lost_the_run_goes_on_saving_locally_in_vain(run):
     with Job(
         2, JOB, run, *local(run, "save:1 step:2 await:taken step:3 step:4 step:5 step:6").split()

@@ -105,6 +105,36 @@ TEST_CASE_METHOD(LocalJob, "a state that does not fit is an error, and no crash"
   REQUIRE(found().step == 2);
 }
 
+TEST_CASE_METHOD(LocalJob, "a save that is refused frees no slot", "[local]") {
+  options.every.steps = 3;
+  killed_after(4);
+  options.local.every_steps = 0;
+  require_shared_error(sk::ErrorKind::misuse, {"restore"}, [&] { open().save(state, 9); });
+  REQUIRE(found().step == 4);
+}
+
+TEST_CASE_METHOD(LocalJob,
+                 "a component that a local save's job has only carried comes from the version",
+                 "[local]") {
+  Value expert{"trained"};
+  sk::State both = state;
+  both.add("expert", expert);
+  sample.fill(1);
+  counter.json = 1;
+  save_once(run, both);
+  options.carry_components = true;
+  killed_after(4);
+  Value added{0};
+  state.add("new", added);
+  REQUIRE(found().step == 4);
+  expert.json = "fresh";
+  state.add("expert", expert);
+  REQUIRE(found({"step 4: its job did not hold \"expert\""}).step == 1);
+  REQUIRE(expert.json == "trained");
+  REQUIRE(sk::commit_local(MPI_COMM_WORLD, options.local.dir, run) == 2);
+  REQUIRE(sk::Run(run).info().values.at("expert").at("state") == "trained");
+}
+
 TEST_CASE_METHOD(LocalJob, "a copy of a run, and a new run of its name, meet none of its slots",
                  "[local]") {
   killed_after(4);
@@ -117,8 +147,8 @@ TEST_CASE_METHOD(LocalJob, "a copy of a run, and a new run of its name, meet non
   }
   REQUIRE(found().step == 4);
   on_rank_0([&] { fs::remove_all(run); });
-  REQUIRE(killed_after(0).step == 0);
-  REQUIRE(sk::list_local(options.local.dir, run).at(0).bytes == 0);
+  REQUIRE(killed_after(2).step == 0);
+  REQUIRE(sk::list_local(options.local.dir, run).at(0).saves.at(0).step == 2);
   REQUIRE(sk::list_local(options.local.dir).size() == 2);
 }
 

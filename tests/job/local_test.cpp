@@ -3,6 +3,8 @@
 
 #include <sys/resource.h>
 
+#include <numeric>
+
 #include "support/claim.hpp"
 
 namespace test {
@@ -178,25 +180,46 @@ TEST_CASE_METHOD(LocalJob, "the run folder fills the gaps of a local save that b
   REQUIRE(logged_steps(run) == Steps{1, 2, 3, 4});
 }
 
-TEST_CASE_METHOD(LocalJob, "training does not wait for a slot, and a lost version is made up for",
+TEST_CASE_METHOD(LocalJob,
+                 "one local save fits beside a version that is being written, committed or not",
                  "[local]") {
-  options.every = {.steps = 4, .snapshot_epochs = 1};
+  options.every = {.snapshot_epochs = 1};
   options.log.level = sk::LogLevel::off;
-  {
+  for (const bool commits : {true, false}) {
+    CAPTURE(commits);
+    options.background.in_step = !commits;
+    on_rank_0([&] { fs::remove_all(run); });
+    int last = 3;
+    {
+      auto ckpt = open();
+      advance(ckpt, 1, 2, 3);
+      holding_back = true;
+      mkdir_fails = !commits;
+      sample.fill(3);
+      counter.json = 3;
+      ckpt.save_async(state, 3, {{"loss", 3}}, {.epoch = 1});
+      const auto step_to = [&](int step) {
+        sample.fill(step);
+        counter.json = step;
+        std::this_thread::sleep_for(std::chrono::milliseconds(5));
+        return ckpt.step(state, step, {{"loss", step}}).saving_locally;
+      };
+      while (!step_to(++last)) REQUIRE(last < 2000);
+      for (int step = last + 1; step < last + 20; ++step) REQUIRE_FALSE(step_to(step));
+      idle_barrier();
+      holding_back = false;
+    }
+    mkdir_fails = false;
     auto ckpt = open();
-    advance(ckpt, 1, 3, 4);
-    holding_back = mkdir_fails = true;
-    train(ckpt, 4, 4, 4);
-    REQUIRE_FALSE(ckpt.step(state, 6).saving_locally);
-    idle_barrier();
-    holding_back = false;
+    REQUIRE(resume(ckpt).step == last);
+    advance(ckpt, last + 1, last + 1);
+    ckpt.finish(state);
+    REQUIRE(read_into(run.at("epoch_1"), state).step == (commits ? 3 : last + 1));
+    REQUIRE(sample.holds(commits ? 3 : last + 1));
+    Steps all(last + 1);
+    std::iota(all.begin(), all.end(), 1);
+    REQUIRE(logged_steps(run) == all);
   }
-  mkdir_fails = false;
-  auto ckpt = open();
-  REQUIRE(resume(ckpt).step == 4);
-  advance(ckpt, 5, 5, 4);
-  REQUIRE(sk::Run(run).info("epoch_1").step == 5);
-  REQUIRE(logged_steps(run) == Steps{1, 2, 3, 4, 5});
 }
 
 TEST_CASE_METHOD(LocalJob, "finish and a stop make a version, and free the slots", "[local]") {

@@ -36,7 +36,7 @@ def require_little_lost(job, ranks):
 
 
 def test_a_job_that_loses_a_node_with_its_memory_goes_on_with_the_others(run):
-    options = ["--nodes=3", "--ntasks-per-node=1"]
+    options = ["--nodes=3", "--exclusive"]
     job = submit("no-kill.sbatch", run, *locally(run, FOR_EVER), options=options)
     job.wait_for_log("step 70 loss")
     os.kill(pid_of(run, 1), signal.SIGSTOP)
@@ -66,6 +66,17 @@ def test_a_job_with_a_killed_rank_goes_on_in_place_and_ends_bit_identical(run, l
     job = submit("train.sbatch", unbroken, *trainer(unbroken, 400), launcher=launcher)
     assert job.outcome() == ("COMPLETED", 0, 0), job.log()
     assert cli("diff", run, unbroken).stdout == "identical\n"
+
+
+def test_a_job_that_fails_after_its_warning_saves_in_place_before_it_is_requeued(run):
+    job = submit("no-kill.sbatch", run, *locally(run, FOR_EVER), options=["--nodes=2"])
+    job.wait_for_log("step 70 loss")
+    os.kill(pid_of(run, 1), signal.SIGSTOP)
+    job.warn()
+    os.kill(pid_of(run, 1), signal.SIGKILL)
+    job.wait_for_log("exit code 75; requeueing")
+    assert job.log().count("starting again in place") == 1
+    assert "resumed from a local save" in job.log()
 
 
 def test_a_program_that_always_fails_is_started_in_place_only_so_often(run):

@@ -59,7 +59,9 @@ class Case {
       });
     }
     const bool overlap = order.who.ends_with("overlapped");
-    sk::Checkpointer& ckpt = run(order, {.background = {.overlap = overlap}});
+    // Its heartbeats would count as calls of a local save.
+    sk::Checkpointer& ckpt =
+        run(order, {.background = {.overlap = overlap}, .lease_seconds = 86'400});
     Figures figures = timed([&] { ckpt.save_async(tensors.state, 1); });
     if (overlap) {
       for (const double start = MPI_Wtime(); MPI_Wtime() - start < 0.25;) {

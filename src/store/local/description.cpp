@@ -69,7 +69,8 @@ std::string Description::bytes() const {
                   {"carries_components", carries_components},
                   {"version_due", due.now},
                   {"snapshot", due.snapshot},
-                  {"waited_seconds", due.waited_seconds}};
+                  {"waited_seconds", due.waited_seconds},
+                  {"pending_stats_bytes", pending_stats_bytes}};
   std::string all = head.dump() + '\n';
   all.append(reinterpret_cast<const char*>(checksums.data()), 8 * checksums.size());
   return all + stats;
@@ -108,6 +109,7 @@ Description Description::parse(std::string_view bytes) {
   bytes.remove_prefix(
       bytes.copy(reinterpret_cast<char*>(result.checksums.data()), 8 * result.checksums.size()));
   result.stats = bytes;
+  result.pending_stats_bytes = head.at("pending_stats_bytes");
   for (int tensor = 0; tensor < std::ssize(manifest.tensors); ++tensor)
     manifest.tensors[tensor].digest = digest_of(result.checksums_of(tensor));
   return result;

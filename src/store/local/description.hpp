@@ -11,7 +11,7 @@ namespace shardkeep {
 
 /// What the job still owed the run folder at a local save, which a resume from it takes over.
 struct VersionDue {
-  bool now = false;           ///< The save was to become a version,
+  bool now = false;           ///< The save, or its pending one, was to become a version,
   std::string snapshot{};     ///< and maybe this snapshot.
   double waited_seconds = 0;  ///< Since the last one was started.
 
@@ -28,7 +28,8 @@ struct Description {
   VersionDue due{};
 
   // Only rank 0 has these.
-  std::string stats{};  ///< The lines since the current version.
+  std::string stats{};                   ///< The lines since the current version.
+  std::int64_t pending_stats_bytes = 0;  ///< Of those, what goes with the label's pending version.
   Checksums checksums{};
 
   /// Lists the tensors, and numbers their blocks. A twin shares those of the tensor that it names.

@@ -17,7 +17,6 @@ LocalTier::LocalTier(Comm& comm, const fs::path& dir, int copies, const Catalog*
     comm.run_phase("open: find the slots", [&] {
       if (dir.empty()) fail(ErrorKind::misuse, "this rank was given no folder");
       SlotFolder folder(dir, names[0], names[1]);
-      folder.free_predecessors();
       folder.use();
       site.folder = folder.identity();
       folder_ = std::move(folder);
@@ -83,7 +82,9 @@ void LocalTier::note_sealed(const std::string& id) {
 }
 
 void LocalTier::remove_others() try {
-  if (folder_ && may_have_others_) folder_->remove_others(job_, kept_);
+  if (!folder_ || !may_have_others_) return;
+  folder_->remove_others(job_, kept_);
+  folder_->free_predecessors();
 } catch (...) {
   log_.debug("old slots are left: {}", current_error().what());
 }

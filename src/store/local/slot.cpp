@@ -49,6 +49,7 @@ std::string Seal::text() const {
                             {"sequence", save.sequence},
                             {"parent", save.parent},
                             {"parent_id", save.parent_id},
+                            {"pending_id", save.pending_id},
                             {"step", save.step},
                             {"ranks", save.ranks},
                             {"time", save.time_seconds},
@@ -64,7 +65,7 @@ Seal Seal::parse(std::string_view text) {
       fail(ErrorKind::unsupported, "it was made by another release of shardkeep");
     return Seal{{stored.at("id"), stored.at("branch"), stored.at("origin"), stored.at("serial"),
                  stored.at("sequence"), stored.at("parent"), stored.at("parent_id"),
-                 stored.at("step"), stored.at("ranks"), stored.at("time")},
+                 stored.at("pending_id"), stored.at("step"), stored.at("ranks"), stored.at("time")},
                 stored.at("rank"),
                 stored.at("trailer_offset"),
                 stored.at("index").at(0),
