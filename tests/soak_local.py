@@ -34,15 +34,16 @@ class Soak:
     def words(self, hosts, copies, last_step):
         mode = self.rng.choice(["background", "background", "overlap", "blocking"])
         token, layout = self.rng.randrange(1, 10**6), self.rng.randrange(9)
-        return [JOB, self.run, token, layout, mode, copies, last_step, *hosts]
+        every = self.rng.choice([13, 0])  # A version would end every older branch.
+        return [JOB, self.run, token, layout, mode, copies, every, last_step, *hosts]
 
     def train_and_kill(self):
         rng = self.rng
-        others = [host for host in self.hosts if host not in self.used]
+        staying = (
+            0.85 if rng.random() < 0.8 else 0
+        )  # A job on other hosts leaves a whole save behind.
         hosts = [
-            host
-            for host in self.used + others
-            if rng.random() < (0.85 if host in self.used else 0.5)
+            host for host in self.hosts if rng.random() < (staying if host in self.used else 0.5)
         ]
         hosts = rng.sample(hosts, len(hosts)) or [rng.choice(self.hosts)]
         copies = rng.choice([1, 1, 2])

@@ -1,4 +1,4 @@
-// branching-job RUN TOKEN LAYOUT MODE COPIES LAST_STEP DIR...: resumes, and trains with local
+// branching-job RUN TOKEN LAYOUT MODE COPIES EVERY LAST_STEP DIR...: resumes, and trains with local
 // saves. Rank r has the r-th DIR. The state follows from a mark, and each mark from the one before
 // and the job's token, so two jobs that go on from one step never have the same state.
 #include <fmt/format.h>
@@ -24,11 +24,11 @@ void say(const std::string& line) {
 void train(const std::vector<std::string>& words) {
   const int token = std::stoi(words.at(1));
   sk::Options options = test::small_options();
-  options.every.steps = 13;
+  options.every.steps = std::stoi(words.at(5));
   options.keep.last = 3;
   options.log.level = sk::LogLevel::debug;
   options.background = {.in_step = words.at(3) != "blocking", .overlap = words[3] == "overlap"};
-  options.local = {words.at(6 + test::rank_in()), 2, std::stoi(words[4])};
+  options.local = {words.at(7 + test::rank_in()), 2, std::stoi(words[4])};
 
   test::Sample sample(MPI_COMM_WORLD);
   sample.add_assorted(test::all_layouts.at(std::stoi(words[2]))).fill(0);
@@ -46,7 +46,7 @@ void train(const std::vector<std::string>& words) {
   MPI_Barrier(MPI_COMM_WORLD);
   say(fmt::format("start {} {}", restored.step, mark.value));
 
-  for (auto step = restored.step + 1; step <= std::stoll(words[5]); ++step) {
+  for (auto step = restored.step + 1; step <= std::stoll(words[6]); ++step) {
     usleep(2000);
     ckpt.fence();
     own.value = mark.value = static_cast<int>((mark.value * 31LL + token) % 1'000'003);

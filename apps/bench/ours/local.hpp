@@ -3,6 +3,7 @@
 
 #include <cstring>
 #include <optional>
+#include <thread>
 
 #include "base/hash.hpp"
 #include "measure.hpp"
@@ -15,6 +16,8 @@ inline double file_system_calls(fs::path folder) {
   while (folder.has_relative_path() && !fs::exists(folder / ".stats"))
     folder = folder.parent_path();
   if (!folder.has_relative_path()) return 0;
+  // The kernel tells the client of a close some time after it, and that of the last look counts.
+  std::this_thread::sleep_for(std::chrono::milliseconds(30));
   return over_ranks(process_figure((folder / ".stats").c_str(), "fuse_ops:"), MPI_SUM);
 }
 
