@@ -37,6 +37,7 @@ def local_tier(case: Case, shapes: Shapes, store: Path | None = None) -> None:
                 figures = local("save")
                 case.note("stall", who, {"": figures.pop("stall")})
                 case.note("sealed", who, figures)
+                case.note("calls", who, local("count calls"))
             elif who == "bare send":
                 case.note("send", who, local("send"))
             else:

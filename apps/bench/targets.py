@@ -85,7 +85,7 @@ def verdicts(samples: Samples) -> list[Verdict]:
     cost("local tier", "stall", "shardkeep", 1.1, LOCAL)
     sealed = partial(against_sum, "sealed", (4, "stall", "memcpy"), (1, "send", "bare send"))
     judge("local tier: sealed / (4 memcpy + bare send)", sealed, "<=", 1)
-    at_most("local tier", "sealed, calls", 0, LOCAL)
+    at_most("local tier", "calls", 0, LOCAL)
     plain = (1.5, "restore, copy", "memcpy"), (1, "restore, hash", "memcpy")
     judge(
         "local tier: restore / (1.5 memcpy + hashing)",

@@ -13,11 +13,11 @@ namespace bench {
 
 /// What all ranks' clients of MooseFS have been asked so far, or 0 on another file system.
 inline double file_system_calls(fs::path folder) {
+  // This look makes calls too, and the same ones only once the kernel's cache has expired.
+  std::this_thread::sleep_for(std::chrono::milliseconds(1500));
   while (folder.has_relative_path() && !fs::exists(folder / ".stats"))
     folder = folder.parent_path();
   if (!folder.has_relative_path()) return 0;
-  // The kernel tells the client of a close some time after it, and that of the last look counts.
-  std::this_thread::sleep_for(std::chrono::milliseconds(30));
   return over_ranks(process_figure((folder / ".stats").c_str(), "fuse_ops:"), MPI_SUM);
 }
 
@@ -34,6 +34,7 @@ class LocalTier {
   Figures perform(const std::string& task) {
     if (task == "start") return start();
     if (task == "save") return save();
+    if (task == "count calls") return count_calls();
     if (task == "restore") return restore();
     if (task == "send") return send();
     if (task == "copy and hash") return copy_and_hash();
@@ -55,10 +56,7 @@ class LocalTier {
   }
 
   Figures save() {
-    // Rank 0 looks for commands in a step that follows a pause, whether or not it saves.
     ckpt_->step(tensors_.state, ++step_);
-    const double idle = file_system_calls(run_);
-    const double before = file_system_calls(run_);
     double stall = 0;
     Figures figures = timed([&] {
       const double start = MPI_Wtime();
@@ -67,9 +65,20 @@ class LocalTier {
       stall = MPI_Wtime() - start;
       ckpt_->wait();
     });
-    if (before > 0) figures["calls"] = file_system_calls(run_) - before - (before - idle);
     figures["stall"] = over_ranks(stall, MPI_MAX);
     return figures;
+  }
+
+  /// Against a step that does not save, in which rank 0 looks for commands just the same.
+  Figures count_calls() {
+    std::vector<double> counts{file_system_calls(run_)};
+    for (int steps = 0; steps < 2; ++steps) {
+      ckpt_->step(tensors_.state, ++step_, {{"loss", 1}});
+      ckpt_->wait();
+      counts.push_back(file_system_calls(run_));
+    }
+    if (counts[0] == 0) return {};
+    return {{"", (counts[2] - counts[1]) - (counts[1] - counts[0])}};
   }
 
   Figures restore() {

@@ -7,6 +7,8 @@
 #include <atomic>
 #include <cstring>
 
+#include "base/copy.hpp"
+#include "base/file_system.hpp"
 #include "base/hash.hpp"
 #include "catalog/document.hpp"
 
@@ -136,6 +138,26 @@ void OpenSlot::remove() {
 void OpenSlot::unmap() {
   if (!memory_.empty()) ::munmap(memory_.data(), memory_.size());
   memory_ = {};
+}
+
+SealedSlot::SealedSlot(File file, Seal seal) : file_(std::move(file)), seal_(std::move(seal)) {
+  const auto bytes = seal_.trailer_offset;
+  struct stat status{};
+  if (kind_of_file_system(file_.descriptor()) != FileSystemKind::memory ||
+      ::fstat(file_.descriptor(), &status) != 0 || status.st_size < bytes ||
+      status.st_blocks * S_BLKSIZE < status.st_size) {
+    return;
+  }
+  void* mapping = ::mmap(nullptr, bytes, PROT_READ, MAP_SHARED, file_.descriptor(), 0);
+  if (mapping == MAP_FAILED) return;
+  mapping_ = {static_cast<std::byte*>(mapping), [bytes](std::byte* all) { ::munmap(all, bytes); }};
+}
+
+std::span<const std::byte> SealedSlot::read_to_check(std::int64_t offset,
+                                                     std::span<std::byte> out) const {
+  if (!mapping_) return file_.read_to_check(offset, out);
+  copy_past_cache(mapping_.get() + offset, out);
+  return {mapping_.get() + offset, out.size()};
 }
 
 std::optional<SealedSlot> SealedSlot::open(const fs::path& path) {

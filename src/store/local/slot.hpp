@@ -3,6 +3,7 @@
 // that.
 #pragma once
 
+#include <memory>
 #include <span>
 #include <string>
 #include <vector>
@@ -69,26 +70,28 @@ class OpenSlot {
   std::uint64_t inode_ = 0;
 };
 
-/// A slot that is being read. It is never mapped, since a file that shrank would be a SIGBUS.
+/// A slot that is being read. It is mapped only where that cannot be a SIGBUS: in memory.
 class SealedSlot {
  public:
   /// Nothing if its seal is broken.
   [[nodiscard]] static std::optional<SealedSlot> open(const fs::path& path);
 
   [[nodiscard]] const Seal& seal() const { return seal_; }
-  [[nodiscard]] const File& file() const { return file_; }
+  /// As `File::read_to_check`.
+  std::span<const std::byte> read_to_check(std::int64_t offset, std::span<std::byte> out) const;
   // These check what they read, and a failure is `damaged`.
   [[nodiscard]] std::vector<SlotEntry> index() const;
   [[nodiscard]] std::string description() const;
   void check(const SlotEntry& entry, Buffer& room) const;
 
  private:
-  SealedSlot(File file, Seal seal) : file_(std::move(file)), seal_(std::move(seal)) {}
+  SealedSlot(File file, Seal seal);
   [[nodiscard]] std::string read(std::int64_t offset, std::int64_t bytes,
                                  std::uint64_t expected) const;
 
   File file_;
   Seal seal_;
+  std::shared_ptr<const std::byte> mapping_;  // Up to the trailer.
 };
 
 }  // namespace shardkeep

@@ -24,7 +24,7 @@ class SlotSource::Blocks final : public Blob {
     if (const auto found = source_.here_.find(block);
         found != source_.here_.end() && end <= found->second.entry.bytes) {
       try {
-        return found->second.slot->file().read_to_check(found->second.entry.offset + start, out);
+        return found->second.slot->read_to_check(found->second.entry.offset + start, out);
       } catch (const Error& error) {
         throw Error(ErrorKind::damaged, error.cause(), error.site());  // Another copy may do.
       }
