@@ -23,6 +23,8 @@ inline void copy_past_cache(const std::byte* from, std::span<std::byte> to) {
     for (; done + line <= to.size(); done += line) {
       const auto* in = reinterpret_cast<const __m128i*>(from + done);
       auto* out = reinterpret_cast<__m128i*>(to.data() + done);
+      // The processor's own prefetcher stops at the end of each page.
+      __builtin_prefetch(from + done + 4096, 0, 2);
       // Loads come first. One that follows a store at its own offset in a page waits for that
       // store, which makes a copy into memory from malloc ten times slower on Intel's processors.
       const __m128i first = _mm_loadu_si128(in);
