@@ -59,7 +59,7 @@ def verdicts(samples: Samples) -> list[Verdict]:
             *([k * x for x in samples.best("local tier", *key)] for k, *key in terms), strict=True
         )
         rounds = zip(samples.best("local tier", what, LOCAL), sums, strict=True)
-        return statistics.median(ours / sum(parts) for ours, parts in rounds)
+        return float(statistics.median(ours / sum(parts) for ours, parts in rounds))
 
     for layout in LAYOUTS:
         case = f"{layout}, disk"

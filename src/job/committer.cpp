@@ -28,6 +28,7 @@ void Committer::commit(SaveOperation& save) {
   } else {
     if (save.in_background()) comm_.run_phase("save: capture", [&] { save.finish_capture(); });
     stop_if_orphaned();
+    // A dead job's local save brings its values with it.
     manifest.values.merge(gather_values(comm_, std::move(order.values)));
   }
   const auto [version, folder] = comm_.from_root("save: claim", [&] {
@@ -104,8 +105,10 @@ void Committer::write(SaveOperation& save, const fs::path& folder) {
                     options_.transfer, sink_memory_, context_.log};
   const auto sink = options_.transfer.writer == Writer::direct ? direct_sink(comm_, draft)
                                                                : collective_sink(comm_, draft);
-  write_blocks(comm_, plan, order.tiles, context_.scratch, *sink,
-               [&](int rounds) { save.note_rounds_done(rounds); });
+  write_blocks(comm_, plan, order.tiles, context_.scratch, *sink, [&](int rounds) {
+    // The capture of a slot is over, and the next local save may be planning its own.
+    if (!order.in_slot) save.note_rounds_done(rounds);
+  });
 }
 
 void Committer::follow_up(SaveOrder& order) {

@@ -45,9 +45,9 @@ TEST_CASE("partners have other folders, and other hosts while there are any") {
 
 TEST_CASE("on hosts that are alike, each rank keeps as many copies as it gets") {
   for (const int ranks_in_folder : {1, 2, 8}) {
-    std::vector<SlotSite> sites;
-    for (int rank = 0; rank < 4 * 8; ++rank)
-      sites.push_back({rank / ranks_in_folder, static_cast<std::uint64_t>(rank / 8)});
+    std::vector<SlotSite> sites(32);
+    for (int rank = 0; rank < std::ssize(sites); ++rank)
+      sites[rank] = {rank / ranks_in_folder, static_cast<std::uint64_t>(rank / 8)};
     const FailureGroups groups(sites);
     for (int rank = 0; rank < std::ssize(sites); ++rank)
       REQUIRE(groups.protected_by(rank, 2).size() == 2);
