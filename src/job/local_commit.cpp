@@ -97,7 +97,8 @@ Version commit_local(MPI_Comm comm, const std::filesystem::path& dir,
   order.manifest.snapshot = found->unsaved->due.snapshot;
   SaveOperation save(std::move(order));
   LocalWriter local(context, open, saves);
-  Committer(context, open, local).commit(save);
+  Committer committer(context, open, local);
+  committer.commit(save);
   saves.tier()->free();
   context.comm.on_root("close: release", [&] { open.release(); });
   return save.version();
