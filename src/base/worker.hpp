@@ -14,7 +14,12 @@ namespace shardkeep {
 /// A thread that runs one task at a time, and sleeps in between. Tasks must not throw.
 class Worker {
  public:
+  /// A thread that gives way loses a time slice to the training at each wait. A prompt one does
+  /// not.
+  enum class Manner { gives_way, prompt };
+
   Worker() = default;
+  explicit Worker(Manner manner) : manner_(manner) {}
   Worker(const Worker&) = delete;
   Worker& operator=(const Worker&) = delete;
   /// Finishes what it has been given.
@@ -25,6 +30,11 @@ class Worker {
     }
     changed_.notify_all();
     if (thread_.joinable()) thread_.join();
+  }
+
+  [[nodiscard]] static Manner& manner_of_this_thread() {
+    static thread_local Manner manner = Manner::gives_way;
+    return manner;
   }
 
   /// Replaces a task that has not started yet.
@@ -54,7 +64,9 @@ class Worker {
     pthread_sigmask(SIG_BLOCK, &all, nullptr);
     // A batch thread gets its share of a core, and does not take the core from whoever wakes it.
     const sched_param no_priority{};
-    pthread_setschedparam(pthread_self(), SCHED_BATCH, &no_priority);
+    manner_of_this_thread() = manner_;
+    if (manner_ == Manner::gives_way)
+      pthread_setschedparam(pthread_self(), SCHED_BATCH, &no_priority);
     std::unique_lock lock(mutex_);
     for (;;) {
       changed_.wait(lock, [&] { return next_ || ending_; });
@@ -69,6 +81,7 @@ class Worker {
     }
   }
 
+  Manner manner_ = Manner::gives_way;
   std::mutex mutex_;
   std::condition_variable changed_;
   std::function<void()> next_;

@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "base/hash.hpp"
+#include "base/worker.hpp"
 
 namespace shardkeep {
 namespace {
@@ -37,7 +38,9 @@ std::vector<int> starts_of(const std::vector<int>& sizes) {
 
 void Backoff::operator()() const {
   const double idle = idle_.seconds();
-  if (idle < eager_seconds_) {
+  if (idle < eager_seconds_ && Worker::manner_of_this_thread() == Worker::Manner::prompt) {
+    std::this_thread::sleep_for(std::chrono::microseconds(20));  // Waking takes the core back.
+  } else if (idle < eager_seconds_) {
     std::this_thread::yield();
   } else {
     std::this_thread::sleep_for(std::chrono::duration<double>(std::min(idle / 16, 0.002)));

@@ -60,7 +60,7 @@ class Saver {
   Buffer staging_;
   bool told_of_threads_ = false;
   Lane versions_;
-  Lane local_saves_;
+  Lane local_saves_{{}, Worker(Worker::Manner::prompt)};
   BeforeFinalize before_finalize_{[this] { end(); }};
 };
 
