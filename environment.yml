@@ -40,6 +40,7 @@ dependencies:
   - networkx=3.7
   - safetensors=0.7.0
   - transformers=5.9.0
+  - lightning=2.6.6
   - clangxx=22.1.0
   - compiler-rt=22.1.0
   # Linters

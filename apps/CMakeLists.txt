@@ -7,7 +7,8 @@ function(add_program target name folder)
   install(TARGETS ${target})
 endfunction()
 
-add_program(shardkeep-cli shardkeep cli shardkeep::core indicators::indicators)
+# The Python package has one library for both its module and its command.
+add_program(shardkeep-cli shardkeep cli $<IF:$<BOOL:${SKBUILD}>,shardkeep-internal,shardkeep::core> indicators::indicators)
 target_compile_definitions(shardkeep-cli PRIVATE SHARDKEEP_VERSION="${PROJECT_VERSION}")
 
 if(SKBUILD)
@@ -21,12 +22,10 @@ set_target_properties(shardkeep-cli shardkeep-embed PROPERTIES UNITY_BUILD ON UN
 if(SHARDKEEP_TESTS)
   add_executable(shardkeep-bench bench/ours/main.cpp)
   target_compile_options(shardkeep-bench PRIVATE -O3)
-  target_include_directories(shardkeep-bench PRIVATE ${PROJECT_SOURCE_DIR}/src)
-  target_link_libraries(shardkeep-bench PRIVATE shardkeep::core fmt::fmt)
+  target_link_libraries(shardkeep-bench PRIVATE shardkeep-internal fmt::fmt)
   foreach(name planner counts)
     add_executable(shardkeep-bench-${name} bench/${name}/main.cpp)
-    target_include_directories(shardkeep-bench-${name} PRIVATE ${PROJECT_SOURCE_DIR}/src)
-    target_link_libraries(shardkeep-bench-${name} PRIVATE shardkeep::core fmt::fmt)
+    target_link_libraries(shardkeep-bench-${name} PRIVATE shardkeep-internal fmt::fmt)
   endforeach()
 endif()
 

@@ -7,51 +7,72 @@ else()
   list(FILTER core_sources EXCLUDE REGEX "avx2")
 endif()
 
-add_library(shardkeep-core SHARED ${core_sources})
-add_library(shardkeep::core ALIAS shardkeep-core)
+add_library(shardkeep-objects OBJECT ${core_sources})
 # The JSON and fmt headers take most of the time to compile, so each folder reads them once.
-set_target_properties(shardkeep-core PROPERTIES EXPORT_NAME core UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+set_target_properties(shardkeep-objects PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 foreach(source IN LISTS core_sources)
   if(NOT source MATCHES "/hash[^/]*$" AND source MATCHES "([^/]+)/[^/]+$")
     set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${CMAKE_MATCH_1})
   endif()
 endforeach()
-target_compile_features(shardkeep-core PUBLIC cxx_std_20)
-target_compile_options(shardkeep-core PRIVATE -fno-semantic-interposition)
-target_include_directories(shardkeep-core
-  PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
-  PRIVATE .)
-target_include_directories(shardkeep-core SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
-target_link_libraries(shardkeep-core
-  PUBLIC MPI::MPI_CXX nlohmann_json::nlohmann_json
-  PRIVATE HDF5::HDF5 fmt::fmt spdlog::spdlog Threads::Threads)
+target_compile_options(shardkeep-objects PRIVATE -fno-semantic-interposition)
+target_include_directories(shardkeep-objects PRIVATE . ${PROJECT_SOURCE_DIR}/include)
+target_include_directories(shardkeep-objects SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
+target_link_libraries(shardkeep-objects
+  PRIVATE MPI::MPI_CXX nlohmann_json::nlohmann_json HDF5::HDF5 fmt::fmt spdlog::spdlog Threads::Threads ${CMAKE_DL_LIBS})
 
-target_sources(shardkeep-core PRIVATE plot/plot.cpp)
+target_sources(shardkeep-objects PRIVATE plot/plot.cpp)
 if(with_plots)
-  target_sources(shardkeep-core PRIVATE plot/draw_plplot.cpp)
+  target_sources(shardkeep-objects PRIVATE plot/draw_plplot.cpp)
   set_source_files_properties(plot/draw_plplot.cpp PROPERTIES COMPILE_OPTIONS "-isystem;${PLPLOT_INCLUDE_DIR}")
-  target_link_libraries(shardkeep-core PRIVATE ${PLPLOT_LIBRARY})
+  target_link_libraries(shardkeep-objects PRIVATE ${PLPLOT_LIBRARY})
 else()
-  target_sources(shardkeep-core PRIVATE plot/draw_none.cpp)
+  target_sources(shardkeep-objects PRIVATE plot/draw_none.cpp)
 endif()
 
 if(AWSSDK_FOUND)
   find_package(CURL REQUIRED)
-  target_sources(shardkeep-core PRIVATE store/s3/sdk/bucket.cpp store/s3/sdk/connection.cpp)
+  target_sources(shardkeep-objects PRIVATE store/s3/sdk/bucket.cpp store/s3/sdk/connection.cpp)
   set_source_files_properties(store/s3/sdk/bucket.cpp store/s3/sdk/connection.cpp PROPERTIES UNITY_GROUP sdk)
-  target_link_libraries(shardkeep-core PRIVATE aws-cpp-sdk-s3 CURL::libcurl)
+  target_link_libraries(shardkeep-objects PRIVATE aws-cpp-sdk-s3 CURL::libcurl)
 else()
-  target_sources(shardkeep-core PRIVATE store/s3/sdk/none.cpp)
+  target_sources(shardkeep-objects PRIVATE store/s3/sdk/none.cpp)
 endif()
+
+# The same code makes two libraries. The second exports everything, for the tests and for the
+# Python package, which has a copy of its own.
+add_library(shardkeep-core SHARED)
+add_library(shardkeep-internal SHARED EXCLUDE_FROM_ALL)
+foreach(library shardkeep-core shardkeep-internal)
+  target_compile_features(${library} PUBLIC cxx_std_20)
+  target_include_directories(${library}
+    PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+  target_link_libraries(${library} PUBLIC MPI::MPI_CXX nlohmann_json::nlohmann_json PRIVATE shardkeep-objects)
+endforeach()
+target_include_directories(shardkeep-internal INTERFACE .)
+
+# Makes shardkeep-NAME the library shardkeep::NAME, which exports only what `symbols` lists.
+function(publish name symbols)
+  cmake_path(ABSOLUTE_PATH symbols)
+  add_library(shardkeep::${name} ALIAS shardkeep-${name})
+  set_target_properties(shardkeep-${name} PROPERTIES
+    EXPORT_NAME ${name} SOVERSION ${abi_version} LINK_DEPENDS ${symbols})
+  target_link_options(shardkeep-${name} PRIVATE LINKER:--version-script=${symbols})
+endfunction()
+
+publish(core exports.map)
 
 if(Torch_FOUND)
   file(GLOB torch_sources CONFIGURE_DEPENDS torch/*.cpp)
-  add_library(shardkeep-torch SHARED ${torch_sources})
-  add_library(shardkeep::torch ALIAS shardkeep-torch)
+  # The core does not export these helpers. They keep no state, so a second copy does no harm.
+  set(helpers base/error.cpp base/json.cpp base/text.cpp layout/region.cpp)
+  add_library(shardkeep-torch SHARED ${torch_sources} ${helpers})
+  publish(torch torch/exports.map)
   # LibTorch's headers take most of the time to compile, so they are read once.
-  set_target_properties(shardkeep-torch PROPERTIES EXPORT_NAME torch UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  set_target_properties(shardkeep-torch PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
   target_include_directories(shardkeep-torch PRIVATE .)
   target_link_libraries(shardkeep-torch PUBLIC shardkeep::core torch PRIVATE fmt::fmt)
+  target_link_options(shardkeep-torch PRIVATE LINKER:--no-undefined)
 endif()
 
 if(SHARDKEEP_PYTHON)

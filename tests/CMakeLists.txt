@@ -5,8 +5,8 @@ find_package(Python3 REQUIRED COMPONENTS Interpreter)
 add_compile_options(-O0)
 
 add_library(test-support STATIC support/sample.cpp)
-target_include_directories(test-support PUBLIC . ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(test-support PUBLIC shardkeep::core fmt::fmt)
+target_include_directories(test-support PUBLIC .)
+target_link_libraries(test-support PUBLIC shardkeep-internal fmt::fmt)
 
 add_library(test-mpi-main OBJECT support/mpi_main.cpp support/claim.cpp)
 target_link_libraries(test-mpi-main PUBLIC test-support Catch2::Catch2 ${CMAKE_DL_LIBS})
@@ -81,7 +81,7 @@ add_python_test(faults-table faults/test_every_call.py -k "ompio or mpich")
 add_python_test(faults-table-others faults/test_every_call.py -k "direct_io and not ompio and not mpich")
 
 if(SHARDKEEP_PYTHON)
-  foreach(name api jobs processes formats install)
+  foreach(name api jobs processes formats install dcp lightning)
     add_python_test(python-${name} python/test_${name}.py)
   endforeach()
   # These are quick, and share one import of PyTorch.

@@ -90,9 +90,9 @@ int export_to(const Arguments& arguments) {
     throw sk::Error(sk::ErrorKind::misuse,
                     "--max-shard-size is for safetensors, and --component not for pbg");
   }
-  if (options.format == sk::Format::torch) {
+  if (options.format == sk::Format::torch || options.format == sk::Format::dcp) {
     const sk::S3& s3 = arguments.s3;
-    return call_package({{"verb", "export"},
+    return call_package({{"verb", options.format == sk::Format::dcp ? "export dcp" : "export"},
                          {"source", arguments.address},
                          {"target", arguments.second},
                          {"json", arguments.json},

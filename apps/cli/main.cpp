@@ -133,7 +133,7 @@ int run(int argc, char** argv) {
       ->required();
   exporting->add_option("--format", arguments.format)
       ->required()
-      ->check(CLI::IsMember({"safetensors", "torch", "pbg"}));
+      ->check(CLI::IsMember({"safetensors", "torch", "dcp", "pbg"}));
   exporting->add_flag("--force", arguments.exporting.force, "Replace what is there");
   exporting->add_option("--component", arguments.component,
                         "Only this one; for safetensors, by default model");

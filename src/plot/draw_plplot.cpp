@@ -8,8 +8,19 @@
 #include <memory>
 #include <mutex>
 
+#include "base/bundled.hpp"
 #include "base/error.hpp"
 #include "plot/plot.hpp"
+
+// Only the binary wheel uses these, so other builds need neither their headers nor the symbols.
+// NOLINTBEGIN(readability-identifier-naming)
+extern "C" {
+[[gnu::weak]] extern const char* plplotLibDir;
+[[gnu::weak]] void* FcConfigCreate();
+[[gnu::weak]] int FcConfigAppFontAddFile(void* config, const char* file);
+[[gnu::weak]] int FcConfigSetCurrent(void* config);
+}
+// NOLINTEND(readability-identifier-naming)
 
 namespace shardkeep {
 namespace {
@@ -97,6 +108,16 @@ bool has_device() {
   return std::ranges::count(names.begin(), names.begin() + count, std::string_view(device)) > 0;
 }
 
+/// The wheel's PLplot and Fontconfig are private copies, so their settings are ours to change.
+void use_bundled_fonts() {
+  static const std::string folder = bundled_file("plplot");
+  if (folder.empty() || plplotLibDir != nullptr) return;
+  plplotLibDir = folder.c_str();
+  void* config = FcConfigCreate();
+  FcConfigAppFontAddFile(config, bundled_file("DejaVuSans.ttf").c_str());
+  FcConfigSetCurrent(config);
+}
+
 }  // namespace
 
 bool can_plot() { return true; }
@@ -104,6 +125,7 @@ bool can_plot() { return true; }
 std::string draw(const Series& series) {
   static std::mutex plplot;  // Its state is global.
   const std::scoped_lock lock(plplot);
+  use_bundled_fonts();
   if (!has_device()) fail(ErrorKind::unsupported, "this PLplot has no {} driver", device);
 
   // It draws into memory, because it also ends the process when it cannot write a file.

@@ -30,7 +30,9 @@ pid_t parent_of(pid_t process) {
 bool was_launched(pid_t process) {
   std::ifstream environment(fmt::format("/proc/{}/environ", process));
   for (std::string variable; std::getline(environment, variable, '\0');) {
-    if (variable.starts_with("PMIX_RANK=") || variable.starts_with("PMI_RANK=")) return true;
+    for (const char* mark : {"PMIX_RANK=", "PMI_RANK=", "TORCHELASTIC_RUN_ID="}) {
+      if (variable.starts_with(mark)) return true;
+    }
   }
   return false;
 }

@@ -1,13 +1,14 @@
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind 2 CONFIG REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS bindings/*.cpp)
-nanobind_add_module(shardkeep-python NB_SUPPRESS_WARNINGS ${sources})
-target_include_directories(shardkeep-python PRIVATE ..)
-target_link_libraries(shardkeep-python PRIVATE shardkeep::core)
-set_target_properties(nanobind-static PROPERTIES COMPILE_WARNING_AS_ERROR OFF EXPORT_COMPILE_COMMANDS OFF)
+nanobind_add_module(shardkeep-python NB_SUPPRESS_WARNINGS STABLE_ABI ${sources})
+target_link_libraries(shardkeep-python PRIVATE shardkeep-internal)
+if(NOT SKBUILD)
+  set_target_properties(nanobind-static PROPERTIES COMPILE_WARNING_AS_ERROR OFF EXPORT_COMPILE_COMMANDS OFF)
+endif()
 
 # The build folder has a package that can be imported, of links to the Python files.
 set(package ${PROJECT_BINARY_DIR}/python/shardkeep)
@@ -20,5 +21,5 @@ foreach(name IN LISTS names)
 endforeach()
 
 if(SKBUILD)
-  install(TARGETS shardkeep-python shardkeep-core DESTINATION shardkeep COMPONENT python)
+  install(TARGETS shardkeep-python shardkeep-internal DESTINATION shardkeep COMPONENT python)
 endif()

@@ -33,9 +33,8 @@ def test_dtensors_on_a_2d_mesh_and_errors_on_all_ranks(tmp_path):
     assert said.count("must be redistributed") == said.count("key: a value of type object") == 4
 
 
-def test_a_launch_by_torchrun_is_refused_before_anything_is_written(tmp_path):
+def test_processes_that_cannot_find_each_other_are_refused_before_anything_is_written(tmp_path):
     (tmp_path / "job.py").write_text(f"import shardkeep; shardkeep.Checkpointer('{tmp_path}/run')")
-    # These are the variables that torchrun sets; its own rendezvous would listen beyond loopback.
     env = os.environ | {"RANK": "1", "WORLD_SIZE": "2"}
     assert "mpirun -n 2" in call(sys.executable, tmp_path / "job.py", env=env, code=1).stderr
     assert not (tmp_path / "run").exists()

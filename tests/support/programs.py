@@ -84,8 +84,11 @@ class Job:
     """An mpirun in the background, which is killed at the end of a `with` block."""
 
     def __init__(self, ranks, *command, before=(), **options):
+        self.start(*before, "mpirun", "-n", ranks, *command, **options)
+
+    def start(self, *command, **options):
         self.process = subprocess.Popen(
-            [str(word) for word in (*before, "mpirun", "-n", ranks, *command)],
+            [str(word) for word in command],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

@@ -140,4 +140,5 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   python::bind_checkpointer(module);
   python::bind_readers(module);
   python::bind_loading(module);
+  python::bind_mpi(module);
 }

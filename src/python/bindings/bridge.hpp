@@ -67,5 +67,6 @@ void bind_state(nb::module_& module);
 void bind_checkpointer(nb::module_& module);
 void bind_readers(nb::module_& module);
 void bind_loading(nb::module_& module);
+void bind_mpi(nb::module_& module);
 
 }  // namespace shardkeep::python

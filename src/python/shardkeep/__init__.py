@@ -1,5 +1,6 @@
 """Checkpoints for MPI training jobs. Start with `Checkpointer` and `load`."""
 
+from . import _mpi_library as _mpi_library  # First, since it explains why the core does not load.
 from ._checkpointer import Checkpointer, Pending
 from ._core import Stepped
 from ._errors import (

@@ -37,9 +37,12 @@ def main(text: str) -> int:
     order = json.loads(text)
     source, target = order["source"], order["target"]
     try:
-        if order["verb"] == "export":
+        if order["verb"] in ("export", "export dcp"):
+            export = export_torch
+            if order["verb"] == "export dcp":
+                from ._dcp_export import export_dcp as export  # It takes a second to import.
             with progress_bar("exporting") as show:
-                export_torch(source, target, order["component"], order["force"], order["s3"], show)
+                export(source, target, order["component"], order["force"], order["s3"], show)
             facts, words = {"exported": target}, f"exported to {target}"
         else:
             with progress_bar("importing") as show:

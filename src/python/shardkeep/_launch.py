@@ -1,28 +1,97 @@
-"""Finds the job's communicator, and refuses a launch in which every process would be rank 0."""
+"""Finds the job's communicator, whoever has launched the job."""
 
 import os
 import sys
-from typing import TYPE_CHECKING
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any
 
+from . import _core
+from ._bootstrap import connect
 from ._errors import MisuseError
+from ._mpi_library import require_same_library
 
 if TYPE_CHECKING:
     from mpi4py import MPI
 
+JOINED = "SHARDKEEP_JOINED"  # Tells a worker's children that its rank is taken.
+
+
+def count_in(name: str) -> int:
+    text = os.environ.get(name, "")
+    return int(text) if text.isdigit() else 0
+
+
+def process_group() -> Any:
+    """PyTorch's default group, or None."""
+    distributed = sys.modules.get("torch.distributed")
+    is_there = distributed and distributed.is_available() and distributed.is_initialized()
+    return distributed.group.WORLD if distributed and is_there else None
+
+
+def has_mpi_launcher() -> bool:
+    marks = ("PMIX_RANK", "PMI_RANK", "PMI_FD", "PMI_PORT", "PALS_RANKID", "ALPS_APP_PE")
+    return any(name in os.environ for name in marks)
+
+
+def is_unjoined_worker() -> bool:
+    """Of torchrun, or of a launcher that sets the same variables."""
+    by_torchrun = "TORCHELASTIC_RUN_ID" in os.environ
+    return (
+        count_in("WORLD_SIZE") > 1
+        and JOINED not in os.environ
+        and (by_torchrun or not (has_mpi_launcher() or process_group()))
+        and {"RANK", "MASTER_ADDR", "MASTER_PORT"} <= os.environ.keys()
+    )
+
+
+def store_of_launcher(seconds: float) -> tuple[Any, int, int]:
+    import torch.distributed
+
+    store, rank, size = next(
+        torch.distributed.rendezvous("env://", timeout=timedelta(seconds=seconds))
+    )
+    return store, rank, size
+
+
+def join_workers() -> None:
+    """Collective. It leaves a job of mpirun or srun to MPI itself."""
+    if _core.mpi_has_started():
+        return
+    stop_watching_imports()
+    if is_unjoined_worker():
+        connect(store_of_launcher)
+        os.environ[JOINED] = "1"
+    elif (group := process_group()) and group.size() > 1 and not has_mpi_launcher():
+        connect(lambda _: (group.get_group_store(), group.rank(), group.size()))
+
+
+class JoinBeforeImport:
+    """Importing `mpi4py.MPI` starts MPI, which under torchrun would make each worker a job."""
+
+    @staticmethod
+    def find_spec(name: str, *_: object) -> None:
+        if name == "mpi4py.MPI":
+            join_workers()
+
+
+FINDER: Any = JoinBeforeImport
+
+
+def watch_imports() -> None:
+    if "TORCHELASTIC_RUN_ID" in os.environ and is_unjoined_worker():
+        sys.meta_path.insert(0, FINDER)
+
+
+def stop_watching_imports() -> None:
+    sys.meta_path = [finder for finder in sys.meta_path if finder is not FINDER]
+
 
 def processes_outside_mpi() -> int:
-    distributed = sys.modules.get("torch.distributed")
-    if distributed and distributed.is_available() and distributed.is_initialized():
-        return int(distributed.get_world_size())
-    counts = (
-        os.environ.get(name, "")
-        for name in ("WORLD_SIZE", "SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE")
-    )
+    if group := process_group():
+        return int(group.size())
     # Under mpirun, Slurm's count is that of mpirun's own helpers.
-    torch_count, slurm_count, mpirun_count, pmi_count = (
-        int(count) if count.isdigit() else 0 for count in counts
-    )
-    return max(torch_count, mpirun_count or pmi_count or slurm_count)
+    by_mpi = count_in("OMPI_COMM_WORLD_SIZE") or count_in("PMI_SIZE")
+    return max(count_in("WORLD_SIZE"), by_mpi or count_in("SLURM_STEP_NUM_TASKS"))
 
 
 def check_launch() -> None:
@@ -35,20 +104,32 @@ def check_launch() -> None:
     ):
         raise MisuseError(
             f"this job has {count} processes, but MPI sees only one, so each would write as "
-            f"rank 0. Launch it with `mpirun -n {count} python -m mpi4py SCRIPT` or "
-            "`srun --mpi=pmix`, and not with torchrun; then give init_process_group the rank and "
-            "size of MPI.COMM_WORLD"
+            "rank 0. Under torchrun, import shardkeep before mpi4py.MPI. With a process group of "
+            "your own, make it before either MPI or shardkeep is first used. Otherwise launch the "
+            f"job with `mpirun -n {count} python -m mpi4py SCRIPT` or `srun --mpi=pmix`, of the MPI "
+            "that shardkeep was built for"
         )
 
 
+def world() -> "MPI.Intracomm":
+    """Collective the first time, when it starts MPI. `import shardkeep` does not."""
+    join_workers()
+    from mpi4py import MPI
+
+    require_same_library(MPI)
+    return MPI.COMM_WORLD
+
+
 def spans_job(comm: "MPI.Comm | None") -> bool:
-    return comm is None or comm.size == sys.modules["mpi4py.MPI"].COMM_WORLD.size
+    return comm is None or comm.size == world().size
 
 
 def handle_of(comm: "MPI.Comm | None") -> int:
-    from mpi4py import MPI  # This starts MPI, so `import shardkeep` does not do it.
-
+    everyone = world()
     check_launch()
-    if comm is not None and not isinstance(comm, MPI.Intracomm):
+    if comm is not None and not isinstance(comm, type(everyone)):
         raise MisuseError(f"comm must be an mpi4py communicator, and is a {type(comm).__name__}")
-    return (MPI.COMM_WORLD if comm is None else comm).py2f()
+    return (everyone if comm is None else comm).py2f()
+
+
+watch_imports()

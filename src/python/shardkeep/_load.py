@@ -69,21 +69,31 @@ def without_hints(flat: dict[str, Any]) -> tuple[dict[str, Any], dict[str, list[
     return {name: item for name, item in flat.items() if not name.startswith(HINTS)}, keys
 
 
+def meta_tensor(stored: StoredTensor) -> Any:
+    import torch
+
+    return torch.empty(stored.shape, dtype=getattr(torch, stored.dtype), device="meta")
+
+
 def load(
     address: str | os.PathLike[str],
     *,
     components: Collection[str] | None = None,
     numpy: bool = False,
+    meta: bool = False,
     s3: S3 | None = None,
 ) -> dict[str, Any]:
     """A version's components, with every tensor whole and checked.
 
-    Tensors are PyTorch's, unless `numpy` is set or PyTorch is not installed.
+    Tensors are PyTorch's, unless `numpy` is set or PyTorch is not installed. With `meta` they are
+    on PyTorch's meta device, with their shapes and dtypes, and their bytes are not read.
     """
     contents = _core.Contents(os.fspath(address), {"s3": s3})
     with_torch = not numpy and importlib.util.find_spec("torch") is not None
 
     def read(number: int, stored: StoredTensor) -> Any:
+        if meta:
+            return meta_tensor(stored)
         tensor, memory = empty(stored.dtype, stored.shape, with_torch)
         if stored.size_bytes:
             contents.read(number, 0, memory)
@@ -96,5 +106,5 @@ def load(
     for name, flat in flat_contents(contents, chosen, read).items():
         entries, keys = without_hints(flat)
         tree = nest(entries, Nested, keys)
-        loaded[name] = tree if name in in_parts or not with_torch else assemble(tree)
+        loaded[name] = tree if name in in_parts or meta or not with_torch else assemble(tree)
     return loaded

@@ -18,7 +18,14 @@ def torch_generators() -> dict[str, Any]:
     return {"torch": torch} | ({"torch_device": torch.get_device_module(device)} if device else {})
 
 
-def load(stored: dict[str, Any]) -> None:
+def current_streams() -> dict[str, Any]:
+    current = plain({"random": random.getstate(), "numpy": np.random.get_state(legacy=False)}, "")
+    for name, generator in torch_generators().items():
+        current[name] = generator.get_rng_state().numpy().tobytes()
+    return dict(current)
+
+
+def load_streams(stored: dict[str, Any]) -> None:
     if "random" in stored:
         version, words, gauss = stored["random"]
         random.setstate((version, tuple(words), gauss))
@@ -48,9 +55,4 @@ class RNG:
     id: str = ""
 
     def _declare(self, entries: Entries) -> None:
-        current = plain(
-            {"random": random.getstate(), "numpy": np.random.get_state(legacy=False)}, ""
-        )
-        for name, generator in torch_generators().items():
-            current[name] = generator.get_rng_state().numpy().tobytes()
-        entries.random_stream(self.id, current, load, reseed)
+        entries.random_stream(self.id, current_streams(), load_streams, reseed)

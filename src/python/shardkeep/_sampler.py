@@ -3,6 +3,7 @@ from typing import Any
 
 from . import _core
 from ._errors import MismatchError, MisuseError
+from ._launch import world
 
 SAMPLES_AT_ONCE = 4096
 
@@ -23,9 +24,7 @@ class Sampler:
         self, size: int, seed: int = 0, *, rank: int | None = None, ranks: int | None = None
     ) -> None:
         if rank is None and ranks is None:
-            from mpi4py import MPI
-
-            rank, ranks = MPI.COMM_WORLD.rank, MPI.COMM_WORLD.size
+            rank, ranks = world().rank, world().size
         if rank is None or ranks is None or not 0 <= rank < ranks:
             raise MisuseError(f"there is no rank {rank} of {ranks}; give both or neither")
         if size < ranks or not 0 <= seed < 2**64:

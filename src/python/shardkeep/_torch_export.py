@@ -29,8 +29,8 @@ from ._values import decode, encode
 CHUNK_BYTES = 8 << 20
 
 
-def optimizer_dict(component: str, flat: dict[str, Any]) -> dict[str, Any]:
-    """What `optimizer.state_dict()` gives."""
+def optimizer_dict(component: str, flat: dict[str, Any], by_name: bool) -> dict[str, Any]:
+    """What `optimizer.state_dict()` gives, or `by_name` what DCP's `get_state_dict` does."""
     if other := [name for name in flat if name.startswith(f"{OTHER_STATE}/")]:
         raise UnsupportedError(
             f"{component}/{other[0]}: optimizer state that is sparse, nested or per rank cannot be "
@@ -50,11 +50,12 @@ def optimizer_dict(component: str, flat: dict[str, Any]) -> dict[str, Any]:
     ordered = bool(order) and all(
         id(flat[whole]) in listed for one in fields.values() for whole in one.values()
     )
-    if not ordered:
+    if not ordered and not by_name:
         print(
             f"shardkeep: {component} is keyed by name, since its order is not stored",
             file=sys.stderr,
         )
+    members = "params" if ordered or by_name else "param_names"
     groups: list[dict[str, Any]] = []
     while (options := flat.get(f"groups/{len(groups)}")) is not None:
         groups.append(
@@ -64,11 +65,11 @@ def optimizer_dict(component: str, flat: dict[str, Any]) -> dict[str, Any]:
                 if key != "optimizer"
             }
         )
-        groups[-1]["params" if ordered else "param_names"] = []
+        groups[-1][members] = []
     state = {}
     for number, name in enumerate(order if ordered else summaries):
-        key, summary = number if ordered else name, summaries[name]
-        groups[summary["group"]]["params" if ordered else "param_names"].append(key)
+        key, summary = number if ordered and not by_name else name, summaries[name]
+        groups[summary["group"]][members].append(key)
         if summary["state"] is not None:
             tensors = {field: flat[whole] for field, whole in fields.get(name, {}).items()}
             state[key] = join_state(encode(summary, name), tensors)
@@ -79,7 +80,7 @@ def optimizer_dict(component: str, flat: dict[str, Any]) -> dict[str, Any]:
     return {**rest, "state": state | rest.get("state", {}), "param_groups": groups}
 
 
-def nest_with_optimizers(component: str, flat: dict[str, Any]) -> Any:
+def nest_with_optimizers(component: str, flat: dict[str, Any], by_name: bool = False) -> Any:
     flat, keys = without_hints(flat)
     if parts := [
         name for name in flat if re.search(r"(^|/)\.(?!(kind|value|state|extra)\b)\w+/", name)
@@ -89,14 +90,14 @@ def nest_with_optimizers(component: str, flat: dict[str, Any]) -> Any:
             "--component"
         )
     if "groups/0" in flat:
-        return optimizer_dict(component, flat)
+        return optimizer_dict(component, flat, by_name)
     for start in [name.removesuffix("groups/0") for name in flat if name.endswith("/groups/0")]:
         own = {
             name.removeprefix(start): flat.pop(name)
             for name in list(flat)
             if name.startswith(start)
         }
-        flat[start[:-1]] = optimizer_dict(f"{component}/{start[:-1]}", own)
+        flat[start[:-1]] = optimizer_dict(f"{component}/{start[:-1]}", own, by_name)
     return nest(flat, dict, keys)
 
 
@@ -107,6 +108,12 @@ def tree_of(flat: dict[str, dict[str, Any]], info: dict[str, Any], component: st
         tree.keys() == {"model"} and (extra.get("bare_weights") or "safetensors" in extra)
     ):
         return tree[component or "model"]
+    return with_notes(tree, info)
+
+
+def with_notes(tree: dict[str, Any], info: dict[str, Any]) -> dict[str, Any]:
+    """The components, beside the step, the epoch and what an import has found there."""
+    extra = info["extra"] if isinstance(info["extra"], dict) else {}
     beside = {"step": info["step"]} | ({} if info["epoch"] is None else {"epoch": info["epoch"]})
     return {key: decode(value) for key, value in extra.get("torch", {}).items()} | beside | tree
 

@@ -10,6 +10,7 @@
 #include <fstream>
 #include <mutex>
 
+#include "base/bundled.hpp"
 #include "base/error.hpp"
 
 namespace shardkeep {
@@ -156,6 +157,7 @@ Connection connection_for(const S3& options) {
   if (auto region = first_of(options.region, {"AWS_REGION", "AWS_DEFAULT_REGION"}); !region.empty())
     configuration.region = region;
   configuration.caFile = first_of({}, {"AWS_CA_BUNDLE"});
+  if (configuration.caFile.empty()) configuration.caFile = bundled_file("cacert.pem");
   configuration.allowSystemProxy = true;
   configuration.disableExpectHeader = true;
   configuration.connectTimeoutMs = configuration.requestTimeoutMs =

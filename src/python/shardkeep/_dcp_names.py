@@ -1,0 +1,50 @@
+"""Where the entries of a DCP state lie in a version. docs/format.md describes the names."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+from urllib.parse import unquote
+
+Path = tuple[str | int, ...]  # DCP's way to an entry. A number is a place in a list.
+LOOSE = ".dcp"  # The component of what is in no dict. Each component has a file of its own.
+PICKLE = ".pickle"  # Ends the name of the bytes that DCP has pickled.
+FROM_DCP = {"names": "dcp"}  # The `extra` of a version that has these names.
+
+
+def escape(key: str | int) -> str | int:
+    """A slash would part a name, and a leading dot marks one of ours."""
+    if isinstance(key, int):
+        return key
+    text = key.replace("%", "%25").replace("/", "%2F")
+    return "%2E" + text[1:] if text.startswith(".") else text or "%"
+
+
+def stored_path(path: Path) -> Path:
+    keys = tuple(map(escape, path))
+    return keys if len(keys) > 1 else (LOOSE, *keys)
+
+
+def dcp_path(stored: Path) -> Path:
+    return tuple(
+        key if isinstance(key, int) else "" if key == "%" else unquote(key)
+        for key in stored
+        if key not in (LOOSE, PICKLE)
+    )
+
+
+def leaves_of(tree: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    if isinstance(tree, Mapping | list | tuple):
+        for key, item in tree.items() if isinstance(tree, Mapping) else enumerate(tree):
+            yield from leaves_of(item, (*path, key))
+    else:
+        yield path, tree
+
+
+def tree_of(leaves: Mapping[Path, Any]) -> dict[Any, Any]:
+    """Lists become dicts with int keys, since each rank has only some of their items."""
+    tree: dict[Any, Any] = {}
+    for (*above, last), leaf in leaves.items():
+        node = tree
+        for key in above:
+            node = node.setdefault(key, {})
+        node[last] = leaf
+    return tree

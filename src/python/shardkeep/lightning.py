@@ -1,0 +1,86 @@
+"""`Trainer(callbacks=[Checkpoint(run)])` makes `fit` save to a run, and resume from it."""
+
+import importlib
+import os
+import sys
+from typing import Any, Unpack
+
+from . import Checkpointer, Restored
+from ._lightning_fit import Fit
+from ._launch import has_mpi_launcher
+from ._options import Options
+
+__all__ = ["Checkpoint"]
+
+# Lightning has two names, and a Trainer takes only the callbacks of its own.
+_is_old = "pytorch_lightning" in sys.modules and "lightning" not in sys.modules
+_lightning: Any = importlib.import_module("pytorch_lightning" if _is_old else "lightning.pytorch")
+
+# A Trainer starts MPI to see whether mpirun has launched it, which would leave each process alone.
+if not has_mpi_launcher():
+    _environments = importlib.import_module(f"{_lightning.__name__}.plugins.environments")
+    _environments.MPIEnvironment.detect = staticmethod(lambda: False)
+
+
+class Checkpoint(_lightning.callbacks.Checkpoint):  # type: ignore[misc]
+    """Takes the place of Lightning's own checkpoints. The keywords are those of `Checkpointer`.
+
+    With none of `every_steps`, `every_seconds`, `every_minutes` and `mtbf_seconds`, it saves after
+    each epoch. It always saves when `fit` ends. `restored` is what the last `fit` resumed from.
+    """
+
+    def __init__(self, run: str | os.PathLike[str], **options: Unpack[Options]) -> None:
+        self._run, self._options = run, options
+        self._ckpt: Checkpointer | None = None
+        self.restored: Restored | None = None
+
+    def on_fit_start(self, trainer: Any, module: Any) -> None:
+        if not trainer.fast_dev_run:
+            trainer.fit_loop.run = lambda: self._fit(trainer)
+
+    def on_before_optimizer_step(self, *_: Any) -> None:
+        if self._ckpt:
+            self._ckpt.fence()
+
+    def _fit(self, trainer: Any) -> None:
+        """No hook is called between two batches, so this wraps the loops' own methods."""
+        epochs, batches = trainer.fit_loop, trainer.fit_loop.epoch_loop
+        rules = ("every_steps", "every_seconds", "every_minutes", "mtbf_seconds")
+        each_epoch = not any(map(self._options.get, rules))
+        fit = Fit(trainer, _lightning)
+        last_step = 0
+
+        def offer(must_save: bool = False) -> None:
+            nonlocal last_step
+            if (step := trainer.global_step) == last_step:
+                return  # Gradients may be accumulating.
+            last_step, state, metrics = step, fit.state, dict(trainer.callback_metrics)
+            stepped = ckpt.step(state, step, metrics, epoch=fit.epoch)
+            if stepped.stop:
+                sys.exit(stepped.exit_code)
+            if must_save and not stepped.saving:
+                ckpt.save_async(state, step, metrics, epoch=fit.epoch)
+
+        def before_epoch() -> None:
+            if fit.begin_epoch():
+                offer(each_epoch)
+            type(epochs).on_advance_start(epochs)
+
+        def before_batch(fetcher: Any) -> None:
+            fit.begin_batch(fetcher)
+            offer()
+            type(batches).advance(batches, fetcher)
+
+        try:
+            with Checkpointer(self._run, **self._options) as ckpt:
+                self._ckpt, self.restored = ckpt, fit.restore(ckpt)
+                last_step = trainer.global_step
+                epochs.on_advance_start, batches.advance = before_epoch, before_batch
+                type(epochs).run(epochs)
+                fit.end()
+                offer()
+                ckpt.finish(fit.state)
+        finally:
+            self._ckpt = None
+            for loop, name in ((epochs, "run"), (epochs, "on_advance_start"), (batches, "advance")):
+                vars(loop).pop(name, None)

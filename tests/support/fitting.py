@@ -1,0 +1,101 @@
+"""A Lightning job in which all that a resume can get wrong changes the weights.
+
+As a program it takes a JSON list of the keywords of `fit`, and runs each.
+"""
+
+import json
+import os
+import signal
+import sys
+
+import lightning
+import torch
+from lightning.pytorch.strategies import ModelParallelStrategy
+from torch import nn
+from torch.distributed.fsdp import fully_shard
+from torch.utils.data import DataLoader, Dataset
+
+from shardkeep.lightning import Checkpoint
+
+
+class Interrupted(Exception):
+    pass
+
+
+class Samples(Dataset):
+    def __init__(self, noise):
+        self.noise = noise
+
+    def __len__(self):
+        return 48
+
+    def __getitem__(self, index):
+        return torch.arange(4.0).mul(index).sin() + self.noise * torch.randn(4)
+
+
+class Model(lightning.LightningModule):
+    """Without `noise`, the number of ranks changes only the rounding."""
+
+    def __init__(self, noise, fail_at, how):
+        super().__init__()
+        norm = [nn.BatchNorm1d(6)] if noise else []
+        self.net = nn.Sequential(nn.Linear(4, 6), *norm, nn.Dropout(0.3 * noise), nn.Linear(6, 4))
+        self.fail_at, self.how, self.seen = fail_at, how, 0
+
+    def configure_model(self):
+        if self.device_mesh:
+            fully_shard(self.net, mesh=self.device_mesh["data_parallel"])
+
+    def training_step(self, batch, _):
+        if self.global_step == self.fail_at:
+            if self.how == "raise":
+                raise Interrupted
+            os.kill(os.getpid(), getattr(signal, self.how))
+        self.seen += 1
+        loss = (self.net(batch) - batch).square().mean() * (1 + self.seen / 100)
+        self.log("loss", loss)
+        return loss
+
+    def validation_step(self, batch, _):
+        self.log("val", (self.net(batch) - batch).square().mean(), sync_dist=True)
+
+    def configure_optimizers(self):
+        optimizer = torch.optim.AdamW(self.parameters(), 0.05)
+        schedulers = torch.optim.lr_scheduler
+        plateau = schedulers.ReduceLROnPlateau(optimizer, "max", 0.7, patience=0)
+        return [optimizer], [
+            {"scheduler": schedulers.StepLR(optimizer, 3, 0.9), "interval": "step"},
+            {"scheduler": schedulers.StepLR(optimizer, 1, 0.8)},
+            {"scheduler": plateau, "monitor": "val"},
+        ]
+
+    def on_save_checkpoint(self, checkpoint):
+        checkpoint["seen"] = self.seen
+
+    def on_load_checkpoint(self, checkpoint):
+        self.seen = checkpoint["seen"]
+
+
+def fit(run, saving=(), *, fail_at=-1, how="raise", noise=1, loader=None, more=(), **settings):
+    """`settings` go to the Trainer, and `saving` to the callback. An epoch has 48 samples."""
+    lightning.seed_everything(0, verbose=False)
+    if settings.get("strategy") == "fsdp2":
+        settings["strategy"] = ModelParallelStrategy(settings["devices"], 1)
+    model, callback = Model(noise, fail_at, how), Checkpoint(run, **dict(saving))
+    trainer = lightning.Trainer(
+        callbacks=[callback, *more],
+        **{"max_epochs": 3, "accelerator": "cpu", "logger": False, "max_time": "00:01:00:00"}
+        | {"enable_model_summary": False, "default_root_dir": os.path.dirname(run)}
+        | settings,
+    )
+    batch = 12 // settings.get("devices", 1)
+    data = loader() if loader else DataLoader(Samples(noise), batch, shuffle=True)
+    trainer.fit(model, data, DataLoader(Samples(noise), batch))
+    if trainer.is_global_zero and callback.restored:
+        print(f"resumed {os.path.basename(run)} at {callback.restored.step}", flush=True)
+    return trainer
+
+
+if __name__ == "__main__":
+    for keywords in json.loads(sys.argv[1]):
+        fit(**keywords)

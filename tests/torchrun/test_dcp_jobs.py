@@ -1,0 +1,16 @@
+from pathlib import Path
+
+from support.programs import cli
+from support.torchrun import torchrun
+
+WORKER = Path(__file__).with_name("dcp_worker.py")
+
+
+def test_saves_of_three_ranks_load_on_two_as_those_of_dcp_do(tmp_path):
+    torchrun(3, WORKER, "save", tmp_path)
+    cli("export", tmp_path / "run", tmp_path / "exported", "--format", "dcp")
+    torchrun(2, WORKER, "load", tmp_path)
+
+
+def test_an_error_on_one_rank_and_a_group_of_other_ranks_hang_nothing(tmp_path):
+    torchrun(2, WORKER, "misuse", tmp_path)
