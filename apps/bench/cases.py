@@ -15,6 +15,7 @@ from local import local_tier
 from transfers import time_transfers
 
 LAYOUTS = ("rows", "columns", "flat", "replicated")
+LAUNCHED = ("Python", "Python, torchrun", "Python in dcp, torchrun")
 BARE = ["bare", "bare shared", "bare direct", "bare direct shared"]
 
 
@@ -176,6 +177,9 @@ def all_cases(quick: bool) -> dict[str, Callable[[Case], None]]:
     commits = [*BARE, "shardkeep from memory", "shardkeep from disk"]
     return cases | {
         "rows, tmpfs": both([*BARE[:2], *peers, "HDF5"], main),
+        "launchers, disk": partial(
+            save_and_restore, names=list(LAUNCHED), shapes=main, layout="rows", cold=False
+        ),
         "5,000 small, disk": both(["DCP", "DCP tuned"], small),
         "50,000 small, disk": both([], small * 10),
         "3 ranks to 2": partial(resize, shapes=main),

@@ -10,7 +10,9 @@ from typing import Any
 
 Figures = dict[str, float]
 MPIRUN = ["mpirun", "--bind-to", "none", "-n"]
-PEERS = Path(__file__).parents[2] / ".build/peers"
+ROOT = Path(__file__).parents[2]
+TORCHRUN = [sys.executable, "-I", str(ROOT / "tests/support/loopback.py"), "torchrun"]
+PEERS = ROOT / ".build/peers"
 IN_PYTHON = ("Python", "DCP", "TorchSnapshot", "safetensors", "HDF5")
 
 
@@ -34,7 +36,7 @@ class Host:
             os.mkfifo(f"{self.folder.name}/{rank}")
             self.pipes.append(os.open(f"{self.folder.name}/{rank}", os.O_RDWR))
         self.job = subprocess.Popen(
-            [*command[:1], *MPIRUN[1:], str(ranks), *command[1:], f"{self.folder.name}/"],
+            [*command, f"{self.folder.name}/"],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             text=True,
@@ -55,18 +57,21 @@ class Host:
 class Contenders:
     def __init__(self, pipes: str | None) -> None:
         self.pipes = pipes
-        self.hosts: dict[tuple[str, int], Host] = {}
+        self.hosts: dict[tuple[str, ...], Host] = {}
 
     def ask(self, who: str, ranks: int = 2, **order: Any) -> Figures:
         serve = str(Path(__file__).with_name("serve.py"))
+        mpirun, python = [*MPIRUN, str(ranks)], [sys.executable, "-B", serve]
         if who == "ADIOS2":
-            command = [f"{PEERS}/bin/mpirun", f"{PEERS}/bin/python", "-B", serve]
+            command = [f"{PEERS}/bin/mpirun", *mpirun[1:], f"{PEERS}/bin/python", *python[1:]]
+        elif who.endswith("torchrun"):
+            command = [*TORCHRUN, "--no-python", "--nproc-per-node", str(ranks), *python]
         elif who.startswith(IN_PYTHON):
             path = f"PYTHONPATH={os.environ['PYTHONPATH']}:{PEERS}/for-torch"
-            command = ["mpirun", "env", path, sys.executable, "-B", serve]
+            command = [*mpirun, "env", path, *python]
         else:
-            command = ["mpirun", "shardkeep-bench"]
-        key = (command[1], ranks)
+            command = [*mpirun, "shardkeep-bench"]
+        key = tuple(command)
         if key not in self.hosts:
             self.hosts[key] = Host(command, ranks, self.pipes)
         return self.hosts[key].ask(who=who, **order)

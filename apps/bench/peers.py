@@ -236,8 +236,28 @@ class Ours(Dcp):
         return partial(self.open(path).save_async, {"model": self.state(parts)}, 1)
 
 
+class OursInDcp(Dcp):
+    """`dcp.save` and `dcp.load`, each with a new Writer or Reader of ours."""
+
+    def saver(self, path: Path, parts: list[Part]) -> Callable[[], Any]:
+        from shardkeep.dcp import Writer
+
+        state = {"model": self.state(parts)}
+        return lambda: self.dcp.save(
+            state, storage_writer=Writer(path, step=1, log_level="warning")
+        )
+
+    def restorer(self, path: Path, parts: list[Part]) -> Callable[[], Any]:
+        from shardkeep.dcp import Reader
+
+        state = {"model": self.state(parts)}
+        return lambda: self.dcp.load(state, storage_reader=Reader(path))
+
+
 PEERS: dict[str, Callable[[], Peer]] = {
     "Python": Ours,
+    "Python, torchrun": Ours,
+    "Python in dcp, torchrun": OursInDcp,
     "DCP": Dcp,
     "DCP tuned": partial(Dcp, tuned=True),
     "TorchSnapshot": TorchSnapshot,

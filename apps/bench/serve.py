@@ -1,4 +1,4 @@
-"""Hosts the peers under mpirun. It takes the orders of contenders.py from a pipe for each rank."""
+"""Hosts the peers. It takes the orders of contenders.py from a pipe for each rank."""
 
 import json
 import logging
@@ -10,6 +10,9 @@ import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+
+if "TORCHELASTIC_RUN_ID" in os.environ:
+    import shardkeep  # noqa: F401  It must come before mpi4py.
 
 from case import drop_from_cache
 from mpi4py import MPI

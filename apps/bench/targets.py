@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from cases import LAYOUTS
+from cases import LAUNCHED, LAYOUTS
 from local import LOCAL
 from samples import Samples
 
@@ -115,6 +115,9 @@ def verdicts(samples: Samples) -> list[Verdict]:
     for what in ("save", "restore", "restore to columns"):
         cost("rows, disk", what, "shardkeep", 1.15, "Python")
     cost("background, tmpfs", "stall", "shardkeep", 1.15, "Python")
+    for what in ("save", "restore"):
+        for who, limit in zip(LAUNCHED[1:], (1.15, 1.3), strict=True):
+            cost("launchers, disk", what, "Python", limit, who)
     for what in ("push", "pull"):
         cost("S3", what, "rclone", 1)
     return found

@@ -133,7 +133,9 @@ def test_a_run_of_our_own_is_exported_for_get_state_dict(run, tmp_path):
     cli("export", run, out, "--format", "dcp")
     state = dict(zip(other, get_state_dict(*other.values()), strict=True)) | {"step": 0}
     dcp.load(state, checkpoint_id=out)
-    set_state_dict(*other.values(), model_state_dict=state["model"], optim_state_dict=state["optimizer"])
+    set_state_dict(
+        *other.values(), model_state_dict=state["model"], optim_state_dict=state["optimizer"]
+    )
     for one in (saved, other):
         train(*one.values(), 2)
     assert state["step"] == 2

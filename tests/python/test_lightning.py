@@ -40,7 +40,9 @@ class Stream:
 
 def outcome(trainer):
     contents = [trainer.lightning_module.state_dict(), trainer.optimizers[0].state_dict()]
-    averages = [one.state_dict() for one in trainer.callbacks if isinstance(one, EMAWeightAveraging)]
+    averages = [
+        one.state_dict() for one in trainer.callbacks if isinstance(one, EMAWeightAveraging)
+    ]
     return [*contents, *averages, trainer.global_step, trainer.current_epoch]
 
 
@@ -66,7 +68,12 @@ def test_a_fit_that_fails_at_each_step_ends_as_an_unbroken_one(tmp_path, variant
     unbroken = fit(tmp_path / "unbroken", **VARIANTS[variant]())
     for step in range(1, unbroken.global_step):
         with pytest.raises(Interrupted):
-            fit(tmp_path / "run", EACH_STEP | {"background_in_step": False}, fail_at=step, **VARIANTS[variant]())
+            fit(
+                tmp_path / "run",
+                EACH_STEP | {"background_in_step": False},
+                fail_at=step,
+                **VARIANTS[variant](),
+            )
         assert sk.Run(tmp_path / "run").list()[-1].step == step
     resumed = fit(tmp_path / "run", EACH_STEP, **VARIANTS[variant]())
     assert resumed.checkpoint_callback.restored.step == unbroken.global_step - 1

@@ -33,7 +33,9 @@ class App:
         self.optimizer.zero_grad()
 
     def state_dict(self):
-        return dict(zip(("model", "optim"), get_state_dict(self.model, self.optimizer), strict=True))
+        return dict(
+            zip(("model", "optim"), get_state_dict(self.model, self.optimizer), strict=True)
+        )
 
     def load_state_dict(self, state):
         given = {"model_state_dict": state["model"], "optim_state_dict": state["optim"]}
@@ -55,7 +57,9 @@ def save(folder):
     app.train()
     dcp.save({"app": app}, checkpoint_id=folder / "dcp-3")
     group = dist.new_group()
-    pending = dcp.async_save({"app": app}, storage_writer=Writer(folder / "run"), process_group=group)
+    pending = dcp.async_save(
+        {"app": app}, storage_writer=Writer(folder / "run"), process_group=group
+    )
     app.train()
     pending.result()
 
@@ -80,19 +84,22 @@ def misuse(folder):
                 raise ValueError("only here")
             return super().resolve_data(item)
 
-    from mpi4py import MPI
-
     with pytest.raises(dcp.CheckpointException, match="only here"):
         dcp.save({"app": App(1)}, storage_writer=Writer(folder / "run"), planner=Failing())
     assert sk.Run(folder / "run").list() == []
     state = {"w": torch.ones(2)}
-    dcp.save(state, storage_writer=Writer(folder / "run"))  # One rank has nothing to write.
+    dcp.save(state, storage_writer=Writer(folder / "run"))  # Two ranks have nothing to write.
+    with pytest.raises(sk.MisuseError, match="use_collectives"):
+        dcp.save(state, storage_writer=Writer(folder / "run"), use_collectives=False)
     if dist.get_rank() == 0:
-        with pytest.raises(dcp.CheckpointException, match="plans for 1 of 2 ranks"):
-            dcp.save(state, storage_writer=Writer(folder / "run"), no_dist=True)
+        dcp.save(state, storage_writer=Writer(folder / "alone"), no_dist=True)
         alone = {"w": torch.zeros(2)}
-        dcp.load(alone, storage_reader=Reader(folder / "run", comm=MPI.COMM_SELF), no_dist=True)
+        dcp.load(alone, storage_reader=Reader(folder / "alone"), no_dist=True)
         assert same(alone, state)
+    group = dist.new_group([0, 1])
+    if dist.get_rank() < 2:
+        with pytest.raises(dcp.CheckpointException, match="plans for 2 of 3 ranks"):
+            dcp.save(state, storage_writer=Writer(folder / "run"), process_group=group)
 
 
 if __name__ == "__main__":

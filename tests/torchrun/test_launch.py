@@ -5,10 +5,11 @@ import re
 import signal
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import pytest
-from support.programs import call, cli, wait_for
+from support.programs import ROOT, call, cli, wait_for
 from support.torchrun import ENVIRONMENT, TORCHRUN, WORKER, Agent, torchrun
 
 import shardkeep as sk
@@ -49,9 +50,11 @@ def test_a_killed_worker_is_restarted_and_the_job_goes_on(run):
 def test_an_elastic_job_grows_when_an_agent_joins_and_loses_no_step(run):
     elastic = ["--nnodes", "1:2", "--max-restarts", 3, "--rdzv-backend", "c10d", "--rdzv-id", "job"]
     elastic += ["--rdzv-endpoint", "localhost:29400", "--rdzv-conf", "last_call_timeout=1"]
-    with Agent(2, *elastic, WORKER, "count", run, 10**6) as first:
+    # With a shared store, an agent that joins waits for ever, before it has started any worker.
+    agent = partial(Agent, variables={"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"})
+    with agent(2, *elastic, WORKER, "count", run, 10**6) as first:
         first.read_until("step 5 is done")
-        with Agent(1, *elastic, WORKER, "count", run, 10**6) as second:
+        with agent(1, *elastic, WORKER, "count", run, 10**6) as second:
             first.read_until("stopped at")
             stopped = int(re.search(r"stopped at (\d+)", first.output)[1])
             wait_for(lambda: sk.Run(run).list()[-1].ranks == 3)
@@ -82,6 +85,17 @@ def test_the_workers_of_a_killed_agent_do_not_go_on_saving(run):
 def test_the_program_can_use_mpi_itself_and_its_children_stay_out_of_the_job(run):
     torchrun(3, WORKER, "own_mpi", run)
     require_counted(run, 1, 3)
+
+
+def test_the_quick_start_goes_on_under_each_launcher(tmp_path):
+    program, run = ROOT / "apps/examples/quick_start.py", tmp_path / "runs/first"
+    torchrun(2, program, cwd=tmp_path)
+    for launcher in (["mpirun", "-n", 3], []):
+        cli("switch", f"{run}@step=900")
+        call(*launcher, sys.executable, program, cwd=tmp_path, env=ENVIRONMENT)
+        last = sk.Run(run).list()[-1]
+        assert (last.step, last.ranks) == (1000, 3 if launcher else 1)
+        assert last.metrics["loss"] < 0.01
 
 
 def test_a_rank_may_outlive_the_others(run):

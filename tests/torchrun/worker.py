@@ -1,6 +1,7 @@
 """What the tests run under torchrun, as `worker.py JOB RUN ARGUMENT...`."""
 
 import os
+import random
 import subprocess
 import sys
 import time
@@ -55,9 +56,12 @@ def fsdp(run, steps, order):
         if order != "group":
             dist.init_process_group("gloo")
         torch.manual_seed(0)
-        model = torch.nn.Sequential(torch.nn.Linear(5, 7), torch.nn.Dropout(), torch.nn.Linear(7, 3))
+        model = torch.nn.Sequential(
+            torch.nn.Linear(5, 7), torch.nn.Dropout(), torch.nn.Linear(7, 3)
+        )
         fully_shard(model, mesh=init_device_mesh("cpu", (dist.get_world_size(),)))
-        torch.manual_seed(dist.get_rank())
+        for seed in (random.seed, np.random.seed, torch.manual_seed):
+            seed(dist.get_rank())
         optimizer = torch.optim.AdamW(model.parameters(), 0.01)
         state = {"model": model, "optimizer": optimizer, "rng": sk.RNG()}
         resumed = ckpt.restore(state)

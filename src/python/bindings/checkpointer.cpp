@@ -81,7 +81,7 @@ void bind_checkpointer(nb::module_& module) {
       .def_ro("saving", &Stepped::saving)
       .def_ro("saving_locally", &Stepped::saving_locally)
       .def_ro("stop", &Stepped::stop)
-      .def_ro("exit_code", &Stepped::exit_code)
+      .def_rw("exit_code", &Stepped::exit_code)
       .def_prop_ro("cause", [](const Stepped& stepped) {
         return std::array{"", "clock", "signal", "request", "command"}.at(
             static_cast<std::size_t>(stepped.cause));

@@ -28,7 +28,8 @@ bool progress() {
   int ended = 0;
   MPI_Finalized(&ended);
   int found = 0;
-  if (ended == 0) MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, MPI_COMM_WORLD, &found, MPI_STATUS_IGNORE);
+  if (ended == 0)
+    MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, MPI_COMM_WORLD, &found, MPI_STATUS_IGNORE);
   return ended == 0;
 }
 

@@ -19,6 +19,7 @@ from ._errors import (
 from ._load import load
 from ._options import S3, WarmStart
 from ._placement import PerRank, Shard
+from ._process_group import init_process_group
 from ._random import RNG
 from ._reader import Reader, Run
 from ._results import Damage, Info, Listing, Mirrored, Restored, Verification
@@ -53,5 +54,6 @@ __all__ = [
     "UnsupportedError",
     "Verification",
     "WarmStart",
+    "init_process_group",
     "load",
 ]

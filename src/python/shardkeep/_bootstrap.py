@@ -27,7 +27,7 @@ MEETINGS: list[tuple[int, Rendezvous]] = []  # With the id of the process that h
 
 
 def patience_seconds() -> float:
-    text = os.environ.get(PATIENCE) or "45"
+    text = os.environ.get(PATIENCE) or "40"
     with contextlib.suppress(ValueError):
         if 0 < float(text) < 1e6:
             return float(text)
@@ -73,8 +73,8 @@ def start_mpi(meeting: Rendezvous) -> None:
     # Connections are made at their first use, where a firewall would look like a hang.
     if not _core.barrier(meeting.deadline - time.monotonic()):
         end_process(
-            "they have met, but MPI's messages do not arrive. Let the hosts reach each other on all "
-            "TCP ports, and name the network in OMPI_MCA_btl_tcp_if_include"
+            "they have met, but MPI's messages do not arrive. Let the hosts reach each other on "
+            "all TCP ports, and name the network in OMPI_MCA_btl_tcp_if_include"
         )
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from . import _core
 from ._errors import MisuseError
-from ._launch import check_launch, handle_of, spans_job
+from ._launch import check_launch, handle_of, is_under_torchrun, spans_job
 from ._options import Load, Options, WarmStart
 from ._process import end_without_abort, shield_loader_workers
 from ._results import Info, Mirrored, Restored, restored_from
@@ -138,6 +138,8 @@ class Checkpointer:
             raise MisuseError(NO_STATE)
         given = notes(metrics, epoch, extra)
         stepped = self._core.step(partial(core_state, state, self._overlap), step, given)
+        if stepped.stop and stepped.cause in ("request", "command") and is_under_torchrun():
+            stepped.exit_code = 0  # It answers any other code with a restart.
         if stepped.stop and self._spans_job:
             atexit.register(end_without_abort)
         self._saved_async &= not (stepped.saving or stepped.saving_locally)

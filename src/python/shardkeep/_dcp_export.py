@@ -92,7 +92,9 @@ def export_dcp(
 
     flat = flat_contents(contents, [component] if component else None, stand_in)
     total_bytes = max(sum(stored.size_bytes for _, stored in sources.values()), 1)
-    tree = {name: nest_with_optimizers(name, entries, by_name=True) for name, entries in flat.items()}
+    tree = {
+        name: nest_with_optimizers(name, entries, by_name=True) for name, entries in flat.items()
+    }
     if contents.info()["extra"] == FROM_DCP:
         state = as_dcp_gave_it(tree)
     else:

@@ -33,13 +33,16 @@ def has_mpi_launcher() -> bool:
     return any(name in os.environ for name in marks)
 
 
+def is_under_torchrun() -> bool:
+    return "TORCHELASTIC_RUN_ID" in os.environ
+
+
 def is_unjoined_worker() -> bool:
     """Of torchrun, or of a launcher that sets the same variables."""
-    by_torchrun = "TORCHELASTIC_RUN_ID" in os.environ
     return (
         count_in("WORLD_SIZE") > 1
         and JOINED not in os.environ
-        and (by_torchrun or not (has_mpi_launcher() or process_group()))
+        and (is_under_torchrun() or not (has_mpi_launcher() or process_group()))
         and {"RANK", "MASTER_ADDR", "MASTER_PORT"} <= os.environ.keys()
     )
 
@@ -78,7 +81,7 @@ FINDER: Any = JoinBeforeImport
 
 
 def watch_imports() -> None:
-    if "TORCHELASTIC_RUN_ID" in os.environ and is_unjoined_worker():
+    if is_under_torchrun() and is_unjoined_worker():
         sys.meta_path.insert(0, FINDER)
 
 
@@ -106,8 +109,8 @@ def check_launch() -> None:
             f"this job has {count} processes, but MPI sees only one, so each would write as "
             "rank 0. Under torchrun, import shardkeep before mpi4py.MPI. With a process group of "
             "your own, make it before either MPI or shardkeep is first used. Otherwise launch the "
-            f"job with `mpirun -n {count} python -m mpi4py SCRIPT` or `srun --mpi=pmix`, of the MPI "
-            "that shardkeep was built for"
+            f"job with `mpirun -n {count} python -m mpi4py SCRIPT` or `srun --mpi=pmix`, of the "
+            "MPI that shardkeep was built for"
         )
 
 

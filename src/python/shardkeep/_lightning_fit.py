@@ -52,7 +52,9 @@ class Fit:
         self.epochs, self.batches = trainer.fit_loop, trainer.fit_loop.epoch_loop
         self.epoch, self.batch = trainer.current_epoch, 0  # How many are complete.
         self.saved_batches = math.inf  # In an epoch, when the restored version was saved.
-        self.beginning: dict[str, Any] = {}  # This rank's streams before the epoch's loader started.
+        self.beginning: dict[
+            str, Any
+        ] = {}  # This rank's streams before the epoch's loader started.
         self.resume: dict[str, Any] = {}  # Until the first batch after a restore.
         self.shared, self.own = Parcel(self.shared_contents), Parcel(self.own_contents)
 
@@ -123,8 +125,8 @@ class Fit:
             self.resume = self.own.contents | {"streams": current_streams()}
             if restored.saved_ranks != self.trainer.world_size and self.resume.pop("loaders", None):
                 warnings.warn(
-                    "the loader's state is of another number of ranks, and is not loaded: the loader "
-                    "starts anew, and passes over the part of the epoch that is done",
+                    "the loader's state is of another number of ranks, and is not loaded: the "
+                    "loader starts anew, and passes over the part of the epoch that is done",
                     stacklevel=1,
                 )
         if self.epoch == 0:  # Its loader starts before the epoch does.
@@ -132,7 +134,11 @@ class Fit:
         return restored
 
     def load_shared(self, contents: dict[str, Any]) -> None:
-        trainer, module, checkpoint = self.trainer, self.trainer.lightning_module, contents["checkpoint"]
+        trainer, module, checkpoint = (
+            self.trainer,
+            self.trainer.lightning_module,
+            contents["checkpoint"],
+        )
         checkpoint["state_dict"] = module.state_dict() | checkpoint["state_dict"]
         module.on_load_checkpoint(checkpoint)
         for callback in trainer.callbacks:

@@ -29,7 +29,9 @@ def answer(meeting: Rendezvous, connection: socket.socket) -> None:
                     reply = "put_result rc=0"
                 case "get":
                     value = known.get(request["key"])
-                    reply = "get_result " + (f"rc=0 value={value}" if value else "rc=-1 msg=unknown")
+                    reply = "get_result " + (
+                        f"rc=0 value={value}" if value else "rc=-1 msg=unknown"
+                    )
                 case "barrier_in":
                     topic = f"barrier/{next(barriers)}"
                     meeting.put(f"{topic}/{meeting.rank}", json.dumps(new))
@@ -44,7 +46,9 @@ def answer(meeting: Rendezvous, connection: socket.socket) -> None:
             connection.sendall(f"cmd={reply}\n".encode())
 
 
-def serve_pmi(meeting: Rendezvous, in_thread: Callable[[Callable[[], None]], None]) -> dict[str, str]:
+def serve_pmi(
+    meeting: Rendezvous, in_thread: Callable[[Callable[[], None]], None]
+) -> dict[str, str]:
     """Returns the variables that this rank's MPI_Init needs."""
     ours, theirs = socket.socketpair()
     in_thread(lambda: answer(meeting, ours))

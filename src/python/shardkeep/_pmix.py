@@ -21,7 +21,9 @@ def loaded_library() -> str:
     raise OSError("this Open MPI has not loaded a PMIx library, as it does from version 5 on")
 
 
-def serve_pmix(meeting: Rendezvous, in_thread: Callable[[Callable[[], None]], None]) -> dict[str, str]:
+def serve_pmix(
+    meeting: Rendezvous, in_thread: Callable[[Callable[[], None]], None]
+) -> dict[str, str]:
     """Returns the variables that this rank's MPI_Init needs."""
     if meeting.is_first_on_host:
         hosts = meeting.get("hosts", "the list of hosts is missing")

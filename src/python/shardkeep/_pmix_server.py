@@ -62,7 +62,9 @@ class Server:
         items, array = c_void_p(self.pmix.PMIx_Info_list_start()), Array()
         for key, fact in facts.items():
             value = (
-                (fact.encode(), STRING) if isinstance(fact, str) else (byref(c_uint32(fact)), UINT32)
+                (fact.encode(), STRING)
+                if isinstance(fact, str)
+                else (byref(c_uint32(fact)), UINT32)
             )
             self.call("PMIx_Info_list_add", items, f"pmix.{key}".encode(), *value)
         self.call("PMIx_Info_list_convert", items, byref(array))

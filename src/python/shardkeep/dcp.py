@@ -4,6 +4,7 @@ import contextlib
 import functools
 import io
 import os
+import sys
 import threading
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NoReturn, Unpack
@@ -39,14 +40,26 @@ def finished(result: Any) -> Any:
     return future
 
 
-def require_same_ranks(plans: list[Any], comm: "MPI.Comm | None") -> list[Any]:
-    """The others would be waited for in vain."""
-    if len(plans) != (size := (comm or world()).size):
-        raise MisuseError(
-            f"DCP plans for {len(plans)} of {size} ranks. With `process_group` or `no_dist`, pass "
-            "those ranks as `comm`; `use_collectives=False` cannot be used"
-        )
-    return plans
+class Ranks:
+    """What a Writer and a Reader share: the MPI ranks must be those that DCP plans for."""
+
+    def __init__(self, comm: "MPI.Comm | None") -> None:
+        self._given = self._comm = comm
+        self._size = (comm or world()).size
+
+    def prepare_local_plan(self, plan: Any) -> Any:
+        self._comm = self._given
+        return plan
+
+    def prepare_global_plan(self, plans: list[Any]) -> list[Any]:
+        if len(plans) == 1:  # As with `no_dist`.
+            self._comm = sys.modules["mpi4py.MPI"].COMM_SELF
+        elif len(plans) != self._size:
+            raise MisuseError(
+                f"DCP plans for {len(plans)} of {self._size} ranks; with a `process_group` of some "
+                "ranks, pass those as `comm` too"
+            )
+        return plans
 
 
 class Opaque:
@@ -64,7 +77,7 @@ class Opaque:
         self.contents = contents
 
 
-class Writer(dcp.StorageWriter):  # type: ignore[misc]
+class Writer(Ranks, dcp.StorageWriter):  # type: ignore[misc]
     """Each save makes a version of the run. The keywords are those of `Checkpointer`.
 
     `step` is by default one more than the current version's. The run is locked only during a save.
@@ -81,7 +94,7 @@ class Writer(dcp.StorageWriter):  # type: ignore[misc]
     ) -> None:
         self._run, self._step, self._metrics = run, step, metrics
         self._options: Options = {"save_without_restore": True, **options}
-        self._comm = comm
+        super().__init__(comm)
         if comm is None:
             saving_world()
 
@@ -95,14 +108,9 @@ class Writer(dcp.StorageWriter):  # type: ignore[misc]
     def validate_checkpoint_id(cls, checkpoint_id: Location) -> bool:
         return "://" not in os.fspath(checkpoint_id)
 
-    def set_up_storage_writer(self, is_coordinator: bool, *_: Any, **__: Any) -> None:
-        pass
-
-    def prepare_local_plan(self, plan: Any) -> Any:
-        return plan
-
-    def prepare_global_plan(self, plans: list[Any]) -> list[Any]:
-        return require_same_ranks(plans, self._comm)
+    def set_up_storage_writer(self, is_coordinator: bool, *_: Any, **kwargs: Any) -> None:
+        if not kwargs.get("use_collectives", True):  # DCP looks for this name of the keywords.
+            raise MisuseError("a save is collective, so `use_collectives=False` cannot be used")
 
     @staticmethod
     def _state(plan: Any, planner: Any) -> dict[str, Any]:
@@ -137,14 +145,17 @@ class Writer(dcp.StorageWriter):  # type: ignore[misc]
                 step = self._last_step(ckpt) + 1 if self._step is None else self._step
                 version = ckpt.save(state, step, self._metrics, extra=FROM_DCP)
         return finished(
-            [WriteResult(item.index, item.tensor_storage_size() or 0, version) for item in plan.items]
+            [
+                WriteResult(item.index, item.tensor_storage_size() or 0, version)
+                for item in plan.items
+            ]
         )
 
     def finish(self, metadata: Any, results: Any) -> None:
         """The version is committed already."""
 
 
-class Reader(dcp.StorageReader):  # type: ignore[misc]
+class Reader(Ranks, dcp.StorageReader):  # type: ignore[misc]
     """Loads from a run, a version or a snapshot. The keywords are those of `shardkeep.Reader`.
 
     After a load, `restored` has the version, its step, and any damaged one that was passed over.
@@ -153,7 +164,8 @@ class Reader(dcp.StorageReader):  # type: ignore[misc]
     def __init__(
         self, address: Location, *, comm: "MPI.Comm | None" = None, **options: Unpack[ReaderOptions]
     ) -> None:
-        self._address, self._comm, self._options = os.fspath(address), comm, options
+        super().__init__(comm)
+        self._address, self._options = os.fspath(address), options
         self._stored: dict[str, tuple[Path, Any]] = {}  # By DCP's name.
         self.restored: Restored | None = None
 
@@ -194,14 +206,10 @@ class Reader(dcp.StorageReader):  # type: ignore[misc]
             )
         return dcp.Metadata(facts, paths)
 
-    def set_up_storage_reader(self, metadata: Any, is_coordinator: bool, *_: Any, **__: Any) -> None:
+    def set_up_storage_reader(
+        self, metadata: Any, is_coordinator: bool, *_: Any, **__: Any
+    ) -> None:
         pass
-
-    def prepare_local_plan(self, plan: Any) -> Any:
-        return plan
-
-    def prepare_global_plan(self, plans: list[Any]) -> list[Any]:
-        return require_same_ranks(plans, self._comm)
 
     def _rooms(self, plan: Any, planner: Any) -> dict[Path, tuple[Any, Any, Any]]:
         """For each entry: its item, the planner's tensor, and what the restore is to fill."""
@@ -214,7 +222,11 @@ class Reader(dcp.StorageReader):  # type: ignore[misc]
                 rooms[path] = item, None, Opaque()
             else:
                 target = planner.resolve_tensor(item).detach()
-                room = target if target.dtype == like.dtype else torch.empty_like(target, dtype=like.dtype)
+                room = (
+                    target
+                    if target.dtype == like.dtype
+                    else torch.empty_like(target, dtype=like.dtype)
+                )
                 rooms[path] = item, target, Shard(room, like.shape, item.storage_offsets)
         return rooms
 
@@ -228,7 +240,9 @@ class Reader(dcp.StorageReader):  # type: ignore[misc]
         self.restored = restored = reader.restore(state, strict=False)
         if restored is None or restored.missing:
             lacking = restored.missing[0] if restored else "anything"
-            raise MismatchError(f"{self._address}: the version that was read does not have {lacking}")
+            raise MismatchError(
+                f"{self._address}: the version that was read does not have {lacking}"
+            )
         for item, target, room in rooms.values():
             if target is None:
                 planner.load_bytes(item, io.BytesIO(room.contents.numpy()))

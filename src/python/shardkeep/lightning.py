@@ -6,8 +6,8 @@ import sys
 from typing import Any, Unpack
 
 from . import Checkpointer, Restored
-from ._lightning_fit import Fit
 from ._launch import has_mpi_launcher
+from ._lightning_fit import Fit
 from ._options import Options
 
 __all__ = ["Checkpoint"]

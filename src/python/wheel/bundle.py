@@ -19,7 +19,9 @@ DATA = {"cacert.pem": "ssl/cacert.pem", "DejaVuSans.ttf": "fonts/DejaVuSans.ttf"
 
 
 def output_of(*command: str | Path) -> list[str]:
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout.splitlines()
+    return subprocess.run(
+        command, check=True, stdout=subprocess.PIPE, text=True
+    ).stdout.splitlines()
 
 
 def libraries_of(binaries: Iterable[Path], prefix: Path) -> dict[str, Path]:
@@ -49,6 +51,12 @@ def forget_prefix(binary: Path, prefix: Path) -> None:
     binary.write_bytes(binary.read_bytes().replace(path, b"/dev/null".ljust(len(path), b"/")))
 
 
+def rename_versions(binary: Path) -> None:
+    """auditwheel takes these for demands on the system, whichever library has them."""
+    known = rb"(?<=\0)(GLIBCXX|CXXABI|ZLIB|LIBATOMIC)_[0-9A-Z_.]+(?=\0)"
+    binary.write_bytes(re.sub(known, lambda name: name[0].lower(), binary.read_bytes()))
+
+
 def copy_licences(files: set[Path], prefix: Path, into: Path) -> None:
     for record in prefix.glob("conda-meta/*.json"):
         package = json.loads(record.read_text())
@@ -76,20 +84,25 @@ def bundle(tree: Path, prefix: Path) -> None:
     (folder / "plplot").mkdir(parents=True)
     for name, source in data.items():
         shutil.copy(source, folder / name)
-    copies = [Path(shutil.copy(one, folder / private_name(name))) for name, one in libraries.items()]
+    copies = [
+        Path(shutil.copy(one, folder / private_name(name))) for name, one in libraries.items()
+    ]
     licences = next(tree.glob("*.dist-info")) / "licenses"
     copy_licences({*libraries.values(), *data.values()}, prefix, licences)
 
     symbols = set().union(*map(symbols_of, [*copies, *package.glob("lib*.so")]))
     table = tree.parent / "symbols"
     table.write_text("".join(f"{name} shardkeep_{name}\n" for name in sorted(symbols)))
-    renames = [word for name in libraries for word in ("--replace-needed", name, private_name(name))]
+    renames = [
+        word for name in libraries for word in ("--replace-needed", name, private_name(name))
+    ]
     for binary in (*ours, *copies):
         path = "$ORIGIN" if binary in copies else "$ORIGIN/bundled:$ORIGIN"
         # Like mpi4py, it prefers the MPI in the environment of lib/pythonX.Y/site-packages.
         path += ":$ORIGIN/" + "../" * (len(binary.relative_to(tree).parts) + 2) + "lib"
         output_of("strip", "--strip-unneeded", binary)
         forget_prefix(binary, prefix)
+        rename_versions(binary)
         output_of("patchelf", "--rename-dynamic-symbols", table, binary)
         output_of("patchelf", *renames, binary)
         if binary in copies:
