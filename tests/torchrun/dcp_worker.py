@@ -42,6 +42,15 @@ class App:
         set_state_dict(self.model, self.optimizer, **given)
 
 
+class OnlyBiases(dcp.DefaultLoadPlanner):
+    """It changes every rank's plan on the coordinator."""
+
+    def create_global_plan(self, plans):
+        for plan in plans:
+            plan.items[:] = [item for item in plan.items[:] if item.dest_index.fqn.endswith("bias")]
+        return plans
+
+
 def whole(value):
     if isinstance(value, dict):
         return {key: whole(item) for key, item in value.items()}
@@ -70,6 +79,12 @@ def load(folder):
         dcp.load({"app": ours}, storage_reader=Reader(f"{folder}/run@step={step}"))
         dcp.load({"app": theirs}, checkpoint_id=folder / f"dcp-{step}")
         assert same(whole(ours.state_dict()), whole(theirs.state_dict()))
+    ours = App(5)
+    dcp.load({"app": ours}, storage_reader=Reader(folder / "run"), planner=OnlyBiases())
+    wanted, got = whole(theirs.state_dict())["model"], whole(ours.state_dict())["model"]
+    assert {name for name in got if same(got[name], wanted[name])} == {
+        f"{i}.bias" for i in range(3)
+    }
     exported = App(4)
     dcp.load({"app": exported}, checkpoint_id=folder / "exported")
     assert same(whole(exported.state_dict()), whole(theirs.state_dict()))

@@ -71,7 +71,7 @@ def test_the_example_of_the_readme_runs_under_torchrun_and_goes_on_under_mpirun(
 
 
 @pytest.mark.parametrize(
-    "order", itertools.permutations(["torch", "shardkeep", "mpi4py.MPI"]), ids=" ".join
+    "order", list(itertools.permutations(["torch", "shardkeep", "mpi4py.MPI"])), ids=" ".join
 )
 def test_the_order_of_imports_does_not_matter(with_torch, tmp_path, order):
     """An error, and text streams, are what two C++ runtimes would break."""

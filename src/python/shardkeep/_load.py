@@ -101,7 +101,7 @@ def load(
 
     chosen = [components] if isinstance(components, str) else components
     # What is per rank comes as a dict by holder, and so stays in its parts.
-    in_parts = {fields[0] for fields in contents.tensors() if fields[2]}
+    in_parts = set() if meta else {fields[0] for fields in contents.tensors() if fields[2]}
     loaded = {}
     for name, flat in flat_contents(contents, chosen, read).items():
         entries, keys = without_hints(flat)

@@ -1,6 +1,7 @@
 """Storage for `torch.distributed.checkpoint`: give `dcp.save` a Writer, and `dcp.load` a Reader."""
 
 import contextlib
+import dataclasses
 import functools
 import io
 import os
@@ -16,6 +17,7 @@ from torch.distributed.checkpoint.storage import WriteResult
 from . import Checkpointer, DamagedError, MismatchError, MisuseError, Restored, Run, Shard, load
 from . import Reader as VersionReader
 from ._dcp_names import FROM_DCP, PICKLE, Path, dcp_path, leaves_of, stored_path, tree_of
+from ._dcp_plan import Packed
 from ._launch import world
 from ._options import Options, ReaderOptions
 
@@ -194,8 +196,8 @@ class Reader(Ranks, dcp.StorageReader):  # type: ignore[misc]
         for path, like in leaves_of(self._outline()):
             if not isinstance(like, torch.Tensor):
                 continue
-            name = ".".join(map(str, dcp_path(path)))
-            self._stored[name], paths[name] = (path, like), dcp_path(path)
+            name = ".".join(map(str, keys := dcp_path(path)))
+            self._stored[name], paths[name] = (path, like), keys
             whole = dcp.ChunkStorageMetadata(torch.Size([0] * like.ndim), like.shape)
             facts[name] = (
                 dcp.BytesStorageMetadata()
@@ -210,6 +212,10 @@ class Reader(Ranks, dcp.StorageReader):  # type: ignore[misc]
         self, metadata: Any, is_coordinator: bool, *_: Any, **__: Any
     ) -> None:
         pass
+
+    def prepare_local_plan(self, plan: Any) -> Any:
+        self._items = Packed(plan.items)  # It must live until the plan is back.
+        return dataclasses.replace(super().prepare_local_plan(plan), items=self._items)
 
     def _rooms(self, plan: Any, planner: Any) -> dict[Path, tuple[Any, Any, Any]]:
         """For each entry: its item, the planner's tensor, and what the restore is to fill."""
@@ -237,7 +243,11 @@ class Reader(Ranks, dcp.StorageReader):  # type: ignore[misc]
         except Exception as error:
             rooms, state = {}, {"state": Opaque(error)}
         reader = VersionReader(self._address, comm=self._comm, **self._options)
-        self.restored = restored = reader.restore(state, strict=False)
+        try:
+            restored = reader.restore(state)
+        except MismatchError:  # Only a part is wanted. It comes second, since it reads twice.
+            restored = reader.restore(state, strict=False)
+        self.restored = restored
         if restored is None or restored.missing:
             lacking = restored.missing[0] if restored else "anything"
             raise MismatchError(
