@@ -116,8 +116,8 @@ def verdicts(samples: Samples) -> list[Verdict]:
         cost("rows, disk", what, "shardkeep", 1.15, "Python")
     cost("background, tmpfs", "stall", "shardkeep", 1.15, "Python")
     for what in ("save", "restore"):
-        for who, limit in zip(LAUNCHED[1:], (1.15, 1.3), strict=True):
-            cost("launchers, disk", what, "Python", limit, who)
+        for who, factor in zip(LAUNCHED[1:], (1.15, 1.3), strict=True):
+            cost("launchers, disk", what, "Python", factor, who)
     for what in ("push", "pull"):
         cost("S3", what, "rclone", 1)
     return found

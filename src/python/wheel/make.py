@@ -34,7 +34,7 @@ def compile_wheel(python: Path, build: Path, into: Path, *settings: str) -> Path
     run(
         *(python, "-m", "pip", "wheel", "--quiet", "--no-deps", "--no-build-isolation"),
         *(f"-Ccmake.define.{name}={value}" for name, value in defined.items()),
-        *(f"-Cbuild-dir={build}", *settings, "--wheel-dir", into, ROOT),
+        *(f"-Cbuild-dir={build}", *settings, f"--wheel-dir={into}", str(ROOT)),
     )
     return next(into.glob("*.whl"))
 
