@@ -1,8 +1,15 @@
 """A real Trainer, in one process. An epoch has four batches."""
 
+import lightning
 import pytest
 import torch
-from lightning.pytorch.callbacks import EMAWeightAveraging
+from lightning.pytorch.callbacks import (
+    EarlyStopping,
+    EMAWeightAveraging,
+    LambdaCallback,
+    ModelCheckpoint,
+    StochasticWeightAveraging,
+)
 from support.fitting import Interrupted, Samples, fit
 from support.models import same
 from torch.utils.data import DataLoader
@@ -38,6 +45,47 @@ class Stream:
         self.place = state["place"]
 
 
+class Unsized:
+    """Lightning draws from it a batch ahead."""
+
+    def __init__(self):
+        self.place = self.start = 0
+
+    def __iter__(self):
+        self.place, self.start = self.start, 0
+        return self
+
+    def __next__(self):
+        if self.place == 4:
+            raise StopIteration
+        self.place += 1
+        return torch.arange(48.0).mul(self.place).sin().view(12, 4)
+
+    def state_dict(self):
+        return {"place": self.place}
+
+    def load_state_dict(self, state):
+        self.start = state["place"]
+
+
+class Overstated(Unsized):
+    def __len__(self):
+        return 5
+
+
+class OwnPlace(lightning.LightningDataModule):
+    def __init__(self):
+        super().__init__()
+        self.stream = Stream()
+        self.state_dict, self.load_state_dict = self.stream.state_dict, self.stream.load_state_dict
+
+    def train_dataloader(self):
+        return DataLoader(range(4), batch_size=None, collate_fn=lambda _: next(self.stream))
+
+    def val_dataloader(self):
+        return DataLoader(Samples(1), 12)
+
+
 def outcome(trainer):
     contents = [trainer.lightning_module.state_dict(), trainer.optimizers[0].state_dict()]
     averages = [
@@ -60,6 +108,7 @@ VARIANTS = {
     "reloading": lambda: {"reload_dataloaders_every_n_epochs": 1},
     "averaging": lambda: {"more": [EMAWeightAveraging(decay=0.5)]},
     "seekable": lambda: {"loader": Stream},
+    "seekable, with no length": lambda: {"loader": Unsized},
 }
 
 
@@ -102,6 +151,64 @@ def test_a_loader_with_a_state_is_not_drawn_from_again(run):
     Stream.drawn = 0
     fit(run, loader=Stream)
     assert Stream.drawn == 1
+
+
+def test_a_data_module_that_finds_its_own_place_is_not_passed_over_twice(tmp_path, run):
+    unbroken = fit(tmp_path / "unbroken", loader=OwnPlace, max_steps=11)
+    for folder in (run, tmp_path / "warned"):
+        fit(folder, loader=OwnPlace, max_steps=6)
+    resumed = fit(run, {"skip_batches": False}, loader=OwnPlace, max_steps=11)
+    assert same(outcome(resumed), outcome(unbroken))
+    with pytest.warns(UserWarning, match="skip_batches=False"):
+        fit(tmp_path / "warned", loader=OwnPlace, max_steps=7)
+
+
+def test_an_epoch_that_ends_before_its_stated_length_is_saved(run):
+    fit(run, loader=Overstated, val_check_interval=2)
+    assert [one.step for one in sk.Run(run).list()] == [4, 8, 12]
+
+
+def test_only_the_versions_that_were_validated_have_a_score(run):
+    fit(run, {"every_steps": 2, "background_in_step": False})
+    scored = [one.step for one in sk.Run(run).list() if "val" in one.metrics]
+    assert scored == [4, 8, 12]
+
+
+def test_a_fit_that_has_stopped_early_stays_stopped(run):
+    ends = [fit(run, more=[EarlyStopping("val", 100, 1)], max_epochs=9) for _ in range(2)]
+    assert [trainer.global_step for trainer in ends] == [8, 8]
+
+
+def test_a_fit_moves_over_from_a_file_of_lightning_and_then_resumes_exactly(tmp_path, run):
+    theirs = ModelCheckpoint(tmp_path / "theirs")
+    trainer = fit(tmp_path / "first", more=[theirs], max_epochs=1)
+    assert trainer.checkpoint_callback.best_model_path == theirs.best_model_path != ""
+    start = {"ckpt_path": theirs.best_model_path}
+    unbroken = fit(tmp_path / "unbroken", **start)
+    fit(run, max_steps=6, **start)
+    assert same(outcome(fit(run, **start)), outcome(unbroken))
+
+
+def test_hooks_can_read_the_optimizers_and_schedulers(run):
+    seen = []
+
+    def note(_, __, checkpoint):
+        seen.append(
+            (len(checkpoint["optimizer_states"][0]["state"]), len(checkpoint["lr_schedulers"]))
+        )
+
+    for _ in range(2):
+        fit(
+            run,
+            more=[LambdaCallback(on_save_checkpoint=note, on_load_checkpoint=note)],
+            max_steps=1,
+        )
+    assert seen == [(6, 3)] * 2
+
+
+def test_a_callback_that_would_prevent_a_resume_is_refused_at_the_start(run):
+    with pytest.raises(sk.UnsupportedError, match="StochasticWeightAveraging"):
+        fit(run, more=[StochasticWeightAveraging(0.1)])
 
 
 def test_a_trial_run_leaves_the_run_alone(run):

@@ -76,7 +76,18 @@ class Model(lightning.LightningModule):
         self.seen = checkpoint["seen"]
 
 
-def fit(run, saving=(), *, fail_at=-1, how="raise", noise=1, loader=None, more=(), **settings):
+def fit(
+    run,
+    saving=(),
+    *,
+    fail_at=-1,
+    how="raise",
+    noise=1,
+    loader=None,
+    more=(),
+    ckpt_path=None,
+    **settings,
+):
     """`settings` go to the Trainer, and `saving` to the callback. An epoch has 48 samples."""
     lightning.seed_everything(0, verbose=False)
     if settings.get("strategy") == "fsdp2":
@@ -90,7 +101,10 @@ def fit(run, saving=(), *, fail_at=-1, how="raise", noise=1, loader=None, more=(
     )
     batch = 12 // settings.get("devices", 1)
     data = loader() if loader else DataLoader(Samples(noise), batch, shuffle=True)
-    trainer.fit(model, data, DataLoader(Samples(noise), batch))
+    loaders = (
+        [data] if hasattr(data, "train_dataloader") else [data, DataLoader(Samples(noise), batch)]
+    )
+    trainer.fit(model, *loaders, ckpt_path=ckpt_path)
     if trainer.is_global_zero and callback.restored:
         print(f"resumed {os.path.basename(run)} at {callback.restored.step}", flush=True)
     return trainer

@@ -99,18 +99,20 @@ def misuse(folder):
                 raise ValueError("only here")
             return super().resolve_data(item)
 
-    with pytest.raises(dcp.CheckpointException, match="only here"):
-        dcp.save({"app": App(1)}, storage_writer=Writer(folder / "run"), planner=Failing())
-    assert sk.Run(folder / "run").list() == []
+    Reader(folder / "run")  # All ranks connect.
     state = {"w": torch.ones(2)}
-    dcp.save(state, storage_writer=Writer(folder / "run"))  # Two ranks have nothing to write.
-    with pytest.raises(sk.MisuseError, match="use_collectives"):
-        dcp.save(state, storage_writer=Writer(folder / "run"), use_collectives=False)
     if dist.get_rank() == 0:
         dcp.save(state, storage_writer=Writer(folder / "alone"), no_dist=True)
         alone = {"w": torch.zeros(2)}
         dcp.load(alone, storage_reader=Reader(folder / "alone"), no_dist=True)
         assert same(alone, state)
+    dist.barrier()
+    with pytest.raises(dcp.CheckpointException, match="only here"):
+        dcp.save({"app": App(1)}, storage_writer=Writer(folder / "run"), planner=Failing())
+    assert sk.Run(folder / "run").list() == []
+    dcp.save(state, storage_writer=Writer(folder / "run"))  # Two ranks have nothing to write.
+    with pytest.raises(sk.MisuseError, match="use_collectives"):
+        dcp.save(state, storage_writer=Writer(folder / "run"), use_collectives=False)
     group = dist.new_group([0, 1])
     if dist.get_rank() < 2:
         with pytest.raises(dcp.CheckpointException, match="plans for 2 of 3 ranks"):

@@ -129,6 +129,13 @@ def test_a_rank_that_stays_away_is_named(run):
     assert not run.exists()
 
 
+def test_one_rank_of_a_job_that_never_connects_can_still_use_mpi_and_the_command(run):
+    said = torchrun(2, WORKER, "one_goes_alone", run, variables={"SHARDKEEP_CONNECT_SECONDS": "2"})
+    assert said.count("MPI starts with this process alone") == 2  # With the line that warns.
+    assert "alone in 1" in said
+    assert sk.load(run)["model"]["w"].tolist() == [1, 1]
+
+
 def test_a_store_that_is_not_there_is_an_error_within_a_minute(run):
     job = {"RANK": "1", "WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "9"}
     said = call(sys.executable, WORKER, "count", run, 1, env=ENVIRONMENT | job, code=1, timeout=60)

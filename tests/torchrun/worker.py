@@ -98,6 +98,18 @@ def one_stays_away(run):
     sk.Checkpointer(run)
 
 
+def one_goes_alone(run):
+    """It converts a file, and then imports MPI, while the other rank does neither."""
+    if place()[0] == 0:
+        import torch
+
+        torch.save({"w": torch.ones(2)}, f"{run}.pt")
+        subprocess.run(["shardkeep", "import", f"{run}.pt", run], check=True)
+        from mpi4py import MPI
+
+        say("alone in", MPI.COMM_WORLD.size)
+
+
 def one_fails(run, how):
     with sk.Checkpointer(run) as ckpt:
         if place()[0] == 1:

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import sys
 from collections.abc import Callable, Iterator
 
@@ -34,6 +35,8 @@ def progress_bar(label: str) -> Iterator[Callable[[float], None]]:
 
 
 def main(text: str) -> int:
+    for name in ("WORLD_SIZE", "TORCHELASTIC_RUN_ID"):  # A worker may have started this.
+        os.environ.pop(name, None)
     order = json.loads(text)
     source, target = order["source"], order["target"]
     try:

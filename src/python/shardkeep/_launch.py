@@ -2,12 +2,13 @@
 
 import os
 import sys
+import warnings
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
 from . import _core
 from ._bootstrap import connect
-from ._errors import MisuseError
+from ._errors import MisuseError, UnreachableError
 from ._mpi_library import require_same_library
 
 if TYPE_CHECKING:
@@ -50,10 +51,16 @@ def is_unjoined_worker() -> bool:
 def store_of_launcher(seconds: float) -> tuple[Any, int, int]:
     import torch.distributed
 
-    store, rank, size = next(
-        torch.distributed.rendezvous("env://", timeout=timedelta(seconds=seconds))
+    rank = count_in("RANK")
+    store = torch.distributed.TCPStore(
+        os.environ["MASTER_ADDR"],
+        count_in("MASTER_PORT"),
+        is_master=rank == 0 and os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True",
+        timeout=timedelta(seconds=seconds),
+        wait_for_workers=False,
+        multi_tenant=True,  # A process group shares it, whichever is made first.
     )
-    return store, rank, size
+    return store, rank, count_in("WORLD_SIZE")
 
 
 def join_workers() -> None:
@@ -71,13 +78,18 @@ def join_workers() -> None:
 class JoinBeforeImport:
     """Importing `mpi4py.MPI` starts MPI, which under torchrun would make each worker a job."""
 
-    @staticmethod
-    def find_spec(name: str, *_: object) -> None:
-        if name == "mpi4py.MPI":
-            join_workers()
+    def __init__(self) -> None:
+        self.worker = os.getpid()
+
+    def find_spec(self, name: str, *_: object) -> None:
+        if name == "mpi4py.MPI" and os.getpid() == self.worker:
+            try:
+                join_workers()
+            except UnreachableError as error:  # One rank alone may want h5py, and no MPI job.
+                warnings.warn(f"MPI starts with this process alone, since {error}", stacklevel=1)
 
 
-FINDER: Any = JoinBeforeImport
+FINDER: Any = JoinBeforeImport()
 
 
 def watch_imports() -> None:

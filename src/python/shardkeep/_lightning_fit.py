@@ -5,6 +5,7 @@ resume begins the epoch afresh with the streams that it began with, and draws th
 done, so the loader then stands where it stood.
 """
 
+import copy
 import math
 import warnings
 from collections.abc import Callable, Mapping
@@ -47,14 +48,15 @@ def one_or_all(items: list[Any]) -> Any:
 
 
 class Fit:
-    def __init__(self, trainer: Any, lightning: Any) -> None:
-        self.trainer, self.lightning = trainer, lightning
+    def __init__(self, trainer: Any, lightning: Any, skip_batches: bool | None) -> None:
+        self.trainer, self.lightning, self.skip_batches = trainer, lightning, skip_batches
         self.epochs, self.batches = trainer.fit_loop, trainer.fit_loop.epoch_loop
         self.epoch, self.batch = trainer.current_epoch, 0  # How many are complete.
         self.saved_batches = math.inf  # In an epoch, when the restored version was saved.
         self.beginning: dict[
             str, Any
         ] = {}  # This rank's streams before the epoch's loader started.
+        self.before_prefetch: list[Any] = []  # The states of loaders that are a batch ahead.
         self.resume: dict[str, Any] = {}  # Until the first batch after a restore.
         self.shared, self.own = Parcel(self.shared_contents), Parcel(self.own_contents)
 
@@ -86,15 +88,29 @@ class Fit:
         found = (getattr(loader, "generator", None) for loader in self.loaders())
         return [one for one in found if isinstance(one, torch.Generator)]
 
+    def stored_apart(self) -> dict[str, Any]:
+        """For hooks to read."""
+        configs = self.trainer.lr_scheduler_configs
+        return {
+            "optimizer_states": [one.state_dict() for one in self.trainer.optimizers],
+            "lr_schedulers": [one.scheduler.state_dict() for one in configs],
+        }
+
+    def loader_states(self) -> list[Any]:
+        """Empty unless all have one."""
+        loaders = self.loaders()
+        return [one.state_dict() for one in loaders] if all(map(is_stateful, loaders)) else []
+
     def shared_contents(self) -> dict[str, Any]:
         trainer, module = self.trainer, self.trainer.lightning_module
         weights, loops = module.state_dict(), self.epochs.state_dict()
         loops["state_dict"].pop("combined_loader", None)
         checkpoint = {"epoch": self.epoch, "global_step": trainer.global_step}
-        checkpoint["state_dict"] = dict(weights)
+        checkpoint |= {"state_dict": dict(weights), **(stored_apart := self.stored_apart())}
         for callback in trainer.callbacks:
             callback.on_save_checkpoint(trainer, module, checkpoint)
         module.on_save_checkpoint(checkpoint)
+        checkpoint = {key: item for key, item in checkpoint.items() if key not in stored_apart}
         checkpoint["state_dict"] = {
             name: tensor
             for name, tensor in checkpoint.get("state_dict", {}).items()
@@ -110,12 +126,8 @@ class Fit:
         return contents if trainer.is_global_zero else only_sharded(contents) or {}
 
     def own_contents(self) -> dict[str, Any]:
-        loaders = self.loaders()
-        can_seek = all(map(is_stateful, loaders))
-        return {
-            "beginning": self.beginning,
-            "loaders": [loader.state_dict() for loader in loaders] if can_seek else [],
-        }
+        states = (self.batch and self.before_prefetch) or self.loader_states()
+        return {"beginning": self.beginning, "loaders": states}
 
     def restore(self, ckpt: Checkpointer) -> Restored | None:
         restored = ckpt.restore(self.state)
@@ -140,12 +152,15 @@ class Fit:
             contents["checkpoint"],
         )
         checkpoint["state_dict"] = module.state_dict() | checkpoint["state_dict"]
+        checkpoint |= self.stored_apart()
         module.on_load_checkpoint(checkpoint)
         for callback in trainer.callbacks:
             callback.on_load_checkpoint(trainer, module, checkpoint)
         for name, keeper in self.keepers().items():
             if stored := contents["keepers"].get(name):
                 keeper.load_state_dict(stored)
+                if isinstance(keeper, self.lightning.callbacks.EarlyStopping):
+                    trainer.should_stop |= keeper.stopping_reason.name != "NOT_STOPPED"
         self.epoch, self.batch, self.saved_batches = contents["place"]
         progress = contents["loops"]["epoch_progress"]
         for name, counts in progress.items():
@@ -181,6 +196,14 @@ class Fit:
         if self.resume and self.batch:
             self.seek(fetcher)
         self.resume, self.batch = {}, self.batches.batch_progress.current.completed
+        # After a resume from a .ckpt file, the loader has started before the epoch has.
+        if self.batches.is_resuming and self.epoch and not (self.batch or self.loader_states()):
+            iter(fetcher)
+
+    def before_fetch(self, fetcher: Any) -> None:
+        """Lightning keeps a batch in hand from a loader that has no length."""
+        if getattr(fetcher, "batches", None):
+            self.before_prefetch = copy.deepcopy(self.loader_states())
 
     def load_loaders(self) -> bool:
         """Returns whether they had states. Those take effect when the loaders next start."""
@@ -196,7 +219,16 @@ class Fit:
         done -= done % self.trainer.accumulate_grad_batches
         if self.load_loaders():
             iter(fetcher).fetched += done
+        elif self.skip_batches is False:
+            fetcher.fetched += done
         else:
+            if self.skip_batches is None and self.shared.contents["keepers"].get("data"):
+                warnings.warn(
+                    f"{done} batches of this epoch are done, and are passed over. If the data "
+                    "module's state does that already, give Checkpoint `skip_batches=False`, and "
+                    "otherwise True",
+                    stacklevel=1,
+                )
             for _ in range(done):
                 next(fetcher)
         self.batches.batch_progress.current.increment_by(done)

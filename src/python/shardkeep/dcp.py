@@ -31,9 +31,9 @@ ONE_SAVE_AT_A_TIME = threading.Lock()
 
 
 @functools.cache
-def saving_world() -> "tuple[MPI.Intracomm, MPI.Request]":
-    """`async_save` runs on a thread, where it must not meet the program's own use of MPI."""
-    return world().Idup()
+def saving_world() -> "MPI.Intracomm":
+    """`async_save` runs on a thread, where a `Dup` could meet the program's own collectives."""
+    return world().Create_group(world().group)
 
 
 def finished(result: Any) -> Any:
@@ -97,8 +97,6 @@ class Writer(Ranks, dcp.StorageWriter):  # type: ignore[misc]
         self._run, self._step, self._metrics = run, step, metrics
         self._options: Options = {"save_without_restore": True, **options}
         super().__init__(comm)
-        if comm is None:
-            saving_world()
 
     def __reduce__(self) -> NoReturn:
         raise MisuseError("a Writer cannot go to another process; let async_save use a thread")
@@ -140,9 +138,7 @@ class Writer(Ranks, dcp.StorageWriter):  # type: ignore[misc]
         except Exception as error:
             state = {"state": Opaque(error)}
         with ONE_SAVE_AT_A_TIME:
-            if (comm := self._comm) is None:
-                comm, made = saving_world()
-                made.Wait()
+            comm = self._comm or saving_world()
             with Checkpointer(self._run, comm=comm, **self._options) as ckpt:
                 step = self._last_step(ckpt) + 1 if self._step is None else self._step
                 version = ckpt.save(state, step, self._metrics, extra=FROM_DCP)

@@ -5,7 +5,7 @@ import os
 import sys
 from typing import Any, Unpack
 
-from . import Checkpointer, Restored
+from . import Checkpointer, Restored, UnsupportedError
 from ._launch import has_mpi_launcher
 from ._lightning_fit import Fit
 from ._options import Options
@@ -27,16 +27,39 @@ class Checkpoint(_lightning.callbacks.Checkpoint):  # type: ignore[misc]
 
     With none of `every_steps`, `every_seconds`, `every_minutes` and `mtbf_seconds`, it saves after
     each epoch. It always saves when `fit` ends. `restored` is what the last `fit` resumed from.
+
+    A resume passes over the epoch's batches that are done, unless the loader has a state of its
+    own. `skip_batches=False` is for a data module that finds its place itself.
     """
 
-    def __init__(self, run: str | os.PathLike[str], **options: Unpack[Options]) -> None:
-        self._run, self._options = run, options
+    def __init__(
+        self,
+        run: str | os.PathLike[str],
+        *,
+        skip_batches: bool | None = None,
+        **options: Unpack[Options],
+    ) -> None:
+        self._run, self._options, self._skip_batches = run, options, skip_batches
+        self.best_model_path = ""  # A Trainer asks only its first checkpoint callback.
         self._ckpt: Checkpointer | None = None
         self.restored: Restored | None = None
+
+    def setup(self, trainer: Any, module: Any, stage: str) -> None:
+        kinds = _lightning.callbacks.BaseFinetuning, _lightning.callbacks.StochasticWeightAveraging
+        for callback in trainer.callbacks if stage == "fit" else ():
+            if isinstance(callback, kinds):
+                raise UnsupportedError(
+                    f"{type(callback).__name__} replaces parameter groups or schedulers during "
+                    "`fit`, so this run could not be resumed"
+                )
 
     def on_fit_start(self, trainer: Any, module: Any) -> None:
         if not trainer.fast_dev_run:
             trainer.fit_loop.run = lambda: self._fit(trainer)
+
+    def on_fit_end(self, trainer: Any, module: Any) -> None:
+        others = (one for one in trainer.checkpoint_callbacks if one is not self)
+        self.best_model_path = getattr(next(others, None), "best_model_path", "")
 
     def on_before_optimizer_step(self, *_: Any) -> None:
         if self._ckpt:
@@ -47,19 +70,24 @@ class Checkpoint(_lightning.callbacks.Checkpoint):  # type: ignore[misc]
         epochs, batches = trainer.fit_loop, trainer.fit_loop.epoch_loop
         rules = ("every_steps", "every_seconds", "every_minutes", "mtbf_seconds")
         each_epoch = not any(map(self._options.get, rules))
-        fit = Fit(trainer, _lightning)
-        last_step = 0
+        fit = Fit(trainer, _lightning, self._skip_batches)
+        last_step = saved_step = 0
+        old_metrics: dict[str, Any] = {}
 
         def offer(must_save: bool = False) -> None:
-            nonlocal last_step
-            if (step := trainer.global_step) == last_step:
-                return  # Gradients may be accumulating.
-            last_step, state, metrics = step, fit.state, dict(trainer.callback_metrics)
-            stepped = ckpt.step(state, step, metrics, epoch=fit.epoch)
-            if stepped.stop:
-                sys.exit(stepped.exit_code)
-            if must_save and not stepped.saving:
-                ckpt.save_async(state, step, metrics, epoch=fit.epoch)
+            nonlocal last_step, saved_step, old_metrics
+            step, metrics = trainer.global_step, dict(trainer.callback_metrics)
+            # The score of an earlier validation is not that of these weights.
+            new = {name: one for name, one in metrics.items() if one is not old_metrics.get(name)}
+            if step != last_step:  # Otherwise gradients may be accumulating.
+                last_step, old_metrics = step, metrics
+                stepped = ckpt.step(fit.state, step, new, epoch=fit.epoch)
+                if stepped.stop:
+                    sys.exit(stepped.exit_code)
+                saved_step = step if stepped.saving else saved_step
+            if must_save and step != saved_step:
+                saved_step = step
+                ckpt.save_async(fit.state, step, new, epoch=fit.epoch)
 
         def before_epoch() -> None:
             if fit.begin_epoch():
@@ -69,12 +97,13 @@ class Checkpoint(_lightning.callbacks.Checkpoint):  # type: ignore[misc]
         def before_batch(fetcher: Any) -> None:
             fit.begin_batch(fetcher)
             offer()
+            fit.before_fetch(fetcher)
             type(batches).advance(batches, fetcher)
 
         try:
             with Checkpointer(self._run, **self._options) as ckpt:
                 self._ckpt, self.restored = ckpt, fit.restore(ckpt)
-                last_step = trainer.global_step
+                last_step = saved_step = trainer.global_step
                 epochs.on_advance_start, batches.advance = before_epoch, before_batch
                 type(epochs).run(epochs)
                 fit.end()
