@@ -41,6 +41,12 @@ def test_a_rank_may_outlive_those_of_another_host(cluster, run):
     assert "has 66" in one.output + two.output
 
 
+def test_the_program_may_use_and_finalise_mpi_itself(cluster, run):
+    words = (WORKER, "own_mpi", run)
+    with agent(cluster, "h1", 1, *words) as one, agent(cluster, "h2", 1, *words) as two:
+        assert (one.finish(), two.finish()) == (0, 0), one.output + two.output
+
+
 def test_an_elastic_job_loses_a_host_and_restarts_smaller(cluster, run):
     words = ("--max-restarts", 3, WORKER, "count", run, 150)
     with (

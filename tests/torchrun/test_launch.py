@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 import pytest
-from support.programs import ROOT, call, cli, wait_for
+from support.programs import MPICH, ROOT, call, cli, wait_for
 from support.torchrun import ENVIRONMENT, TORCHRUN, WORKER, Agent, torchrun
 
 import shardkeep as sk
@@ -119,6 +119,12 @@ def test_a_rank_that_fails_ends_the_job(run, how):
     assert "exitcode" in torchrun(2, WORKER, "one_fails", run, how, code=1)
     assert time.monotonic() - start < 120
     assert sk.Run(run).list() == []
+
+
+def test_an_mpi_abort_ends_the_job(run):
+    assert re.search(
+        rf"exitcode +: {-9 if MPICH else 7} ", torchrun(2, WORKER, "aborts", run, code=1)
+    )
 
 
 def test_a_rank_that_stays_away_is_named(run):

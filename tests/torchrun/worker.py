@@ -84,6 +84,14 @@ def own_mpi(run):
     MPI.Finalize()
 
 
+def aborts(_):
+    from mpi4py import MPI
+
+    if MPI.COMM_WORLD.rank == 1:
+        MPI.COMM_WORLD.Abort(7)
+    MPI.COMM_WORLD.Barrier()
+
+
 def uneven_end(run):
     """One rank works on alone, long after the others have gone."""
     count(run, 1)

@@ -12,9 +12,8 @@ from typing import Any, NoReturn
 
 from . import _core
 from ._errors import MisuseError, UnreachableError
-from ._pmi import serve_pmi
-from ._pmix import serve_pmix
 from ._rendezvous import Rendezvous
+from ._servers import Server, start_pmi, start_pmix
 
 PATIENCE = "SHARDKEEP_CONNECT_SECONDS"
 LINGER_SECONDS = 5
@@ -40,14 +39,11 @@ def end_process(cause: object) -> NoReturn:
     os._exit(1)
 
 
-def in_thread(work: Callable[[], None]) -> None:
-    def guarded() -> None:
-        try:
-            work()
-        except Exception as error:
-            end_process(error)
-
-    threading.Thread(target=guarded, name="shardkeep-bootstrap", daemon=True).start()
+def relay(server: Server, meeting: Rendezvous) -> None:
+    try:
+        server.relay_fences(meeting)
+    except Exception as error:
+        end_process(error)
 
 
 @contextlib.contextmanager
@@ -67,7 +63,9 @@ def environment(variables: dict[str, str]) -> Iterator[None]:
 
 
 def start_mpi(meeting: Rendezvous) -> None:
-    variables = (serve_pmix if _core.IS_OPEN_MPI else serve_pmi)(meeting, in_thread)
+    server, variables = (start_pmix if _core.IS_OPEN_MPI else start_pmi)(meeting)
+    if server:
+        threading.Thread(target=relay, args=(server, meeting), daemon=True).start()
     with environment(variables):
         _core.start_mpi()
     # Connections are made at their first use, where a firewall would look like a hang.
@@ -76,6 +74,8 @@ def start_mpi(meeting: Rendezvous) -> None:
             "they have met, but MPI's messages do not arrive. Let the hosts reach each other on "
             "all TCP ports, and name the network in OMPI_MCA_btl_tcp_if_include"
         )
+    if server:
+        server.process.stdin.close()
 
 
 def connect(open_store: Callable[[float], tuple[Any, int, int]]) -> None:
@@ -99,7 +99,6 @@ def connect(open_store: Callable[[float], tuple[Any, int, int]]) -> None:
         raise UnreachableError(f"{FAILED}: {str(error).partition(chr(10))[0]}") from error
     finally:
         watchdog.cancel()
-    meeting.deadline = float("inf")  # For an MPI_Finalize of the program's own.
     MEETINGS.append((os.getpid(), meeting))
 
 

@@ -1,8 +1,6 @@
-"""The PMIx server of one host, as `python _pmix_server.py`. It stands where mpirun's daemon would.
+"""The PMIx server of one host, where mpirun's daemon would be. _servers.py starts it.
 
-It is a process of its own, because the PMIx library is either a server or a client. It speaks lines
-of JSON with the host's first rank: it is given the job, and answers with each local rank's
-variables. Then at each fence it gives its host's data, and is given that of all hosts.
+Its first line of output has each local rank's variables, as JSON.
 
 MPI's packages have no PMIx headers. The numbers and names here are the PMIx Standard's stable ABI.
 """
@@ -34,10 +32,6 @@ class Process(ctypes.Structure):
 
 class Array(ctypes.Structure):
     _fields_ = (("type", c_uint16), ("size", c_size_t), ("items", c_void_p))
-
-
-def send(message: Any) -> None:
-    print(json.dumps(message), flush=True)
 
 
 class Server:
@@ -91,7 +85,7 @@ class Server:
             }
         )
         self.call("PMIx_server_register_nspace", self.name, len(here["ranks"]), *facts, None, None)
-        send([self.admit(rank) for rank in here["ranks"]])
+        print(json.dumps([self.admit(rank) for rank in here["ranks"]]), flush=True)
 
     def admit(self, rank: int) -> dict[str, str]:
         """Returns the variables with which that rank finds this server."""
@@ -110,10 +104,9 @@ class Server:
     def relay_fences(self) -> None:
         while True:
             data, done, request = self.fences.get()
-            send(data.hex())
-            if not (line := sys.stdin.readline()):
-                return
-            self.answers.append(whole := bytes.fromhex(json.loads(line)))
+            with contextlib.suppress(BrokenPipeError):  # The first rank may have ended.
+                print(data.hex(), flush=True)
+            self.answers.append(whole := bytes.fromhex(sys.stdin.readline()) or data)
             done(0, whole, len(whole), request, None, None)
 
 
