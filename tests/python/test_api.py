@@ -27,7 +27,8 @@ def test_the_example_in_the_manual_runs(run, monkeypatch):
         "local": np.ones((101, 8)),
         "lo": 0,
     }
-    exec((ROOT / "docs/python.md").read_text().split("```python\n")[1].split("```")[0], names)
+    section = (ROOT / "docs/python.md").read_text().split("## Saving by hand")[1]
+    exec(section.split("```python\n")[1].split("```")[0], names)
     assert names["resumed"] is None
     assert same(names["weight"], model.embed.weight)
     assert sk.Reader("runs/lm").info().step == 20
