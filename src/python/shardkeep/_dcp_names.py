@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import unquote
 
+from ._kinds import items_of
+
 Path = tuple[str | int, ...]  # DCP's way to an entry. A number is a place in a list.
 LOOSE = ".dcp"  # The component of what is in no dict. Each component has a file of its own.
 PICKLE = ".pickle"  # Ends the name of the bytes that DCP has pickled.
@@ -33,7 +35,7 @@ def dcp_path(stored: Path) -> Path:
 
 def leaves_of(tree: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
     if isinstance(tree, Mapping | list | tuple):
-        for key, item in tree.items() if isinstance(tree, Mapping) else enumerate(tree):
+        for key, item in items_of(tree):
             yield from leaves_of(item, (*path, key))
     else:
         yield path, tree

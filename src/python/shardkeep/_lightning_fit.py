@@ -15,7 +15,7 @@ import torch
 
 from . import RNG, Checkpointer, PerRank, Restored
 from ._imported import is_dtensor
-from ._kinds import is_stateful
+from ._kinds import is_stateful, items_of
 from ._random import current_streams, load_streams
 from ._tensors import memory_of
 
@@ -38,7 +38,7 @@ def only_sharded(tree: Any) -> Any:
     """The DTensors of a tree, or None if it has none."""
     if not isinstance(tree, Mapping | list | tuple):
         return tree if is_dtensor(tree) else None
-    items = tree.items() if isinstance(tree, Mapping) else enumerate(tree)
+    items = items_of(tree)
     found = {str(key): kept for key, item in items if (kept := only_sharded(item)) is not None}
     return found or None
 
@@ -53,9 +53,8 @@ class Fit:
         self.epochs, self.batches = trainer.fit_loop, trainer.fit_loop.epoch_loop
         self.epoch, self.batch = trainer.current_epoch, 0  # How many are complete.
         self.saved_batches = math.inf  # In an epoch, when the restored version was saved.
-        self.beginning: dict[
-            str, Any
-        ] = {}  # This rank's streams before the epoch's loader started.
+        # This rank's streams before the epoch's loader started.
+        self.beginning: dict[str, Any] = {}
         self.before_prefetch: list[Any] = []  # The states of loaders that are a batch ahead.
         self.resume: dict[str, Any] = {}  # Until the first batch after a restore.
         self.shared, self.own = Parcel(self.shared_contents), Parcel(self.own_contents)
@@ -146,11 +145,8 @@ class Fit:
         return restored
 
     def load_shared(self, contents: dict[str, Any]) -> None:
-        trainer, module, checkpoint = (
-            self.trainer,
-            self.trainer.lightning_module,
-            contents["checkpoint"],
-        )
+        trainer, module = self.trainer, self.trainer.lightning_module
+        checkpoint = contents["checkpoint"]
         checkpoint["state_dict"] = module.state_dict() | checkpoint["state_dict"]
         checkpoint |= self.stored_apart()
         module.on_load_checkpoint(checkpoint)
