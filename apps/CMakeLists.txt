@@ -9,6 +9,9 @@ endfunction()
 
 # The Python package has one library for both its module and its command.
 add_program(shardkeep-cli shardkeep cli $<IF:$<BOOL:${SKBUILD}>,shardkeep-internal,shardkeep::core> indicators::indicators)
+# The core does not export these helpers, with which both word their messages.
+target_sources(shardkeep-cli PRIVATE ../src/base/text.cpp ../src/base/suggestion.cpp)
+target_include_directories(shardkeep-cli PRIVATE ../src)
 target_compile_definitions(shardkeep-cli PRIVATE SHARDKEEP_VERSION="${PROJECT_VERSION}")
 
 if(SKBUILD)

@@ -21,10 +21,10 @@ target_include_directories(shardkeep-objects SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR
 target_link_libraries(shardkeep-objects
   PRIVATE MPI::MPI_CXX nlohmann_json::nlohmann_json HDF5::HDF5 fmt::fmt spdlog::spdlog Threads::Threads ${CMAKE_DL_LIBS})
 
-target_sources(shardkeep-objects PRIVATE plot/plot.cpp)
+target_sources(shardkeep-objects PRIVATE plot/curves.cpp plot/plot.cpp)
 if(with_plots)
-  target_sources(shardkeep-objects PRIVATE plot/draw_plplot.cpp)
-  set_source_files_properties(plot/draw_plplot.cpp PROPERTIES COMPILE_OPTIONS "-isystem;${PLPLOT_INCLUDE_DIR}")
+  target_sources(shardkeep-objects PRIVATE plot/draw_plplot.cpp plot/page.cpp)
+  set_source_files_properties(plot/draw_plplot.cpp plot/page.cpp PROPERTIES COMPILE_OPTIONS "-isystem;${PLPLOT_INCLUDE_DIR}")
   target_link_libraries(shardkeep-objects PRIVATE ${PLPLOT_LIBRARY})
 else()
   target_sources(shardkeep-objects PRIVATE plot/draw_none.cpp)

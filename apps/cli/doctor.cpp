@@ -4,6 +4,7 @@
 
 #include "mpi.hpp"
 #include "output.hpp"
+#include "progress.hpp"
 
 namespace cli {
 
@@ -13,7 +14,10 @@ int doctor(const Arguments& arguments) {
     sk::Json json = sk::Json::array();
     std::vector<Row> rows;
     bool usable = true;
-    for (const auto& [topic, level, detail] : sk::examine(MPI_COMM_WORLD, arguments.address)) {
+    const auto findings = with_progress(
+        "trying", [&](const auto&) { return sk::examine(MPI_COMM_WORLD, arguments.address); },
+        speak);
+    for (const auto& [topic, level, detail] : findings) {
       const char* name = levels.at(static_cast<std::size_t>(level));
       json.push_back({{"topic", topic}, {"level", name}, {"detail", detail}});
       rows.push_back({topic, name, detail});

@@ -1,47 +1,13 @@
 // The verbs import and export. What needs PyTorch goes to the Python package.
 #include <fmt/format.h>
-#include <spawn.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include "mpi.hpp"
 #include "output.hpp"
+#include "package.hpp"
+#include "progress.hpp"
 
 namespace cli {
 namespace {
-
-/// Returns the exit code, or -1 if Python could not be started.
-int run_python(std::vector<std::string> words) {
-  const char* chosen = secure_getenv("SHARDKEEP_PYTHON");
-  words.insert(words.begin(), chosen != nullptr && *chosen != 0 ? chosen : "python3");
-  std::vector<char*> pointers;
-  pointers.reserve(words.size() + 1);
-  for (auto& word : words) pointers.push_back(word.data());
-  pointers.push_back(nullptr);
-  pid_t child = 0;
-  int status = 0;
-  if (posix_spawnp(&child, pointers[0], nullptr, nullptr, pointers.data(), environ) != 0 ||
-      waitpid(child, &status, 0) < 0)
-    return -1;
-  return WIFEXITED(status) ? WEXITSTATUS(status) : exit_failed;
-}
-
-/// Python always looks in the working directory first, where a downloaded model may have any files.
-int call_package(const sk::Json& order) {
-  constexpr int not_installed = 127;
-  const int code =
-      run_python({"-c",
-                  "import sys; del sys.path[:not getattr(sys.flags, 'safe_path', 0)]\n"
-                  "try: import torch; from shardkeep._convert import main\n"
-                  "except ImportError as error: print(error, file=sys.stderr); sys.exit(127)\n"
-                  "sys.exit(main(sys.argv[1]))",
-                  order.dump()});
-  if (code >= 0 && code != not_installed) return code;
-  throw sk::Error(
-      sk::ErrorKind::unsupported,
-      "this format needs PyTorch and the shardkeep Python package: run `pip install '.[torch]'` in "
-      "shardkeep's source, or set SHARDKEEP_PYTHON to a Python that has both");
-}
 
 sk::Format format_named(const std::string& name) {
   return std::map<std::string, sk::Format>{{"safetensors", sk::Format::safetensors},
@@ -66,7 +32,7 @@ sk::Format format_to_export(const Arguments& arguments) {
 int preview(const Arguments& arguments) {
   sk::Json rows = sk::Json::array();
   for (const auto& [component, count] : sk::preview_import(arguments.address)) {
-    const std::string from = fmt::format("{} tensor{}", count, count == 1 ? "" : "s");
+    const std::string from = sk::count_text(count, "tensor");
     rows.push_back({{"from", from}, {"to", component}, {"note", ""}});
     if (!arguments.json) fmt::println("{} -> {}", from, sk::printable(component));
   }
@@ -92,7 +58,8 @@ int import_from(const Arguments& arguments) {
                     {.path = arguments.address});
   }
   if (format == sk::Format::torch || format == sk::Format::dcp) {
-    return call_package({{"verb", format == sk::Format::dcp ? "import dcp" : "import torch"},
+    return call_package("importing",
+                        {{"verb", format == sk::Format::dcp ? "import dcp" : "import torch"},
                          {"source", arguments.address},
                          {"target", run},
                          {"mapping", arguments.mapping},
@@ -104,8 +71,12 @@ int import_from(const Arguments& arguments) {
     throw sk::Error(sk::ErrorKind::misuse, "--map is for torch.save files and DCP folders");
   if (arguments.dry_run) return preview(arguments);
   return with_mpi([&](bool speak) {
-    const sk::Version version = sk::import_version(
-        MPI_COMM_WORLD, arguments.address, run, speak ? progress_bar("importing") : sk::Progress());
+    const sk::Version version = with_progress(
+        "importing",
+        [&](const sk::Progress& progress) {
+          return sk::import_version(MPI_COMM_WORLD, arguments.address, run, progress);
+        },
+        speak);
     if (speak)
       arguments.json ? print_json({{"version", version}})
                      : fmt::println("imported as version {}", version);
@@ -131,7 +102,8 @@ int export_to(const Arguments& arguments) {
             "a torch.save export is one file, so its name cannot end with a slash");
   if (options.format == sk::Format::torch || options.format == sk::Format::dcp) {
     const sk::S3& s3 = arguments.s3;
-    return call_package({{"verb", options.format == sk::Format::dcp ? "export dcp" : "export"},
+    return call_package("exporting",
+                        {{"verb", options.format == sk::Format::dcp ? "export dcp" : "export"},
                          {"source", arguments.address},
                          {"target", arguments.second},
                          {"json", arguments.json},
@@ -148,8 +120,10 @@ int export_to(const Arguments& arguments) {
   }
   if (!arguments.component.empty()) options.component = arguments.component;
   const auto address = sk::Address::parse(arguments.address);
-  sk::export_version(arguments.open(address.run), address.selector, arguments.second, options,
-                     progress_bar("exporting"));
+  with_progress("exporting", [&](const sk::Progress& progress) {
+    sk::export_version(arguments.open(address.run), address.selector, arguments.second, options,
+                       progress);
+  });
   arguments.json ? print_json({{"exported", arguments.second}})
                  : fmt::println("exported to {}", sk::printable(arguments.second));
   return exit_fine;

@@ -9,8 +9,8 @@
 namespace cli {
 
 /// Runs `verb(speak)` under MPI, where only rank 0 is to speak, and returns its exit code.
-template <class Verb>
-int with_mpi(Verb verb) {
+template <class Work>
+int with_mpi(Work verb) {
   int provided = 0;
   MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &provided);
   int rank = 0;

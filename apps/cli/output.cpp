@@ -2,13 +2,8 @@
 
 #include <fmt/chrono.h>
 #include <fmt/format.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <array>
-
-#include <indicators/progress_bar.hpp>
-#include <memory>
 
 namespace cli {
 namespace {
@@ -19,41 +14,7 @@ std::size_t width_of(const std::string& text) {
   return room - (fmt::formatted_size("{:{}}", text, room) - text.size());
 }
 
-class Bar {
- public:
-  explicit Bar(const std::string& label)
-      : bar_(indicators::option::PrefixText{label + " "}, indicators::option::BarWidth{40},
-             indicators::option::ShowPercentage{true}, indicators::option::Stream{std::cerr}) {}
-  Bar(const Bar&) = delete;
-  Bar& operator=(const Bar&) = delete;
-  ~Bar() {
-    if (shown_ >= 0) std::cerr << "\r\033[K" << std::flush;
-  }
-
-  void show(std::int64_t done, std::int64_t total) {
-    // A full bar would end its line, and could no longer be erased.
-    const auto percent = std::min<std::int64_t>(done / (total / 100 + 1), 99);
-    if (percent == shown_ || total < least_bytes) return;
-    bar_.set_progress(shown_ = percent);
-  }
-
- private:
-  static constexpr std::int64_t least_bytes = 32 << 20;
-
-  indicators::ProgressBar bar_;
-  std::int64_t shown_ = -1;
-};
-
 }  // namespace
-
-std::string size_text(std::int64_t bytes) {
-  if (bytes < 1024) return fmt::format("{} B", bytes);
-  auto size = static_cast<double>(bytes) / 1024;
-  constexpr std::array units{"KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
-  std::size_t unit = 0;
-  for (; size >= 1024; ++unit) size /= 1024;
-  return fmt::format("{:.1f} {}", size, units.at(unit));
-}
 
 std::string time_text(double seconds) {
   const auto whole = static_cast<std::time_t>(std::clamp(seconds, 0.0, 1e11));
@@ -68,6 +29,20 @@ std::string metrics_text(const sk::Json& metrics) {
                                                 : sk::encode(value).dump());
   }
   return text;
+}
+
+std::string shortened(const std::string& text, std::size_t most_columns) {
+  const std::string shown = sk::printable(text);
+  return width_of(shown) <= most_columns ? shown
+                                         : fmt::format("{:.{}}...", shown, most_columns - 3);
+}
+
+sk::Json json_or_null(const std::optional<std::int64_t>& value) {
+  return value ? sk::Json(*value) : sk::Json();
+}
+
+sk::Json json_or_null(const std::string& text) {
+  return text.empty() ? sk::Json() : sk::Json(text);
 }
 
 void print_table(const std::vector<Row>& rows) {
@@ -87,11 +62,6 @@ void print_table(const std::vector<Row>& rows) {
 
 void print_json(const sk::Json& value) {
   fmt::println("{}", value.dump(2, ' ', true, sk::Json::error_handler_t::replace));
-}
-
-sk::Progress progress_bar(const std::string& label) {
-  if (isatty(STDERR_FILENO) == 0) return {};
-  return [bar = std::make_shared<Bar>(label)](auto done, auto total) { bar->show(done, total); };
 }
 
 }  // namespace cli

@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 
 #include "output.hpp"
+#include "progress.hpp"
 #include "verbs.hpp"
 
 namespace cli {
@@ -9,8 +10,10 @@ namespace {
 
 template <class Send>
 int request(const Arguments& arguments, Send send, const char* effect) {
-  const bool taken = (sk::Run(whole_run(arguments.address)).*
-                      send)(std::chrono::duration<double>(arguments.wait_seconds));
+  const bool taken = with_progress("waiting", [&](const auto&) {
+    return std::invoke(send, sk::Run(whole_run(arguments.address)),
+                       std::chrono::duration<double>(arguments.wait_seconds));
+  });
   if (arguments.json) {
     print_json({{"taken", taken}});
   } else if (taken) {

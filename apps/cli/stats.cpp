@@ -4,6 +4,7 @@
 #include <set>
 
 #include "output.hpp"
+#include "progress.hpp"
 #include "verbs.hpp"
 
 namespace cli {
@@ -55,7 +56,8 @@ std::vector<Row> table_of(const std::vector<sk::Json>& lines, bool csv) {
 
 int stats(const Arguments& arguments) {
   const auto address = sk::Address::parse(arguments.address);
-  const auto lines = arguments.open(address.run).stats(address.selector);
+  const auto lines = with_progress(
+      "reading", [&](const auto&) { return arguments.open(address.run).stats(address.selector); });
   if (arguments.json) {
     sk::Json json = sk::Json::array();
     for (const auto& line : lines) json.push_back(sk::encode(line));
@@ -69,8 +71,17 @@ int stats(const Arguments& arguments) {
 }
 
 int plot(const Arguments& arguments) {
-  const auto address = sk::Address::parse(arguments.address);
-  const auto paths = arguments.open(address.run).plot(address.selector, arguments.second);
+  std::vector<sk::Address> runs;
+  runs.reserve(arguments.addresses.size());
+  for (const auto& text : arguments.addresses) runs.push_back(sk::Address::parse(text));
+  sk::Plot options = arguments.plotting;
+  if (!arguments.second.empty()) {
+    options.destination = arguments.second;
+  } else if (runs.size() == 1) {
+    options.destination = runs[0].run / "plots";
+  }
+  const auto paths =
+      with_progress("drawing", [&](const auto&) { return sk::plot(runs, options, arguments.s3); });
   if (arguments.json) {
     print_json(std::vector<std::string>(paths.begin(), paths.end()));
     return exit_fine;

@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 
 #include "output.hpp"
+#include "progress.hpp"
 #include "verbs.hpp"
 
 namespace cli {
@@ -17,14 +18,16 @@ int report_copy(const Arguments& arguments, sk::Version version) {
 
 int push(const Arguments& arguments) {
   const sk::Run run = arguments.open(whole_run(arguments.address));
-  return report_copy(
-      arguments, run.push(whole_run(arguments.second), arguments.all, progress_bar("uploading")));
+  return report_copy(arguments, with_progress("uploading", [&](const sk::Progress& progress) {
+                       return run.push(whole_run(arguments.second), arguments.all, progress);
+                     }));
 }
 
 int pull(const Arguments& arguments) {
   sk::Run run = arguments.open(whole_run(arguments.second));
-  return report_copy(arguments, run.pull(whole_run(arguments.address), arguments.all,
-                                         progress_bar("downloading")));
+  return report_copy(arguments, with_progress("downloading", [&](const sk::Progress& progress) {
+                       return run.pull(whole_run(arguments.address), arguments.all, progress);
+                     }));
 }
 
 }  // namespace cli

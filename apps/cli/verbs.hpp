@@ -13,14 +13,25 @@ inline constexpr int exit_failed = 1;
 inline constexpr int exit_usage = 2;
 inline constexpr int exit_absent = 3;
 
+/// What `show` prints.
+struct View {
+  bool summary = false;
+  bool tree = false;
+  std::optional<int> depth;
+  std::optional<std::string> filter;
+};
+
 struct Arguments {
   std::string address;
   std::string second;
+  std::vector<std::string> addresses;
   bool json = false;
   bool all = false;
   bool csv = false;
   bool dry_run = false;
   double wait_seconds = 30;
+  View view;
+  shardkeep::Plot plotting;
   shardkeep::Keep keep;
   shardkeep::S3 s3;
   std::string format;
@@ -34,6 +45,11 @@ struct Arguments {
     return shardkeep::Run(run, {}, s3);
   }
 };
+
+using Verb = int (*)(const Arguments&);
+
+/// Runs the verb that the words name, or prints help or what is wrong.
+int run_command_line(int argc, char** argv);
 
 int list(const Arguments& arguments);
 int show(const Arguments& arguments);

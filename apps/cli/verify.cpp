@@ -5,11 +5,12 @@
 
 #include "mpi.hpp"
 #include "output.hpp"
+#include "progress.hpp"
 
 namespace cli {
 namespace {
 
-using Check = std::function<sk::Verification(const std::string& address)>;
+using Check = std::function<sk::Verification(const std::string& address, const sk::Progress&)>;
 
 /// Starting MPI takes time and needs a working network set-up, so it is done only under a launcher.
 bool under_launcher() {
@@ -17,24 +18,23 @@ bool under_launcher() {
          secure_getenv("PMIX_RANK") != nullptr || secure_getenv("PMI_RANK") != nullptr;
 }
 
-std::vector<std::string> addresses_of(const Arguments& arguments) {
-  if (!arguments.all) return {arguments.address};
-  std::vector<std::string> addresses;
-  for (const auto& listing : arguments.open(whole_run(arguments.address)).list()) {
-    addresses.push_back(
-        fmt::format("{}@{}", arguments.address,
-                    listing.snapshot.empty() ? fmt::to_string(listing.version) : listing.snapshot));
+/// Each with its bytes, where there are several.
+std::vector<std::pair<std::string, std::int64_t>> addresses_of(const Arguments& arguments) {
+  std::vector<std::pair<std::string, std::int64_t>> addresses;
+  for (const auto& listing : arguments.all ? arguments.open(whole_run(arguments.address)).list()
+                                           : std::vector<sk::Listing>()) {
+    const std::string selector =
+        listing.snapshot.empty() ? fmt::to_string(listing.version) : listing.snapshot;
+    addresses.emplace_back(arguments.address + "@" + selector, listing.bytes);
   }
-  if (addresses.empty()) addresses.push_back(arguments.address);
+  if (addresses.empty()) addresses.emplace_back(arguments.address, 0);
   return addresses;
 }
 
 sk::Json result_json(const std::string& address, const sk::Verification& result) {
   sk::Json damage = sk::Json::array();
   for (const auto& [path, tensor, cause] : result.damage) {
-    damage.push_back({{"path", path},
-                      {"tensor", tensor.empty() ? sk::Json() : sk::Json(tensor)},
-                      {"cause", cause}});
+    damage.push_back({{"path", path}, {"tensor", json_or_null(tensor)}, {"cause", cause}});
   }
   return {{"address", address},        {"ok", result.damage.empty()},
           {"version", result.version}, {"tensors", result.tensors},
@@ -57,12 +57,23 @@ void print_result(const std::string& address, const sk::Verification& result) {
 int verify_each(const Arguments& arguments, bool speak, const Check& check) {
   bool whole = true;
   sk::Json json = sk::Json::array();
-  for (const auto& address : addresses_of(arguments)) {
-    const sk::Verification result = check(address);
+  ProgressBar bar("verifying", speak);
+  const auto addresses = addresses_of(arguments);
+  std::int64_t all_bytes = 0;
+  std::int64_t earlier_bytes = 0;
+  for (const auto& [address, bytes] : addresses) add_bytes(all_bytes, bytes);
+  for (const auto& [address, bytes] : addresses) {
+    const sk::Verification result =
+        check(address, [&, show = bar.listener()](auto done, auto total) {
+          show(earlier_bytes + done, all_bytes > 0 ? all_bytes : total);
+        });
+    add_bytes(earlier_bytes, bytes);
     whole = whole && result.damage.empty();
     json.push_back(result_json(address, result));
+    const auto paused = bar.pause();
     if (speak && !arguments.json) print_result(address, result);
   }
+  const auto paused = bar.pause();
   if (speak && arguments.json) print_json(arguments.all ? json : json[0]);
   return whole ? exit_fine : exit_failed;
 }
@@ -71,18 +82,18 @@ int verify_each(const Arguments& arguments, bool speak, const Check& check) {
 
 int verify(const Arguments& arguments) {
   if (!under_launcher()) {
-    return verify_each(arguments, true, [&](const std::string& text) {
+    return verify_each(arguments, true, [&](const std::string& text, const sk::Progress& progress) {
       const auto address = sk::Address::parse(text);
-      return arguments.open(address.run).verify(address.selector, progress_bar("verifying"));
+      return arguments.open(address.run).verify(address.selector, progress);
     });
   }
   return with_mpi([&](bool speak) {
-    return verify_each(arguments, speak, [&](const std::string& address) {
-      sk::ReaderOptions options;
-      options.s3 = arguments.s3;
-      return sk::Reader(MPI_COMM_WORLD, address, options)
-          .verify(speak ? progress_bar("verifying") : sk::Progress());
-    });
+    return verify_each(arguments, speak,
+                       [&](const std::string& address, const sk::Progress& progress) {
+                         sk::ReaderOptions options;
+                         options.s3 = arguments.s3;
+                         return sk::Reader(MPI_COMM_WORLD, address, options).verify(progress);
+                       });
   });
 }
 

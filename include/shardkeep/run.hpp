@@ -38,6 +38,22 @@ struct Listing {
   bool pinned = false;
 };
 
+/// Another version or snapshot that has some of the very same files, as hard links.
+struct Sharer {
+  Version version = 0;     ///< 0 for a snapshot.
+  std::string snapshot{};  ///< Its name, if it is one.
+  std::int64_t bytes = 0;  ///< Of the files that both have.
+};
+
+/// What `plot` draws.
+struct Plot {
+  std::vector<std::string> metrics{};  ///< By default, all that are numbers.
+  /// From 0 to below 1: the weight of the past in a moving average, which is drawn over the values.
+  double smoothing = 0;
+  /// A folder for one PNG a metric, or a file ending in `.png` for one picture of all.
+  std::filesystem::path destination = "plots";
+};
+
 /// How one tensor or value differs between two versions.
 struct Difference {
   enum class Kind { only_in_first, only_in_second, dtype, shape, contents };
@@ -75,6 +91,9 @@ class Run {
   [[nodiscard]] std::vector<Listing> list() const;
 
   [[nodiscard]] VersionInfo info(const std::string& selector = {}) const;
+
+  /// The versions and snapshots that share files with one version. A bucket has copies, so none.
+  [[nodiscard]] std::vector<Sharer> sharers(const std::string& selector = {}) const;
 
   /// Its files are opened now, so it can be read even if the version is pruned later.
   [[nodiscard]] Contents open(const std::string& selector = {}) const;
@@ -124,5 +143,10 @@ class Run {
   Logging log_;
   S3 s3_;
 };
+
+/// Needs no MPI. Draws the metrics of up to eight runs together, with their versions and restarts
+/// marked, and returns the pictures' paths.
+std::vector<std::filesystem::path> plot(const std::vector<Address>& runs, const Plot& options = {},
+                                        const S3& s3 = {});
 
 }  // namespace shardkeep

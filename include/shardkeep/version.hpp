@@ -35,10 +35,20 @@ struct TensorInfo {
   std::int64_t offset_bytes = 0;
   std::uint64_t digest = 0;  ///< Equal bytes in blocks of equal size have equal digests.
   bool is_json = false;      ///< Its bytes are the JSON text of a per-rank value.
+  /// How the ranks held it at the save, such as `split(0)`. Empty if that is not recorded.
+  std::string layout{};
 
   [[nodiscard]] std::int64_t bytes() const;
 };
 
+/// What a version cost rank 0, from the call until its data files were durable.
+struct SaveCost {
+  double stall_seconds = 0;  ///< The part of `seconds` in which the training stood still.
+  double seconds = 0;
+  std::int64_t written_bytes = 0;  ///< By all ranks. Files that were linked do not count.
+};
+
+/// A version's metadata.
 struct VersionInfo {
   Version version = 0;
   std::string id{};
@@ -55,8 +65,9 @@ struct VersionInfo {
   Json attributes{};
   std::map<std::string, std::map<std::string, Json>> values{};  ///< By component, then name.
   std::vector<TensorInfo> tensors{};                            ///< Sorted by key.
-  std::string job_id{};   ///< Of the Slurm job that saved it, if one did.
-  int restart_count = 0;  ///< How often that job had been requeued.
+  std::string job_id{};            ///< Of the Slurm job that saved it, if one did.
+  int restart_count = 0;           ///< How often that job had been requeued.
+  std::optional<SaveCost> cost{};  ///< Empty if it is not recorded.
 
   /// The stored tensor with this key, or null.
   [[nodiscard]] const TensorInfo* find(const TensorKey& key) const;

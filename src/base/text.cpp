@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 
 #include <shardkeep/json.hpp>
@@ -58,6 +59,24 @@ std::optional<std::int64_t> parse_integer(std::string_view text) {
   const auto [stop, failure] = std::from_chars(text.data(), text.data() + text.size(), value);
   if (failure != std::errc{} || stop != text.data() + text.size()) return std::nullopt;
   return value;
+}
+
+std::string size_text(std::int64_t bytes) {
+  if (bytes < 1024) return fmt::format("{} B", bytes);
+  auto size = static_cast<double>(bytes) / 1024;
+  constexpr std::array units{"KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
+  std::size_t unit = 0;
+  for (; size >= 1024; ++unit) size /= 1024;
+  return fmt::format("{:.1f} {}", size, units.at(unit));
+}
+
+std::string rate_text(std::int64_t bytes, double seconds) {
+  const double rate = static_cast<double>(bytes) / std::max(seconds, 1e-6);
+  return size_text(static_cast<std::int64_t>(std::min(rate, 1e18))) + "/s";
+}
+
+std::string count_text(std::int64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
 std::string bullets(const std::vector<std::string>& items) {

@@ -21,6 +21,13 @@ namespace shardkeep {
 /// The whole text as a decimal integer, or nothing.
 [[nodiscard]] std::optional<std::int64_t> parse_integer(std::string_view text);
 
+/// As in `1.4 GiB`.
+[[nodiscard]] std::string size_text(std::int64_t bytes);
+/// As in `545.0 MiB/s`.
+[[nodiscard]] std::string rate_text(std::int64_t bytes, double seconds);
+/// As in `1 version` and `2 versions`.
+[[nodiscard]] std::string count_text(std::int64_t count, std::string_view noun);
+
 /// One indented line for each item, each after a newline.
 [[nodiscard]] std::string bullets(const std::vector<std::string>& items);
 

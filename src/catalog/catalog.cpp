@@ -6,6 +6,7 @@
 #include "base/client_cache.hpp"
 #include "base/error.hpp"
 #include "base/hash.hpp"
+#include "base/suggestion.hpp"
 #include "base/text.hpp"
 #include "catalog/marks.hpp"
 
@@ -168,7 +169,8 @@ Located Catalog::load_version(Version version) const {
 
 Located Catalog::load_snapshot(const std::string& name) const {
   if (!paths_.storage()->has_folder(paths_.snapshot(name))) {
-    fail_at(paths_.root(), ErrorKind::absent, "there is no snapshot named {:?}", name);
+    fail_at(paths_.root(), ErrorKind::absent, "there is no snapshot named {:?}{}", name,
+            suggestion(name, paths_.snapshot_names()));
   }
   return load(paths_.snapshot(name), paths_.storage());
 }

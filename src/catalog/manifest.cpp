@@ -53,6 +53,7 @@ Json tensor_json(const TensorInfo& tensor, std::int64_t checksum_offset) {
   stored["offset"] = tensor.offset_bytes;
   stored["checksums_offset"] = checksum_offset;
   stored["digest"] = to_hex(tensor.digest);
+  if (!tensor.layout.empty()) stored["layout"] = tensor.layout;
   return stored;
 }
 
@@ -78,6 +79,7 @@ void parse_tensor(const Json& stored, Manifest& manifest) {
   if (const auto problem = shape_problem(tensor.shape, tensor.dtype)) refuse(*problem);
   tensor.is_json = stored.value("json", false);
   if (tensor.is_json && tensor.bytes() > max_manifest_bytes) refuse("the value is too large");
+  tensor.layout = stored.value("layout", "");
   tensor.file = stored.at("file");
   tensor.dataset = stored.at("dataset");
   tensor.digest = from_hex(stored.at("digest").get_ref<const std::string&>());
@@ -114,6 +116,10 @@ void parse_header(const Json& stored, Manifest& manifest) {
   if (const Json job = stored.value("job_id", Json()); !job.is_null()) manifest.job_id = job;
   manifest.restart_count =
       static_cast<int>(integer_in(stored.value("restart_count", Json(0)), 0, 1 << 30));
+  if (const auto cost = stored.find("cost"); cost != stored.end()) {
+    manifest.cost = {cost->at("stall"), cost->at("seconds"),
+                     integer_in(cost->at("bytes"), 0, highest)};
+  }
   manifest.config = decode(stored.at("config"));
   manifest.metrics = decode(stored.at("metrics"));
   manifest.extra = decode(stored.at("extra"));
@@ -181,6 +187,10 @@ std::string manifest_text(const Manifest& manifest) {
       {"values", std::move(values)},
       {"files", std::move(files)},
   });
+  if (const auto& cost = manifest.cost) {
+    members += fmt::format(",\n\"cost\":{{\"stall\":{:.6f},\"seconds\":{:.6f},\"bytes\":{}}}",
+                           cost->stall_seconds, cost->seconds, cost->written_bytes);
+  }
   if (!hints.empty()) members += ",\n\"hints\":" + hints.dump();
   members += ",\n\"tensors\":[";
   for (std::size_t i = 0; i < manifest.tensors.size(); ++i) {

@@ -61,7 +61,8 @@ struct Manifest : VersionInfo {
     return std::tie(self.version, self.id, self.run_id, self.parent, self.step, self.epoch,
                     self.time_seconds, self.ranks, self.block_bytes, self.config, self.metrics,
                     self.extra, self.attributes, self.values, self.tensors, self.job_id,
-                    self.restart_count, self.increments, self.files, self.checksum_offsets);
+                    self.restart_count, self.cost, self.increments, self.files,
+                    self.checksum_offsets);
   }
 };
 

@@ -39,6 +39,8 @@ std::shared_ptr<const SavePlan> SavePlanner::plan(Comm& comm, const Walked& walk
     }
     plan->layouts = std::move(agreement.layouts);
     for (std::size_t tensor = 0; tensor < plan->twins.size(); ++tensor) {
+      if (comm.is_root())
+        plan->layout_texts.push_back(layout_text(plan->layouts[tensor], comm.size()));
       if (plan->twins[tensor] >= 0) plan->layouts[tensor].tilings.clear();
     }
     plan->block_bytes = transfer.block_bytes;

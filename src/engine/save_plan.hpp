@@ -16,6 +16,8 @@ struct SavePlan {
   std::set<std::string> components;
 
   std::vector<Round> rounds;
+  /// On rank 0, for the manifest. They outlast `with_whole_blocks`.
+  std::vector<std::string> layout_texts{};
 };
 
 /// The same plan for ranks that each have their own blocks whole, so that nothing is exchanged. To

@@ -2,6 +2,7 @@
 
 #include "base/buffer.hpp"
 #include "base/log.hpp"
+#include "base/suggestion.hpp"
 #include "catalog/manifest.hpp"
 #include "formats/hub.hpp"
 #include "formats/safetensors.hpp"
@@ -76,9 +77,12 @@ void write_safetensors(const Contents& version, const fs::path& destination, con
     in_shard += tensor.bytes();
     total += tensor.bytes();
   }
-  if (shards.empty())
-    fail(ErrorKind::misuse, "version {} has no tensors in a component {:?}", info.version,
-         options.component);
+  if (shards.empty()) {
+    std::vector<std::string> components;
+    for (const TensorInfo& tensor : info.tensors) components.push_back(tensor.key.component);
+    fail(ErrorKind::misuse, "version {} has no tensors in a component {:?}{}", info.version,
+         options.component, suggestion(options.component, components));
+  }
   if (has_values(info, options.component))
     Log().warning("the values of {} are left out: safetensors holds only tensors",
                   options.component);

@@ -86,10 +86,14 @@ std::optional<Restored> Checkpointer::restore(const State& state, const Resume& 
   steps.raise_background();
   steps.lazy = lazy_members(state);
   try {
+    const Stopwatch stopwatch;
     auto restored =
         Restorer{context, run, local, [&] { steps.note_loading(); }}.restore(state, resume);
     steps.note_restore(restored);
-    if (restored) run.mirror_run();
+    if (restored) {
+      steps.costs.add_restore(stopwatch.seconds());
+      run.mirror_run();
+    }
     return restored;
   } catch (const Error& error) {
     context.tell_failure(error);
@@ -129,7 +133,11 @@ void Checkpointer::finish(const State& state) {
   steps.flush_stats();
   steps.raise_background();
   steps.raise_deferred("finish");
+  const Stopwatch stopwatch;
   wait_for_mirror(job());
+  if (!job().context.options.save_to.address.empty())
+    steps.costs.add_mirror_wait(stopwatch.seconds());
+  steps.costs.tell(job().context.log);
 }
 
 void Checkpointer::snapshot(const std::string& name) {

@@ -1,5 +1,6 @@
 #include "job/committer.hpp"
 
+#include "base/text.hpp"
 #include "engine/write.hpp"
 #include "job/fallback.hpp"
 #include "policy/launcher.hpp"
@@ -7,6 +8,25 @@
 #include "store/hdf5/collective_sink.hpp"
 
 namespace shardkeep {
+namespace {
+
+/// A tensor that was only carried keeps the layout of the save that wrote it.
+void note_layouts(const SavePlan& plan, Manifest& manifest) {
+  sort_tensors(manifest);
+  for (std::size_t tensor = 0; tensor < plan.layout_texts.size(); ++tensor) {
+    if (const TensorInfo* stored = manifest.find(plan.layouts[tensor].facts.key))
+      manifest.tensors[stored - manifest.tensors.data()].layout = plan.layout_texts[tensor];
+  }
+}
+
+std::int64_t bytes_made_by(const Manifest& manifest) {
+  std::int64_t bytes = 0;
+  for (const auto& [name, file] : manifest.files)
+    bytes += file.version_id == manifest.id ? file.bytes : 0;
+  return bytes;
+}
+
+}  // namespace
 
 Committer::Committer(Context& context, OpenRun& run, LocalWriter& local)
     : context_(context),
@@ -41,15 +61,26 @@ void Committer::commit(SaveOperation& save) {
     write(save, folder);
     if (save.in_background()) comm_.run_phase("save: fence", [&] { save.require_fence(); });
     stop_if_orphaned();
-    comm_.on_root("save: commit", [&] { writer->commit(manifest); });
+    comm_.on_root("save: commit", [&] {
+      note_layouts(*order.plan, manifest);
+      save.note_written(bytes_made_by(manifest));
+      manifest.cost = save.cost();
+      writer->commit(manifest);
+    });
   } catch (const Error&) {
     comm_.on_root("save: discard", [&] { writer->discard(version); });
     throw;
   }
   committed_ = manifest.version = version;
   save.note_commit(version);
-  context_.log.info("saved step {} as version {} in {:.2f} s", manifest.step, version,
-                    stopwatch.seconds());
+  if (const SaveCost cost = save.cost(); writer != nullptr) {
+    context_.log.info("saved step {} as version {} in {:.2f} s: {} at {}, with a stall of {:.3f} s",
+                      manifest.step, version, cost.seconds, size_text(cost.written_bytes),
+                      rate_text(cost.written_bytes, cost.seconds), cost.stall_seconds);
+  } else {
+    context_.log.info("saved step {} as version {} in {:.2f} s", manifest.step, version,
+                      cost.seconds);
+  }
   if (manifest.snapshot.empty())
     run_.announce();  // Or the bucket would get it without its snapshot.
   try {

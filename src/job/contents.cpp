@@ -1,6 +1,7 @@
 #include <shardkeep/run.hpp>
 
 #include "base/error.hpp"
+#include "base/suggestion.hpp"
 #include "store/stored_tensor.hpp"
 
 namespace shardkeep {
@@ -21,8 +22,12 @@ const VersionInfo& Contents::info() const { return impl_->source->info(); }
 void Contents::read(const TensorKey& key, std::int64_t offset_bytes,
                     std::span<std::byte> out) const {
   const TensorInfo* tensor = info().find(key);
-  if (tensor == nullptr)
-    throw Error(ErrorKind::absent, "the version has no such tensor", {.tensor = key.text()});
+  if (tensor == nullptr) {
+    std::vector<std::string> keys;
+    for (const TensorInfo& stored : info().tensors) keys.push_back(stored.key.text());
+    throw Error(ErrorKind::absent, "the version has no such tensor" + suggestion(key.text(), keys),
+                {.tensor = key.text()});
+  }
   if (offset_bytes < 0 || offset_bytes > tensor->bytes() - std::ssize(out)) {
     throw Error(ErrorKind::misuse, "the bytes that are asked for are not all in it",
                 {.tensor = key.text()});

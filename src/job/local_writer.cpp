@@ -77,7 +77,6 @@ Description LocalWriter::describe(const SaveOrder& order) const {
 }
 
 void LocalWriter::seal(SaveOperation& save) {
-  const Stopwatch stopwatch;
   capture(save);
   Comm& comm = *comm_;
   SaveOrder& order = save.order();
@@ -97,8 +96,10 @@ void LocalWriter::seal(SaveOperation& save) {
     write_blocks(comm, *order.plan, order.tiles, scratch_, sink);
     saves_.tier()->note_sealed(label.id);
     order.manifest.id = label.id;
+    const SaveCost cost = save.cost();
     const auto news =
-        fmt::format("step {} is a local save after {:.2f} s", label.step, stopwatch.seconds());
+        fmt::format("step {} is a local save after {:.2f} s, with a stall of {:.3f} s", label.step,
+                    cost.seconds, cost.stall_seconds);
     if (std::exchange(has_sealed_, true)) {
       context_.log.debug("{}", news);
     } else {

@@ -58,12 +58,12 @@ void OpenRun::draw_plots(const Catalog& run) try {
   const auto& stats = run.aligned_stats();
   const AlignedStats earlier = std::exchange(plotted_, {});
   const bool continues = stats && stats->continues(earlier);
-  if (!continues) plots_ = {};
-  plots_.add(parse_stats(
+  if (!continues) curves_ = Curves();
+  curves_.add(parse_stats(
       stats ? stats->read_from(continues ? earlier.bytes : 0)
             : stats_up_to(run.paths(), run.history().current, run.history().abandoned)));
   plotted_ = stats.value_or(AlignedStats());
-  plots_.draw_into(run.paths().plots());
+  draw_each({&curves_, 1}, {}, run.paths().plots());
 } catch (const std::exception& error) {
   log_.warning("the plots are out of date: {}", error.what());
 }

@@ -51,7 +51,7 @@ class OpenRun {
   std::optional<Mirror> mirror_;
 
   // These are the plotter's.
-  Plots plots_;
+  Curves curves_;
   AlignedStats plotted_;
   Worker plotter_;
 };

@@ -6,8 +6,8 @@
 #include "catalog/requests.hpp"
 #include "catalog/retention.hpp"
 #include "catalog/run_writer.hpp"
+#include "catalog/sharers.hpp"
 #include "catalog/snapshots.hpp"
-#include "plot/plot.hpp"
 #include "store/diff.hpp"
 #include "store/folder/verify.hpp"
 #include "store/s3/pull.hpp"
@@ -46,6 +46,13 @@ VersionInfo Run::info(const std::string& selector) const {
   });
 }
 
+std::vector<Sharer> Run::sharers(const std::string& selector) const {
+  return at_site({}, [&] {
+    const RunPaths paths = open_run(folder_, s3_);
+    return sharers_of(require(paths, selector), Catalog(paths));
+  });
+}
+
 Contents Run::open(const std::string& selector) const {
   return at_site({}, [&] { return Contents(source_of(folder_, s3_, selector)); });
 }
@@ -75,16 +82,6 @@ std::vector<Json> Run::stats(const std::string& selector) const {
     const Log log(log_);
     return parse_stats(stats_up_to(stats_home(version), version.manifest.version,
                                    version.manifest.abandoned, &log));
-  });
-}
-
-std::vector<fs::path> Run::plot(const std::string& selector, const fs::path& folder) const {
-  return at_site({}, [&] {
-    if (folder.empty() && is_s3_address(folder_))
-      fail(ErrorKind::misuse, "name a folder to draw into");
-    Plots plots;
-    plots.add(stats(selector));
-    return plots.draw_into(folder.empty() ? RunPaths(folder_).plots() : folder);
   });
 }
 

@@ -48,6 +48,7 @@ bool SaveOperation::may_run_beside_training() const {
 }
 
 void SaveOperation::fence() {
+  const StallMeter::Held held(stall_);
   wait_for_capture();
   if (!awaits_fence()) return;
   FirstError objection;
@@ -91,6 +92,16 @@ void SaveOperation::note_sealed() {
   sealed_ = true;
 }
 
+void SaveOperation::note_written(std::int64_t bytes) {
+  const std::scoped_lock lock(mutex_);
+  written_bytes_ = bytes;
+}
+
+SaveCost SaveOperation::cost() {
+  const std::scoped_lock lock(mutex_);
+  return {stall_.seconds(), since_call_.seconds(), written_bytes_};
+}
+
 void SaveOperation::note_commit(Version version) {
   const std::scoped_lock lock(mutex_);
   version_ = version;
@@ -106,6 +117,7 @@ void SaveOperation::end(std::optional<Error> error) {
 }
 
 void SaveOperation::wait() {
+  const StallMeter::Held held(stall_);
   const Stopwatch stopwatch;
   fence();
   {

@@ -5,6 +5,7 @@
 
 #include "catalog/manifest.hpp"
 #include "engine/save_plan.hpp"
+#include "job/stall_meter.hpp"
 #include "state/capture.hpp"
 
 namespace shardkeep {
@@ -41,6 +42,9 @@ class SaveOperation {
   [[nodiscard]] const std::string& snapshot() const { return snapshot_; }
   [[nodiscard]] bool is_version() const { return is_version_; }
   [[nodiscard]] bool in_background() const { return in_background_; }
+  [[nodiscard]] StallMeter& stall() { return stall_; }
+  /// From the call until now.
+  [[nodiscard]] SaveCost cost();
 
   // These are for the caller's thread.
 
@@ -81,6 +85,7 @@ class SaveOperation {
   /// Waits for the fence, and throws if the tensors have changed before it.
   void require_fence();
   void note_sealed();
+  void note_written(std::int64_t bytes);
   void note_commit(Version version);
   void end(std::optional<Error> error);
 
@@ -90,6 +95,8 @@ class SaveOperation {
   SaveOrder order_;
   std::string snapshot_;
   bool is_version_;
+  Stopwatch since_call_;
+  StallMeter stall_;
   bool in_background_ = false;
   bool overlap_ = false;
   std::optional<double> waited_seconds_;
@@ -105,6 +112,7 @@ class SaveOperation {
   std::optional<Error> objection_;
   bool sealed_ = false;
   bool done_ = false;
+  std::int64_t written_bytes_ = 0;
   Version version_ = 0;
   std::optional<Error> error_;
   bool reported_ = false;

@@ -68,6 +68,7 @@ std::shared_ptr<SaveOperation> Saver::start(const Walk& walk, SaveOrder order, b
   Lane& lane = order.is_version ? versions_ : local_saves_;
   lane.last = std::make_shared<SaveOperation>(std::move(order));
   SaveOperation& save = *lane.last;
+  const StallMeter::Held held(save.stall());
   background = background && context_.threads;
   // A write of a partition waits for the save, so it must not have to come before the fence.
   const bool overlap = background && context_.options.background.overlap && walk.lazy.empty();

@@ -180,6 +180,7 @@ Stepped Stepper::stop(const State& state) {
                            "`shardkeep stop` asked"};
   context_.log.info("stopping after step {}: {}", point_->step,
                     why.at(static_cast<int>(stepped.cause)));
+  costs.tell(context_.log);
   return stepped;
 }
 
@@ -249,6 +250,7 @@ void Stepper::settle() {
   for (const auto& one : {local, save}) {
     if (!one) continue;
     one->wait();
+    costs.add(*one);
     pace_.leave_out(one->waited_seconds().value_or(0));
     if (one->in_background() && one->error()) failed_ = one;
   }

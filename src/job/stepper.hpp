@@ -1,6 +1,7 @@
 #pragma once
 
 #include "comm/step_consensus.hpp"
+#include "job/cost_summary.hpp"
 #include "job/saver.hpp"
 #include "job/triggers.hpp"
 
@@ -54,6 +55,7 @@ class Stepper {
 
   /// Of the state that was last restored or saved.
   std::vector<LazyMember> lazy;
+  CostSummary costs;
 
   [[nodiscard]] const Saver& saver() const { return saver_; }
   [[nodiscard]] bool has_checkpoint() const;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "base/error.hpp"
 
@@ -114,6 +115,33 @@ std::vector<TileId> TensorLayout::tiles_of(int rank) const {
     for (const int index : tilings[tiling].tiles_of(rank)) tiles.push_back({tiling, index});
   }
   return tiles;
+}
+
+std::string layout_text(const TensorLayout& layout, int ranks) {
+  if (!layout.facts.key.holder.empty()) return "per rank";
+  if (layout.tilings.empty()) return "empty";
+  const Shape& shape = layout.facts.shape;
+  std::set<std::size_t> cut_axes;
+  bool are_boxes = true;
+  bool are_runs = true;
+  for (const Tiling& tiling : layout.tilings) {
+    for (const Region& tile : {tiling.tile(0), tiling.tile(tiling.count - 1)}) {
+      const auto boxes = boxes_of(tile);
+      are_boxes = are_boxes && boxes.size() == 1;
+      are_runs = are_runs && tile.box.shape == shape;
+      for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+        if (boxes[0].shape[axis] != shape[axis]) cut_axes.insert(axis);
+      }
+    }
+  }
+  const int copies = layout.tilings[0].holders.size();
+  if (cut_axes.empty())
+    return copies == 1       ? "one rank"
+           : copies == ranks ? "replicated"
+                             : fmt::format("whole x{}", copies);
+  std::string cut = are_runs ? "flat" : "boxes";
+  if (are_boxes && cut_axes.size() == 1) cut = fmt::format("split({})", *cut_axes.begin());
+  return copies == 1 ? cut : fmt::format("{} x{}", cut, copies);
 }
 
 TensorLayout merge_claims(std::vector<Claim> claims, Direction direction) {

@@ -70,6 +70,9 @@ struct TensorLayout {
   static auto fields(auto& self) { return std::tie(self.facts, self.tilings); }
 };
 
+/// In a word or two, for people. docs/format.md lists the words.
+[[nodiscard]] std::string layout_text(const TensorLayout& layout, int ranks);
+
 /// Merges the claims on one tensor, which are in rank order. Claims that disagree are `misuse`,
 /// and for a save so are gaps and partial overlaps.
 [[nodiscard]] TensorLayout merge_claims(std::vector<Claim> claims, Direction direction);

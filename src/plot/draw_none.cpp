@@ -6,7 +6,7 @@ namespace shardkeep {
 
 bool can_plot() { return false; }
 
-std::string draw(const Series&) {
+std::string draw_png(std::span<const Curves>, std::span<const std::string>) {
   fail(ErrorKind::unsupported, "this shardkeep was built without PLplot, and cannot plot");
 }
 

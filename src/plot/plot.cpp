@@ -1,70 +1,62 @@
 #include "plot/plot.hpp"
 
-#include <algorithm>
-#include <array>
-#include <cmath>
+#include <set>
 
 #include "base/error.hpp"
 #include "base/hash.hpp"
-#include "base/json.hpp"
+#include "base/suggestion.hpp"
 #include "catalog/paths.hpp"
 
 namespace shardkeep {
 namespace {
 
-using Point = std::pair<double, double>;
-
-/// The lowest and the highest of at least two points, in their order.
-std::array<Point, 2> extremes_of(std::span<const Point> points) {
-  const auto [low, high] = std::ranges::minmax_element(points, {}, &Point::second);
-  return {*std::min(low, high), *std::max(low, high)};
-}
-
-std::string file_name(const std::string& metric) {
+std::string picture_name(const std::string& metric) {
   const std::string name = escape_file_name(metric);
   return (name.empty() || name.size() > 200 ? to_hex(checksum(metric)) : name) + ".png";
 }
 
+std::vector<std::string> metrics_to_draw(std::span<const Curves> runs,
+                                         std::vector<std::string> wanted) {
+  std::set<std::string> all;
+  for (const Curves& run : runs) {
+    for (const auto& [name, metric] : run.metrics()) all.insert(name);
+  }
+  std::vector<std::string> known(all.begin(), all.end());
+  for (const std::string& name : wanted) {
+    if (!all.contains(name))
+      fail(ErrorKind::misuse, "no run has numbers for the metric {:?}{}", name,
+           suggestion(name, known));
+  }
+  return wanted.empty() ? std::move(known) : std::move(wanted);
+}
+
 }  // namespace
 
-void Plots::Curve::add(double step, double value) {
-  constexpr std::size_t most_points = 4000;
-  points.emplace_back(step, value);
-  if (seen++ % stretch >= 2) {
-    std::ranges::copy(extremes_of(std::span(points).last(3)), points.end() - 3);
-    points.pop_back();
-  }
-  if (seen % stretch != 0 || points.size() < most_points) return;
-  for (std::size_t i = 0; i < most_points; i += 4)
-    std::ranges::copy(extremes_of(std::span(points).subspan(i, 4)), &points[i / 2]);
-  points.resize(most_points / 2);
-  stretch *= 2;
-}
-
-void Plots::add(const std::vector<Json>& stats) {
-  for (const Json& line : stats) {
-    const auto step = line.at("step").get<double>();
-    if (line.contains("resumed")) resumes_.push_back(step);
-    for (const auto& [name, value] : flatten(line.at("metrics"))) {
-      if (value.is_number() && std::isfinite(value.get<double>())) curves_[name].add(step, value);
-    }
-  }
-}
-
-std::vector<fs::path> Plots::draw_into(const fs::path& folder) const {
+std::vector<fs::path> draw_each(std::span<const Curves> runs, std::vector<std::string> metrics,
+                                const fs::path& folder) {
   if (fs::is_symlink(folder))
     fail_at(folder, ErrorKind::misuse, "it is a symbolic link, which is never followed");
   std::vector<fs::path> paths;
-  for (const auto& [name, curve] : curves_) {
-    Series series{name, {}, {}, resumes_};
-    for (const auto& [step, value] : curve.points) {
-      series.steps.push_back(step);
-      series.values.push_back(value);
-    }
+  for (const std::string& metric : metrics_to_draw(runs, std::move(metrics))) {
     make_folders(folder);
-    replace_file(paths.emplace_back(folder / file_name(name)), draw(series));
+    replace_file(paths.emplace_back(folder / picture_name(metric)), draw_png(runs, {&metric, 1}));
   }
   return paths;
+}
+
+std::vector<fs::path> draw_together(std::span<const Curves> runs, std::vector<std::string> metrics,
+                                    const fs::path& file) {
+  constexpr std::size_t most_panels = 12;
+  metrics = metrics_to_draw(runs, std::move(metrics));
+  if (metrics.empty()) return {};
+  if (metrics.size() > most_panels) {
+    fail(ErrorKind::misuse,
+         "one picture takes {} metrics, and these are {}; name some, or draw into a folder",
+         most_panels, metrics.size());
+  }
+  make_folders(fs::absolute(file).parent_path());
+  replace_file(file, draw_png(runs, metrics));
+  return {file};
 }
 
 }  // namespace shardkeep

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/suggestion.hpp"
 #include "base/text.hpp"
 #include "catalog/manifest.hpp"
 #include "layout/pieces.hpp"
@@ -74,8 +75,12 @@ class Matcher {
   void check_options() const {
     const auto require_known = [&](const std::string& component) {
       if (says(Kind::component, {component}) || is_stored(component)) return;
-      fail(ErrorKind::misuse, "neither the state nor the checkpoint has a component named {:?}",
-           component);
+      std::vector<std::string> known;
+      for (const auto& [kind, key] : state_.annotations) {
+        if (kind == Kind::component) known.push_back(key.component);
+      }
+      fail(ErrorKind::misuse, "neither the state nor the checkpoint has a component named {:?}{}",
+           component, suggestion(component, known));
     };
     for (const auto& component : load_.leave_out) require_known(component);
     for (const auto& [component, names] : load_.rename) require_known(component);

@@ -10,6 +10,8 @@
 #include <algorithm>
 #include <set>
 
+#include "base/suggestion.hpp"
+
 namespace shardkeep::python {
 namespace {
 
@@ -98,8 +100,9 @@ class Keywords {
   void finish() const {
     for (const auto [key, value] : given_) {
       const std::string name = nb::str(key).c_str();
-      if (!known_.contains(name))
-        throw Error(ErrorKind::misuse, "there is no keyword " + name + " here");
+      if (known_.contains(name)) continue;
+      throw Error(ErrorKind::misuse, "there is no keyword " + name + " here" +
+                                         suggestion(name, {known_.begin(), known_.end()}));
     }
   }
 
@@ -137,9 +140,7 @@ void take_functions(Keywords& words, Options& options) {
                   [](const Error& error) { return to_python(error); });
   words.take_hook("on_restore_start", hooks.on_restore_start, as_is);
   words.take_hook("on_restore_end", hooks.on_restore_end,
-                  [](const std::optional<Restored>& restored) {
-                    return to_python(restored ? to_json(*restored) : Json());
-                  });
+                  [](const std::optional<Restored>& restored) { return described(restored); });
   for (const auto& provider :
        words.get<std::vector<nb::callable>>("metadata").value_or(std::vector<nb::callable>())) {
     options.metadata.emplace_back([callback = Callback(provider)] {

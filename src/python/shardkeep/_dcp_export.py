@@ -55,7 +55,7 @@ def export_dcp(
     component: str,
     force: bool,
     s3: S3,
-    progress: Callable[[float], None],
+    progress: Callable[[int, int], None],
 ) -> None:
     destination = Path(target).resolve()
 
@@ -86,11 +86,11 @@ def export_dcp(
         if stored.size_bytes:
             contents.read(number, 0, memory)
         done_bytes += stored.size_bytes
-        progress(done_bytes / total_bytes)
+        progress(done_bytes, total_bytes)
         return tensor
 
     flat = flat_contents(contents, [component] if component else None, stand_in)
-    total_bytes = max(sum(stored.size_bytes for _, stored in sources.values()), 1)
+    total_bytes = sum(stored.size_bytes for _, stored in sources.values())
     tree = {
         name: nest_with_optimizers(name, entries, by_name=True) for name, entries in flat.items()
     }

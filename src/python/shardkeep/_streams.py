@@ -18,7 +18,7 @@ LIBC = ctypes.CDLL(None)
 class Streams:
     """Stands in for a source's tensors, of which one at a time is in memory."""
 
-    def __init__(self, progress: Callable[[float], None]) -> None:
+    def __init__(self, progress: Callable[[int, int], None]) -> None:
         self.progress = progress
         self.done = self.total = 0
 
@@ -35,7 +35,7 @@ class Streams:
             start = part.data_ptr() // mmap.PAGESIZE * mmap.PAGESIZE
             LIBC.madvise(ctypes.c_void_p(start), ctypes.c_size_t(len(out)), MADV_PAGEOUT)
             self.done += len(out)
-            self.progress(self.done / self.total)
+            self.progress(self.done, self.total)
 
         self.total += math.prod(like.shape) * like.element_size()
         return Streamed(dtype_name(like), tuple(like.shape), read)

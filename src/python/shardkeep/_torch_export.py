@@ -164,7 +164,7 @@ def export_torch(
     component: str,
     force: bool,
     s3: S3,
-    progress: Callable[[float], None],
+    progress: Callable[[int, int], None],
 ) -> None:
     destination = Path(target).resolve()
 
@@ -207,7 +207,7 @@ def export_torch(
                                     numbers[id(tensor)], at, part := chunk[: record.file_size - at]
                                 )
                                 out.write(part)
-                                progress(file.tell() / total)
+                                progress(file.tell(), total)
             file.flush()
             os.fsync(file.fileno())
         require_free()

@@ -19,7 +19,7 @@ def plan_import(
     is_dcp: bool,
     mapping: Sequence[str],
     trust: bool,
-    progress: Callable[[float], None],
+    progress: Callable[[int, int], None],
 ) -> Plan:
     streams = Streams(progress)
     tree = read_dcp(source, streams) if is_dcp else read_torch(source, streams, trust)

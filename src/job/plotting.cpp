@@ -1,0 +1,59 @@
+// Draws what runs have stored.
+#include <shardkeep/run.hpp>
+
+#include "base/error.hpp"
+#include "catalog/paths.hpp"
+#include "plot/plot.hpp"
+#include "store/s3/remote_run.hpp"
+
+namespace shardkeep {
+namespace {
+
+Curves curves_of(const Run& run, const Address& address, double smoothing) {
+  Curves curves(address.run.string() + (address.selector.empty() ? "" : "@" + address.selector),
+                smoothing);
+  curves.add(run.stats(address.selector));
+  const VersionInfo last = run.info(address.selector);
+  curves.version_steps = {static_cast<double>(last.step)};
+  const auto listings = run.list();
+  for (const Listing& one : listings) {
+    const auto is_abandoned = [&](const Listing& other) {
+      return other.version == one.version && other.abandoned;
+    };
+    if (one.problem.empty() && one.version < last.version &&
+        std::ranges::none_of(listings, is_abandoned))
+      curves.version_steps.push_back(static_cast<double>(one.step));
+  }
+  return curves;
+}
+
+}  // namespace
+
+std::vector<fs::path> Run::plot(const std::string& selector, const fs::path& folder) const {
+  return at_site({}, [&] {
+    if (folder.empty() && is_s3_address(folder_))
+      fail(ErrorKind::misuse, "name a folder to draw into");
+    const Curves curves = curves_of(*this, {folder_, selector}, 0);
+    return draw_each({&curves, 1}, {}, folder.empty() ? RunPaths(folder_).plots() : folder);
+  });
+}
+
+std::vector<fs::path> plot(const std::vector<Address>& runs, const Plot& options, const S3& s3) {
+  return at_site({}, [&] {
+    if (runs.empty() || runs.size() > most_runs)
+      fail(ErrorKind::misuse, "a plot takes from 1 to {} runs, and not {}", most_runs, runs.size());
+    if (!(options.smoothing >= 0 && options.smoothing < 1))
+      fail(ErrorKind::misuse, "the smoothing must be at least 0 and below 1");
+    if (options.destination.empty() || is_s3_address(options.destination))
+      fail(ErrorKind::misuse, "name a folder to draw into");
+    std::vector<Curves> curves;
+    curves.reserve(runs.size());
+    for (const Address& address : runs)
+      curves.push_back(curves_of(Run(address.run, {}, s3), address, options.smoothing));
+    const bool is_file =
+        options.destination.extension() == ".png" && !fs::is_directory(options.destination);
+    return (is_file ? draw_together : draw_each)(curves, options.metrics, options.destination);
+  });
+}
+
+}  // namespace shardkeep
