@@ -17,5 +17,6 @@ export SHARDKEEP_TASKS_PER_NODE=${SHARDKEEP_TASKS_PER_NODE:-1}
 
 set -eu
 # Slurm runs a copy of this script, and remembers where it came from.
-submitted=$(scontrol show job "${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}" | grep -m1 -oP '^\s*Command=\K.*?\.sbatch(?=\s|$)')
+submitted=$(scontrol show job "${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}" | grep -m1 -oP '^\s*Command=\K.*?\.sbatch(?=\s|$)') ||
+  { echo 'cannot find train.sbatch: submit this script by its path, as NAME.sbatch' >&2; exit 1; }
 exec bash "$(dirname "$submitted")/train.sbatch" "$@"

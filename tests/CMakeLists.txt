@@ -37,7 +37,7 @@ function(add_python_test name)
     TIMEOUT 900 ENVIRONMENT "SHARDKEEP_BUILD=${PROJECT_BINARY_DIR};PYTHONDONTWRITEBYTECODE=1;PYTHONPATH=${PROJECT_BINARY_DIR}/python")
 endfunction()
 
-add_test_program(unit-tests SOURCES base/*.cpp layout/*.cpp catalog/*.cpp policy/*.cpp store/local/*.cpp store/s3/*.cpp
+add_test_program(unit-tests SOURCES base/*.cpp layout/*.cpp catalog/*.cpp policy/*.cpp plot/*.cpp store/local/*.cpp store/s3/*.cpp
   LINK test-support Catch2::Catch2WithMain)
 add_test(NAME unit COMMAND unit-tests)
 
@@ -60,11 +60,11 @@ add_python_test(embed apps/test_embed.py)
 
 add_test_program(write-sample SOURCES apps/write_sample.cpp LINK test-support)
 add_python_test(format apps/test_format.py apps/test_docs.py apps/test_fixtures.py)
-add_python_test(cli apps/test_cli.py)
+add_python_test(cli apps/test_cli.py apps/test_show.py apps/test_plot.py apps/test_guidance.py)
 add_python_test(setup setup)
-# Its test builds it against an installed package. It is listed here for the linter.
-add_library(downstream-source OBJECT EXCLUDE_FROM_ALL setup/downstream/main.cpp)
-target_link_libraries(downstream-source PRIVATE shardkeep::core)
+# Their tests build the examples against an installed package. They are listed here for the linter.
+add_library(example-sources OBJECT EXCLUDE_FROM_ALL ../apps/examples/07_simulation/main.cpp)
+target_link_libraries(example-sources PRIVATE shardkeep::core)
 
 add_library(inject MODULE faults/inject.cpp)
 set_target_properties(inject PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
@@ -84,7 +84,7 @@ if(SHARDKEEP_PYTHON)
   foreach(name api jobs processes formats install dcp lightning)
     add_python_test(python-${name} python/test_${name}.py)
   endforeach()
-  add_python_test(python-others python/test_imports.py python/test_hub.py)
+  add_python_test(python-others python/test_imports.py python/test_hub.py python/test_manual.py)
   # These are quick, and share one import of PyTorch.
   set(quick modules optimizers values aliases capture gpu sampler round_trip local_saves)
   list(TRANSFORM quick REPLACE ".+" "python/test_\\0.py")
@@ -102,6 +102,8 @@ target_link_libraries(fuzz-parsers PRIVATE test-support)
 
 if(TARGET shardkeep::torch)
   add_test_program(torch-tests SOURCES torch/*.cpp LINK test-mpi-main shardkeep::torch)
+  target_sources(example-sources PRIVATE ../apps/examples/06_libtorch/main.cpp)
+  target_link_libraries(example-sources PRIVATE shardkeep::torch)
   add_mpi_test(torch torch-tests "~[.]" 1 2 3 4)
   add_mpi_test(first-half torch-tests "[first-half]" 2)
   add_mpi_test(second-half torch-tests "[second-half]" 2)

@@ -8,16 +8,16 @@
 
 namespace cli {
 
-/// Runs `verb(speak)` under MPI, where only rank 0 is to speak, and returns its exit code.
+/// Runs `work(speak)` under MPI, where only rank 0 is to speak, and returns its exit code.
 template <class Work>
-int with_mpi(Work verb) {
+int with_mpi(Work work) {
   int provided = 0;
   MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &provided);
   int rank = 0;
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   int code = exit_failed;
   try {
-    code = verb(rank == 0);
+    code = work(rank == 0);
   } catch (...) {
     code = report_failure(rank == 0);
   }

@@ -70,7 +70,8 @@ class Checkpointer {
   /// Collective. Makes a version current and abandons those above it. Nothing is deleted until the
   /// next save, and no tensor changes until `restore`.
   void switch_to(Version version);
-  /// The same for `step=900`, or for a snapshot, even one whose version has been pruned.
+  /// Collective. The same for `step=900`, or for a snapshot, even one whose version has been
+  /// pruned.
   void switch_to(const std::string& selector);
 
   /// Collective. The current version's metadata, with its config: one read and a broadcast.
@@ -91,6 +92,7 @@ class Checkpointer {
 
   /// Local, from any thread of any one rank. All ranks act on it at the same later `step`.
   void request_save();
+  /// Local. The same, and that `step` then says stop.
   void request_stop();
 
  private:

@@ -1,4 +1,5 @@
-// The formats of other programs that need no Python. See docs/formats.md.
+/// @file
+/// The formats of other programs that need no Python.
 #pragma once
 
 #include <mpi.h>
@@ -14,7 +15,7 @@ namespace shardkeep {
 
 enum class Format { safetensors, torch, dcp, pbg };
 
-/// By the contents of a file or folder. One that is none of them is `mismatch`.
+/// Needs no MPI. By the contents of a file or folder. One that is none of them is `mismatch`.
 [[nodiscard]] Format detect_format(const std::filesystem::path& source);
 
 /// Needs no MPI. The components that `import_version` would make, each with its number of tensors.
@@ -25,12 +26,13 @@ enum class Format { safetensors, torch, dcp, pbg };
 Version import_version(MPI_Comm comm, const std::filesystem::path& source,
                        const std::filesystem::path& run, const Progress& progress = {});
 
+/// The options of `export_version`.
 struct Export {
   Format format = Format::safetensors;  ///< That, or `pbg`.
   /// Replace the destination, or the files of the same names in it.
   bool force = false;
+  std::string component = "model";  ///< For safetensors, which hold only one.
   /// For safetensors. With a limit, the destination is a folder of shards with an index.
-  std::string component = "model";
   std::int64_t max_shard_bytes = 0;
   /// For safetensors. A folder with the model's config and tokenizer files, in place of the one
   /// that the run started from.

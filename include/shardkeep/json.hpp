@@ -10,8 +10,9 @@ namespace shardkeep {
 /// come back as they were given. Strings must be UTF-8.
 using Json = nlohmann::json;
 
-/// A value as the files spell it, with tagged objects for what strict JSON lacks, and back.
+/// A value as the files spell it, with tagged objects for what strict JSON lacks.
 [[nodiscard]] Json encode(const Json& value);
+/// The reverse of `encode`.
 [[nodiscard]] Json decode(const Json& stored);
 
 /// The leaves of nested objects, with their keys joined by `/`. This is how metrics are named.

@@ -1,4 +1,5 @@
-// What a job leaves in its local tier when it is killed. See `Local` in options.hpp.
+/// @file
+/// What a job leaves in its local tier when it is killed. See `Local` in options.hpp.
 #pragma once
 
 #include <mpi.h>
@@ -34,7 +35,8 @@ struct LocalRun {
 [[nodiscard]] std::vector<LocalRun> list_local(const std::filesystem::path& dir,
                                                const std::filesystem::path& run = {});
 
-/// Removes those of them that are not in use, and returns what `list_local` did before.
+/// Needs no MPI. Removes those of them that are not in use, and returns what `list_local` did
+/// before.
 std::vector<LocalRun> free_local(const std::filesystem::path& dir,
                                  const std::filesystem::path& run = {});
 

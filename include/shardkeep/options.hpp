@@ -1,5 +1,6 @@
-// Options. They are plain structs, meant for designated initialisers, and grow only at the end.
-// Unless it says otherwise, an option must be the same on all ranks.
+/// @file
+/// Options. They are plain structs, meant for designated initialisers, and grow only at the end.
+/// Unless it says otherwise, an option must be the same on all ranks.
 #pragma once
 
 #include <csignal>
@@ -21,8 +22,8 @@ namespace shardkeep {
 /// When `step` saves. Zero turns a rule off.
 struct Every {
   std::int64_t steps = 0;  ///< At each multiple of this.
-  double seconds = 0;      ///< Since the last save, by rank 0's clock. The two add up.
-  double minutes = 0;
+  double seconds = 0;      ///< Since the last save, by rank 0's clock.
+  double minutes = 0;      ///< The same; it is added to `seconds`.
   /// When the epoch reaches a multiple of this, save and make the snapshot `epoch_N`.
   std::int64_t snapshot_epochs = 0;
   /// The whole job's mean time between failures. The time between saves is then the one that loses
@@ -32,27 +33,28 @@ struct Every {
 
 enum class Goal { min, max };
 
+/// The best versions by one metric.
 struct Best {
-  int count = 1;
-  std::string metric{};  ///< Only versions that have a finite value of it compete.
-  Goal goal = Goal::min;
+  int count = 1;          ///< How many.
+  std::string metric{};   ///< Only versions that have a finite value of it compete.
+  Goal goal = Goal::min;  ///< Whether less or more is better.
 };
 
 /// Which versions survive a save: the current one, and those that any rule keeps. With no rule
 /// set, all do.
 struct Keep {
-  std::optional<int> last{};
+  std::optional<int> last{};  ///< The last so many.
   /// The first version at or after each multiple of this step.
   std::optional<std::int64_t> every_steps{};
-  std::optional<Best> best{};
-  std::optional<double> younger_than_seconds{};
+  std::optional<Best> best{};                    ///< The best by a metric.
+  std::optional<double> younger_than_seconds{};  ///< Those saved since then.
 };
 
 /// What makes `step` save and say stop, beside `request_stop` and `shardkeep stop`.
 struct Stop {
   /// Catch `signals` on every rank until the Checkpointer closes. One rank getting one is enough.
   bool on_signal = false;
-  std::vector<int> signals{SIGUSR1, SIGTERM};
+  std::vector<int> signals{SIGUSR1, SIGTERM};  ///< For `on_signal`.
   /// Stop in time for the end of the job, if that is known. Rank 0's clock and options count.
   bool on_clock = true;
   /// When the job ends, in seconds since 1970; by default `SLURM_JOB_END_TIME`.
@@ -65,8 +67,9 @@ enum class LogLevel { debug, info, warning, error, off };
 
 /// Messages go to standard error.
 struct Logging {
+  /// `info` has a line for each version, and a summary at the end.
   LogLevel level = LogLevel::info;
-  bool all_ranks = false;
+  bool all_ranks = false;  ///< Or else only rank 0 logs.
 };
 
 /// How a save writes its files, which are the same either way.
@@ -88,7 +91,7 @@ struct Transfer {
   double timeout_seconds = 1800;
   /// Read every byte of a save back before the commit, and not only samples.
   bool read_back_all = false;
-  Writer writer = Writer::collective;
+  Writer writer = Writer::collective;  ///< How a save writes its files.
 };
 
 /// Saves that run on the I/O thread. They need `MPI_THREAD_MULTIPLE`, and block without it.
@@ -98,14 +101,14 @@ struct Background {
   /// caller must then call `fence` before each optimizer step.
   bool overlap = false;
   /// The most staging memory that a rank takes. What does not fit is written before the call, or
-  /// the fence, returns. With local saves their
-  /// slots are the staging memory, and this does not count.
+  /// the fence, returns. With local saves their slots are the staging memory, and this does not
+  /// count.
   std::int64_t staging_cap_bytes = std::numeric_limits<std::int64_t>::max();
 };
 
 /// Tensors that have not changed are not written again; their files are linked.
 struct Incremental {
-  bool enabled = false;
+  bool enabled = false;  ///< Whether saves are incremental.
   /// Every so many saves, all is written afresh, so that one bad file cannot take every version.
   int full_every = 20;
 };
@@ -114,11 +117,12 @@ struct Incremental {
 /// a stop; another call is `misuse`. What one throws becomes the error of the operation on all
 /// ranks.
 struct Hooks {
-  std::function<void(std::int64_t step)> on_save_start{};
-  /// These two run on the I/O thread for a background save.
+  std::function<void(std::int64_t step)> on_save_start{};  ///< Of a version or a local save.
+  /// Of a version. For a background save it runs on the I/O thread.
   std::function<void(Version version, std::int64_t step)> on_commit{};
-  std::function<void(const Error&)> on_failure{};  ///< Of a save or a restore.
-  std::function<void()> on_restore_start{};
+  std::function<void(const Error&)> on_failure{};  ///< Of a restore, or of a save like `on_commit`.
+  std::function<void()> on_restore_start{};        ///< Before anything is read.
+  /// With the result of a restore that has succeeded.
   std::function<void(const std::optional<Restored>&)> on_restore_end{};
 };
 
@@ -126,10 +130,10 @@ struct Hooks {
 /// files. Each rank's own counts.
 struct S3 {
   std::string endpoint{};  ///< Such as `https://s3.example.org`.
-  std::string region{};
-  /// If either of these two is given, keys in the environment are not used.
+  std::string region{};    ///< Such as `eu-west-1`.
+  /// A file of keys in AWS's format. With it, keys in the environment are not used.
   std::string credentials_file{};
-  std::string profile{};
+  std::string profile{};  ///< With this too, keys in the environment are not used.
   /// If there are no other credentials, ask the machine's or the container's metadata service.
   bool instance_metadata = false;
   int connections = 4;          ///< Transfers at once, on each rank.
@@ -141,16 +145,17 @@ struct S3 {
 
 /// Each commit, switch and snapshot is mirrored to a bucket, in the background.
 struct SaveTo {
-  std::string address{};  ///< `s3://BUCKET/PREFIX`. Empty means none.
-  S3 s3{};
+  std::string address{};      ///< `s3://BUCKET/PREFIX`. Empty means none.
+  S3 s3{};                    ///< How to reach it.
   double wait_seconds = 600;  ///< How long `finish` and `close` wait for the mirror.
-  std::int64_t part_bytes = std::int64_t{16} << 20;  ///< It is kept within S3's limits.
+  /// Of an upload. It is kept within S3's limits.
+  std::int64_t part_bytes = std::int64_t{16} << 20;
 };
 
 /// A bucket that may have the run too. The later history wins.
 struct LoadFrom {
   std::string address{};  ///< `s3://BUCKET/PREFIX`. Empty means none.
-  S3 s3{};
+  S3 s3{};                ///< How to reach it.
 };
 
 /// Local saves go to each host's memory or disk and to a partner host, and not to the run folder.
@@ -162,16 +167,17 @@ struct Local {
   int copies = 1;                ///< On other hosts, beside a rank's own.
 };
 
+/// The options of a `Checkpointer`.
 struct Options {
-  Every every{};
-  Keep keep{};
-  Stop stop{};
+  Every every{};  ///< When `step` saves.
+  Keep keep{};    ///< Which versions stay.
+  Stop stop{};    ///< What makes `step` say stop.
   /// Stored with each version. Rank 0's counts.
   Json config{};
   /// Called on rank 0 at each save. The members of the objects that they return become attributes
   /// of the manifest and of the HDF5 files.
   std::vector<std::function<Json()>> metadata{};
-  Hooks hooks{};
+  Hooks hooks{};  ///< Functions to call at saves and restores.
   /// Draw `plots/METRIC.png` after each save, on a thread of rank 0.
   bool plots = false;
   /// Allow a save into a run that has versions without a restore from it first.
@@ -179,34 +185,35 @@ struct Options {
   /// The job may hold any subset of the run's components, as a server of some experts does. The
   /// others are carried from each version into the next, and new ones need not be stored yet.
   bool carry_components = false;
-  Background background{};
-  Incremental incremental{};
+  Background background{};    ///< Saves on the I/O thread.
+  Incremental incremental{};  ///< Saves that link what is unchanged.
   /// Pieces that several ranks hold are compared whole at the first save, and by samples later,
   /// when a difference is only a warning. This compares them whole and refuses one at every save.
   bool always_check_replicas = false;
   /// How long to wait for a writer that is alive, and may be on its way out.
   double lock_wait_seconds = 10;
-  Transfer transfer{};
-  Logging log{};
-  SaveTo save_to{};
-  LoadFrom load_from{};
+  Transfer transfer{};   ///< How bytes move.
+  Logging log{};         ///< What is printed.
+  SaveTo save_to{};      ///< A bucket to mirror to.
+  LoadFrom load_from{};  ///< A bucket to resume from.
   /// How long this job may be silent, its host dead or cut off, before another may take the run.
   /// From 1 to 86,400. Rank 0's counts.
   double lease_seconds = 30;
-  Local local{};
+  Local local{};  ///< Saves into the hosts' memory.
 };
 
+/// The options of a `Reader`.
 struct ReaderOptions {
-  Transfer transfer{};
-  Logging log{};
-  S3 s3{};  ///< For an `s3://` address.
+  Transfer transfer{};  ///< How bytes move.
+  Logging log{};        ///< What is printed.
+  S3 s3{};              ///< For an `s3://` address.
 };
 
 /// Stored with a version.
 struct Notes {
   /// How many epochs are complete once this step is done.
   std::optional<std::int64_t> epoch{};
-  Json extra{};  ///< Rank 0's counts.
+  Json extra{};  ///< Anything else. Rank 0's counts.
 };
 
 /// What a restore loads.
@@ -228,14 +235,16 @@ struct Load {
 /// as one if it is named `model` or `scheduler`.
 enum class Scope { model, model_and_scheduler, everything };
 
+/// Where a run that has never saved starts from.
 struct WarmStart {
   /// Another run, version or snapshot, named as for `Reader`, or safetensors. Empty means none.
   std::string address{};
-  Scope scope = Scope::model;
-  Load load{};
-  S3 s3{};  ///< For an `s3://` address.
+  Scope scope = Scope::model;  ///< How much is taken.
+  Load load{};                 ///< What is left out, renamed or converted.
+  S3 s3{};                     ///< For an `s3://` address.
 };
 
+/// The options of `Checkpointer::restore`.
 struct Resume {
   /// Used only if this run has never saved.
   WarmStart init_from{};

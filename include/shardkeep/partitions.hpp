@@ -1,4 +1,5 @@
-// Embedding tables that are larger than one machine. See docs/partitions.md.
+/// @file
+/// Embedding tables that are larger than one machine.
 #pragma once
 
 #include <mpi.h>
@@ -28,6 +29,7 @@ struct RowState {
   Shape shape{};
 };
 
+/// One embedding table.
 struct EntityType {
   std::string name{};
   std::int64_t dim = 0;
@@ -52,13 +54,15 @@ struct Partition {
 
 enum class Place { memory, disk };
 
+/// The options of a `PartitionStore`.
 struct StoreOptions {
   /// Where written partitions wait for their save.
   Place place = Place::memory;
-  /// For memory: the ranks that hold it, by default all; the most that each may take; and the size
-  /// of the shards into which a partition is cut.
+  /// For memory: the ranks that hold it; by default all.
   std::vector<int> servers{};
+  /// For memory: the most that each of them may take.
   std::int64_t memory_cap_bytes = std::numeric_limits<std::int64_t>::max();
+  /// For memory: the size of the shards into which a partition is cut.
   std::int64_t shard_bytes = std::int64_t{8} << 20;
   /// For disk: a folder that all ranks share. The store has its `pending-partitions` to itself.
   std::filesystem::path folder = ".";
@@ -74,38 +78,45 @@ struct StoreOptions {
 /// `MPI_THREAD_MULTIPLE`. Those of one rank on one partition take effect in the order of the calls.
 class PartitionStore {
  public:
-  /// `comm` has the ranks of the Checkpointer or Reader. All give the same types and options.
+  /// Collective. `comm` has the ranks of the Checkpointer or Reader. All give the same types and
+  /// options.
   PartitionStore(MPI_Comm comm, std::vector<EntityType> types, const StoreOptions& options = {});
   PartitionStore(PartitionStore&&) noexcept;
   PartitionStore& operator=(PartitionStore&&) noexcept;
   /// Closes, unless an exception is on its way.
   ~PartitionStore();
 
+  /// Local. Replaces a partition. It goes into the next version.
   void write(const std::string& entity, int part, const Partition& contents);
-  /// Gives first contents to a partition that has none, and returns whether it did. They can be
-  /// read, do not count as a change, and are not saved.
+  /// Local. Gives first contents to a partition that has none, and returns whether it did. They can
+  /// be read, do not count as a change, and are not saved.
   bool seed(const std::string& entity, int part, const Partition& contents);
 
-  /// Reads the latest completed write of any rank, or else the committed rows. If there is neither,
-  /// `read` is `absent`. Tensors that `out` has are filled in place, and others are allocated.
-  /// `out.state` is emptied if the partition has none.
+  /// Local. Reads the latest completed write of any rank, or else the committed rows. If there is
+  /// neither, it is `absent`.
   [[nodiscard]] Partition read(const std::string& entity, int part);
+  /// Local. The same into `out`, whose tensors are filled in place, and allocated if it lacks them.
+  /// `out.state` is emptied if the partition has none.
   void read(const std::string& entity, int part, Partition& out);
+  /// Local. Like `read`, and empty in place of `absent`.
   [[nodiscard]] std::optional<Partition> maybe_read(const std::string& entity, int part);
+  /// Local. Like `read`, and false in place of `absent`.
   [[nodiscard]] bool maybe_read(const std::string& entity, int part, Partition& out);
 
-  /// The same on a thread. The tensors' memory must stay, untouched, until the future is ready. If
-  /// a write fails, so does the next save, unless this rank has written that partition since.
+  /// Local. `write` on a thread. The tensors' memory must stay, untouched, until the future is
+  /// ready. If a write fails, so does the next save, unless this rank has written that partition
+  /// since.
   [[nodiscard]] std::future<void> write_async(const std::string& entity, int part,
                                               Partition contents);
+  /// Local. `maybe_read` on a thread.
   [[nodiscard]] std::future<std::optional<Partition>> maybe_read_async(const std::string& entity,
                                                                        int part,
                                                                        Partition out = {});
 
-  /// A partition of zeros with all of its type's `state`, which owns its memory.
+  /// Local. A partition of zeros with all of its type's `state`, which owns its memory.
   [[nodiscard]] Partition allocate(const std::string& entity, int part) const;
 
-  /// Waits for all transfers, and discards what is not committed.
+  /// Collective. Waits for all transfers, and discards what is not committed.
   void close();
 
  private:

@@ -1,6 +1,7 @@
-// Placements say which part of a global tensor a rank's local tensor is. Those of a restore are
-// unrelated to those of the save. Any rank may omit any tensor, and several may hold the same part.
-// Nothing here is collective.
+/// @file
+/// Placements say which part of a global tensor a rank's local tensor is. Those of a restore are
+/// unrelated to those of the save. Any rank may omit any tensor, and several may hold the same
+/// part. Nothing here is collective.
 #pragma once
 
 #include <mpi.h>

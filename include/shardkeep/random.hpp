@@ -1,6 +1,7 @@
-// Random streams are per rank. When the rank count changes, the ranks that survive keep theirs, and
-// each new one gets a stream of its own that follows from the checkpoint and its id. Give an `id`
-// to key the stream by that and not by the rank; ranks with the same id share one.
+/// @file
+/// Random streams are per rank. When the rank count changes, the ranks that survive keep theirs,
+/// and each new one gets a stream of its own that follows from the checkpoint and its id. Give an
+/// `id` to key the stream by that and not by the rank; ranks with the same id share one.
 #pragma once
 
 #include <cstdint>

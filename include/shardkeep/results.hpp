@@ -1,4 +1,5 @@
-// Results. They are plain structs that grow only at the end, and are the same on all ranks.
+/// @file
+/// Results. They are plain structs that grow only at the end, and are the same on all ranks.
 #pragma once
 
 #include <cstdint>
@@ -69,6 +70,7 @@ enum class StopCause {
 inline constexpr int exit_requeue = 75;  ///< Stopped with work left, and should be started again.
 inline constexpr int exit_stopped = 76;  ///< Stopped on purpose, and should stay so.
 
+/// What `Checkpointer::step` did.
 struct Stepped {
   bool saving = false;  ///< This step is saved, or is being saved in the background.
   bool stop = false;    ///< A stop was asked for, and this step is committed. Leave the loop.

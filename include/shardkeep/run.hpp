@@ -81,7 +81,8 @@ class Contents {
   std::shared_ptr<Impl> impl_;
 };
 
-/// Administers a run folder. It needs no MPI, and nothing here is collective.
+/// Administers a run folder. It needs no MPI, and nothing here is collective. `switch_to`,
+/// `snapshot`, `pull` and `prune` change the run, and are `busy` while a job is writing it.
 class Run {
  public:
   /// The calls that only read also take `s3://BUCKET/PREFIX`.
@@ -90,6 +91,7 @@ class Run {
   /// The versions in rising order, then the snapshots. Empty if the run has never saved.
   [[nodiscard]] std::vector<Listing> list() const;
 
+  /// One version's metadata. `selector` is as in `Address`.
   [[nodiscard]] VersionInfo info(const std::string& selector = {}) const;
 
   /// The versions and snapshots that share files with one version. A bucket has copies, so none.
@@ -121,13 +123,12 @@ class Run {
   /// history. It deletes nothing, and a job may be writing the folder. Returns the current version.
   Version push(const std::string& address, bool all = false, const Progress& progress = {}) const;
 
-  /// Ask the job that is writing the run to save, or to save and stop for good. They return whether
-  /// it has taken the request within `wait`. If not, the request stands, for that job alone. With
-  /// no job there, they are an `io` error that names the last one.
+  /// Asks the job that is writing the run to save. Returns whether it has taken the request within
+  /// `wait`. If not, the request stands, for that job alone. With no job there, it is an `io` error
+  /// that names the last one.
   bool request_save(std::chrono::duration<double> wait = {}) const;
+  /// The same, to save and stop for good.
   bool request_stop(std::chrono::duration<double> wait = {}) const;
-
-  // The calls below change the run, and are `busy` while a job is writing it.
 
   /// Makes a version current and abandons those above it.
   Version switch_to(const std::string& selector);
@@ -135,7 +136,7 @@ class Run {
   Version snapshot(const std::string& name, const std::string& selector = {});
   /// The reverse of `push`. A folder that has come further than the bucket keeps its history.
   Version pull(const std::string& address, bool all = false, const Progress& progress = {});
-  /// Returns the versions that it removed.
+  /// Removes the versions that no rule keeps, and returns them.
   std::vector<Version> prune(const Keep& keep);
 
  private:

@@ -1,4 +1,5 @@
-// The core of shardkeep, without LibTorch. Start with checkpointer.hpp and state.hpp.
+/// @file
+/// The core of shardkeep, without LibTorch. Start with checkpointer.hpp and state.hpp.
 #pragma once
 
 #include <shardkeep/checkpointer.hpp>

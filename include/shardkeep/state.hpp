@@ -1,4 +1,5 @@
-// A State names the live objects that make up a job. Nothing here is collective.
+/// @file
+/// A State names the live objects that make up a job. Nothing here is collective.
 #pragma once
 
 #include <concepts>

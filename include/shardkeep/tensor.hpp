@@ -1,4 +1,5 @@
-// Tensors as the core sees them: a dtype, a shape and bytes. Nothing here is collective.
+/// @file
+/// Tensors as the core sees them: a dtype, a shape and bytes. Nothing here is collective.
 #pragma once
 
 #include <compare>

@@ -1,4 +1,5 @@
-// shardkeep with LibTorch. It lets `State::add` take modules, optimizers, schedulers and more.
+/// @file
+/// shardkeep with LibTorch. It lets `State::add` take modules, optimizers, schedulers and more.
 #pragma once
 
 #include <shardkeep/shardkeep.hpp>

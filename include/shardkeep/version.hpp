@@ -1,4 +1,5 @@
-// Facts about stored versions.
+/// @file
+/// Facts about stored versions.
 #pragma once
 
 #include <cstdint>

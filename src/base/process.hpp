@@ -10,7 +10,7 @@ namespace shardkeep {
 /// threads and not a usable MPI.
 class HomeProcess {
  public:
-  [[nodiscard]] bool is_left() const { return ::getpid() != pid_; }
+  [[nodiscard]] bool in_forked_child() const { return ::getpid() != pid_; }
 
  private:
   pid_t pid_ = ::getpid();
@@ -19,7 +19,7 @@ class HomeProcess {
 /// In a forked child, lets go of an object without ending it, which would wait for those threads.
 template <class T>
 void forget_if_inherited(std::unique_ptr<T>& object) {
-  if (object && object->home.is_left()) [[maybe_unused]]
+  if (object && object->home.in_forked_child()) [[maybe_unused]]
     const T* leaked = object.release();
 }
 

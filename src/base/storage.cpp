@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "base/client_cache.hpp"
+#include "base/folder.hpp"
 
 namespace shardkeep {
 namespace {

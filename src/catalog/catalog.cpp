@@ -5,6 +5,7 @@
 
 #include "base/client_cache.hpp"
 #include "base/error.hpp"
+#include "base/folder.hpp"
 #include "base/hash.hpp"
 #include "base/suggestion.hpp"
 #include "base/text.hpp"
@@ -72,6 +73,11 @@ Catalog::Catalog(RunPaths paths) : paths_(std::move(paths)) {
   }
 }
 
+void Catalog::require_run() const {
+  if (single_version_)
+    fail_at(paths_.root(), ErrorKind::misuse, "name the run, and not the folder of one version");
+}
+
 void Catalog::rebuild_history() {
   history_ = {};
   std::vector<Version> whole;
@@ -133,15 +139,10 @@ std::vector<Listing> Catalog::list() const {
   for (const Version version : numbers) {
     Listing listing = try_listing([&] { return load_version(version); });
     listing.version = version;
-    listing.current = version == history_.current;
-    listing.abandoned = history_.abandoned.contains(version);
-    if (!listing.current && !listing.problem.empty() &&
+    if (version != history_.current && !listing.problem.empty() &&
         !paths_.storage()->has_folder(paths_.version(version)))
       continue;  // Pruned just now.
-    if (listing.problem.empty() && history_.damaged.contains(version)) {
-      listing.problem = "a restore found it damaged";
-    }
-    apply_marks(marks, listing);
+    place_listing(history_, marks, listing);
     listings.push_back(std::move(listing));
   }
   for (const auto& name : paths_.snapshot_names()) {
@@ -257,6 +258,8 @@ std::optional<Version> read_latest(const RunPaths& paths) {
   const auto version = parse_integer(text);
   return version >= 1 && version <= max_version ? version : std::nullopt;
 }
+
+std::string latest_text(Version current) { return fmt::format("{}\n", current); }
 
 Listing listing_of(const Manifest& manifest) {
   Listing listing{.version = manifest.version,

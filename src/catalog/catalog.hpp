@@ -35,6 +35,8 @@ class Catalog {
   [[nodiscard]] const std::optional<Error>& history_problem() const { return history_problem_; }
   /// Whether the folder is one version or snapshot, and not a run.
   [[nodiscard]] bool is_single_version() const { return single_version_; }
+  /// `misuse` if it is that.
+  void require_run() const;
   [[nodiscard]] bool has_saved() const { return single_version_ || history_.current > 0; }
 
   /// The lines up to the current version, if this is a writer's catalog and it has checked them.
@@ -70,6 +72,8 @@ class Catalog {
 
 /// The number in `latest`, however an editor saved it, or nothing if it holds none.
 [[nodiscard]] std::optional<Version> read_latest(const RunPaths& paths);
+
+[[nodiscard]] std::string latest_text(Version current);
 
 [[nodiscard]] Listing listing_of(const Manifest& manifest);
 

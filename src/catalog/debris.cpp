@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "base/folder.hpp"
 #include "catalog/manifest.hpp"
 
 namespace shardkeep {

@@ -3,7 +3,6 @@
 #include <limits>
 
 #include "base/hash.hpp"
-#include "base/text.hpp"
 
 namespace shardkeep {
 namespace {

@@ -5,6 +5,7 @@
 #include "base/client_cache.hpp"
 #include "base/clock.hpp"
 #include "base/error.hpp"
+#include "base/folder.hpp"
 
 namespace shardkeep {
 namespace {

@@ -1,5 +1,6 @@
 #include "catalog/local_lineage.hpp"
 
+#include "base/folder.hpp"
 #include "base/hash.hpp"
 #include "catalog/document.hpp"
 

@@ -14,6 +14,7 @@
 #include "base/client_cache.hpp"
 #include "base/clock.hpp"
 #include "base/error.hpp"
+#include "base/folder.hpp"
 #include "base/hash.hpp"
 #include "base/process_id.hpp"
 #include "base/progress.hpp"

@@ -6,6 +6,7 @@
 #include "base/client_cache.hpp"
 #include "base/clock.hpp"
 #include "base/error.hpp"
+#include "base/folder.hpp"
 #include "base/hash.hpp"
 #include "base/json.hpp"
 
@@ -71,7 +72,11 @@ Marks read_marks(const RunPaths& paths) {
   return marks;
 }
 
-void apply_marks(const Marks& marks, Listing& listing) {
+void place_listing(const History& history, const Marks& marks, Listing& listing) {
+  listing.current = listing.version == history.current;
+  listing.abandoned = history.abandoned.contains(listing.version);
+  if (listing.problem.empty() && history.damaged.contains(listing.version))
+    listing.problem = "a restore found it damaged";
   listing.pinned = marks.pinned.contains(listing.version);
   if (const auto more = marks.metrics.find(listing.version); more != marks.metrics.end()) {
     listing.metrics.update(more->second);

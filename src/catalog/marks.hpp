@@ -9,6 +9,7 @@
 
 #include <shardkeep/run.hpp>
 
+#include "catalog/history.hpp"
 #include "catalog/paths.hpp"
 
 namespace shardkeep {
@@ -21,8 +22,8 @@ struct Marks {
 /// Expired pins, and files that make no sense, are passed over.
 [[nodiscard]] Marks read_marks(const RunPaths& paths);
 
-/// Adds its pin and its attached metrics to a version's listing.
-void apply_marks(const Marks& marks, Listing& listing);
+/// Adds what a manifest does not say: the place in the history, pins and attached metrics.
+void place_listing(const History& history, const Marks& marks, Listing& listing);
 
 /// Keeps a version from pruning for a while, in place of `owner`'s earlier pin. If the version is
 /// gone already, that is `absent`.

@@ -2,12 +2,11 @@
 
 #include "base/clock.hpp"
 #include "base/error.hpp"
+#include "base/folder.hpp"
 #include "base/hash.hpp"
 #include "catalog/debris.hpp"
 #include "catalog/lineage.hpp"
-#include "catalog/marks.hpp"
 #include "catalog/requests.hpp"
-#include "catalog/retention.hpp"
 #include "catalog/snapshots.hpp"
 
 namespace shardkeep {
@@ -42,7 +41,10 @@ std::optional<std::string> read_derived(const fs::path& path) {
 }  // namespace
 
 RunWriter::RunWriter(const fs::path& run, const LockRequest& request, Log log)
-    : log_(std::move(log)), lock_(prepare_folder(run), request, log_), catalog_(run) {
+    : log_(std::move(log)),
+      lock_(prepare_folder(run), request, log_),
+      catalog_(run),
+      pruner_(catalog_, lock_, log_) {
   recover();
   if (history().current == 0) return;
   std::optional<Json> config;
@@ -54,25 +56,11 @@ RunWriter::RunWriter(const fs::path& run, const LockRequest& request, Log log)
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::damaged) throw;  // Damage is for `restore` to report.
   }
-  derive(config, true);
+  rewrite_derived_files(config, true);
   try {
     make_due_snapshots();
   } catch (...) {
     log_.warning("a snapshot is still due: {}", current_error().what());
-  }
-}
-
-bool RunWriter::try_to_remove(Version version, const std::function<void()>& removal) {
-  try {
-    removal();
-    return true;
-  } catch (...) {
-    const Error error = current_error();
-    if (!prune_failure_) prune_failure_ = error;
-    if (told_of_removal_.insert(version).second)
-      log_.warning("version {} could not be deleted, and still takes space: {}", version,
-                   error.what());
-    return false;
   }
 }
 
@@ -81,9 +69,8 @@ void RunWriter::recover() {
   // Space comes first, since a full disk may be what ended the last writer.
   for (const auto [version, stage] : folders) {
     if (stage == Stage::partial) empty_partial(paths().version(version, stage));
-    if (stage == Stage::trash)
-      try_to_remove(version, [&] { delete_trash(paths(), version, log_); });
   }
+  pruner_.empty_trash();
   if (is_real_folder(paths().snapshots())) fs::remove_all(paths().partial_snapshot());
   fs::remove(paths().pruning());
   drop_requests(paths());
@@ -114,6 +101,7 @@ void RunWriter::recover() {
 }
 
 void RunWriter::store(const History& history) {
+  // The lease fences the rename, but a successor that holds only the lock revokes no lease.
   lock_.require_still_ours();
   lock_.replace(paths().history(), history_text(history));
   catalog_.history_ = history;  // Readers see it now, even if it turns out not to be durable.
@@ -144,7 +132,7 @@ void RunWriter::append_unsaved_stats(Version version) {
   catalog_.aligned_stats_ = AlignedStats::of(paths());
 }
 
-void RunWriter::derive(const std::optional<Json>& config, bool expect_agreement) {
+void RunWriter::rewrite_derived_files(const std::optional<Json>& config, bool expect_agreement) {
   const auto rewrite = [&](const fs::path& path, const std::string& text, bool disagreed) {
     if (expect_agreement && disagreed) {
       log_.warning("{} disagreed with the history and is rewritten; editing it changes nothing",
@@ -154,7 +142,7 @@ void RunWriter::derive(const std::optional<Json>& config, bool expect_agreement)
   };
   try {
     align_stats_file();
-    const std::string number = fmt::format("{}\n", history().current);
+    const std::string number = latest_text(history().current);
     if (const auto text = read_derived(paths().latest()); text != number) {
       rewrite(paths().latest(), number, text && read_latest(paths()) != history().current);
     }
@@ -217,8 +205,8 @@ void RunWriter::commit(const Manifest& manifest) {
     throw;
   }
   stats_.clear();
-  listings_[manifest.version] = listing_of(manifest);
-  derive(manifest.config, false);
+  pruner_.note_commit(manifest);
+  rewrite_derived_files(manifest.config, false);
 }
 
 void RunWriter::flush_stats() {
@@ -260,7 +248,7 @@ void RunWriter::install(const Located& version, const Fill& fill, const std::str
 
 void RunWriter::set_aside(Version version) {
   const fs::path folder = paths().version(version);
-  listings_.erase(version);
+  pruner_.forget(version);
   if (fs::exists(folder))
     rename_path(folder, fmt::format("{}.damaged-{}", folder.string(), random_id().substr(0, 8)));
 }
@@ -292,7 +280,7 @@ void RunWriter::store_caught_up() {
   const Json config = catalog_.locate({}).manifest.config;
   align_stats_file();
   store(History(history()));
-  derive(config, false);
+  rewrite_derived_files(config, false);
 }
 
 Version RunWriter::switch_to(const std::string& selector, const std::vector<PassedOver>& damaged) {
@@ -314,7 +302,7 @@ Version RunWriter::switch_to(const std::string& selector, const std::vector<Pass
   catalog_.aligned_stats_.reset();
   store(next);
   started_from_ = started_from(manifest);
-  derive(manifest.config, false);
+  rewrite_derived_files(manifest.config, false);
   return version;
 }
 
@@ -340,61 +328,6 @@ bool RunWriter::make_due_snapshots() {
     }
   }
   return any;
-}
-
-std::vector<Listing> RunWriter::listings() {
-  const Marks marks = read_marks(paths());
-  std::map<Version, Listing> known;
-  std::vector<Listing> result;
-  for (const Version version : catalog_.versions()) {
-    Listing listing{.version = version, .problem = "damaged"};
-    if (const auto cached = listings_.find(version); cached != listings_.end()) {
-      listing = known[version] = cached->second;
-    } else {
-      try {
-        listing = known[version] = listing_of(catalog_.load_version(version).manifest);
-      } catch (const Error& error) {
-        log_.debug("retention passes over version {}: {}", version, error.what());
-      }
-    }
-    listing.current = version == history().current;
-    listing.abandoned = history().abandoned.contains(version);
-    if (history().damaged.contains(version)) listing.problem = "damaged";
-    apply_marks(marks, listing);
-    result.push_back(std::move(listing));
-  }
-  listings_ = std::move(known);
-  return result;
-}
-
-std::vector<Version> RunWriter::prune(const Keep& keep) {
-  prune_failure_.reset();
-  if (keeps_everything(keep)) return {};
-  lock_.require_still_ours();
-  std::vector<Version> versions;
-  {
-    const PruningNotice notice(paths());
-    const auto all = listings();
-    if (lacks_best_metric(all, keep) && !std::exchange(told_of_metric_, true)) {
-      log_.warning("keep.best names the metric {:?}, which no version has so far",
-                   keep.best->metric);
-    }
-    for (const Version version : expired(all, keep, wall_seconds())) {
-      const auto rename = [&] {
-        rename_path(paths().version(version), paths().version(version, Stage::trash));
-      };
-      if (try_to_remove(version, rename)) versions.push_back(version);
-    }
-  }
-  if (versions.empty()) return {};
-  // A version must not come back after a power loss with some of its files gone.
-  sync_folder(paths().versions());
-  for (const auto [version, stage] : paths().version_folders()) {
-    if (stage == Stage::trash)
-      try_to_remove(version, [&] { delete_trash(paths(), version, log_); });
-  }
-  tidy_marks(paths());
-  return versions;
 }
 
 }  // namespace shardkeep

@@ -1,12 +1,12 @@
 #pragma once
 
-#include <map>
 #include <optional>
 #include <set>
 #include <vector>
 
 #include "catalog/catalog.hpp"
 #include "catalog/lock.hpp"
+#include "catalog/pruner.hpp"
 #include "catalog/stats.hpp"
 
 namespace shardkeep {
@@ -40,11 +40,11 @@ class RunWriter {
   /// Adds the waiting lines of stats to the current version.
   void flush_stats();
 
-  /// Returns the number of the version that `selector` names. The `damaged` ones are kept for
+  /// Makes what `selector` names current, and returns its number. The `damaged` ones are kept for
   /// inspection from then on.
   Version switch_to(const std::string& selector, const std::vector<PassedOver>& damaged = {});
 
-  /// Returns the number of the version that `selector` names.
+  /// Keeps what `selector` names under a name, and returns its number.
   Version snapshot(const std::string& selector, const std::string& name);
   /// Makes the snapshots that committed versions call for. One that fails stays due.
   /// Returns whether any was due.
@@ -67,15 +67,9 @@ class RunWriter {
   /// Renames a version's folder, if there is one, so that it is kept and not used.
   void set_aside(Version version);
 
-  /// Removes the versions that `keep` no longer keeps, and returns their numbers. One that cannot
-  /// be removed is a warning, and is tried again by the next prune.
-  std::vector<Version> prune(const Keep& keep);
-  /// The first such failure of the last prune.
-  [[nodiscard]] const std::optional<Error>& prune_failure() const { return prune_failure_; }
+  [[nodiscard]] Pruner& pruner() { return pruner_; }
 
  private:
-  /// Returns whether `removal` worked.
-  bool try_to_remove(Version version, const std::function<void()>& removal);
   void recover();
   void store(const History& history);
   /// The history as this writer's next change starts it.
@@ -86,23 +80,19 @@ class RunWriter {
   /// Links a snapshot back under `versions`, if its version is gone or damaged.
   void reinstate(const Located& snapshot, bool damaged);
   /// Brings the stats, `latest` and `config.json` into line. A failure is only a warning.
-  void derive(const std::optional<Json>& config, bool expect_agreement);
-  [[nodiscard]] std::vector<Listing> listings();
+  void rewrite_derived_files(const std::optional<Json>& config, bool expect_agreement);
 
   Log log_;
   WriterLock lock_;
   Catalog catalog_;
+  Pruner pruner_;
   Version issued_ = 0;
   UnsavedStats stats_;
   std::string started_from_;
 
   std::optional<std::string> caught_up_stats_;
   bool caught_up_ = false;  // The history is another copy's, and is not stored yet.
-  bool told_of_metric_ = false;
-  std::set<Version> told_of_removal_;
-  std::optional<Error> prune_failure_;
   std::set<Version> snapshots_due_;
-  std::map<Version, Listing> listings_;  // Manifests never change, so each is read once.
 };
 
 }  // namespace shardkeep

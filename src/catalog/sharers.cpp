@@ -2,6 +2,8 @@
 
 #include <sys/stat.h>
 
+#include "base/folder.hpp"
+
 namespace shardkeep {
 namespace {
 

@@ -1,6 +1,7 @@
 #include "catalog/snapshots.hpp"
 
 #include "base/error.hpp"
+#include "base/folder.hpp"
 #include "base/text.hpp"
 #include "catalog/stats.hpp"
 

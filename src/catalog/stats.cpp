@@ -3,6 +3,7 @@
 #include <map>
 
 #include "base/error.hpp"
+#include "base/folder.hpp"
 
 namespace shardkeep {
 namespace {

@@ -5,18 +5,10 @@
 
 #include "base/hash.hpp"
 #include "base/worker.hpp"
+#include "comm/wire_error.hpp"
 
 namespace shardkeep {
 namespace {
-
-struct WireError {
-  ErrorKind kind = ErrorKind::io;
-  std::string cause;
-  std::string path;
-  std::string tensor;
-
-  static auto fields(auto& self) { return std::tie(self.kind, self.cause, self.path, self.tensor); }
-};
 
 int to_count(std::size_t size) {
   if (size > std::numeric_limits<int>::max()) {
@@ -45,37 +37,6 @@ void Backoff::operator()() const {
   } else {
     std::this_thread::sleep_for(std::chrono::duration<double>(std::min(idle / 16, 0.002)));
   }
-}
-
-bool mpi_is_running() {
-  int initialised = 0;
-  int finalised = 0;
-  MPI_Initialized(&initialised);
-  MPI_Finalized(&finalised);
-  return initialised != 0 && finalised == 0;
-}
-
-bool mpi_has_threads() {
-  int level = MPI_THREAD_SINGLE;
-  MPI_Query_thread(&level);
-  return level == MPI_THREAD_MULTIPLE;
-}
-
-BeforeFinalize::BeforeFinalize(std::function<void()> action) : action_(std::move(action)) {
-  const auto on_delete = [](MPI_Comm, int, void* self, void*) {
-    const auto& due = *static_cast<BeforeFinalize*>(self);
-    if (due.action_ && !due.home_.is_left()) due.action_();
-    return MPI_SUCCESS;
-  };
-  MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, on_delete, &key_, nullptr);
-  MPI_Comm_set_attr(MPI_COMM_SELF, key_, this);
-}
-
-BeforeFinalize::~BeforeFinalize() {
-  if (!mpi_is_running()) return;
-  action_ = nullptr;
-  MPI_Comm_delete_attr(MPI_COMM_SELF, key_);
-  MPI_Comm_free_keyval(&key_);
 }
 
 Comm::Comm(MPI_Comm parent, double timeout_seconds, LogLevel level) {

@@ -14,9 +14,9 @@
 
 #include "base/clock.hpp"
 #include "base/error.hpp"
-#include "base/process.hpp"
 #include "base/progress.hpp"
 #include "base/wire.hpp"
+#include "comm/mpi_runtime.hpp"
 #include "comm/progress_timeout.hpp"
 
 namespace shardkeep {
@@ -183,23 +183,5 @@ class Comm {
   std::vector<int> children_;  // The ranks below each follow it without a gap.
   std::optional<ProgressTimeout> timeout_;
 };
-
-/// Runs an action at the start of `MPI_Finalize`, if this still exists then. Of several, the one
-/// that was made last runs first.
-class BeforeFinalize {
- public:
-  explicit BeforeFinalize(std::function<void()> action);
-  BeforeFinalize(const BeforeFinalize&) = delete;
-  BeforeFinalize& operator=(const BeforeFinalize&) = delete;
-  ~BeforeFinalize();
-
- private:
-  std::function<void()> action_;
-  int key_ = MPI_KEYVAL_INVALID;
-  HomeProcess home_;
-};
-
-[[nodiscard]] bool mpi_is_running();
-[[nodiscard]] bool mpi_has_threads();
 
 }  // namespace shardkeep

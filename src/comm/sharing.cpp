@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "base/client_cache.hpp"
+#include "base/folder.hpp"
 #include "base/process_id.hpp"
 
 namespace shardkeep {

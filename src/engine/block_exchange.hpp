@@ -4,42 +4,12 @@
 #include <span>
 #include <vector>
 
-#include <shardkeep/options.hpp>
-
-#include "base/buffer.hpp"
 #include "comm/messages.hpp"
-#include "layout/plan.hpp"
+#include "engine/transfer.hpp"
 #include "state/local_tiles.hpp"
 #include "store/block_sink.hpp"
 
 namespace shardkeep {
-
-/// Options that are out of range are `misuse`.
-void check_transfer(const Transfer& transfer);
-/// For `Comm::agree`.
-[[nodiscard]] std::string transfer_fingerprint(const Transfer& transfer);
-
-/// Shares the memory budget out, and keeps that memory from one operation to the next.
-class Scratch {
- public:
-  explicit Scratch(std::int64_t budget_bytes) : budget_bytes_(budget_bytes) {}
-
-  [[nodiscard]] std::int64_t budget_bytes() const { return budget_bytes_; }
-  /// What one rank may own in a round.
-  [[nodiscard]] std::int64_t round_bytes(Direction direction, std::int64_t block_bytes) const;
-  void release() { memory_ = {}; }
-
- private:
-  friend class BlockExchange;
-
-  std::int64_t budget_bytes_;
-  Buffer memory_;
-};
-
-/// Collective. This rank's rounds.
-[[nodiscard]] std::vector<Round> plan_rounds(Comm& comm, std::span<const TensorLayout> layouts,
-                                             Direction direction, std::int64_t block_bytes,
-                                             const Scratch& scratch);
 
 /// A rank that fails goes on exchanging, so that no other waits for it, and `errors` has the cause.
 class BlockExchange {

@@ -25,8 +25,6 @@ struct Sample {
   std::int64_t stride = 0;
 };
 
-TensorKey without_holder(const TensorKey& key) { return {key.component, key.name}; }
-
 bool is_replicated(const TensorLayout& layout) {
   return std::ranges::any_of(layout.tilings,
                              [](const Tiling& tiling) { return tiling.holders.size() > 1; });

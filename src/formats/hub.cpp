@@ -4,6 +4,7 @@
 #include <map>
 #include <regex>
 
+#include "base/folder.hpp"
 #include "base/json.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
@@ -91,28 +92,6 @@ bool has_class_of(const std::string& config, const std::string& own) {
 std::string model_folder_of(const fs::path& weights) {
   const std::string folder = fs::absolute(weights).lexically_normal().parent_path();
   return has_config(folder) && is_utf8(folder) ? folder : "";
-}
-
-std::string start_of(const fs::path& file) {
-  const File open = File::open_to_read(fs::canonical(file));
-  std::string start(std::min<std::int64_t>(open.size(), 16), ' ');
-  open.read(0, std::as_writable_bytes(std::span(start)));
-  return start;
-}
-
-bool may_be_model_folder(const fs::path& path) {
-  return fs::is_directory(path) && !fs::exists(RunPaths(path).history()) &&
-         !fs::exists(path / manifest_name);
-}
-
-bool is_torch_source(const fs::path& path) {
-  if (may_be_model_folder(path))
-    return fs::exists(path / "pytorch_model.bin") ||
-           fs::exists(path / "pytorch_model.bin.index.json");
-  if (!fs::is_regular_file(path)) return false;
-  const std::string start = start_of(path);
-  return start.starts_with("PK\3\4") || start.starts_with("\x80") ||
-         path.native().ends_with(".bin.index.json");
 }
 
 void add_model_files(const VersionInfo& version, const Export& options, const fs::path& destination,

@@ -1,5 +1,6 @@
 #include "formats/output.hpp"
 
+#include "base/folder.hpp"
 #include "base/hash.hpp"
 
 namespace shardkeep {

@@ -1,4 +1,4 @@
-// PyTorch-BigGraph's checkpoint folders. docs/formats.md says what becomes what.
+// PyTorch-BigGraph's checkpoint folders. docs/biggraph.md says what becomes what.
 #pragma once
 
 #include "formats/incoming.hpp"

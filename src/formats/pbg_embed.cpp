@@ -5,6 +5,7 @@
 
 #include <shardkeep/names.hpp>
 
+#include "base/folder.hpp"
 #include "base/text.hpp"
 
 namespace shardkeep {

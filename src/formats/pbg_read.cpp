@@ -3,31 +3,13 @@
 
 #include "base/json.hpp"
 #include "formats/pbg.hpp"
+#include "formats/python_json.hpp"
 #include "partitions/joined.hpp"
 #include "partitions/schema.hpp"
 #include "store/hdf5/plain_file.hpp"
 
 namespace shardkeep {
 namespace {
-
-/// Python writes NaN and infinities as bare words, which JSON does not have.
-Json parse_python_json(std::string_view text) {
-  constexpr std::array<std::pair<std::string_view, std::string_view>, 3> words{
-      {{"NaN", "nan"}, {"Infinity", "inf"}, {"-Infinity", "-inf"}}};
-  std::string strict;
-  for (bool quoted = false; !text.empty();) {
-    const auto* const word = std::ranges::find_if(
-        words, [&](const auto& one) { return !quoted && text.starts_with(one.first); });
-    const std::size_t size = word != words.end()                  ? word->first.size()
-                             : text[0] == '\\' && text.size() > 1 ? 2
-                                                                  : 1;
-    word != words.end() ? strict.append(fmt::format(R"({{"$float":"{}"}})", word->second))
-                        : strict.append(text.substr(0, size));
-    if (text[0] == '"') quoted = !quoted;
-    text.remove_prefix(size);
-  }
-  return from_text(strict);
-}
 
 class PbgReader {
  public:
@@ -45,17 +27,18 @@ class PbgReader {
     // A snapshot has no config.json, but every HDF5 file has the config.
     const auto config = text_of(pbg::config_file);
     if (!config) read_model();
-    at_site({.path = folder_ / pbg::config_file}, [&] {
+    const fs::path config_home =
+        config ? folder_ / pbg::config_file : folder_ / pbg::model_file(version_);
+    at_site({.path = config_home}, [&] {
       result_.config =
           parse_python_json(config ? *config : result_.attributes.value("config/json", ""));
       if (!result_.config.contains("entities") || !result_.config["entities"].is_object())
         fail(ErrorKind::damaged, "it names no entities");
     });
-    if (config) read_model();
+    if (config) read_model();  // Text is refused before any HDF5 file is opened.
     for (const auto& [entity, facts] : result_.config["entities"].items()) {
       const Json parts = facts.is_object() ? facts.value("num_partitions", Json(1)) : Json();
-      read_entity(entity, at_site({.path = folder_ / pbg::config_file,
-                                   .tensor = entity + "/num_partitions"},
+      read_entity(entity, at_site({.path = config_home, .tensor = entity + "/num_partitions"},
                                   [&] { return integer_in(parts, 1, 1 << 20); }));
     }
     return std::move(result_);

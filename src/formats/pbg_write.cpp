@@ -1,26 +1,14 @@
+#include "base/folder.hpp"
 #include "base/log.hpp"
 #include "catalog/manifest.hpp"
 #include "formats/pbg.hpp"
 #include "formats/pbg_embed.hpp"
+#include "formats/python_json.hpp"
 #include "partitions/schema.hpp"
 #include "store/hdf5/image.hpp"
 
 namespace shardkeep {
 namespace {
-
-/// With NaN and infinities as Python spells them.
-std::string python_json(const Json& value, int indent) {
-  std::string text = encode(value).dump(indent, ' ', true);
-  for (const auto& [ours, theirs] :
-       {std::pair{"nan", "NaN"}, {"inf", "Infinity"}, {"-inf", "-Infinity"}}) {
-    const std::string tag = fmt::format(R"("$float":{}"{}")", indent < 0 ? "" : " ", ours);
-    for (auto at = text.find(tag); at != std::string::npos; at = text.find(tag)) {
-      const auto start = text.rfind('{', at);
-      text.replace(start, text.find('}', at) + 1 - start, theirs);
-    }
-  }
-  return text + "\n";
-}
 
 /// BigGraph replays its stats when it resumes, and stops at a line of another form.
 Json as_biggraph_stats(const Json& line) {
@@ -104,7 +92,12 @@ class PbgWriter {
 
   [[nodiscard]] std::int64_t total_bytes() const {
     std::int64_t total = 0;
-    for (const TensorInfo& tensor : info_.tensors) total += tensor.bytes();
+    for (const TensorInfo& tensor : info_.tensors) {
+      const bool is_left_out = info_.find({tensor.key.component, dataset::embeddings}) != nullptr &&
+                               tensor.key.name != dataset::embeddings &&
+                               tensor.key.name != dataset::opaque;
+      if (!is_left_out) total += tensor.bytes();
+    }
     return total;
   }
 
@@ -128,10 +121,10 @@ class PbgWriter {
            "{} cannot be cut anew: BigGraph's edges or optimizer state go with its partitions",
            table.key.component);
     }
-    std::vector<std::int64_t> offsets{0};
-    for (int part = 0; part < partitions_; ++part)
-      offsets.push_back(offsets.back() +
-                        (table.shape.at(0) + partitions_ - 1 - part) / partitions_);
+    std::vector<std::int64_t> offsets;
+    offsets.reserve(partitions_ + 1);
+    for (int part = 0; part <= partitions_; ++part)
+      offsets.push_back(even_start(table.shape.at(0), partitions_, part));
     return offsets;
   }
 

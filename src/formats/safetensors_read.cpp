@@ -1,9 +1,11 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "base/folder.hpp"
 #include "base/json.hpp"
 #include "base/text.hpp"
 #include "catalog/manifest.hpp"
+#include "formats/detect.hpp"
 #include "formats/hub.hpp"
 #include "formats/safetensors.hpp"
 #include "formats/safetensors_types.hpp"
@@ -22,7 +24,11 @@ class SafetensorsSource final : public BlockSource {
     info_.attributes = {{started_from_key, model_folder_of(path)}};
     at_site({.path = path}, [&] {
       try {
-        path.extension() == ".json" ? add_index(path) : add_file(path);
+        if (path.extension() == ".json") {
+          add_index(path);
+        } else {
+          add_file(path);
+        }
       } catch (const Json::exception& error) {
         fail(ErrorKind::damaged, "a field is missing or wrong: {}", error.what());
       }
@@ -129,7 +135,7 @@ class SafetensorsSource final : public BlockSource {
 
 std::optional<fs::path> find_safetensors(const fs::path& path) {
   if (fs::is_regular_file(path)) {
-    const bool has_header = start_of(path).find(std::string_view("\0\0\0\0{", 5), 4) == 4;
+    const bool has_header = first_bytes_of(path).find(std::string_view("\0\0\0\0{", 5), 4) == 4;
     return has_header || path.extension() == ".safetensors" ||
                    path.native().ends_with(".safetensors.index.json")
                ? std::optional(path)

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "base/buffer.hpp"
+#include "base/folder.hpp"
 #include "base/log.hpp"
 #include "base/suggestion.hpp"
 #include "catalog/manifest.hpp"

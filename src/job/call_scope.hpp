@@ -14,17 +14,21 @@ class CallScope {
  public:
   /// A scope inside another of the same Checkpointer is `misuse`.
   explicit CallScope(const Context* owner) : owner_(owner), outer_(innermost()) {
-    for (const CallScope* scope = outer_; scope != nullptr; scope = scope->outer_) {
-      if (scope->owner_ != owner) continue;
-      fail(ErrorKind::misuse,
-           "a hook or a state_dict must not call the Checkpointer that is running it; note what "
-           "to do, and make the call from the training loop");
-    }
+    refuse_if_inside(owner);
     innermost() = this;
   }
   CallScope(const CallScope&) = delete;
   CallScope& operator=(const CallScope&) = delete;
   ~CallScope() { innermost() = outer_; }
+
+  static void refuse_if_inside(const Context* owner) {
+    for (const CallScope* scope = innermost(); scope != nullptr; scope = scope->outer_) {
+      if (scope->owner_ != owner) continue;
+      fail(ErrorKind::misuse,
+           "a hook or a state_dict must not call the Checkpointer that is running it; note what "
+           "to do, and make the call from the training loop");
+    }
+  }
 
   /// Marks the I/O thread, whose hooks must not even make the calls that are local.
   [[nodiscard]] static const Context*& background_owner() {

@@ -15,13 +15,13 @@ void wait_for_mirror(Job& job) {
 }
 
 void require_home(const HomeProcess& home) {
-  if (home.is_left())
+  if (home.in_forked_child())
     fail(ErrorKind::misuse, "a forked child cannot use its parent's Checkpointer");
 }
 
 /// For a local call, which a hook may make on the caller's thread.
 Stepper& local_steps(Job& job) {
-  if (CallScope::background_owner() == &job.context) const CallScope refused(&job.context);
+  if (CallScope::background_owner() == &job.context) CallScope::refuse_if_inside(&job.context);
   return job.steps;
 }
 
@@ -65,7 +65,7 @@ Stepped Binding::step(Checkpointer& checkpointer, const std::function<const Stat
 }
 
 void Binding::refuse_inside_hook(const Checkpointer& checkpointer) {
-  if (checkpointer.job_) const CallScope scope(&checkpointer.job_->context);
+  if (checkpointer.job_) CallScope::refuse_if_inside(&checkpointer.job_->context);
 }
 
 Checkpointer::Checkpointer(MPI_Comm comm, const std::filesystem::path& run, Options options)

@@ -2,7 +2,7 @@
 
 #include "base/text.hpp"
 #include "engine/write.hpp"
-#include "job/fallback.hpp"
+#include "job/search.hpp"
 #include "policy/launcher.hpp"
 #include "store/folder/direct_sink.hpp"
 #include "store/hdf5/collective_sink.hpp"
@@ -32,7 +32,7 @@ Committer::Committer(Context& context, OpenRun& run, LocalWriter& local)
     : context_(context),
       options_(context.options),
       run_(run),
-      local_(local),
+      local_writer_(local),
       comm_(context.comm.handle(), options_.transfer.timeout_seconds, options_.log.level),
       unchanged_(context.log) {
   context.comm.timeout().follow(comm_.timeout());
@@ -44,7 +44,7 @@ void Committer::commit(SaveOperation& save) {
   Manifest& manifest = order.manifest;
   RunWriter* writer = run_.writer();
   if (order.in_slot) {
-    local_.seal(save);
+    local_writer_.seal(save);
   } else {
     if (save.in_background()) comm_.run_phase("save: capture", [&] { save.finish_capture(); });
     stop_if_orphaned();

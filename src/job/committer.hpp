@@ -32,7 +32,7 @@ class Committer {
   Context& context_;
   const Options& options_;
   OpenRun& run_;
-  LocalWriter& local_;
+  LocalWriter& local_writer_;
   Comm comm_;
   UnchangedTensors unchanged_;
   SinkMemory sink_memory_;

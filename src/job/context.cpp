@@ -4,7 +4,7 @@
 #include "catalog/retention.hpp"
 #include "catalog/writer_record.hpp"
 #include "policy/launcher.hpp"
-#include "store/hdf5/gate.hpp"
+#include "store/hdf5/library.hpp"
 
 namespace shardkeep {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/log.hpp"
-#include "engine/block_exchange.hpp"
+#include "engine/transfer.hpp"
 #include "policy/batch_job.hpp"
 
 namespace shardkeep {

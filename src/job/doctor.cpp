@@ -10,12 +10,13 @@
 #include <shardkeep/reader.hpp>
 
 #include "base/file_system.hpp"
+#include "base/folder.hpp"
 #include "base/hash.hpp"
 #include "base/process_id.hpp"
 #include "comm/sharing.hpp"
 #include "job/file_system_checks.hpp"
 #include "policy/launcher.hpp"
-#include "store/hdf5/gate.hpp"
+#include "store/hdf5/library.hpp"
 
 namespace shardkeep {
 namespace {

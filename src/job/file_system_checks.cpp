@@ -4,6 +4,7 @@
 
 #include "base/buffer.hpp"
 #include "base/file_system.hpp"
+#include "base/folder.hpp"
 #include "catalog/lock.hpp"
 #include "store/hdf5/shared_file.hpp"
 

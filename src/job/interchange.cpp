@@ -3,7 +3,7 @@
 
 #include "catalog/manifest.hpp"
 #include "comm/comm.hpp"
-#include "formats/hub.hpp"
+#include "formats/detect.hpp"
 #include "formats/pbg.hpp"
 #include "formats/safetensors.hpp"
 
@@ -54,9 +54,7 @@ State state_of(const Incoming& incoming, const Comm& comm, const Progress& progr
     state.add(name, [&comm, count, tensors](Entries& entries) {
       for (const Incoming::Tensor* tensor : tensors) {
         const auto elements = volume(tensor->shape);
-        const auto cut = [&](int rank) {
-          return std::min(elements, (elements / comm.size() + 1) * rank);
-        };
+        const auto cut = [&](int rank) { return even_start(elements, comm.size(), rank); };
         const auto start = cut(comm.rank()) * element_bytes(tensor->dtype);
         entries.tensor({tensor->key.name, flat(tensor->shape, cut(comm.rank())), tensor->own_name},
                        streamed_tensor(tensor->dtype, {cut(comm.rank() + 1) - cut(comm.rank())},
@@ -79,7 +77,7 @@ Format detect_format(const std::filesystem::path& source) {
     if (fs::exists(source / ".metadata")) return Format::dcp;
     if (find_safetensors(source)) return Format::safetensors;
     if (is_torch_source(source)) return Format::torch;
-    const std::string start = fs::is_directory(source) ? "" : start_of(source);
+    const std::string start = fs::is_directory(source) ? "" : first_bytes_of(source);
     fail(ErrorKind::mismatch,
          "it is not safetensors, a torch.save file, or a folder of DCP (with .metadata) or "
          "PyTorch-BigGraph{}",

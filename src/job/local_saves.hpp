@@ -28,7 +28,7 @@ class LocalSaves {
 
   /// Null without `Options::local`.
   [[nodiscard]] LocalTier* tier() { return tier_ ? &*tier_ : nullptr; }
-  /// Null too but on rank 0.
+  /// Null without `Options::local`, and on every rank but 0.
   [[nodiscard]] LocalLineage* lineage() { return lineage_ ? &*lineage_ : nullptr; }
 
   /// Collective. Gives `use` the newest save that counts and is whole, and then the next for as
@@ -52,7 +52,7 @@ class LocalSaves {
   OpenRun& run_;
   std::optional<LocalTier> tier_;
   std::optional<LocalLineage> lineage_;
-  std::vector<LocalLabel> candidates_;  // From the one that was last tried on.
+  std::vector<LocalLabel> candidates_;  // The save that was last tried, and the older ones.
   bool passed_over_work_ = false;       // In the last search, on rank 0.
   std::optional<Unsaved> unsaved_;
   bool is_redundant_ = false;

@@ -1,7 +1,8 @@
 #include "job/open_run.hpp"
 
 #include "comm/sharing.hpp"
-#include "job/fallback.hpp"
+#include "job/search.hpp"
+#include "store/s3/bucket_tier.hpp"
 
 namespace shardkeep {
 

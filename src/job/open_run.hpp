@@ -4,6 +4,7 @@
 #include "job/context.hpp"
 #include "plot/plot.hpp"
 #include "store/s3/mirror.hpp"
+#include "store/tier.hpp"
 
 namespace shardkeep {
 
@@ -28,7 +29,7 @@ class OpenRun {
   /// The run has changed. The plots and the mirror follow it, off this thread.
   void announce();
   void mirror_run();
-  void prune() { tiers_[0]->prune(writer_->catalog(), options_.keep); }
+  void prune() { writer_->pruner().prune(options_.keep); }
   void snapshot(const std::string& name);
   void switch_to(const std::string& selector);
   void wait_for_plots() { plotter_.wait_until_idle(); }

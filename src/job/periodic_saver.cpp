@@ -38,6 +38,10 @@ class PeriodicSaver::Impl {
   }
 
   /// Makes every rank's thread leave without a last save.
+  [[nodiscard]] bool is_unwinding() const {
+    return std::uncaught_exceptions() > exceptions_at_start_;
+  }
+
   void give_up() { failed_ = true; }
   [[nodiscard]] const Log& logger() const { return job_->context.log; }
 
@@ -99,6 +103,7 @@ class PeriodicSaver::Impl {
   Buffer copy_;
   std::atomic<bool> closing_ = false;
   std::atomic<bool> failed_ = false;
+  int exceptions_at_start_ = std::uncaught_exceptions();
   FirstError outcome_;
   Worker worker_;
   BeforeFinalize before_finalize_{[this] { close_or_log(); }};
@@ -115,7 +120,7 @@ PeriodicSaver::~PeriodicSaver() {
   forget_if_inherited(impl_);
   if (!impl_) return;
   // The other ranks may never close, and the state may be half changed.
-  if (std::uncaught_exceptions() > 0) impl_->give_up();
+  if (impl_->is_unwinding()) impl_->give_up();
   impl_->close_or_log();
 }
 

@@ -2,26 +2,22 @@
 #include <shardkeep/run.hpp>
 
 #include "base/error.hpp"
-#include "catalog/paths.hpp"
+#include "catalog/catalog.hpp"
 #include "plot/plot.hpp"
 #include "store/s3/remote_run.hpp"
 
 namespace shardkeep {
 namespace {
 
-Curves curves_of(const Run& run, const Address& address, double smoothing) {
+Curves curves_of(const Address& address, const Logging& log, const S3& s3, double smoothing) {
+  const Run run(address.run, log, s3);
   Curves curves(address.run.string() + (address.selector.empty() ? "" : "@" + address.selector),
                 smoothing);
   curves.add(run.stats(address.selector));
-  const VersionInfo last = run.info(address.selector);
+  const Manifest last = require(paths_of_run(address.run, s3), address.selector).manifest;
   curves.version_steps = {static_cast<double>(last.step)};
-  const auto listings = run.list();
-  for (const Listing& one : listings) {
-    const auto is_abandoned = [&](const Listing& other) {
-      return other.version == one.version && other.abandoned;
-    };
-    if (one.problem.empty() && one.version < last.version &&
-        std::ranges::none_of(listings, is_abandoned))
+  for (const Listing& one : run.list()) {
+    if (one.problem.empty() && one.version < last.version && !last.abandoned.contains(one.version))
       curves.version_steps.push_back(static_cast<double>(one.step));
   }
   return curves;
@@ -33,7 +29,7 @@ std::vector<fs::path> Run::plot(const std::string& selector, const fs::path& fol
   return at_site({}, [&] {
     if (folder.empty() && is_s3_address(folder_))
       fail(ErrorKind::misuse, "name a folder to draw into");
-    const Curves curves = curves_of(*this, {folder_, selector}, 0);
+    const Curves curves = curves_of({folder_, selector}, log_, s3_, 0);
     return draw_each({&curves, 1}, {}, folder.empty() ? RunPaths(folder_).plots() : folder);
   });
 }
@@ -49,7 +45,7 @@ std::vector<fs::path> plot(const std::vector<Address>& runs, const Plot& options
     std::vector<Curves> curves;
     curves.reserve(runs.size());
     for (const Address& address : runs)
-      curves.push_back(curves_of(Run(address.run, {}, s3), address, options.smoothing));
+      curves.push_back(curves_of(address, {}, s3, options.smoothing));
     const bool is_file =
         options.destination.extension() == ".png" && !fs::is_directory(options.destination);
     return (is_file ? draw_together : draw_each)(curves, options.metrics, options.destination);

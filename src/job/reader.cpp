@@ -25,19 +25,19 @@ class Reader::Impl {
           check_transfer(options.transfer);
         },
         fmt::format("{}, {}", address, transfer_fingerprint(options.transfer)));
-    address_ = share_address(comm_, address, options.s3);
+    search_ = share_address(comm_, address, options.s3);
   }
 
   std::optional<VersionInfo> info() {
     auto version = share_version(comm_, "read the manifest",
-                                 [&] { return locate(address_.run, address_.selector); });
+                                 [&] { return locate(search_.run, search_.selector); });
     if (!version) return std::nullopt;
     return static_cast<VersionInfo&&>(version->manifest);
   }
 
   std::optional<Restored> restore(const State& state, const Load& load) {
     auto found =
-        restore_newest(comm_, "restore", address_, state,
+        restore_newest(comm_, "restore", search_, state,
                        {load, Scope::everything, OtherComponents::skipped}, scratch_, log_);
     if (!found) {
       warn_if_no_folder();
@@ -52,15 +52,15 @@ class Reader::Impl {
     const Stopwatch waited;
     for (;;) {
       const auto [current, left] = comm_.from_root("wait for a version", [&] {
-        const Catalog catalog(address_.run);
+        const Catalog catalog(search_.run);
         if (catalog.is_single_version()) {
-          fail_at(address_.run.root(), ErrorKind::misuse,
+          fail_at(search_.run.root(), ErrorKind::misuse,
                   "it is one version, and will never have a newer one");
         }
         return std::pair{catalog.history().current, timeout_seconds - waited.seconds()};
       });
       if (current > version_) {
-        address_.selector = std::to_string(current);
+        search_.selector = std::to_string(current);
         return version_ = current;
       }
       if (!(left > 0)) return std::nullopt;
@@ -73,22 +73,19 @@ class Reader::Impl {
   void mark(std::string_view phase, Write write) {
     comm_.on_root(phase, [&] {
       if (version_ == 0) fail(ErrorKind::misuse, "wait for a version or restore one first");
-      if (Catalog(address_.run).is_single_version()) {
-        fail_at(address_.run.root(), ErrorKind::misuse,
-                "name the run, and not the folder of one version");
-      }
-      if (address_.run.storage()->is_remote())
+      Catalog(search_.run).require_run();
+      if (search_.run.storage()->is_remote())
         fail(ErrorKind::misuse, "pins and metrics need a folder, and not a bucket");
-      write(address_.run, owner_, version_);
+      write(search_.run, owner_, version_);
     });
   }
 
   Verification verify(const Progress& progress) {
     std::vector<Damage> damage;
     auto version = share_version(
-        comm_, "verify", [&] { return locate_to_verify(address_.run, address_.selector, damage); });
+        comm_, "verify", [&] { return locate_to_verify(search_.run, search_.selector, damage); });
     if (!version) return verification_of({}, comm_.all_gather(std::move(damage)));
-    version->storage = address_.run.storage();
+    version->storage = search_.run.storage();
     FolderSource source(std::move(*version));
     comm_.run_phase("verify: read", [&] {
       std::ranges::move(find_damage(source, {comm_.rank(), comm_.size()}, progress),
@@ -103,7 +100,7 @@ class Reader::Impl {
   /// A mistyped path looks like a run that has not started, for which an evaluator may be waiting.
   void warn_if_no_folder() {
     if (!comm_.is_root() || std::exchange(warned_, true)) return;
-    const RunPaths& run = address_.run;
+    const RunPaths& run = search_.run;
     std::error_code unknown;
     if (!run.storage()->is_remote() && fs::exists(run.history(), unknown)) return;
     log_.warning("nothing was restored: there is no run at {}", run.root().string());
@@ -112,7 +109,7 @@ class Reader::Impl {
   Comm comm_;
   Log log_;
   Scratch scratch_;
-  Search address_;
+  Search search_;
   Version version_ = 0;
   bool warned_ = false;
   std::string owner_ = random_id();
@@ -124,34 +121,39 @@ Reader::Reader(Reader&&) noexcept = default;
 Reader& Reader::operator=(Reader&&) noexcept = default;
 Reader::~Reader() { forget_if_inherited(impl_); }
 
-std::optional<VersionInfo> Reader::info() { return impl_->info(); }
+Reader::Impl& Reader::impl() const {
+  if (!impl_) fail(ErrorKind::misuse, "the Reader has been moved from");
+  return *impl_;
+}
+
+std::optional<VersionInfo> Reader::info() { return impl().info(); }
 
 std::optional<Restored> Reader::restore(const State& state, const Load& load) {
-  return impl_->restore(state, load);
+  return impl().restore(state, load);
 }
 
 std::optional<Version> Reader::wait_for_newer(std::chrono::duration<double> timeout) {
-  return impl_->wait_for_newer(timeout.count());
+  return impl().wait_for_newer(timeout.count());
 }
 
 void Reader::pin(std::chrono::duration<double> expiry) {
-  impl_->mark("pin", [&](const RunPaths& paths, const std::string& owner, Version version) {
+  impl().mark("pin", [&](const RunPaths& paths, const std::string& owner, Version version) {
     pin_version(paths, owner, version, expiry.count());
   });
 }
 
 void Reader::unpin() {
-  impl_->mark("unpin", [](const RunPaths& paths, const std::string& owner, Version) {
+  impl().mark("unpin", [](const RunPaths& paths, const std::string& owner, Version) {
     remove_pin(paths, owner);
   });
 }
 
 void Reader::attach_metrics(const Json& metrics) {
-  impl_->mark("attach metrics", [&](const RunPaths& paths, const std::string&, Version version) {
+  impl().mark("attach metrics", [&](const RunPaths& paths, const std::string&, Version version) {
     add_metrics(paths, version, metrics);
   });
 }
 
-Verification Reader::verify(const Progress& progress) { return impl_->verify(progress); }
+Verification Reader::verify(const Progress& progress) { return impl().verify(progress); }
 
 }  // namespace shardkeep

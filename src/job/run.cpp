@@ -21,7 +21,7 @@ LockRequest brief_wait() { return {.wait_seconds = 1}; }
 
 std::shared_ptr<FolderSource> source_of(const fs::path& run, const S3& s3,
                                         const std::string& selector) {
-  return std::make_shared<FolderSource>(require(open_run(run, s3), selector));
+  return std::make_shared<FolderSource>(require(paths_of_run(run, s3), selector));
 }
 
 }  // namespace
@@ -31,7 +31,7 @@ Run::Run(std::filesystem::path folder, Logging log, S3 s3)
 
 std::vector<Listing> Run::list() const {
   return at_site({}, [&] {
-    const Catalog catalog(open_run(folder_, s3_));
+    const Catalog catalog(paths_of_run(folder_, s3_));
     if (const auto& problem = catalog.history_problem()) {
       if (!catalog.has_saved()) throw Error(*problem);
       Log(log_).warning("{}; the next writer will rebuild it", problem->what());
@@ -42,13 +42,13 @@ std::vector<Listing> Run::list() const {
 
 VersionInfo Run::info(const std::string& selector) const {
   return at_site({}, [&] {
-    return static_cast<VersionInfo&&>(require(open_run(folder_, s3_), selector).manifest);
+    return static_cast<VersionInfo&&>(require(paths_of_run(folder_, s3_), selector).manifest);
   });
 }
 
 std::vector<Sharer> Run::sharers(const std::string& selector) const {
   return at_site({}, [&] {
-    const RunPaths paths = open_run(folder_, s3_);
+    const RunPaths paths = paths_of_run(folder_, s3_);
     return sharers_of(require(paths, selector), Catalog(paths));
   });
 }
@@ -60,7 +60,7 @@ Contents Run::open(const std::string& selector) const {
 Verification Run::verify(const std::string& selector, const Progress& progress) const {
   return at_site({}, [&] {
     std::vector<Damage> damage;
-    auto located = locate_to_verify(open_run(folder_, s3_), selector, damage);
+    auto located = locate_to_verify(paths_of_run(folder_, s3_), selector, damage);
     if (!located) return verification_of({}, std::move(damage));
     FolderSource source(std::move(*located));
     std::ranges::move(find_damage(source, {}, progress), std::back_inserter(damage));
@@ -78,7 +78,7 @@ std::vector<Difference> Run::diff(const std::string& selector, const Address& ot
 
 std::vector<Json> Run::stats(const std::string& selector) const {
   return at_site({}, [&] {
-    const Located version = require(open_run(folder_, s3_), selector);
+    const Located version = require(paths_of_run(folder_, s3_), selector);
     const Log log(log_);
     return parse_stats(stats_up_to(stats_home(version), version.manifest.version,
                                    version.manifest.abandoned, &log));
@@ -117,8 +117,7 @@ Version Run::push(const std::string& address, bool all, const Progress& progress
       });
     };
     const Catalog local(folder_);
-    if (local.is_single_version())
-      fail_at(folder_, ErrorKind::misuse, "name the run, and not the folder of one version");
+    local.require_run();
     (void)local.locate({});
     Pusher pusher(remote, carry, SaveTo().part_bytes, random_id(), Log(log_));
     if (has_no_writer(local.paths())) pusher.sweep_next();
@@ -133,8 +132,7 @@ Version Run::push(const std::string& address, bool all, const Progress& progress
 Version Run::pull(const std::string& address, bool all, const Progress& progress) {
   return at_site({}, [&] {
     const RemoteRun remote(address, s3_);
-    if (Catalog(remote.paths).is_single_version())
-      fail_at(address, ErrorKind::misuse, "name the run, and not the folder of one version");
+    Catalog(remote.paths).require_run();
     (void)require(remote.paths);  // Looking first keeps a folder from being created for nothing.
     RunWriter writer(folder_, brief_wait(), Log(log_));
     pull_run(remote, writer, all, progress);
@@ -146,8 +144,8 @@ std::vector<Version> Run::prune(const Keep& keep) {
   (void)prunable(keep);
   return at_site({}, [&] {
     RunWriter writer(folder_, brief_wait(), Log(log_));
-    auto removed = writer.prune(keep);
-    if (const auto& failure = writer.prune_failure()) throw Error(*failure);
+    auto removed = writer.pruner().prune(keep);
+    if (const auto& failure = writer.pruner().failure()) throw Error(*failure);
     return removed;
   });
 }
@@ -162,7 +160,7 @@ Version Run::snapshot(const std::string& name, const std::string& selector) {
 Version Run::switch_to(const std::string& selector) {
   return at_site({}, [&] {
     // Looking first keeps a mistyped folder from being created.
-    (void)require(open_run(folder_, s3_), selector);
+    (void)require(paths_of_run(folder_, s3_), selector);
     return RunWriter(folder_, brief_wait(), Log(log_)).switch_to(selector);
   });
 }

@@ -5,11 +5,12 @@
 namespace shardkeep {
 
 void SaveOperation::capture(
-    const std::function<std::pair<const Capture*, std::span<std::byte>>()>& means, bool overlap) {
+    const std::function<std::pair<const Capture*, std::span<std::byte>>()>& get_staging,
+    bool overlap) {
   in_background_ = awaits_fence_ = true;
   overlap_ = overlap;
   capture_errors_.attempt([&] {
-    std::tie(capture_, staging_) = means();
+    std::tie(capture_, staging_) = get_staging();
     capture_->redirect(order_.tiles, staging_);
     capture_->copy(order_.tiles, staging_, Capture::Which::unwatched);
     if (overlap) {

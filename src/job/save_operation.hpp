@@ -14,7 +14,7 @@ namespace shardkeep {
 struct SaveOrder {
   Manifest manifest;  ///< What is known before a byte is written.
   HeldComponents lazy{};
-  std::set<std::string> unchanged{};  ///< Those of them that the parent holds as they are.
+  std::set<std::string> unchanged{};  ///< The lazy components that the parent holds.
   std::shared_ptr<const SavePlan> plan{};
   LocalTiles tiles{};
   std::vector<DeclaredValue> values{};
@@ -49,8 +49,8 @@ class SaveOperation {
   // These are for the caller's thread.
 
   /// Makes it a background save, and copies the state, or with `overlap` only what can
-  /// change unnoticed. `means` gives the means, and what it throws becomes the save's error.
-  void capture(const std::function<std::pair<const Capture*, std::span<std::byte>>()>& means,
+  /// change unnoticed. What `get_staging` throws becomes the save's error.
+  void capture(const std::function<std::pair<const Capture*, std::span<std::byte>>()>& get_staging,
                bool overlap);
   /// False if bytes that can change unnoticed may be read from the live tensors.
   [[nodiscard]] bool may_run_beside_training() const;

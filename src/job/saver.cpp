@@ -35,15 +35,15 @@ Walk walk_of(const State& state, int rank) {
 Saver::Saver(Context& context, OpenRun& run, LocalSaves& local)
     : context_(context),
       run_(run),
-      local_(context, run, local),
-      committer_(context, run, local_),
+      local_writer_(context, run, local),
+      committer_(context, run, local_writer_),
       replicas_(context.options.always_check_replicas, context.log) {}
 
 Saver::~Saver() { end(); }
 
 void Saver::end() {
-  end(local_saves_);
-  end(versions_);
+  end(local_lane_);
+  end(version_lane_);
 }
 
 void Saver::end(Lane& lane) {
@@ -65,7 +65,7 @@ std::shared_ptr<SaveOperation> Saver::start(const Walk& walk, SaveOrder order, b
                                             const std::function<void()>& admit) {
   if (background && !context_.threads && !std::exchange(told_of_threads_, true))
     context_.log.warning("saves block, because MPI was not initialised with MPI_THREAD_MULTIPLE");
-  Lane& lane = order.is_version ? versions_ : local_saves_;
+  Lane& lane = order.is_version ? version_lane_ : local_lane_;
   lane.last = std::make_shared<SaveOperation>(std::move(order));
   SaveOperation& save = *lane.last;
   const StallMeter::Held held(save.stall());
@@ -77,7 +77,8 @@ std::shared_ptr<SaveOperation> Saver::start(const Walk& walk, SaveOrder order, b
     const Stall of_capture = context_.options.background.overlap ? Stall::none : Stall::copy;
     const Stall of_blocking = save.is_version() ? Stall::whole_save : Stall::copy;
     prepare(walk, save.order(), background ? of_capture : of_blocking, admit);
-    save.order().in_slot = (background || !save.is_version()) && local_.reserve(save.order());
+    save.order().in_slot =
+        (background || !save.is_version()) && local_writer_.reserve(save.order());
   } catch (...) {
     run(save, [] { throw; });
     return lane.last;
@@ -89,7 +90,7 @@ std::shared_ptr<SaveOperation> Saver::start(const Walk& walk, SaveOrder order, b
   }
   const auto work = [this, &save] {
     if (save.is_version()) return committer_.commit(save);
-    if (save.order().in_slot) local_.seal(save);
+    if (save.order().in_slot) local_writer_.seal(save);
   };
   if (!background || (!save.is_version() && !save.order().in_slot)) {
     run(save, work);
@@ -156,7 +157,7 @@ void Saver::prepare(const Walk& walk, SaveOrder& order, ReplicaCheck::Stall stal
 }
 
 std::pair<const Capture*, std::span<std::byte>> Saver::capture_for(const SaveOrder& order) {
-  if (order.in_slot) return local_.staging();
+  if (order.in_slot) return local_writer_.staging();
   std::set<std::string> lazy;
   for (const LazyMember& member : order.lazy.members()) lazy.insert(member.name);
   if (captured_plan_ != order.plan) {

@@ -32,9 +32,9 @@ class Saver {
   void note_resume(const Restored& restored) { replicas_.trust(restored.loaded); }
 
   /// The last version that was started, or null.
-  [[nodiscard]] const std::shared_ptr<SaveOperation>& last() const { return versions_.last; }
+  [[nodiscard]] const std::shared_ptr<SaveOperation>& last() const { return version_lane_.last; }
   [[nodiscard]] const Committer& committer() const { return committer_; }
-  [[nodiscard]] LocalWriter& local() { return local_; }
+  [[nodiscard]] LocalWriter& local() { return local_writer_; }
 
  private:
   struct Lane {
@@ -51,7 +51,7 @@ class Saver {
 
   Context& context_;
   OpenRun& run_;
-  LocalWriter local_;
+  LocalWriter local_writer_;
   Committer committer_;
   SavePlanner planner_;
   ReplicaCheck replicas_;
@@ -59,8 +59,8 @@ class Saver {
   std::optional<Capture> capture_;
   Buffer staging_;
   bool told_of_threads_ = false;
-  Lane versions_;
-  Lane local_saves_{{}, Worker(Worker::Manner::prompt)};
+  Lane version_lane_;
+  Lane local_lane_{{}, Worker(Worker::Manner::prompt)};
   BeforeFinalize before_finalize_{[this] { end(); }};
 };
 

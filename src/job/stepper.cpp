@@ -28,7 +28,7 @@ Stepper::Stepper(Context& context, StepRules& rules, OpenRun& run, LocalSaves& l
       schedule_(*rules.schedule),
       triggers_(*rules.triggers),
       run_(run),
-      local_(local),
+      local_saves_(local),
       saver_(context, run, local),
       has_checkpoint_(run.had_saved()),
       may_save_(!run.had_saved()) {}
@@ -45,7 +45,7 @@ void Stepper::note_restore(const std::optional<Restored>& restored) {
   if (restored->origin != Origin::resumed) return;
   stats_.resume();
   saver_.note_resume(*restored);
-  const auto& unsaved = local_.unsaved();
+  const auto& unsaved = local_saves_.unsaved();
   if (!unsaved) return;
   point_ = {restored->step, restored->metrics, {restored->epoch, restored->extra}};
   if (run_.writer() != nullptr) run_.writer()->stats().assign(unsaved->stats);
@@ -89,7 +89,7 @@ void Stepper::arrive(std::int64_t step, const Json& metrics, const Notes& notes)
   point.notes.epoch = schedule_.reach_epoch(notes.epoch);
   if (!context_.comm.is_root()) return;
   try {
-    if (local_.lineage() != nullptr && has_right_to_save()) local_.lineage()->go_on();
+    if (local_saves_.lineage() != nullptr && has_right_to_save()) local_saves_.lineage()->go_on();
     if (!notes.extra.is_null())
       point.notes.extra = at_site({.tensor = "extra"}, [&] { return decode(encode(notes.extra)); });
     if (metrics.empty() || (!point.metrics.empty() && encode(point.metrics) == encode(metrics)))
@@ -235,8 +235,8 @@ void Stepper::save_point(const Walk& walk, HeldComponents held, bool background,
 }
 
 void Stepper::free_slots_if_saved() {
-  if (local_.tier() != nullptr && (point_ ? point_->saved : local_.is_redundant()))
-    local_.tier()->free();
+  if (local_saves_.tier() != nullptr && (point_ ? point_->saved : local_saves_.is_redundant()))
+    local_saves_.tier()->free();
 }
 
 void Stepper::fence() {

@@ -85,7 +85,7 @@ class Stepper {
   SaveSchedule& schedule_;
   Triggers& triggers_;
   OpenRun& run_;
-  LocalSaves& local_;
+  LocalSaves& local_saves_;
   Pace pace_;
   Saver saver_;
   bool has_checkpoint_;

@@ -1,6 +1,7 @@
 // The geometry of tensors. Indices count elements, in row-major order.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -25,6 +26,12 @@ struct Range {
   auto operator<=>(const Range&) const = default;
   static auto fields(auto& self) { return std::tie(self.begin, self.end); }
 };
+
+/// Where part number `index` starts, if `total` is cut into parts whose sizes differ by at most 1.
+[[nodiscard]] inline std::int64_t even_start(std::int64_t total, std::int64_t parts,
+                                             std::int64_t index) {
+  return total / parts * index + std::min(index, total % parts);
+}
 
 struct Box {
   Shape offset;

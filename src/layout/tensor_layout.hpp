@@ -13,6 +13,10 @@ namespace shardkeep {
 
 enum class Direction { save, restore };
 
+[[nodiscard]] inline TensorKey without_holder(const TensorKey& key) {
+  return {key.component, key.name};
+}
+
 /// What every holder of a tensor says about it.
 struct TensorFacts {
   TensorKey key;
@@ -70,7 +74,7 @@ struct TensorLayout {
   static auto fields(auto& self) { return std::tie(self.facts, self.tilings); }
 };
 
-/// In a word or two, for people. docs/format.md lists the words.
+/// In a word or two, for people. docs/command.md lists the words.
 [[nodiscard]] std::string layout_text(const TensorLayout& layout, int ranks);
 
 /// Merges the claims on one tensor, which are in rank order. Claims that disagree are `misuse`,

@@ -21,14 +21,15 @@ class DatasetDeclarer {
     opaque();
     std::vector<std::int64_t> empty;
     for (int part = 0; part < schema_.parts(); ++part) {
-      if (schema_.rows_of(part).empty() && (is_staged(table_, part) || table_.committed.has(part)))
+      if (schema_.rows_of(part).empty() &&
+          (is_saved_from_staging(table_, part) || table_.committed.has(part)))
         empty.push_back(part);
     }
     if (!empty.empty()) numbers(dataset::empty_present, empty);
   }
 
  private:
-  [[nodiscard]] static bool is_staged(const TableView& table, int part) {
+  [[nodiscard]] static bool is_saved_from_staging(const TableView& table, int part) {
     const auto status = table.entries[part].status;
     return status == Entry::Status::written || status == Entry::Status::saved;
   }
@@ -36,7 +37,7 @@ class DatasetDeclarer {
   [[nodiscard]] RowSet rows_with(std::size_t field) const {
     RowSet rows;
     for (int part = 0; part < schema_.parts(); ++part) {
-      if (!is_staged(table_, part)) {
+      if (!is_saved_from_staging(table_, part)) {
         table_.committed.rows_with(field).divide(schema_.rows_of(part), 1,
                                                  [&](Range some, bool stored) {
                                                    if (stored) rows.append(some);
@@ -63,10 +64,8 @@ class DatasetDeclarer {
   /// `offsets` counts rows of `row_bytes`.
   void slab(const Field& field, std::vector<std::int64_t> offsets, ReadPart read) {
     const auto total = offsets.back();
-    const auto cut = [&](int index) {
-      return total / share_.count * index + std::min<std::int64_t>(index, total % share_.count);
-    };
-    const Range mine{cut(share_.index), cut(share_.index + 1)};
+    const Range mine{even_start(total, share_.count, share_.index),
+                     even_start(total, share_.count, share_.index + 1)};
     for (auto& offset : offsets) offset *= field.row_bytes;
     Shape corner(field.row_shape.size() + 1);
     corner[0] = mine.begin;
@@ -80,7 +79,7 @@ class DatasetDeclarer {
     slab(schema_.fields[index], schema_.offsets,
          [table = table_, index](int part, std::int64_t offset, auto out) {
            const Entry& entry = table.entries[part];
-           if (!is_staged(table, part)) {
+           if (!is_saved_from_staging(table, part)) {
              table.committed.read(
                  index, table.schema.offsets[part] * table.schema.fields[index].row_bytes + offset,
                  out);
@@ -96,7 +95,7 @@ class DatasetDeclarer {
   void opaque() {
     std::vector<std::int64_t> offsets{0};
     for (int part = 0; part < schema_.parts(); ++part) {
-      offsets.push_back(offsets.back() + (is_staged(table_, part)
+      offsets.push_back(offsets.back() + (is_saved_from_staging(table_, part)
                                               ? table_.entries[part].opaque_bytes
                                               : table_.committed.opaque_bytes(part)));
     }
@@ -104,7 +103,8 @@ class DatasetDeclarer {
     numbers(dataset::opaque_offsets, offsets);
     slab({{}, dataset::opaque, DType::uint8, {}, 1}, offsets,
          [table = table_](int part, std::int64_t offset, auto out) {
-           if (!is_staged(table, part)) return table.committed.read_opaque(part, offset, out);
+           if (!is_saved_from_staging(table, part))
+             return table.committed.read_opaque(part, offset, out);
            table.staging.get({table.first_slot + part, table.entries[part].generation},
                              table.schema.start_of(part, table.schema.fields.size()) + offset, out);
          });

@@ -1,3 +1,4 @@
+#include "base/folder.hpp"
 #include "base/worker.hpp"
 #include "comm/sharing.hpp"
 #include "partitions/staging.hpp"

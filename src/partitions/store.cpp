@@ -16,7 +16,7 @@ ErrorSite partition_site(const std::string& entity, int part) {
 class PartitionStore::Impl {
  public:
   Impl(MPI_Comm comm, std::vector<EntityType> types, const StoreOptions& options)
-      : comm_(comm, options.timeout_seconds), parts_(std::make_shared<StoreParts>()) {
+      : comm_(comm, options.timeout_seconds), parts_(std::make_shared<StoreContext>()) {
     parts_->share = {comm_.rank(), comm_.size()};
     parts_->log =
         Log({options.log_transfers ? LogLevel::info : LogLevel::warning, true}, comm_.rank());
@@ -128,7 +128,7 @@ class PartitionStore::Impl {
   }
 
   Comm comm_;
-  std::shared_ptr<StoreParts> parts_;
+  std::shared_ptr<StoreContext> parts_;
   std::jthread server_;
   int exceptions_ = std::uncaught_exceptions();
   BeforeFinalize before_finalize_{[this] { close_or_log(); }};
@@ -212,6 +212,7 @@ Partition PartitionStore::allocate(const std::string& entity, int part) const {
 }
 
 void PartitionStore::close() {
+  forget_if_inherited(impl_);
   if (const auto closing = std::move(impl_)) closing->close();
 }
 

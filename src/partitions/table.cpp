@@ -5,7 +5,7 @@
 
 namespace shardkeep {
 
-Table::Table(Schema schema, int first_slot, std::shared_ptr<StoreParts> store)
+Table::Table(Schema schema, int first_slot, std::shared_ptr<StoreContext> store)
     : schema_(std::move(schema)), first_slot_(first_slot), store_(std::move(store)) {}
 
 Directory& Table::directory() const {

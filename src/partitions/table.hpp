@@ -13,7 +13,7 @@
 namespace shardkeep {
 
 /// What the tables of one store have in common.
-struct StoreParts {
+struct StoreContext {
   Share share;  ///< This rank, and how many there are.
   std::optional<Directory> directory{};
   std::unique_ptr<Staging> staging{};
@@ -23,7 +23,7 @@ struct StoreParts {
 /// One entity type: its committed rows, and over them what has been written since.
 class Table final : public LazyComponent {
  public:
-  Table(Schema schema, int first_slot, std::shared_ptr<StoreParts> store);
+  Table(Schema schema, int first_slot, std::shared_ptr<StoreContext> store);
 
   [[nodiscard]] const Schema& schema() const { return schema_; }
   /// The calls below need their turn. A partition that does not exist is `misuse`.
@@ -59,7 +59,7 @@ class Table final : public LazyComponent {
 
   Schema schema_;
   int first_slot_;
-  std::shared_ptr<StoreParts> store_;
+  std::shared_ptr<StoreContext> store_;
   Committed committed_{schema_};
   std::optional<Error> refusal_;
   Turns turns_;

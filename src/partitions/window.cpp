@@ -1,26 +1,15 @@
 #include "partitions/window.hpp"
 
-#include <sys/statvfs.h>
-
 #include <cstring>
-#include <fstream>
 
 #include "base/buffer.hpp"
-#include "base/file.hpp"
+#include "base/memory.hpp"
 
 namespace shardkeep {
 namespace {
 
 constexpr std::int64_t window_page_bytes = 4096;
 constexpr std::size_t max_transfer_bytes = std::size_t{1} << 30;
-
-void check_mpi(int code, const char* call) {
-  if (code == MPI_SUCCESS) return;
-  std::string text(MPI_MAX_ERROR_STRING, ' ');
-  int length = 0;
-  MPI_Error_string(code, text.data(), &length);
-  fail(ErrorKind::io, "{} failed: {}", call, text.substr(0, length));
-}
 
 /// The sum over the ranks that share this one's memory.
 std::int64_t sum_over_node(Comm& comm, std::int64_t mine) {
@@ -31,31 +20,6 @@ std::int64_t sum_over_node(Comm& comm, std::int64_t mine) {
     MPI_Comm_free(&node);
   });
   return mine;
-}
-
-/// The least of the free memory, the room in /dev/shm, and the limits of this process's cgroups.
-std::int64_t available_memory(bool shared) {
-  auto least = std::numeric_limits<std::int64_t>::max();
-  std::ifstream figures("/proc/meminfo");
-  std::int64_t amount = 0;
-  for (std::string word; figures >> word;) {
-    if (word == "MemAvailable:" && figures >> amount) least = amount * 1024;
-  }
-  if (struct statvfs room{}; shared && ::statvfs("/dev/shm", &room) == 0 && room.f_blocks > 0) {
-    least = std::min(least, static_cast<std::int64_t>(room.f_bavail * room.f_frsize));
-  }
-  std::ifstream groups("/proc/self/cgroup");
-  for (std::string line; std::getline(groups, line);) {
-    const bool unified = line.starts_with("0::");
-    if (!unified && line.find(":memory:") == std::string::npos) continue;
-    const fs::path root = unified ? "/sys/fs/cgroup" : "/sys/fs/cgroup/memory";
-    for (fs::path group = line.substr(line.find('/') + 1);; group = group.parent_path()) {
-      std::ifstream limit(root / group / (unified ? "memory.max" : "memory.limit_in_bytes"));
-      if (limit >> amount) least = std::min(least, amount);
-      if (!group.has_relative_path()) break;
-    }
-  }
-  return least;
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "base/error.hpp"
+#include "base/folder.hpp"
 #include "base/hash.hpp"
 #include "base/suggestion.hpp"
 #include "catalog/paths.hpp"

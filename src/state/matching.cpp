@@ -12,8 +12,6 @@ namespace {
 
 using Kind = Annotation::Kind;
 
-TensorKey without_holder(const TensorKey& key) { return {key.component, key.name}; }
-
 class Matcher {
  public:
   Matcher(const Agreement& state, const VersionInfo& stored, const Selection& selection)

@@ -338,14 +338,4 @@ Walked walk_to_restore(const State& state, int rank, int ranks, const VersionInf
   return StateWalker(state, rank, ranks, &stored, selection, unclaimed).run();
 }
 
-bool is_left_out(const Load& load, const std::string& component) {
-  return std::ranges::count(load.leave_out, component) > 0;
-}
-
-bool is_skipped(const Load& load, const TensorKey& key) {
-  return std::ranges::any_of(load.skip, [&](const std::string& pattern) {
-    return matches(pattern, key.component + "/" + key.name);
-  });
-}
-
 }  // namespace shardkeep

@@ -5,12 +5,12 @@
 #include <string>
 #include <vector>
 
-#include <shardkeep/options.hpp>
 #include <shardkeep/state.hpp>
 
 #include "state/declared.hpp"
 #include "state/lazy.hpp"
 #include "state/object_entries.hpp"
+#include "state/selection.hpp"
 
 namespace shardkeep {
 
@@ -35,25 +35,6 @@ struct Annotation {
 
   auto operator<=>(const Annotation&) const = default;
   static auto fields(auto& self) { return std::tie(self.kind, self.key); }
-};
-
-/// What to make of a stored component that no rank's state has.
-enum class OtherComponents {
-  unexpected,
-  skipped,
-  carried,  ///< Skipped, and a component that only the state has is no error either.
-};
-
-/// All that decides what a restore loads.
-struct Selection {
-  Load load{};
-  Scope scope = Scope::everything;
-  OtherComponents others = OtherComponents::unexpected;
-  /// Another version will be tried if this one is damaged.
-  bool may_fall_back = false;
-  bool warm_start = false;
-  /// Called on all ranks just before the first tensor is touched.
-  std::function<void()> before_loading{};
 };
 
 struct DeclaredValue {
@@ -93,9 +74,6 @@ struct Walked {
 [[nodiscard]] Walked walk_to_save(const State& state, int rank);
 [[nodiscard]] Walked walk_to_restore(const State& state, int rank, int ranks,
                                      const VersionInfo& stored, const Selection& selection,
-                                     const std::vector<TensorKey>& unclaimed = {});
-
-[[nodiscard]] bool is_left_out(const Load& load, const std::string& component);
-[[nodiscard]] bool is_skipped(const Load& load, const TensorKey& key);
+                                     const std::vector<TensorKey>& unclaimed);
 
 }  // namespace shardkeep

@@ -37,8 +37,6 @@ class Tier {
   /// save will refer to that.
   virtual void resume_from(const Restored& restored, const std::string& selector, bool needs_files,
                            RunWriter& writer) const = 0;
-  /// Removes what `keep` no longer keeps of `run`.
-  virtual void prune(const Catalog& run, const Keep& keep) = 0;
 };
 
 }  // namespace shardkeep

@@ -107,7 +107,11 @@ class CopiedPiece final : public Piece {
         const at::Tensor host = at::from_blob(place, box.shape, tensor.dtype());
         // LibTorch may resolve a lazy conjugation or negation on the host, which cannot be queued.
         const bool queued = !tensor.is_conj() && !tensor.is_neg();
-        way == Way::to_host ? host.copy_(part, queued) : part.copy_(host, queued);
+        if (way == Way::to_host) {
+          host.copy_(part, queued);
+        } else {
+          part.copy_(host, queued);
+        }
         place += part.nbytes();
       }
     }

@@ -1,3 +1,4 @@
+#include "base/folder.hpp"
 #include "catalog/document.hpp"
 #include "catalog/run_writer.hpp"
 #include "support/checks.hpp"
@@ -46,7 +47,7 @@ TEST_CASE_METHOD(ThreeVersions, "a switch abandons the versions above it, and ca
   CHECK(writer.history().is_live(2));
   CHECK(commit(writer, 40) == 5);
   CHECK_FALSE(writer.history().is_live(4));
-  CHECK(writer.prune({.last = 3}) == Versions{1, 4});
+  CHECK(writer.pruner().prune({.last = 3}) == Versions{1, 4});
 }
 
 TEST_CASE_METHOD(ThreeVersions, "the next writer clears debris and never reuses its numbers") {
@@ -104,7 +105,7 @@ TEST_CASE_METHOD(ThreeVersions, "a lost history is rebuilt from latest and the m
 
 TEST_CASE_METHOD(ThreeVersions, "pruning leaves the files that others made") {
   put(paths.version(1) / "eval.h5", "mine");
-  CHECK(open_run(run).prune({.last = 1}) == Versions{1, 2});
+  CHECK(open_run(run).pruner().prune({.last = 1}) == Versions{1, 2});
   CHECK(versions_in(run) == Versions{3});
   CHECK(text_of(paths.version(1, Stage::leftovers) / "eval.h5") == "mine");
 }

@@ -73,5 +73,13 @@ TEST_CASE_METHOD(Counting, "a per-rank value that no restore would take is refus
   REQUIRE(value.json == "small");
 }
 
+TEST_CASE("a Reader that has been moved from is refused") {
+  const TempRun run;
+  sk::Reader first(MPI_COMM_WORLD, run);
+  const sk::Reader second = std::move(first);
+  // NOLINTNEXTLINE(bugprone-use-after-move,clang-analyzer-cplusplus.Move)
+  require_error(sk::ErrorKind::misuse, {"moved from"}, [&] { (void)first.info(); });
+}
+
 }  // namespace
 }  // namespace test

@@ -61,5 +61,18 @@ TEST_CASE_METHOD(Counting, "a periodic saver that cannot save fails at once") {
                        [&] { sk::PeriodicSaver(std::move(ckpt), state, mutex, 1h); });
 }
 
+TEST_CASE_METHOD(Counting, "a periodic saver that lives within an unwinding still saves last") {
+  const auto serve = [&](std::mutex* mutex) {
+    const sk::PeriodicSaver saver(open(), state, *mutex, 1h);
+  };
+  const auto fail = [&] {
+    std::mutex mutex;
+    const std::unique_ptr<std::mutex, decltype(serve)> on_the_way_out(&mutex, serve);
+    throw std::runtime_error("something else");
+  };
+  REQUIRE_THROWS_AS(fail(), std::runtime_error);
+  REQUIRE(versions_in(run) == Versions{1, 2});
+}
+
 }  // namespace
 }  // namespace test

@@ -1,3 +1,6 @@
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include <set>
 
 #include "partitions/shards.hpp"
@@ -190,6 +193,23 @@ TEST_CASE("damaged rows make the restore fall back, and do not wait for a read")
     flip_bit(run.version(2) / tensor->file, tensor->offset_bytes + tensor->bytes() - 1);
   });
   REQUIRE(job.ckpt.restore(job.state).value().version == 1);
+  REQUIRE(job.holds(0, 1, 1));
+}
+
+TEST_CASE("a forked child can close its copy of a store, which leaves the parent's alone") {
+  const TempRun run;
+  StoreJob job(run, {entity_type("t", {50, 50})});
+  job.write(0, 1, 1);
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(10);
+    job.store.close();
+    _exit(0);
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  REQUIRE(status == 0);
+  job.ckpt.save(job.state, 1);
   REQUIRE(job.holds(0, 1, 1));
 }
 

@@ -201,7 +201,7 @@ struct SourceRun {
   }
 
   [[nodiscard]] static std::shared_ptr<sk::BlockSource> open(const std::string& address) {
-    const sk::FolderTier tier(sk::open_run(address, {}));
+    const sk::FolderTier tier(sk::paths_of_run(address, {}));
     return tier.open(tier.find("").value());
   }
 

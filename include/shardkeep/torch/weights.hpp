@@ -1,6 +1,7 @@
-// Tensors that stand in for a module's parameters: fp32 master weights, and ZeRO's flat buffers.
-// An optimizer that trains them is added with `state.add("optimizer", optimizer, weights)`. Its
-// state is then stored under the parameters' names, so it restores into any other arrangement.
+/// @file
+/// Tensors that stand in for a module's parameters: fp32 master weights, and ZeRO's flat buffers.
+/// An optimizer that trains them is added with `state.add("optimizer", optimizer, weights)`. Its
+/// state is then stored under the parameters' names, so it restores into any other arrangement.
 #pragma once
 
 #include <torch/nn/module.h>

@@ -117,8 +117,10 @@ void PythonState::add(const std::string& name, nb::callable walk, const std::str
   const Component component = [this, callback = Callback(std::move(walk))](Entries& entries) {
     callback([&](const nb::object& call) {
       const nb::object walk = nb::cast(Walk{&dynamic_cast<ObjectEntries&>(entries), *this});
+      // A traceback can keep the object, so it is emptied after an exception too.
+      const auto empty = [](Walk* over) { over->current = nullptr; };
+      const std::unique_ptr<Walk, decltype(empty)> emptied(&nb::cast<Walk&>(walk));
       call(walk);
-      nb::cast<Walk&>(walk).current = nullptr;
     });
   };
   const auto add_as = [&]<class Tagged>(Tagged walker) {

@@ -15,7 +15,7 @@ from ._errors import MisuseError, UnreachableError
 from ._rendezvous import Rendezvous
 from ._servers import Server, start_pmi, start_pmix
 
-PATIENCE = "SHARDKEEP_CONNECT_SECONDS"
+TIMEOUT_VARIABLE = "SHARDKEEP_CONNECT_SECONDS"
 LINGER_SECONDS = 5
 FAILED = "shardkeep could not connect the job's processes"
 # What a launcher further out has left, such as the srun that started torchrun.
@@ -25,12 +25,12 @@ FOREIGN = re.compile(
 MEETINGS: list[tuple[int, Rendezvous]] = []  # With the id of the process that has joined.
 
 
-def patience_seconds() -> float:
-    text = os.environ.get(PATIENCE) or "40"
+def connect_timeout_seconds() -> float:
+    text = os.environ.get(TIMEOUT_VARIABLE) or "40"
     with contextlib.suppress(ValueError):
         if 0 < float(text) < 1e6:
             return float(text)
-    raise MisuseError(f"{PATIENCE} must be a number of seconds, and is {text!r}")
+    raise MisuseError(f"{TIMEOUT_VARIABLE} must be a number of seconds, and is {text!r}")
 
 
 def end_process(cause: object) -> NoReturn:
@@ -80,7 +80,7 @@ def start_mpi(meeting: Rendezvous) -> None:
 
 def connect(open_store: Callable[[float], tuple[Any, int, int]]) -> None:
     """Collective. `open_store` takes seconds, and returns a store, this rank and the job's size."""
-    seconds = patience_seconds()
+    seconds = connect_timeout_seconds()
     watchdog = threading.Timer(seconds + 10, end_process, ["MPI or the store does not answer"])
     watchdog.daemon = True
     watchdog.start()
@@ -93,7 +93,8 @@ def connect(open_store: Callable[[float], tuple[Any, int, int]]) -> None:
     except TimeoutError as error:
         raise UnreachableError(
             f"{FAILED} in {seconds:g} s: {error}. All ranks must make their first Checkpointer, "
-            f"Reader or Sampler at the same point of the program. {PATIENCE} allows more time"
+            f"Reader or Sampler at the same point of the program. "
+            f"{TIMEOUT_VARIABLE} allows more time"
         ) from None
     except (OSError, RuntimeError, ValueError) as error:
         raise UnreachableError(f"{FAILED}: {str(error).partition(chr(10))[0]}") from error

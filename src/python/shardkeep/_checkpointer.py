@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from . import _core
 from ._errors import MisuseError
-from ._launch import check_launch, handle_of, is_under_torchrun, spans_job
+from ._launch import check_launch, end_without_abort, handle_of, is_under_torchrun, spans_job
+from ._loader_workers import shield_loader_workers
+from ._nearest_json import nearest_json
 from ._options import Load, Options, WarmStart
-from ._process import end_without_abort, shield_loader_workers
 from ._results import Info, Mirrored, Restored, restored_from
 from ._survey import State
-from ._values import plain
 from ._walk import NO_STATE, core_state
 
 if TYPE_CHECKING:
@@ -34,7 +34,11 @@ def shield_workers() -> None:
 
 
 def notes(metrics: Metrics, epoch: int | None, extra: Any) -> dict[str, Any]:
-    return {"metrics": plain(metrics, "metrics"), "epoch": epoch, "extra": plain(extra, "extra")}
+    return {
+        "metrics": nearest_json(metrics, "metrics"),
+        "epoch": epoch,
+        "extra": nearest_json(extra, "extra"),
+    }
 
 
 class Pending:
@@ -55,8 +59,12 @@ class Pending:
 class Checkpointer:
     """The one writer of a run folder.
 
-    Calls are collective unless they say otherwise: all ranks make them in the same order, and get
-    the same result or error. Rank 0's metrics count.
+    Making one is collective. It creates the folder if need be, takes its lock, and clears what a
+    crash left. `comm` is an mpi4py communicator, by default the whole job, and the other keywords
+    are those of `Options`.
+
+    All ranks make the collective calls in the same order, and get the same result or error. Rank
+    0's metrics count. The end of a `with` block calls `close`.
     """
 
     def __init__(
@@ -66,9 +74,9 @@ class Checkpointer:
         comm: "MPI.Comm | None" = None,
         **options: Unpack[Options],
     ) -> None:
-        given: dict[str, Any] = {**options, "config": plain(options.get("config"), "config")}
+        given: dict[str, Any] = {**options, "config": nearest_json(options.get("config"), "config")}
         given["metadata"] = [
-            partial(lambda call: plain(call(), "metadata", collective=False), call)
+            partial(lambda call: nearest_json(call(), "metadata", collective=False), call)
             for call in options.get("metadata", ())
         ]
         if isinstance(local_dir := options.get("local_dir"), os.PathLike):
@@ -117,7 +125,10 @@ class Checkpointer:
         init_from: WarmStart | str | os.PathLike[str] | None = None,
         **load: Unpack[Load],
     ) -> Restored | None:
-        """Loads the run's newest save in place, or `init_from` if the run has never saved."""
+        """Collective. Loads the run's newest save in place, or else `init_from`.
+
+        The result is None if there is neither. The other keywords are those of `Load`.
+        """
         start = init_from if isinstance(init_from, WarmStart) else WarmStart(init_from or "")
         shield_workers()  # PyTorch may have been imported since.
         return restored_from(
@@ -133,7 +144,10 @@ class Checkpointer:
         epoch: int | None = None,
         extra: Any = None,
     ) -> _core.Stepped:
-        """Call it after each training step. It logs the metrics, and saves if a save is due."""
+        """Collective. Call it after each training step. It logs the metrics, and saves when due.
+
+        `epoch` is the number of epochs that are complete, and `extra` is stored with the version.
+        """
         if type(state) is not dict and not isinstance(state, Mapping):
             raise MisuseError(NO_STATE)
         given = notes(metrics, epoch, extra)
@@ -154,7 +168,7 @@ class Checkpointer:
         epoch: int | None = None,
         extra: Any = None,
     ) -> int:
-        """Returns the version's number once it is durable and current."""
+        """Collective. Returns the version's number once it is durable and current."""
         return self._core.save(self._state(state), step, notes(metrics, epoch, extra))
 
     def save_async(
@@ -166,7 +180,7 @@ class Checkpointer:
         epoch: int | None = None,
         extra: Any = None,
     ) -> Pending:
-        """Returns once the state is captured. It first waits for the save before it."""
+        """Collective. Returns once the state is captured. It first waits for the save before."""
         self._core.save_async(self._state(state), step, notes(metrics, epoch, extra))
         self._saved_async = True
         return Pending(self._core)
@@ -176,45 +190,46 @@ class Checkpointer:
         self._core.fence()
 
     def wait(self) -> int | None:
-        """Waits for the save in flight. Returns the last version that this has committed."""
+        """Collective. Waits for the save in flight. Returns the last version that was committed."""
         return self._core.wait()
 
     def finish(self, state: State) -> None:
-        """Saves the last step given to `step` if it is unsaved, and waits for all work."""
+        """Collective. Saves the last step given to `step` if it is unsaved, and waits."""
         self._core.finish(self._state(state))
 
     def snapshot(self, name: str) -> None:
-        """Keeps the current version under a name."""
+        """Collective. Keeps the current version under a name."""
         self._core.snapshot(name)
 
     def switch_to(self, version: int | str) -> None:
-        """Makes a version, `"step=900"` or a snapshot current. It changes no tensor."""
+        """Collective. Makes a version, `"step=900"` or a snapshot current. No tensor changes."""
         self._core.switch_to(str(version))
 
     def info(self) -> Info | None:
+        """Collective. The current version's metadata, or None if the run has never saved."""
         fields = self._core.info()
         return None if fields is None else Info(**fields)
 
     def mirrored(self) -> Mirrored:
-        """How far `save_to` is behind."""
+        """Collective. How far `save_to` is behind."""
         return Mirrored(*self._core.mirrored())
 
     def close(self) -> None:
-        """Waits for all work, and releases the run."""
+        """Collective. Waits for all work, and releases the run."""
         self._end(self._core.close)
 
     def has_checkpoint(self) -> bool:
-        """Local."""
+        """Local. Whether the run has a version. It reads no file."""
         return self._core.has_checkpoint()
 
     def log(self, step: int, stats: Mapping[str, Any]) -> None:
         """Local. Adds a line to the stats of the next version."""
-        self._core.log(step, plain(stats, "stats", collective=False))
+        self._core.log(step, nearest_json(stats, "stats", collective=False))
 
     def request_save(self) -> None:
-        """Local. All ranks act on it at the same later `step`."""
+        """Local. All ranks save at the same later `step`."""
         self._core.request_save()
 
     def request_stop(self) -> None:
-        """Local. All ranks act on it at the same later `step`."""
+        """Local. All ranks save at the same later `step`, which says stop."""
         self._core.request_stop()

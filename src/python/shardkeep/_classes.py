@@ -10,8 +10,8 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from ._imported import class_name, find_class, is_torch
 from ._kinds import has_string_keys, is_object, is_plain, items_of
+from ._loaded_modules import class_name, find_class, is_torch
 from ._ordinary import fields_of, is_record, set_fields
 
 Form = dict[str, Any]

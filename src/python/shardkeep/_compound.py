@@ -4,9 +4,9 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from ._dtensor import describe_layout, find_layout
 from ._errors import MismatchError
-from ._imported import class_name, find_class, is_dtensor, is_torch
-from ._placement import describe_layout, find_layout
+from ._loaded_modules import class_name, find_class, is_dtensor, is_torch
 from ._tensors import is_dense, is_sharded_tensor
 
 COMPRESSED = {

@@ -6,11 +6,12 @@ import numpy as np
 
 from ._classes import describe_classes
 from ._compound import is_unplaced
-from ._imported import is_dtensor
+from ._dtensor import describe_layout
 from ._kinds import is_object
 from ._leaves import Leaves
+from ._loaded_modules import is_dtensor
 from ._nesting import join
-from ._placement import PerRank, describe_layout
+from ._placement import PerRank
 from ._scope import Scope
 from ._tensors import is_tensor
 from ._values import encode

@@ -8,9 +8,9 @@ import sys
 from typing import Any
 
 from ._errors import AbsentError, Error, MisuseError
+from ._import import import_version, plan_import
 from ._import_plan import Move
 from ._torch_export import export_torch
-from ._torch_import import import_version, plan_import
 
 
 class CommandBar:

@@ -71,15 +71,22 @@ class State:
     def add(self, name: str, walk: Callable[[Entries], None], role: str, /) -> None: ...
 
 class Stepped:
+    """What `Checkpointer.step` did. It is the same on all ranks."""
+
     @property
-    def saving(self) -> bool: ...
+    def saving(self) -> bool:
+        """This step is saved, or is being saved in the background."""
     @property
-    def saving_locally(self) -> bool: ...
+    def saving_locally(self) -> bool:
+        """This step goes to a local save, and not to a version."""
     @property
-    def stop(self) -> bool: ...
+    def stop(self) -> bool:
+        """A stop was asked for, and this step is committed. Leave the loop."""
     exit_code: int
+    """What to exit with after a stop."""
     @property
-    def cause(self) -> str: ...
+    def cause(self) -> str:
+        """Why it stops: `clock`, `signal`, `request` or `command`."""
 
 class SaveResult:
     def wait(self) -> int: ...

@@ -12,12 +12,12 @@ import torch
 from torch.distributed import checkpoint as dcp
 
 from . import _core
-from ._dcp_names import FROM_DCP, PICKLE, dcp_path, leaves_of, tree_of, with_lists
+from ._dcp_names import FROM_DCP, PICKLE, dcp_path, tree_of, with_lists
 from ._errors import MisuseError, StorageError
-from ._load import StoredTensor, flat_contents, meta_tensor
+from ._export_tree import nest_with_optimizers, with_notes
+from ._kinds import leaves_of
+from ._load import StoredTensor, flat_contents, meta_tensor, read_tensor
 from ._options import S3
-from ._tensors import empty
-from ._torch_export import nest_with_optimizers, with_notes
 
 
 @dataclass
@@ -82,9 +82,7 @@ def export_dcp(
     def fetch(like: Any) -> Any:
         nonlocal done_bytes
         number, stored = sources[id(like)]
-        tensor, memory = empty(stored.dtype, stored.shape, True)
-        if stored.size_bytes:
-            contents.read(number, 0, memory)
+        tensor = read_tensor(contents, number, stored, with_torch=True)
         done_bytes += stored.size_bytes
         progress(done_bytes, total_bytes)
         return tensor

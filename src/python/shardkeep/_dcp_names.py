@@ -1,10 +1,8 @@
 """Where the entries of a DCP state lie in a version. docs/format.md describes the names."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 from urllib.parse import unquote
-
-from ._kinds import items_of
 
 Path = tuple[str | int, ...]  # DCP's way to an entry. A number is a place in a list.
 LOOSE = ".dcp"  # The component of what is in no dict. Each component has a file of its own.
@@ -31,14 +29,6 @@ def dcp_path(stored: Path) -> Path:
         for key in stored
         if key not in (LOOSE, PICKLE)
     )
-
-
-def leaves_of(tree: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
-    if isinstance(tree, Mapping | list | tuple):
-        for key, item in items_of(tree):
-            yield from leaves_of(item, (*path, key))
-    else:
-        yield path, tree
 
 
 def tree_of(leaves: Mapping[Path, Any]) -> dict[Any, Any]:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ._errors import MisuseError
-from ._imported import is_torch
+from ._loaded_modules import is_torch
 from ._tensors import is_dense, memory_of
 
 LARGEST_BYTES = 1 << 20

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Collection
-from dataclasses import replace
 from typing import Any
 
 from ._nesting import join
@@ -46,4 +45,4 @@ def adopt_names(scope: Scope, path: str, module: Any) -> Scope:
         [start + name for name in optional],
         pretrained,
     )
-    return replace(scope, mode=replace(scope.mode, cast=True)) if pretrained else scope
+    return scope.with_mode(cast=True) if pretrained else scope

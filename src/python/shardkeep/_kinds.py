@@ -1,10 +1,10 @@
 """Tells apart the things that a state can hold."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ._imported import is_torch
+from ._loaded_modules import is_torch
 from ._ordinary import take_apart
 from ._placement import PerRank
 from ._random import RNG
@@ -42,6 +42,14 @@ def is_optimizer(value: object) -> bool:
 
 def items_of(container: Any) -> Iterable[tuple[Any, Any]]:
     return container.items() if isinstance(container, Mapping) else enumerate(container)
+
+
+def leaves_of(tree: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
+    if isinstance(tree, Mapping | list | tuple):
+        for key, item in items_of(tree):
+            yield from leaves_of(item, (*path, key))
+    else:
+        yield path, tree
 
 
 def is_plain(value: Any, key: str = "", above: Above = ()) -> bool:

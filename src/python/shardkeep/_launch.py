@@ -148,3 +148,13 @@ def handle_of(comm: "MPI.Comm | None") -> int:
 
 
 watch_imports()
+
+
+def end_without_abort() -> None:
+    """For the exit after a stop, which all ranks have agreed on.
+
+    `python -m mpi4py` answers any exit code but 0 with MPI_Abort, which could end other ranks
+    before they have closed their files. An exception must still do that.
+    """
+    if not hasattr(sys, "last_value"):
+        sys.modules["mpi4py.MPI"]._set_abort_status(0)

@@ -14,13 +14,13 @@ from typing import Any
 import torch
 
 from . import RNG, Checkpointer, PerRank, Restored
-from ._imported import is_dtensor
 from ._kinds import is_stateful, items_of
+from ._loaded_modules import is_dtensor
 from ._random import current_streams, load_streams
 from ._tensors import memory_of
 
 
-class Parcel:
+class DeferredContents:
     """Contents that are made for each save, and after a restore wait in `contents`."""
 
     def __init__(self, make: Callable[[], dict[str, Any]]) -> None:
@@ -57,7 +57,10 @@ class Fit:
         self.beginning: dict[str, Any] = {}
         self.before_prefetch: list[Any] = []  # The states of loaders that are a batch ahead.
         self.resume: dict[str, Any] = {}  # Until the first batch after a restore.
-        self.shared, self.own = Parcel(self.shared_contents), Parcel(self.own_contents)
+        self.shared, self.own = (
+            DeferredContents(self.shared_contents),
+            DeferredContents(self.own_contents),
+        )
 
     @property
     def state(self) -> dict[str, Any]:

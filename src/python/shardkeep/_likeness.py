@@ -7,7 +7,7 @@ import pathlib
 from typing import Any
 
 from ._errors import MismatchError
-from ._imported import is_lazy, is_torch
+from ._loaded_modules import is_lazy, is_torch
 from ._ordinary import (
     Fields,
     Member,

@@ -75,6 +75,15 @@ def meta_tensor(stored: StoredTensor) -> Any:
     return torch.empty(stored.shape, dtype=getattr(torch, stored.dtype), device="meta")
 
 
+def read_tensor(
+    contents: _core.Contents, number: int, stored: StoredTensor, with_torch: bool
+) -> Any:
+    tensor, memory = empty(stored.dtype, stored.shape, with_torch)
+    if stored.size_bytes:
+        contents.read(number, 0, memory)
+    return tensor
+
+
 def load(
     address: str | os.PathLike[str],
     *,
@@ -83,8 +92,9 @@ def load(
     meta: bool = False,
     s3: S3 | None = None,
 ) -> dict[str, Any]:
-    """A version's components, with every tensor whole and checked.
+    """Needs no MPI. A version's components, with every tensor whole and checked.
 
+    `address` is as for `Reader`. `components` chooses some; by default all are read.
     Tensors are PyTorch's, unless `numpy` is set or PyTorch is not installed. With `meta` they are
     on PyTorch's meta device, with their shapes and dtypes, and their bytes are not read.
     """
@@ -92,12 +102,7 @@ def load(
     with_torch = not numpy and importlib.util.find_spec("torch") is not None
 
     def read(number: int, stored: StoredTensor) -> Any:
-        if meta:
-            return meta_tensor(stored)
-        tensor, memory = empty(stored.dtype, stored.shape, with_torch)
-        if stored.size_bytes:
-            contents.read(number, 0, memory)
-        return tensor
+        return meta_tensor(stored) if meta else read_tensor(contents, number, stored, with_torch)
 
     chosen = [components] if isinstance(components, str) else components
     # What is per rank comes as a dict by holder, and so stays in its parts.

@@ -14,7 +14,7 @@ from ._contents import save_contents
 from ._detour import Detour
 from ._errors import MismatchError
 from ._foreign import adopt_names
-from ._imported import is_lazy, is_torch
+from ._loaded_modules import is_lazy, is_torch
 from ._nesting import hint_name, join
 from ._pretrained import is_pretrained, note_pretrained
 from ._rebuild import Rebuild, Rules
@@ -121,7 +121,7 @@ class ModuleRestore:
         if key.endswith(EXTRA_STATE):
             return Rebuild(scope, name, item, Rules(self.detour)).result
         slot = scope.slot(name)
-        facts = (scope.own if scope.holder else scope.shared).tensors.get(slot.name)
+        facts = scope.stored_here.tensors.get(slot.name)
         if is_lazy(item) and facts and scope.entries.will_load(slot):
             room = sys.modules["torch"].empty(facts[1], dtype=item.dtype, device=item.device)
             scope.tensor(name, room)

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from ._contents import save_contents
-from ._dcp_names import leaves_of
 from ._detour import Detour
 from ._errors import MismatchError
+from ._kinds import leaves_of
 from ._leaves import Leaves
 from ._nesting import ITSELF, join
 from ._rebuild import Rebuild, Rules
@@ -19,7 +19,7 @@ def visit_object(scope: Scope, path: str, owner: Any, contents: Any) -> None:
     """`contents` is what its `state_dict` gave."""
     if not scope.entries.restoring:
         return save_contents(scope, path, contents)
-    stored = scope.own if scope.holder else scope.shared
+    stored = scope.stored_here
     as_in_cpp = not path and stored.names == ["state"] and not stored.tensors
     as_in_cpp = as_in_cpp and scope.hint("keys", path) is None
     if as_in_cpp and not (isinstance(contents, Mapping) and "state" in contents):

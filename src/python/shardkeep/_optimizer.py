@@ -8,9 +8,9 @@ from typing import Any
 from ._contents import save_contents
 from ._core import Slot
 from ._errors import MismatchError
-from ._imported import is_dtensor, is_torch
 from ._kinds import SavedOptimizer, is_plain
 from ._leaves import Leaves
+from ._loaded_modules import is_dtensor, is_torch
 from ._nesting import join
 from ._objects import visit_object
 from ._optimizer_format import (

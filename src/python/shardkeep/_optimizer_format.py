@@ -4,8 +4,8 @@ import math
 import sys
 from typing import Any
 
-from ._imported import is_torch
 from ._kinds import is_plain
+from ._loaded_modules import is_torch
 from ._nesting import join
 from ._tensors import is_tensor
 from ._values import decode, encode

@@ -3,7 +3,7 @@
 import sys
 from typing import Any
 
-from ._imported import is_torch
+from ._loaded_modules import is_torch
 
 
 def has_usual_methods(optimizer: Any) -> bool:

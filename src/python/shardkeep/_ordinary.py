@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from ._errors import MismatchError
-from ._imported import class_name, find_class, is_lazy, is_torch
+from ._loaded_modules import class_name, find_class, is_lazy, is_torch
 
 NAMESPACES = (argparse.Namespace, types.SimpleNamespace)
 

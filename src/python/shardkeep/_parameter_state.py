@@ -14,14 +14,15 @@ from typing import Any
 from ._compound import is_unplaced
 from ._contents import give_layout, save_contents
 from ._core import Slot
+from ._dtensor import local_part, new_dtensor
 from ._errors import MismatchError
-from ._imported import is_dtensor, is_lazy, is_torch
 from ._kinds import is_plain
 from ._leaves import Leaves, take_apart
+from ._loaded_modules import is_dtensor, is_lazy, is_torch
 from ._nesting import join
 from ._optimizer_format import OTHER_STATE, join_state, split_state
-from ._placement import PerRank, Shard, find_layout, local_part
-from ._rebuild import Rebuild, Rules, new_dtensor
+from ._placement import PerRank, Shard
+from ._rebuild import Rebuild, Rules
 from ._scope import Scope
 from ._tensors import Declarer, dtype_name, is_dense, is_tensor, memory_of
 
@@ -207,7 +208,7 @@ class ParameterState:
             return live
         layout = self.scope.hint("layout", name)
         if layout and (meshes := [parameter.device_mesh] if is_dtensor(parameter) else []):
-            return new_dtensor(dtype, shape, *find_layout(layout, meshes, name))
+            return new_dtensor(dtype, shape, layout, meshes, name)
         if shape != whole:
             self.require_unsharded(name, shape, bool(layout))
         wanted = local if shape == whole and not is_dtensor(parameter) else shape
@@ -258,7 +259,7 @@ class ParameterState:
             raise self.refusal(min(names))
         stored = {name.removeprefix(f"{path}/").partition("/")[0] for name in names}
         # A lenient restore would mix what the optimizer has now into what is stored.
-        scope = replace(scope, mode=replace(scope.mode, strict=True))
+        scope = scope.with_mode(strict=True)
         rebuild = Rebuild(
             scope,
             path,

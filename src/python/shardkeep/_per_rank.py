@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from ._errors import MisuseError
-from ._imported import is_torch
 from ._kinds import is_plain, is_stateful
 from ._likeness import like, refill
+from ._loaded_modules import is_torch
 from ._nesting import ITSELF, join
 from ._placement import PerRank
 from ._rebuild import Rebuild, Rules
@@ -49,7 +49,7 @@ def merge(scope: Scope, path: str, holder: PerRank, ids: list[str]) -> None:
     """Every rank reads what every holder has stored."""
     value = holder.value
     live = value.state_dict() if is_stateful(value) else value
-    scope = replace(scope, mode=replace(scope.mode, strict=True))
+    scope = scope.with_mode(strict=True)
     parts = {
         name: Rebuild(scope.held_by(replace(holder, id=name)), path, live, Rules(all_new=True))
         for name in ids

@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from ._errors import UnsupportedError
-from ._imported import is_of
+from ._loaded_modules import is_of
 from ._scope import Scope
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ._core import Entries
-from ._values import plain
+from ._nearest_json import nearest_json
 
 
 def torch_generators() -> dict[str, Any]:
@@ -19,7 +19,9 @@ def torch_generators() -> dict[str, Any]:
 
 
 def current_streams() -> dict[str, Any]:
-    current = plain({"random": random.getstate(), "numpy": np.random.get_state(legacy=False)}, "")
+    current = nearest_json(
+        {"random": random.getstate(), "numpy": np.random.get_state(legacy=False)}, ""
+    )
     for name, generator in torch_generators().items():
         current[name] = generator.get_rng_state().numpy().tobytes()
     return dict(current)

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from . import _core
 from ._launch import handle_of
+from ._nearest_json import nearest_json
 from ._options import S3, Load, ReaderOptions
 from ._results import Damage, Info, Listing, Restored, Verification, restored_from
 from ._survey import State
-from ._values import plain
 from ._walk import core_state
 
 if TYPE_CHECKING:
@@ -22,7 +22,11 @@ def verification_from(fields: dict[str, Any]) -> Verification:
 
 
 class Reader:
-    """Restores from a run, a version or a snapshot, with no lock. Its calls are collective."""
+    """Restores from a run, a version or a snapshot, with no lock.
+
+    Making one is collective. `address` is `RUN`, `RUN@42`, `RUN@step=900` or `RUN@NAME`, where
+    `RUN` may be `s3://BUCKET/PREFIX`. The other keywords are those of `ReaderOptions`.
+    """
 
     def __init__(
         self,
@@ -34,34 +38,36 @@ class Reader:
         self._core = _core.Reader(handle_of(comm), os.fspath(address), options)
 
     def restore(self, state: State, **load: Unpack[Load]) -> Restored | None:
-        """Loads the components that the state has, and passes over the others."""
+        """Collective. Loads the components that the state has, and passes over the others."""
         return restored_from(self._core.restore(core_state(state), load))
 
     def info(self) -> Info | None:
+        """Collective. The version's metadata, or None if the run has never saved."""
         fields = self._core.info()
         return None if fields is None else Info(**fields)
 
     def verify(self) -> Verification:
-        """Checks every stored byte. The ranks share the work."""
+        """Collective. Checks every stored byte. The ranks share the work."""
         return verification_from(self._core.verify())
 
     def wait_for_newer(self, timeout_seconds: float) -> int | None:
-        """Waits for a version above the last one waited for or restored, and from then on means it.
+        """Collective. Waits for a version above the last one that was waited for or restored.
 
-        Returns None if none comes in time.
+        From then on the Reader means that version. Returns None if none comes in time.
         """
         return self._core.wait_for_newer(timeout_seconds)
 
     def pin(self, expiry_seconds: float) -> None:
-        """Keeps the version that was last waited for or restored from being pruned."""
+        """Collective. Keeps the version that was last waited for or restored from being pruned."""
         self._core.pin(expiry_seconds)
 
     def unpin(self) -> None:
+        """Collective. Removes the pin."""
         self._core.unpin()
 
     def attach_metrics(self, metrics: Mapping[str, Any]) -> None:
-        """Adds to the metrics of that version. They count for `keep_best`."""
-        self._core.attach_metrics(plain(metrics, "metrics"))
+        """Collective. Adds to the metrics of that version. They count for `keep_best`."""
+        self._core.attach_metrics(nearest_json(metrics, "metrics"))
 
 
 class Run:

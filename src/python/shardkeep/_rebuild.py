@@ -15,12 +15,13 @@ import numpy as np
 from ._classes import with_classes
 from ._contents import declare_leaf, scope_of
 from ._detour import Detour
-from ._imported import is_dtensor, is_torch
+from ._dtensor import new_dtensor
 from ._kinds import is_object
 from ._leaves import Leaves, assemble
 from ._likeness import like, with_int_keys
+from ._loaded_modules import is_dtensor, is_torch
 from ._nesting import ITSELF, KIND, join, nest
-from ._placement import PerRank, Shard, find_layout
+from ._placement import PerRank, Shard
 from ._scope import Scope
 from ._tensors import dtype_name, empty, is_dense, is_tensor, memory_of
 from ._values import decode
@@ -30,13 +31,6 @@ def paths_above(names: Iterable[str]) -> set[str]:
     """The names themselves too, and "" if there are any."""
     paths = {name.rsplit("/", up)[0] for name in names for up in range(name.count("/") + 1)}
     return paths | {""} if paths else paths
-
-
-def new_dtensor(dtype: str, shape: list[int], mesh: Any, placements: list[Any]) -> Any:
-    from torch.distributed import tensor
-
-    kind = getattr(sys.modules["torch"], dtype)
-    return tensor.empty(shape, dtype=kind, device_mesh=mesh, placements=placements)
 
 
 def is_trained(value: Any) -> bool:
@@ -69,14 +63,14 @@ class Rebuild:
         self.classes = scope.hint("classes", path) or {}
         objects = {name: leaf for name, leaf in self.leaves.by_name.items() if is_object(leaf)}
         names = self.stored_names(objects)
-        self.take_markers(names)
+        self.take_markers(names, objects)
         self.names = names
         newcomer = self.declare_newcomer(objects)
         self.is_stored = bool(names) or (
             self.has_hints and not path and not newcomer  # It was an empty dict.
         )
         for name, own in names.items():
-            self.take(self.holder_scope if own else scope.held_by(None), name, own)
+            self.take(self.holder_scope if own else scope.held_by(None), name)
         for name, leaf in objects.items():
             scope.visit(scope, name, leaf, None)
         self.flat |= objects
@@ -103,13 +97,12 @@ class Rebuild:
                     names[ours.get(name, "" if name == ITSELF else name)] = own
         return {name: own for name, own in names.items() if not self.is_within(name, objects)}
 
-    def take_markers(self, names: dict[str, bool]) -> None:
+    def take_markers(self, names: dict[str, bool], objects: dict[str, Any]) -> None:
         """Moves them out of the names. They are shared, so some are about other ranks' entries."""
         markers = [name for name in names if name.rpartition("/")[2] == KIND]
         for name in markers:
             del names[name]
             self.scope.marker(name, None)
-        objects = [name for name, leaf in self.leaves.by_name.items() if is_object(leaf)]
         containers = paths_above([*names, *objects]) - names.keys()
         for name in markers:
             if name.rpartition("/")[0] in containers:
@@ -128,8 +121,8 @@ class Rebuild:
             scope.entries.value(self.holder_scope.slot(name), None, None)
         return bool(names)
 
-    def take(self, scope: Scope, name: str, own: bool) -> None:
-        stored, slot = scope.own if own else scope.shared, scope.slot(name)
+    def take(self, scope: Scope, name: str) -> None:
+        stored, slot = scope.stored_here, scope.slot(name)
         live = self.leaves.by_name.get(name)
         if not scope.entries.will_load(slot):  # It is skipped.
             scope.entries.value(slot, None, None)
@@ -203,8 +196,9 @@ class Rebuild:
         return self.rules.meshes or own or self.scope.survey.meshes()
 
     def make_room(self, name: str, live: Any, dtype: str, shape: list[int], is_array: bool) -> Any:
-        if (layout := self.scope.hint("layout", name)) and (meshes := self.meshes()):
-            return new_dtensor(dtype, shape, *find_layout(layout, meshes, name))
+        layout = self.scope.hint("layout", self.scope.slot(name).name)
+        if layout and (meshes := self.meshes()):
+            return new_dtensor(dtype, shape, layout, meshes, name)
         if is_array or "torch" not in sys.modules:
             return empty(dtype, shape, with_torch=False)[0]
         torch = sys.modules["torch"]

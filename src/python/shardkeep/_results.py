@@ -7,7 +7,8 @@ class Restored:
     """What a restore did. Keys are `component/name`."""
 
     version: int
-    step: int  # The last that is done; 0 after a warm start of less than everything.
+    step: int
+    """The last that is done; 0 after a warm start of less than everything."""
     epoch: int | None
     warm_start: bool
     saved_ranks: int
@@ -16,13 +17,21 @@ class Restored:
     extra: Any
     loaded: list[str]
     skipped: list[str]
+    """Left out or skipped on request."""
     missing: list[str]
+    """In the state only."""
     unexpected: list[str]
+    """In the checkpoint only."""
     started: list[str]
+    """Per-rank state of ranks that are new."""
     dropped: list[str]
-    config_changes: dict[str, list[Any]]  # The stored value and the current one.
-    passed_over: list[list[Any]]  # Each damaged version, and the cause.
-    local: bool = False  # From a local save. `version` is then the current one, or 0.
+    """Per-rank state of ranks that are gone."""
+    config_changes: dict[str, list[Any]]
+    """The stored value and the current one."""
+    passed_over: list[list[Any]]
+    """Each damaged version, and the cause."""
+    local: bool = False
+    """From a local save. `version` is then the current one, or 0."""
 
 
 def restored_from(fields: dict[str, Any] | None) -> Restored | None:
@@ -34,36 +43,47 @@ class Listing:
     """A version or a snapshot."""
 
     version: int
-    snapshot: str  # Its name, if it is one.
+    snapshot: str
+    """Its name, if it is one."""
     current: bool
     abandoned: bool
-    problem: str  # Why it cannot be used. The fields below may then be empty.
+    problem: str
+    """Why it cannot be used. The fields below may then be empty."""
     step: int
     epoch: int | None
     time_seconds: float
     ranks: int
     bytes: int
-    metrics: dict[str, Any] | None  # With those that readers have attached.
+    metrics: dict[str, Any] | None
+    """With those that readers have attached."""
     pinned: bool
 
 
 @dataclass(frozen=True)
 class Damage:
+    """One thing that `verify` found wrong."""
+
     path: str
-    tensor: str  # Empty if the damage is not in a tensor.
+    tensor: str
+    """Empty if the damage is not in a tensor."""
     cause: str
 
 
 @dataclass(frozen=True)
 class Verification:
+    """What `verify` found."""
+
     version: int
     tensors: int
     bytes: int
-    damage: list[Damage]  # Empty if the version is whole.
+    damage: list[Damage]
+    """Empty if the version is whole."""
 
 
 @dataclass(frozen=True)
 class Info:
+    """A version's metadata."""
+
     version: int
     step: int
     epoch: int | None
@@ -77,7 +97,11 @@ class Info:
 
 @dataclass(frozen=True)
 class Mirrored:
-    version: int  # The bucket's, or 0.
-    wanted: int  # The folder's.
+    """How far the mirror has come."""
+
+    version: int
+    """The bucket's, or 0."""
+    wanted: int
+    """The folder's."""
     behind_seconds: float
     problem: str

@@ -96,6 +96,7 @@ class Sampler:
                 self._pass = None
 
     def state_dict(self) -> dict[str, Any]:
+        """The position, which is the same on all ranks."""
         return {"state": self._place(self._given)}  # As C++ stores its sampler.
 
     def load_state_dict(self, contents: dict[str, Any]) -> None:

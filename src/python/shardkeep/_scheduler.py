@@ -3,8 +3,8 @@
 from typing import Any
 
 from ._errors import MismatchError
-from ._imported import is_torch
 from ._kinds import is_optimizer, is_stateful
+from ._loaded_modules import is_torch
 from ._optimizer_format import load_options, options_of
 from ._scope import Scope
 
@@ -52,7 +52,7 @@ def visit_rates(scope: Scope, path: str, scheduler: Any, is_wrapped: bool) -> No
 
     if not scope.entries.restoring:
         return scope.give_hint("rates", path, {"at": position(), "groups": current()})
-    names = (scope.own if scope.holder else scope.shared).under(path)
+    names = scope.stored_here.under(path)
     if not any(scope.entries.will_load(scope.slot(name)) for name in names):
         return
     hint, before = scope.hint("rates", path), current()

@@ -53,6 +53,9 @@ class Scope:
     def held_by(self, holder: PerRank | None) -> "Scope":
         return replace(self, holder=holder)
 
+    def with_mode(self, **changes: bool) -> "Scope":
+        return replace(self, mode=replace(self.mode, **changes))
+
     def inside(self, container: object, path: str) -> "Scope":
         return replace(self, above=inside(self.above, container, path))
 
@@ -68,6 +71,10 @@ class Scope:
     @property
     def own(self) -> Stored:
         return self.stored(self.holder.id if self.holder else "")
+
+    @property
+    def stored_here(self) -> Stored:
+        return self.own if self.holder else self.shared
 
     def placed(self, slot: Slot) -> Slot:
         if self.holder:

@@ -5,8 +5,8 @@ import inspect
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from ._imported import is_dtensor, is_of, is_torch
 from ._kinds import is_object, is_plain, items_of
+from ._loaded_modules import is_dtensor, is_of, is_torch
 from ._nesting import ITSELF, join
 from ._ordinary import fields_of, is_record
 from ._placement import Shard

@@ -9,9 +9,10 @@ import numpy as np
 
 from ._core import Entries, LocalTensor, Slot
 from ._device import CopiedPiece
+from ._dtensor import local_part
 from ._errors import MisuseError
-from ._imported import is_dtensor, is_lazy, is_of, is_torch
-from ._placement import Shard, local_part
+from ._loaded_modules import is_dtensor, is_lazy, is_of, is_torch
+from ._placement import Shard
 from ._watch import Watch
 
 

@@ -2,8 +2,6 @@
 
 import collections
 import enum
-import os
-import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -11,7 +9,6 @@ import numpy as np
 
 from . import _ordinary
 from ._errors import MisuseError, UnsupportedError
-from ._imported import is_dtensor, is_torch
 
 DEEPEST = 40
 Above = tuple[int, ...]  # The `id` of each container that a value is in.
@@ -97,67 +94,3 @@ def decode(stored: Any) -> Any:
     if tag not in MAKERS:
         raise UnsupportedError(f"a value tagged {tag!r} needs a newer shardkeep")
     return MAKERS[tag](decode(content))
-
-
-PLAIN_TYPES = frozenset({type(None), bool, int, float, str, bytes})
-
-
-def is_flat(values: dict[Any, Any]) -> bool:
-    return PLAIN_TYPES.issuperset(map(type, values.values())) and {str}.issuperset(
-        map(type, values)
-    )
-
-
-def plain(value: Any, key: str, collective: bool = True, above: Above = ()) -> Any:
-    """For metrics and configs, which other tools read: the nearest JSON, with no tags.
-
-    Only a `collective` call can gather a DTensor.
-    """
-    if type(value) in PLAIN_TYPES:
-        return value
-    if type(value) is dict and is_flat(value):  # The metrics of every step.
-        return dict(value)
-    above = inside(above, value, key)
-    if isinstance(value, enum.Enum):
-        return value.name or _ordinary.name_of(value)
-    if isinstance(value, str):
-        return "".join(value)
-    if not isinstance(value, dict) and _ordinary.is_record(value):
-        value = _ordinary.fields_of(value)
-    if isinstance(value, Mapping):
-        return {
-            str(name.name if isinstance(name, enum.Enum) else name): plain(
-                item, f"{key}/{name}", collective, above
-            )
-            for name, item in value.items()
-        }
-    if isinstance(value, list | tuple | collections.deque | range | set | frozenset):
-        items = [plain(item, f"{key}/{i}", collective, above) for i, item in enumerate(value)]
-        return sorted(items, key=repr) if isinstance(value, set | frozenset) else items
-    if is_dtensor(value):
-        value = whole_of(value, key, collective)
-    if hasattr(value, "tolist"):
-        return plain(value.tolist(), key, collective, above)
-    return describe(value, key)
-
-
-def whole_of(tensor: Any, key: str, collective: bool) -> Any:
-    if not collective and not all(one.is_replicate() for one in tensor.placements):
-        raise MisuseError(
-            f"{key}: this call is local, and cannot gather a DTensor; call full_tensor() on all "
-            "ranks, or make it a metric of `step`"
-        )
-    with sys.modules["torch"].no_grad():
-        return tensor.full_tensor()
-
-
-def describe(value: Any, key: str) -> Any:
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    if isinstance(value, np.dtype) or is_torch(value, "dtype") or is_torch(value, "device"):
-        return str(value)
-    if is_torch(value, "Generator"):
-        return f"Generator(seed={value.initial_seed()})"
-    if isinstance(value, np.random.Generator):
-        return str(value)
-    raise refuse(key, value)

@@ -8,9 +8,9 @@ from typing import Any
 from . import _core
 from ._contents import save_contents
 from ._errors import MisuseError
-from ._imported import is_torch
 from ._kinds import has_string_keys, is_optimizer, is_plain, is_stateful, items_of
 from ._likeness import like, refill, with_int_keys
+from ._loaded_modules import is_torch
 from ._module import visit_module
 from ._nesting import ITSELF, KIND, join, kind_of
 from ._objects import visit_object
@@ -88,7 +88,7 @@ def visit_dict_of_values(scope: Scope, values: Any, assign: Setter | None) -> No
     """Such a component comes back whole, whatever keys it has now."""
     names = []
     if scope.entries.restoring and isinstance(values, dict):
-        stored = scope.own if scope.holder else scope.shared
+        stored = scope.stored_here
         names = [] if stored.tensors else stored.names
     if ITSELF in names:
         return visit_value(scope, "", values, assign)

@@ -16,8 +16,9 @@ from torch.distributed.checkpoint.storage import WriteResult
 
 from . import Checkpointer, DamagedError, MismatchError, MisuseError, Restored, Run, Shard, load
 from . import Reader as VersionReader
-from ._dcp_names import FROM_DCP, PICKLE, Path, dcp_path, leaves_of, stored_path, tree_of
+from ._dcp_names import FROM_DCP, PICKLE, Path, dcp_path, stored_path, tree_of
 from ._dcp_plan import Packed
+from ._kinds import leaves_of
 from ._launch import world
 from ._options import Options, ReaderOptions
 
@@ -42,7 +43,7 @@ def finished(result: Any) -> Any:
     return future
 
 
-class Ranks:
+class CommunicatorChoice:
     """What a Writer and a Reader share: the MPI ranks must be those that DCP plans for."""
 
     def __init__(self, comm: "MPI.Comm | None") -> None:
@@ -64,22 +65,31 @@ class Ranks:
         return plans
 
 
-class Opaque:
-    """Bytes whose length a restore learns. Made with an error, it raises that on all ranks."""
+class PickledBytes:
+    """Takes bytes whose length only the restore learns."""
 
-    def __init__(self, contents: Any = None) -> None:
-        self.contents = contents
+    contents: Any = None
 
     def state_dict(self) -> Any:
-        if isinstance(self.contents, Exception):
-            raise self.contents
         return self.contents
 
     def load_state_dict(self, contents: Any) -> None:
         self.contents = contents
 
 
-class Writer(Ranks, dcp.StorageWriter):  # type: ignore[misc]
+class RaisesOnAllRanks:
+    """Stands in for one rank's state, so that the collective call raises its error everywhere."""
+
+    def __init__(self, error: Exception) -> None:
+        self.error = error
+
+    def state_dict(self, *_: Any) -> NoReturn:
+        raise self.error
+
+    load_state_dict = state_dict
+
+
+class Writer(CommunicatorChoice, dcp.StorageWriter):  # type: ignore[misc]
     """Each save makes a version of the run. The keywords are those of `Checkpointer`.
 
     `step` is by default one more than the current version's. The run is locked only during a save.
@@ -136,7 +146,7 @@ class Writer(Ranks, dcp.StorageWriter):  # type: ignore[misc]
         try:
             state = self._state(plan, planner)
         except Exception as error:
-            state = {"state": Opaque(error)}
+            state = {"state": RaisesOnAllRanks(error)}
         with ONE_SAVE_AT_A_TIME:
             comm = self._comm or saving_world()
             with Checkpointer(self._run, comm=comm, **self._options) as ckpt:
@@ -153,7 +163,7 @@ class Writer(Ranks, dcp.StorageWriter):  # type: ignore[misc]
         """The version is committed already."""
 
 
-class Reader(Ranks, dcp.StorageReader):  # type: ignore[misc]
+class Reader(CommunicatorChoice, dcp.StorageReader):  # type: ignore[misc]
     """Loads from a run, a version or a snapshot. The keywords are those of `shardkeep.Reader`.
 
     After a load, `restored` has the version, its step, and any damaged one that was passed over.
@@ -221,7 +231,7 @@ class Reader(Ranks, dcp.StorageReader):  # type: ignore[misc]
             if path in rooms:
                 raise MisuseError(f"{item.dest_index.fqn}: a rank can have only one shard of it")
             if path[-1] == PICKLE:
-                rooms[path] = item, None, Opaque()
+                rooms[path] = item, None, PickledBytes()
             else:
                 target = planner.resolve_tensor(item).detach()
                 room = (
@@ -237,7 +247,7 @@ class Reader(Ranks, dcp.StorageReader):  # type: ignore[misc]
             rooms = self._rooms(plan, planner)
             state = tree_of({path: room for path, (*_, room) in rooms.items()})
         except Exception as error:
-            rooms, state = {}, {"state": Opaque(error)}
+            rooms, state = {}, {"state": RaisesOnAllRanks(error)}
         reader = VersionReader(self._address, comm=self._comm, **self._options)
         try:
             restored = reader.restore(state)

@@ -8,7 +8,7 @@ namespace shardkeep {
 /// A run that is read where it lies.
 class FolderTier : public Tier {
  public:
-  /// `writer` is the run's, if this process has one. Only then does `prune` remove anything.
+  /// `writer` is the run's, if this process has one.
   explicit FolderTier(RunPaths paths, RunWriter* writer = nullptr)
       : paths_(std::move(paths)), writer_(writer) {}
 
@@ -34,9 +34,6 @@ class FolderTier : public Tier {
   void resume_from(const Restored& restored, const std::string& selector, bool /*needs_files*/,
                    RunWriter& writer) const override {
     if (!restored.passed_over.empty()) writer.switch_to(selector, restored.passed_over);
-  }
-  void prune(const Catalog& /*run*/, const Keep& keep) override {
-    if (writer_ != nullptr) writer_->prune(keep);
   }
 
  private:

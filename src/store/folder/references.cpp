@@ -1,5 +1,6 @@
 #include "store/folder/references.hpp"
 
+#include "base/folder.hpp"
 #include "store/folder/verify.hpp"
 
 namespace shardkeep {

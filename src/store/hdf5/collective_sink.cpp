@@ -13,7 +13,7 @@ namespace {
 
 /// MPI-IO loses the cause of a write that has failed. Writing the ends of its extents again shows
 /// what the system says to them. Empty if it takes them.
-std::string try_directly(File& file, std::span<const Extent> extents) {
+std::string diagnose_failed_write(File& file, std::span<const Extent> extents) {
   try {
     file.write(0, "\x89HDF");  // This rank may have no extents, and the signature never changes.
     for (const Extent& extent : extents) {
@@ -76,7 +76,7 @@ class CollectiveWriter final : public FileWriter {
   void write(std::span<const Extent> extents) override {
     std::string diagnosis;
     const auto on_failure = [&] {
-      diagnosis = try_directly(file_, extents);
+      diagnosis = diagnose_failed_write(file_, extents);
       comm_.timeout().suspect(failure(diagnosis));
     };
     try {

@@ -61,7 +61,7 @@ Quiet::Quiet() {
 
 Quiet::~Quiet() { H5Eset_auto2(H5E_DEFAULT, printer_, argument_); }
 
-bool is_opaque(DType dtype) { return dtype >= DType::float8_e4m3fn; }
+bool lacks_hdf5_type(DType dtype) { return dtype >= DType::float8_e4m3fn; }
 
 Handle type_of(DType dtype) {
   // clang-format off

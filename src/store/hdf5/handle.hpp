@@ -55,7 +55,7 @@ class Quiet {
 
 [[nodiscard]] Handle type_of(DType dtype);
 /// Whether `type_of` is only an unsigned integer of the right size.
-[[nodiscard]] bool is_opaque(DType dtype);
+[[nodiscard]] bool lacks_hdf5_type(DType dtype);
 [[nodiscard]] Handle space_of(const Shape& shape);
 
 /// Access properties for the HDF5 1.10 file format, whose metadata has checksums.

@@ -78,7 +78,8 @@ class Builder {
         H5Dcreate2(file_.get(), spec.path.c_str(), (spec.as_opaque ? opaque : type).get(),
                    space_of(spec.shape).get(), link_.get(), dataset_.get(), H5P_DEFAULT),
         "H5Dcreate2");
-    if (is_opaque(spec.dtype)) write_text(dataset, "dtype", std::string(dtype_name(spec.dtype)));
+    if (lacks_hdf5_type(spec.dtype))
+      write_text(dataset, "dtype", std::string(dtype_name(spec.dtype)));
     if (!spec.own_name.empty()) write_text(dataset, "own_name", spec.own_name);
     for (const auto& [name, value] : spec.attributes.items()) write_json(dataset, name, value);
     if (volume(spec.shape) == 0) return 0;

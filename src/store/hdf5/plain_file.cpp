@@ -74,7 +74,7 @@ PlainDataset describe(hid_t file, const std::string& path) {
   result.opaque = H5Tget_class(type.get()) == H5T_OPAQUE && H5Tget_size(type.get()) == 1;
   for (auto dtype = DType::boolean; !result.opaque;
        dtype = static_cast<DType>(static_cast<int>(dtype) + 1)) {
-    if (is_opaque(dtype))
+    if (lacks_hdf5_type(dtype))
       fail(ErrorKind::unsupported, "{:?} has a type that is not a tensor's", path);
     if (H5Tequal(type.get(), type_of(dtype).get()) <= 0) continue;
     result.dtype = dtype;

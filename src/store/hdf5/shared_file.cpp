@@ -75,14 +75,6 @@ void release_other_ranks(H5FD_t* file) {
                     info_of(file));
 }
 
-void check_mpi(int code, const fs::path& path, std::string_view call) {
-  if (code == MPI_SUCCESS) return;
-  std::array<char, MPI_MAX_ERROR_STRING> text{};
-  int length = 0;
-  MPI_Error_string(code, text.data(), &length);
-  fail_at(path, ErrorKind::io, "{} failed: {}", call, text.data());
-}
-
 }  // namespace
 
 /// A name for a file that MPI-IO can take. ROMIO reads a colon as the end of a driver's name, so
@@ -112,8 +104,8 @@ void create_with_hints(const fs::path& path, const Hints& hints) {
   MPI_File file = MPI_FILE_NULL;
   check_mpi(MPI_File_open(MPI_COMM_SELF, name.get(), MPI_MODE_CREATE | MPI_MODE_WRONLY,
                           Info(hints).get(), &file),
-            path, "MPI_File_open");
-  check_mpi(MPI_File_close(&file), path, "MPI_File_close");
+            "MPI_File_open", path);
+  check_mpi(MPI_File_close(&file), "MPI_File_close", path);
 }
 
 std::string ignored_striping(const fs::path& path, const Hints& hints) {

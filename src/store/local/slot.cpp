@@ -22,6 +22,7 @@ constexpr int slot_format = 1;
 std::int64_t with_slack(std::int64_t bytes) { return round_up(bytes + bytes / 256 + 1, 64 << 10); }
 
 /// A page of a mapping that the file system cannot give is a SIGBUS, so all are taken now.
+/// `File::reserve` does not promise that.
 void take_space(File& file, std::int64_t bytes) {
   // Asking first keeps a failure from filling the file system for a moment.
   if (struct statvfs system{}; ::fstatvfs(file.descriptor(), &system) == 0 && system.f_blocks > 0 &&

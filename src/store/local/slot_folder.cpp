@@ -3,6 +3,7 @@
 #include <sys/file.h>
 #include <sys/stat.h>
 
+#include "base/folder.hpp"
 #include "base/hash.hpp"
 
 namespace shardkeep {

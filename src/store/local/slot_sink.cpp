@@ -19,7 +19,7 @@ struct SlotImage {
 template <class Part>
 void trade(Comm& comm, const std::vector<int>& partners, SlotImage& own,
            std::map<int, SlotImage>& others, Part SlotImage::* part) {
-  // Over TCP, messages of a few MiB took twice as long.
+  // Over TCP, messages of a few MiB take twice as long.
   constexpr std::size_t message_bytes = 256 << 10;
   const auto add = [&](ExchangeBuffer& buffer, int peer, SlotImage& image, std::size_t at) {
     const auto bytes = std::as_writable_bytes(std::span(image.*part));

@@ -25,10 +25,6 @@ class Bucket {
     std::string etag;
     std::string label{};  ///< What `put` or `start_upload` was given. A listing lacks it.
   };
-  struct Text {
-    std::string text;
-    std::string etag;
-  };
   struct Upload {
     std::string address;
     std::string id;
@@ -53,7 +49,7 @@ class Bucket {
   void cancel();
 
   [[nodiscard]] std::optional<Object> head(const std::string& address) const;
-  [[nodiscard]] std::optional<Text> get(const std::string& address) const;
+  [[nodiscard]] std::optional<std::string> get(const std::string& address) const;
   /// An object that is missing or too short is `damaged`.
   void get(const std::string& address, std::int64_t offset, std::span<std::byte> out) const;
   /// All that lies below a folder, sorted.

@@ -103,7 +103,7 @@ std::optional<Error> Mirror::attempt(const Catalog& run) {
     }
   }
   try {
-    pusher_.tier().prune(run, options_.keep);
+    pusher_.index().prune(run, options_.keep);
   } catch (const std::exception& error) {
     log_.warning("old versions stay in the bucket for now: {}", error.what());
   }

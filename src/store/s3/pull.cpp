@@ -2,6 +2,7 @@
 
 #include <mutex>
 
+#include "base/folder.hpp"
 #include "base/parallel.hpp"
 #include "store/folder/verify.hpp"
 #include "store/s3/parts.hpp"
@@ -46,6 +47,7 @@ class Downloader {
 
   void download(const Located& version, const std::set<std::string>& names,
                 const fs::path& folder) {
+    allow_open_files(3 * names.size());  // The check opens each up to twice more.
     std::map<std::string, File> files;
     std::vector<std::pair<std::string, Range>> parts;
     std::int64_t total = 0;

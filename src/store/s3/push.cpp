@@ -3,7 +3,6 @@
 #include "base/clock.hpp"
 #include "catalog/lineage.hpp"
 #include "catalog/marks.hpp"
-#include "catalog/snapshots.hpp"
 
 namespace shardkeep {
 namespace {
@@ -39,26 +38,26 @@ StatsText stats_of(const Catalog& run) {
 
 Pusher::Pusher(RemoteRun remote, BatchUploader upload, std::int64_t part_bytes,
                std::string pin_owner, Log log)
-    : tier_(std::move(remote)),
-      bucket_(tier_.bucket()),
+    : index_(std::move(remote)),
+      bucket_(index_.bucket()),
       uploader_(bucket_, std::move(upload), part_bytes),
-      stats_(bucket_, tier_.paths().stats(), log),
+      stats_(bucket_, index_.paths().stats(), log),
       pin_owner_(std::move(pin_owner)),
       log_(std::move(log)) {}
 
 bool Pusher::push(const Catalog& local, bool all) {
   // The etags come before the history, so a change by another job after this makes our write fail.
-  const RunPaths& there = tier_.paths();
-  Left left = std::exchange(left_, {}).value_or(Left());
+  const RunPaths& there = index_.paths();
+  LastPush left = std::exchange(last_push_, {}).value_or(LastPush());
   const bool known = !left.history.run_id.empty() &&
                      local.history().current >= left.history.current &&
                      (local.history().current == left.history.current ||
                       local.history().current > left.history.highest);
   if (known) {
     for (const auto& address : {there.history(), there.config(), there.latest(), there.stats()})
-      tier_.look_at(address);
+      index_.look_at(address);
   } else {
-    tier_.list_objects();
+    index_.list_objects();
   }
   const Catalog remote(there);
   if (known && (remote.history_problem() || remote.history() != left.history))
@@ -72,14 +71,14 @@ bool Pusher::push(const Catalog& local, bool all) {
             local.paths().root().string());
   }
   History history = local.history();
-  tier_.note_found(remote.history().current);
-  const Manifest* current = tier_.whole_at(there.version(history.current));
+  index_.note_found(remote.history().current);
+  const Manifest* current = index_.whole_at(there.version(history.current));
   const bool is_here = fs::exists(local.paths().version(history.current));
   if ((current == nullptr || current->id != history.current_id) && !is_here) return false;
   const StatsText stats = is_here ? stats_of(local) : StatsText();
   if (sweep_) abandon_uploads(local);
   sweep_ = false;
-  if (const Manifest* last = tier_.manifest_at(there.version(remote.history().current))) {
+  if (const Manifest* last = index_.manifest_at(there.version(remote.history().current))) {
     uploader_.note_present(there.version(last->version), *last);
   }
 
@@ -101,25 +100,25 @@ bool Pusher::push(const Catalog& local, bool all) {
   if (remote.history_problem() || history != remote.history())
     replace(there.history(), history_text(history));
   if (is_here && goes_back) push_stats(stats, there.stats());
-  const Json config = tier_.manifest_at(there.version(history.current))->config;
+  const Json config = index_.manifest_at(there.version(history.current))->config;
   replace(there.config(), config_text(config));
-  replace(there.latest(), fmt::format("{}\n", history.current));
+  replace(there.latest(), latest_text(history.current));
   left.history = std::move(history);
-  left_ = std::move(left);
+  last_push_ = std::move(left);
   return true;
 }
 
 void Pusher::push_stats(const StatsText& text, const fs::path& address) {
-  stats_.put(text, address, tier_.etag_of(address));
+  stats_.put(text, address, index_.etag_of(address));
 }
 
 void Pusher::replace(const fs::path& address, const std::string& text) {
-  put_text(bucket_, address, text, tier_.etag_of(address));
+  put_text(bucket_, address, text, index_.etag_of(address));
 }
 
 void Pusher::push_version(const Catalog& local, Version number) {
-  const fs::path folder = tier_.paths().version(number);
-  const Manifest* there = tier_.whole_at(folder);
+  const fs::path folder = index_.paths().version(number);
+  const Manifest* there = index_.whole_at(folder);
   if (there != nullptr && number == local.history().current &&
       there->id == local.history().current_id)
     return;
@@ -129,7 +128,7 @@ void Pusher::push_version(const Catalog& local, Version number) {
   const Stopwatch took;
   uploader_.upload_data(version, folder);
   put_text(bucket_, folder / manifest_name, version.text);
-  tier_.note_version(folder, version.manifest);
+  index_.note_version(folder, version.manifest);
   log_.debug("uploaded version {} in {:.2f} s", number, took.seconds());
 }
 
@@ -140,13 +139,13 @@ bool Pusher::push_snapshot(const Catalog& local, const std::string& name) {
     if (manifest.version > local.history().highest) return false;
     // A job that was lost with its folder may have taken the name.
     for (const auto& choice : {name, fmt::format("{}_v{}", name, manifest.version)}) {
-      const fs::path folder = tier_.paths().snapshot(choice);
-      if (const Manifest* there = tier_.manifest_at(folder)) {
+      const fs::path folder = index_.paths().snapshot(choice);
+      if (const Manifest* there = index_.manifest_at(folder)) {
         if (there->id == manifest.id) return true;
         continue;
       }
-      if (const Manifest* twin = tier_.manifest_at(tier_.paths().version(manifest.version))) {
-        uploader_.note_present(tier_.paths().version(manifest.version), *twin);
+      if (const Manifest* twin = index_.manifest_at(index_.paths().version(manifest.version))) {
+        uploader_.note_present(index_.paths().version(manifest.version), *twin);
       }
       try {
         uploader_.upload_data(snapshot, folder);
@@ -161,10 +160,10 @@ bool Pusher::push_snapshot(const Catalog& local, const std::string& name) {
           StatsText::of(read_file(snapshot.folder / stats_name, max_stats_bytes).value_or("")),
           folder / stats_name);
       put_text(bucket_, folder / manifest_name, snapshot.text);
-      tier_.note_version(folder, manifest);
+      index_.note_version(folder, manifest);
       return true;
     }
-    fail_at(tier_.paths().snapshot(name), ErrorKind::busy, "it is a snapshot of another version");
+    fail_at(index_.paths().snapshot(name), ErrorKind::busy, "it is a snapshot of another version");
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::damaged) throw;
     log_.error("a damaged snapshot is not uploaded: {}", error.what());
@@ -173,7 +172,7 @@ bool Pusher::push_snapshot(const Catalog& local, const std::string& name) {
 }
 
 void Pusher::abandon_uploads(const Catalog& local) const {
-  const RunPaths& there = tier_.paths();
+  const RunPaths& there = index_.paths();
   try {
     for (const auto& upload : bucket_.unfinished_uploads(there.root())) {
       const fs::path folder = fs::path(upload.address).parent_path();

@@ -3,7 +3,7 @@
 #include <map>
 
 #include "base/log.hpp"
-#include "store/s3/bucket_tier.hpp"
+#include "store/s3/bucket_index.hpp"
 #include "store/s3/stats_upload.hpp"
 #include "store/s3/upload.hpp"
 
@@ -24,12 +24,12 @@ class Pusher {
   void sweep_next() { sweep_ = true; }
 
   /// After a push it knows what there is to prune.
-  [[nodiscard]] Tier& tier() { return tier_; }
+  [[nodiscard]] BucketIndex& index() { return index_; }
 
  private:
   /// What the last push has left in the bucket. While that still stands, the next need not list the
   /// objects or read the snapshots.
-  struct Left {
+  struct LastPush {
     History history{};
     std::map<std::string, fs::file_time_type> snapshots{};  ///< With the time of their manifests.
   };
@@ -41,14 +41,14 @@ class Pusher {
   bool push_snapshot(const Catalog& local, const std::string& name);
   void replace(const fs::path& address, const std::string& text);
 
-  BucketTier tier_;
+  BucketIndex index_;
   Bucket& bucket_;
   Uploader uploader_;
   StatsUploader stats_;
   std::string pin_owner_;
   Log log_;
   bool sweep_ = false;
-  std::optional<Left> left_;
+  std::optional<LastPush> last_push_;
 };
 
 }  // namespace shardkeep

@@ -47,9 +47,9 @@ class BucketStorage final : public Storage {
   [[nodiscard]] std::optional<std::string> read(const fs::path& path,
                                                 std::int64_t limit_bytes) const override {
     auto found = bucket_->get(path);
-    if (found && std::ssize(found->text) > limit_bytes)
+    if (found && std::ssize(*found) > limit_bytes)
       fail_at(path, ErrorKind::damaged, "it is too large");
-    return found ? std::optional(std::move(found->text)) : std::nullopt;
+    return found;
   }
 
   [[nodiscard]] std::vector<std::string> list(const fs::path& folder) const override {
@@ -102,7 +102,7 @@ RemoteRun::RemoteRun(const std::string& address, const S3& options)
       paths(address.substr(0, address.find_last_not_of('/') + 1),
             std::make_shared<BucketStorage>(bucket)) {}
 
-RunPaths open_run(const fs::path& run, const S3& options) {
+RunPaths paths_of_run(const fs::path& run, const S3& options) {
   return is_s3_address(run) ? RemoteRun(run, options).paths : RunPaths(run);
 }
 

@@ -17,6 +17,6 @@ struct RemoteRun {
 };
 
 /// The paths of a folder, or of a run in a bucket.
-[[nodiscard]] RunPaths open_run(const fs::path& run, const S3& options);
+[[nodiscard]] RunPaths paths_of_run(const fs::path& run, const S3& options);
 
 }  // namespace shardkeep

@@ -3,19 +3,16 @@
 #include <thread>
 
 #include "base/wire.hpp"
+#include "comm/wire_error.hpp"
 
 namespace shardkeep {
 namespace {
 
 struct Reply {
   Receipts receipts;
-  ErrorKind kind = ErrorKind::io;
-  std::string cause{};  ///< Empty if all went well.
-  std::string path{};
+  std::optional<WireError> error{};
 
-  static auto fields(auto& self) {
-    return std::tie(self.receipts, self.kind, self.cause, self.path);
-  }
+  static auto fields(auto& self) { return std::tie(self.receipts, self.error); }
 };
 
 Reply work_on(const Bucket& bucket, const UploadBatch& batch, Share share) {
@@ -23,7 +20,7 @@ Reply work_on(const Bucket& bucket, const UploadBatch& batch, Share share) {
     return {upload_batch(bucket, batch, share)};
   } catch (...) {
     const Error error = current_error();
-    return {{}, error.kind(), error.cause(), error.site().path};
+    return {{}, WireError{error.kind(), error.cause(), error.site().path, error.site().tensor}};
   }
 }
 
@@ -83,8 +80,9 @@ Receipts TransferPool::run(const UploadBatch& batch) {
   std::vector replies{work_on(bucket_, shares[0], {0, count})};
   for (int rank = 1; rank < count; ++rank) replies.push_back(wire::unpack<Reply>(receive(rank)));
   for (int rank = 0; const Reply& reply : replies) {
-    if (!reply.cause.empty())
-      throw Error(reply.kind, reply.cause, {.rank = rank, .path = reply.path});
+    if (const auto& error = reply.error)
+      throw Error(error->kind, error->cause,
+                  {.rank = rank, .path = error->path, .tensor = error->tensor});
     ++rank;
   }
   Receipts receipts;

@@ -2,7 +2,6 @@
 
 #include <atomic>
 
-#include "base/hash.hpp"
 #include "base/parallel.hpp"
 #include "store/s3/parts.hpp"
 
@@ -18,7 +17,7 @@ void put_text(const Bucket& bucket, const fs::path& address, const std::string& 
     bucket.put(address, text, etag);
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::busy) throw;
-    if (const auto there = bucket.get(address); !there || there->text != text) throw;
+    if (bucket.get(address) != text) throw;
   }
 }
 

@@ -15,7 +15,7 @@ namespace shardkeep {
 void put_text(const Bucket& bucket, const fs::path& address, const std::string& text,
               const std::string& etag = {});
 
-/// Puts versions into folders of a bucket: the data first, and then the manifest.
+/// Puts the data files of versions into folders of a bucket.
 class Uploader {
  public:
   Uploader(const Bucket& bucket, BatchUploader upload, std::int64_t part_bytes)

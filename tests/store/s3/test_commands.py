@@ -1,5 +1,6 @@
 import os
 import shutil
+import sys
 
 import pytest
 from minio import free_port
@@ -7,6 +8,7 @@ from support.faults import launch, outcomes_in, perform
 from support.programs import (
     BUILD,
     CLI,
+    call,
     cli,
     cli_json,
     flip_bit,
@@ -137,3 +139,16 @@ def test_a_push_mends_a_version_that_has_lost_a_file_in_the_bucket(run, pushed):
 
 def test_a_bucket_keeps_the_contract_of_a_source(address):
     mpirun(1, BUILD / "tests/core-tests", "[bucket]", env=os.environ | {"TEST_BUCKET": address})
+
+
+def test_a_pull_of_many_files_raises_the_limit_on_descriptors(run, address):
+    program = "import numpy, sys, shardkeep as sk\nwith sk.Checkpointer(sys.argv[1]) as ckpt:\n"
+    call(
+        sys.executable,
+        "-c",
+        program + " ckpt.save({str(n): numpy.ones(1) for n in range(80)}, 1)",
+        run,
+    )
+    cli("push", run, address)
+    cli("pull", address, run.with_name("copy"), before=("prlimit", "--nofile=64:4096"))
+    cli("diff", run, run.with_name("copy"))

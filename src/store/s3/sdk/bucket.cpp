@@ -83,13 +83,13 @@ std::optional<Bucket::Object> Bucket::head(const std::string& address) const {
                 label == found.GetMetadata().end() ? "" : label->second};
 }
 
-std::optional<Bucket::Text> Bucket::get(const std::string& address) const {
+std::optional<std::string> Bucket::get(const std::string& address) const {
   auto request = client_->about<model::GetObjectRequest>(address);
   request.SetChecksumMode(model::ChecksumMode::ENABLED);
   auto outcome = client_->send(&S3Client::GetObject, request);
   if (!outcome.IsSuccess() && BucketClient::is_absent(outcome.GetError())) return std::nullopt;
   const auto found = client_->result(std::move(outcome), address);
-  return Text{{std::istreambuf_iterator<char>(found.GetBody()), {}}, found.GetETag()};
+  return std::string(std::istreambuf_iterator<char>(found.GetBody()), {});
 }
 
 void Bucket::get(const std::string& address, std::int64_t offset, std::span<std::byte> out) const {

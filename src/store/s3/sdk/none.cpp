@@ -17,7 +17,7 @@ Bucket::~Bucket() = default;
 using Name = const std::string&;
 void Bucket::cancel() { std::abort(); }
 std::optional<Bucket::Object> Bucket::head(Name) const { std::abort(); }
-std::optional<Bucket::Text> Bucket::get(Name) const { std::abort(); }
+std::optional<std::string> Bucket::get(Name) const { std::abort(); }
 void Bucket::get(Name, std::int64_t, std::span<std::byte>) const { std::abort(); }
 std::vector<Bucket::Object> Bucket::list(Name) const { std::abort(); }
 void Bucket::remove(Name) const { std::abort(); }

@@ -1,4 +1,4 @@
-"""How a stop reaches the program's other processes, and how the program then ends."""
+"""Keeps a stop signal from killing a DataLoader's workers."""
 
 import functools
 import os
@@ -40,13 +40,3 @@ def run_worker(owner: int, signals: list[int], *arguments: Any) -> None:
     _core.obey_only(owner, signals)
     handling._set_worker_signal_handlers = set_ours_too
     REPLACED.get("loop", worker._worker_loop)(*arguments)
-
-
-def end_without_abort() -> None:
-    """For the exit after a stop, which all ranks have agreed on.
-
-    `python -m mpi4py` answers any exit code but 0 with MPI_Abort, which could end other ranks
-    before they have closed their files. An exception must still do that.
-    """
-    if not hasattr(sys, "last_value"):
-        sys.modules["mpi4py.MPI"]._set_abort_status(0)

@@ -1,15 +1,17 @@
 """Makes a version from `torch.save` files or a DCP folder."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from ._checkpointer import Checkpointer
 from ._dcp_read import read_dcp
-from ._errors import MisuseError, UnsupportedError
+from ._errors import MismatchError, MisuseError, UnsupportedError
+from ._import_guess import place_usual
+from ._import_mapping import split_off
 from ._import_plan import Plan
 from ._streams import Streams
-from ._torch_read import read_torch
+from ._torch_read import Unstorable, read_torch
 
 STARTED_FROM = "shardkeep.started_from"
 
@@ -23,7 +25,17 @@ def plan_import(
 ) -> Plan:
     streams = Streams(progress)
     tree = read_dcp(source, streams) if is_dcp else read_torch(source, streams, trust)
-    return Plan(tree, source, mapping)
+    if isinstance(tree, Unstorable):
+        raise MismatchError(f"{source}: {tree.cause}")
+    plan = Plan()
+    chosen, tree = split_off(tree, mapping)  # The user's `KEY=TARGET` go before all that is usual.
+    for key, target, value in chosen:
+        plan.place(key, target, value)
+    if not isinstance(tree, Mapping):
+        raise MismatchError(f"{source}: it is not a dict; --map 0=model names a list's items")
+    place_usual(plan, {str(key): value for key, value in tree.items()})
+    plan.finish(source, {target for _, target, _ in chosen})
+    return plan
 
 
 def model_folder_of(source: str) -> str:

@@ -1,0 +1,98 @@
+"""Opens a `torch.save` file. Without `--trust`, no code of the file's choice runs."""
+
+import argparse
+import pathlib
+import pickle
+import re
+import types
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from ._errors import DamagedError, UnsupportedError, first_line
+
+
+class Unknown:
+    """Stands for an object whose class cannot be imported."""
+
+    def __init__(self, *_: Any, **__: Any) -> None:
+        pass
+
+    def __setstate__(self, state: Any) -> None:
+        vars(self).update(state if isinstance(state, dict) else {"state": state})
+
+
+class LenientUnpickler(pickle.Unpickler):
+    """A script's own classes are not at hand, and their objects still have data."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        try:
+            return super().find_class(module, name)
+        except (ImportError, AttributeError):
+            return type(name, (Unknown,), {"__module__": module})
+
+
+LENIENT_PICKLE = types.SimpleNamespace(
+    __name__="pickle", Unpickler=LenientUnpickler, load=pickle.load
+)
+
+
+def harmless_globals() -> list[Any]:
+    """What scripts keep beside their tensors, and which runs no code of the file's choice."""
+    makers: Any = (np.zeros(1).__reduce__()[0], np.float64(0).__reduce__()[0])
+    return [
+        argparse.Namespace,
+        types.SimpleNamespace,
+        np.ndarray,
+        np.dtype,
+        *(type(np.dtype(code)) for code in "?bhilqBHILQefdFDU"),
+        *(
+            (make, f"numpy.{core}.multiarray.{make.__name__}")
+            for make in makers
+            for core in ("core", "_core")
+        ),
+        *((pathlib.PosixPath, f"{module}.PosixPath") for module in ("pathlib", "pathlib._local")),
+    ]
+
+
+def check_archive(path: Path) -> None:
+    """PyTorch writes checksums, unless it is told not to, and never reads them."""
+    with zipfile.ZipFile(path) as archive:
+        for record in archive.infolist():
+            if record.CRC:
+                with archive.open(record) as file:
+                    while file.read(1 << 22):
+                        pass
+
+
+def unpickle(path: Path, trust: bool) -> Any:
+    with path.open("rb") as file:
+        start = file.read(13)
+    is_zip = start.startswith(b"PK")
+    if start == b"version https":
+        raise DamagedError(f"{path}: it is a Git LFS pointer, so fetch the real file")
+    if is_zip and not zipfile.is_zipfile(path):
+        raise DamagedError(f"{path}: it is cut short: the end of its zip archive is missing")
+    how = (
+        {"weights_only": False, "pickle_module": LENIENT_PICKLE}
+        if trust
+        else {"weights_only": True}
+    )
+    try:
+        if is_zip:
+            check_archive(path)
+        with torch.serialization.safe_globals(harmless_globals()):
+            return torch.load(path, map_location="cpu", mmap=is_zip, **how)
+    except Exception as error:
+        if trust or not isinstance(error, pickle.UnpicklingError):
+            raise DamagedError(
+                f"{path}: it is no whole torch.save file ({first_line(error)})"
+            ) from error
+        found = re.search(r"GLOBAL (\S+)", str(error))
+        raise UnsupportedError(
+            f"{path}: it holds {found[1] if found else 'something'}, and unpickling that can run "
+            "any code; pass --trust if you know who made it"
+        ) from error

@@ -1,0 +1,34 @@
+#include "store/hdf5/library.hpp"
+
+#include <cstdlib>
+#include <mutex>
+
+#include "base/error.hpp"
+#include "base/process.hpp"
+#include "store/hdf5/handle.hpp"
+
+namespace shardkeep::hdf5 {
+
+void start_library() {
+  static std::once_flag started;
+  std::call_once(started, [] {
+    // A forked child must not shut HDF5 down: it may have inherited its lock, or a shared file.
+    static const HomeProcess home;
+    if (H5dont_atexit() >= 0) {
+      std::atexit([] {
+        if (!home.in_forked_child()) H5close();
+      });
+    }
+    check(H5open(), "H5open");
+  });
+}
+
+std::string library_version() {
+  unsigned major = 0;
+  unsigned minor = 0;
+  unsigned release = 0;
+  check(H5get_libversion(&major, &minor, &release), "H5get_libversion");
+  return fmt::format("{}.{}.{}, parallel", major, minor, release);
+}
+
+}  // namespace shardkeep::hdf5

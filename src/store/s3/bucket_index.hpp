@@ -1,0 +1,47 @@
+#pragma once
+
+#include <map>
+
+#include "catalog/catalog.hpp"
+#include "store/s3/remote_run.hpp"
+
+namespace shardkeep {
+
+/// What objects a run has in a bucket, as one who writes there remembers them.
+class BucketIndex {
+ public:
+  explicit BucketIndex(RemoteRun remote) : remote_(std::move(remote)) {}
+
+  /// Removes what `keep` no longer keeps of `run`, and its unfinished versions, among the objects
+  /// that are known.
+  void prune(const Catalog& run, const Keep& keep);
+
+  [[nodiscard]] const RunPaths& paths() const { return remote_.paths; }
+  [[nodiscard]] Bucket& bucket() const { return *remote_.bucket; }
+  /// Learns of all objects anew.
+  void list_objects();
+  /// Learns of one anew.
+  void look_at(const fs::path& address);
+  /// A version has been uploaded into this folder.
+  void note_version(const fs::path& folder, const Manifest& manifest);
+  /// Versions up to the first that this is told of are from before this job.
+  void note_found(Version current) { found_current_ = found_current_.value_or(current); }
+
+  /// Empty if the object is not known.
+  [[nodiscard]] std::string etag_of(const fs::path& address) const;
+  /// Null if that folder has no sound manifest. It lacks the tensors and values.
+  [[nodiscard]] const Manifest* manifest_at(const fs::path& folder);
+  /// The same, and null too unless all its files are there.
+  [[nodiscard]] const Manifest* whole_at(const fs::path& folder);
+
+ private:
+  void remember(const fs::path& folder, std::string etag, Manifest manifest);
+  void remove(const std::string& address);
+
+  RemoteRun remote_;
+  std::optional<Version> found_current_;
+  std::map<std::string, std::string> etags_;
+  std::map<std::string, std::pair<std::string, Manifest>> manifests_;  // With their etags.
+};
+
+}  // namespace shardkeep
