@@ -1,13 +1,10 @@
-import contextlib
 import csv
 import json
-import os
-import pty
-import subprocess
 
 import pytest
 from support.programs import (
     CLI,
+    add_stats,
     cli,
     cli_json,
     flip_bit,
@@ -33,17 +30,6 @@ def test_ls_lists_the_versions(sample_run):
     assert cli("ls", sample_run).stdout.splitlines()[2].endswith("current  loss=0.5")
 
 
-def test_show_gives_metadata_and_tensors_and_keeps_names_as_text(sample_run):
-    shown = cli_json("show", f"{sample_run}@step=10")
-    assert (shown["version"], shown["ranks"], shown["metrics"]) == (1, 3, {"loss": 1.0})
-    text = cli("show", sample_run).stdout
-    assert ["model/int16", "int16", "[7,", "50]", "700", "B"] in [
-        line.split()[:6] for line in text.splitlines()
-    ]
-    assert "\x1b" not in text
-    assert r"model/\x1b[31mred" in text
-
-
 @pytest.mark.parametrize("ranks", [0, 3])
 def test_verify_names_each_damaged_tensor(run, ranks):
     def verify(code):
@@ -60,21 +46,6 @@ def test_verify_all_reaches_older_versions(run):
     damage(run, 1, "int8")
     cli("verify", run)
     assert [one["ok"] for one in cli_json("verify", run, "--all", code=1)] == [False, True]
-
-
-def test_verify_draws_a_bar_on_a_terminal_only(tmp_path):
-    write_sample(tmp_path, 1, mebibytes=40, ranks=1)
-    assert cli("verify", tmp_path).stderr == ""
-    ours, theirs = pty.openpty()
-    with subprocess.Popen([CLI, "verify", tmp_path], stderr=theirs) as process:
-        os.close(theirs)
-        drawn = b""
-        with contextlib.suppress(OSError):  # That is how a terminal says that it has closed.
-            while True:
-                drawn += os.read(ours, 4096)
-    os.close(ours)
-    assert process.returncode == 0
-    assert b"verifying [" in drawn
 
 
 def test_diff_compares_tensor_by_tensor(run, tmp_path):
@@ -132,11 +103,6 @@ def test_snapshot_keeps_a_version_through_pruning(run):
     cli("prune", run, "--keep-last", 0, code=2)
 
 
-def add_stats(run, metrics):
-    with open(run / "stats.jsonl", "a") as file:
-        print(json.dumps({"version": 2, "step": 20, "metrics": metrics}), file=file)
-
-
 def test_stats_as_csv_keep_names_as_text(run):
     add_stats(run, {"val": {"loss": -0.25}, "=cmd()": 'a,"b"', "step": {"$float": "nan"}})
     assert list(csv.reader(cli("stats", run, "--csv").stdout.splitlines())) == [
@@ -145,13 +111,3 @@ def test_stats_as_csv_keep_names_as_text(run):
         ["2", "20", "", "", "0.5", "", ""],
         ["2", "20", "", 'a,"b"', "", "nan", "-0.25"],
     ]
-
-
-def test_plot_draws_one_png_for_each_metric_inside_the_run(run):
-    add_stats(run, {"val/loss": 0, "../#<b>&": -1e308, "x" * 300: 1, "text": "no"})
-    add_stats(run, {"../#<b>&": 1e308, "val/loss": {"$float": "inf"}})
-    assert len(cli_json("plot", run)) == 4
-    pictures = {path.name: path.read_bytes() for path in (run / "plots").iterdir()}
-    assert {"loss.png", "val%2Floss.png"} < set(pictures)
-    assert all(picture.startswith(b"\x89PNG") for picture in pictures.values())
-    assert len(set(pictures.values())) == 4

@@ -13,8 +13,7 @@ if __name__ == "__main__":
         f"PRTE_MCA_prte_default_hostfile={hosts}",
         "OMPI_MCA_mca_base_env_list=PATH;PYTHONPATH;GLOO_SOCKET_IFNAME=eth0;UCX_MEM_EVENTS",
     ]
-    in_checkout = ["env", "-C", ROOT]  # For a relative path of the picture.
-    bench = [*in_checkout, sys.executable, "-B", ROOT / "apps/bench/bench.py", "--network", SHARED]
+    bench = [sys.executable, "-B", ROOT / "apps/bench/bench.py", "--network", SHARED]
     with Cluster("moosefs") as cluster:
         command = [*cluster.on("h1"), *variables, *bench, "--pipes", SCRATCH, *sys.argv[1:]]
         sys.exit(subprocess.call([str(word) for word in command]))

@@ -73,6 +73,12 @@ def train(parts, steps):
 
 
 def same_size(folder):
+    model, renamed = job("plain", 0)[0]["model"], Holder({"new": torch.zeros(0)})
+    save(folder / "renamed", {"model": model, "held": Holder({"old": model[0].weight * 2})})
+    restore(
+        folder / "renamed", {"model": model, "held": renamed}, rename={"held": [("new", "old")]}
+    )
+    assert renamed.contents["new"].placements == model[0].weight.placements
     for kind in KINDS:
         (first, saved), (second, fresh) = job(kind, 0), job(kind, 1)
         train(first, 2)

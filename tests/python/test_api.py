@@ -18,22 +18,6 @@ from support.saving import Holder, save
 import shardkeep as sk
 
 
-def test_the_example_in_the_manual_runs(run, monkeypatch):
-    monkeypatch.chdir(run.parent)
-    model = Net(0)
-    names = {
-        "model": model,
-        "optimizer": torch.optim.Adam(model.parameters()),
-        "local": np.ones((101, 8)),
-        "lo": 0,
-    }
-    section = (ROOT / "docs/python.md").read_text().split("## Saving by hand")[1]
-    exec(section.split("```python\n")[1].split("```")[0], names)
-    assert names["resumed"] is None
-    assert same(names["weight"], model.embed.weight)
-    assert sk.Reader("runs/lm").info().step == 20
-
-
 @pytest.mark.parametrize(
     "name", ["SGD", "Adam", "AdamW", "Adagrad", "Adafactor", "NAdam", "Rprop", "ASGD", "LBFGS"]
 )
@@ -473,3 +457,23 @@ def test_a_hook_cannot_wait_for_its_own_save_or_end_its_checkpointer(run, how):
         getattr(ckpt, how)({}, 2)
         assert ckpt.wait() == 2
     assert len(refusals) == 2 + 3
+
+
+def test_a_traceback_does_not_keep_a_finished_walk_usable(run):
+    class Interrupted(Holder):
+        def state_dict(self):
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt) as caught:
+        save(run, {"a": Interrupted({})})
+    (entries,) = [one.locals["entries"] for one in caught.traceback if one.name == "walk"]
+    with pytest.raises(sk.MisuseError, match="the walk is over"):
+        _ = entries.rank
+
+
+def test_a_mistyped_keyword_or_component_gets_the_nearest(run):
+    with pytest.raises(sk.MisuseError, match='did you mean "keep_last"'):
+        sk.Checkpointer(run, keep_lats=3)
+    save(run, {"optimizer": torch.ones(1)})
+    with pytest.raises(sk.MisuseError, match='did you mean "optimizer"'):
+        sk.Reader(run).restore({"optimizer": torch.ones(1)}, leave_out=["optimiser"])

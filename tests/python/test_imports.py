@@ -8,6 +8,7 @@ import sys
 import types
 from functools import partial
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -24,8 +25,9 @@ from shardkeep import _convert
 
 
 @pytest.fixture
-def imported(tmp_path, run, capsys):
+def imported(tmp_path, run, capsys, monkeypatch):
     """Runs the command's Python half in this process, and returns what it said."""
+    monkeypatch.setattr(_convert, "CommandBar", Mock())
 
     def call(source, *mapping, trust=False, code=0):
         if not isinstance(source, Path):
@@ -33,7 +35,7 @@ def imported(tmp_path, run, capsys):
         verb = "import dcp" if (source / ".metadata").exists() else "import torch"
         order = {"verb": verb, "source": str(source), "target": str(run), "mapping": mapping}
         status = _convert.main(
-            json.dumps(order | {"trust": trust, "dry_run": False, "json": False})
+            json.dumps(order | {"trust": trust, "dry_run": False, "json": False, "progress": -1})
         )
         said = capsys.readouterr().err
         assert (status, run.exists()) == (code, code == 0), said

@@ -1,38 +1,8 @@
 """Plain CMake, as on a cluster with its own modules."""
 
-import shutil
-from pathlib import Path
-
 import pytest
-from support.programs import BUILD, ROOT, call, mpirun
-
-CACHE = {
-    line.split(":")[0]: line.partition("=")[2]
-    for line in (BUILD / "CMakeCache.txt").read_text().splitlines()
-}
-TOOLS = [
-    "-GNinja",
-    f"-DCMAKE_C_COMPILER={CACHE['CMAKE_C_COMPILER']}",
-    f"-DCMAKE_CXX_COMPILER={CACHE['CMAKE_CXX_COMPILER']}",
-]
-PREFIX = CACHE.get("CMAKE_PREFIX_PATH", "")
-
-
-def test_an_installed_package_serves_a_project_outside_the_checkout(tmp_path):
-    call("cmake", "--install", BUILD, "--prefix", tmp_path / "first")
-    installed = (tmp_path / "first").rename(tmp_path / "moved")
-    source = shutil.copytree(Path(__file__).parent / "downstream", tmp_path / "source")
-    configure = ["cmake", "-S", source, *TOOLS, f"-DCMAKE_PREFIX_PATH={installed};{PREFIX}"]
-    call(*configure, "-B", tmp_path / "build")
-    call("cmake", "--build", tmp_path / "build")
-    program = tmp_path / "build/downstream"
-    assert "torch" not in call("ldd", program).stdout
-    assert mpirun(2, program, tmp_path / "run").stdout.split() == ["1", "1"]
-    assert mpirun(1, program, tmp_path / "run").stdout.split() == ["2"]
-    call(installed / "bin/shardkeep", "verify", tmp_path / "run")
-    if (BUILD / "lib/libshardkeep-torch.so").exists():
-        call(*configure, "-B", tmp_path / "with-torch", "-DCOMPONENTS=torch")
-        assert "libshardkeep-torch" in (tmp_path / "with-torch/build.ninja").read_text()
+from support.cmake import CACHE, PREFIX, TOOLS
+from support.programs import ROOT, call
 
 
 def test_the_core_is_configured_without_libtorch(tmp_path):

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import pty
 import signal
 import subprocess
 import sys
@@ -66,6 +67,31 @@ def flip_bit(path, offset, bit=0):
         byte = file.read(1)[0]
         file.seek(offset)
         file.write(bytes([byte ^ (1 << bit)]))
+
+
+def add_stats(run, metrics, **stamps):
+    with open(run / "stats.jsonl", "a") as file:
+        print(json.dumps({"version": 2, "step": 20, "metrics": metrics} | stamps), file=file)
+
+
+def on_terminal(*command, code=0):
+    """What a terminal gets from the command, with its own line ends made plain."""
+    ours, theirs = pty.openpty()
+    with subprocess.Popen(
+        [str(word) for word in command],
+        stdin=subprocess.DEVNULL,
+        stdout=theirs,
+        stderr=theirs,
+        env=os.environ,
+    ) as process:
+        os.close(theirs)
+        drawn = b""
+        with contextlib.suppress(OSError):  # That is how a terminal says that it has closed.
+            while True:
+                drawn += os.read(ours, 4096)
+    os.close(ours)
+    assert process.returncode == code, drawn
+    return drawn.decode().replace("\r\n", "\n")
 
 
 def wait_for(condition, seconds=60):

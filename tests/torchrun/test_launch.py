@@ -88,7 +88,7 @@ def test_the_program_can_use_mpi_itself_and_its_children_stay_out_of_the_job(run
 
 
 def test_the_quick_start_goes_on_under_each_launcher(tmp_path):
-    program, run = ROOT / "apps/examples/quick_start.py", tmp_path / "runs/first"
+    program, run = ROOT / "apps/examples/01_ddp.py", tmp_path / "runs/first"
     torchrun(2, program, cwd=tmp_path)
     for launcher in (["mpirun", "-n", 3], []):
         cli("switch", f"{run}@step=900")

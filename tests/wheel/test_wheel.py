@@ -4,6 +4,7 @@
 """
 
 import itertools
+import os
 import re
 import shutil
 import socket
@@ -13,6 +14,7 @@ import sys
 import pytest
 from support.programs import ROOT, call, cli, wait_for
 from support.torchrun import LOOPBACK
+from support.tutorial import follow_tutorial
 
 (WHEEL,) = (ROOT / "dist").glob("shardkeep-*.whl")
 PYTHONS = {"3.11": ROOT / ".build/wheel/python3.11/bin/python", "newer": sys.executable}
@@ -59,8 +61,7 @@ def bare(request, tmp_path_factory):
 def test_the_example_of_the_readme_runs_under_torchrun_and_goes_on_under_mpirun(
     with_torch, tmp_path
 ):
-    (program,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
-    (tmp_path / "train.py").write_text(program)
+    shutil.copy(ROOT / "apps/examples/01_ddp.py", tmp_path / "train.py")
     with_torch.run("torchrun", "--nproc-per-node", 2, "train.py", cwd=tmp_path)
     with_torch.run("shardkeep", "switch", "runs/first@step=900", cwd=tmp_path)
     launch = ("mpirun", "-n", 3, "--oversubscribe", "python", "-m", "mpi4py", "train.py")
@@ -68,6 +69,20 @@ def test_the_example_of_the_readme_runs_under_torchrun_and_goes_on_under_mpirun(
     assert "at step 900; the rank count was 2 and is 3" in said
     with_torch.run("shardkeep", "export", "runs/first", "out", "--format", "dcp", cwd=tmp_path)
     cli("verify", tmp_path / "runs/first")
+
+
+def test_the_tutorial_works_as_it_is_written(with_torch, tmp_path):
+    """Its last step too, where `./run test slurm` has installed Slurm."""
+    has_slurm = os.getuid() == 0 and os.path.exists("/usr/sbin/slurmctld")
+    variables = {"PATH": "/usr/bin:/bin", "HOME": str(tmp_path)}
+    variables |= dict.fromkeys(("OMPI_ALLOW_RUN_AS_ROOT", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM"), "1")
+    follow_tutorial(
+        tmp_path,
+        6 if has_slurm else 5,
+        before=[ROOT / "tests/slurm/cluster.sh"] if has_slurm else LOOPBACK,
+        set_up=f". {with_torch.folder}/bin/activate\n",
+        env=variables,
+    )
 
 
 @pytest.mark.parametrize(

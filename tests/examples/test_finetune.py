@@ -1,10 +1,8 @@
-"""The example on a real pretrained model, which it downloads. `./run test examples` runs it."""
-
-import shutil
+"""The example on a real pretrained model, which it downloads."""
 
 import torch
 from huggingface_hub import snapshot_download
-from support.programs import ROOT, cli, cli_json
+from support.programs import ROOT, cli_json
 from support.torchrun import LOOPBACK, Agent
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -18,8 +16,22 @@ def test_a_fine_tune_is_killed_resumes_at_another_size_and_has_learnt(tmp_path):
     model = snapshot_download(
         "distilbert/distilgpt2", cache_dir=ROOT / ".build/models", allow_patterns=files
     )
-    run, example = tmp_path / "run", ROOT / "apps/examples/finetune.py"
-    words = (example, TEXT, run, "--model", model, "--steps", 9, "--batch", 6, "--save-every", 3)
+    tuned = tmp_path / "tuned"
+    run, example = tmp_path / "run", ROOT / "apps/examples/03_finetune.py"
+    words = (
+        example,
+        TEXT,
+        run,
+        tuned,
+        "--model",
+        model,
+        "--steps",
+        9,
+        "--batch",
+        6,
+        "--save-every",
+        3,
+    )
     with Agent(2, *words, before=LOOPBACK) as job:
         job.read_until("saved step 3")
     with Agent(3, *words, before=LOOPBACK) as job:
@@ -30,10 +42,7 @@ def test_a_fine_tune_is_killed_resumes_at_another_size_and_has_learnt(tmp_path):
     assert {one["state"]["step"] for one in stored["optimizer"]["parameters"].values()} == {9}
     assert stored["sampler"]["state"]["position"] == 9 * 6
 
-    tuned = tmp_path / "tuned"
-    cli("export", run, tuned / "model.safetensors", "--format", "safetensors")
-    shutil.copy(f"{model}/config.json", tuned)
-    tokens = AutoTokenizer.from_pretrained(model)(TEXT.read_text()[:2000], return_tensors="pt")
+    tokens = AutoTokenizer.from_pretrained(tuned)(TEXT.read_text()[:2000], return_tensors="pt")
     with torch.no_grad():
         before, after = (
             AutoModelForCausalLM.from_pretrained(folder)(**tokens, labels=tokens["input_ids"]).loss

@@ -1,10 +1,11 @@
-"""Fine-tunes a pretrained language model under FSDP2. Kill it, and start it again at any size.
+"""Fine-tunes a pretrained language model under FSDP2, and exports it. It resumes at any size.
 
-torchrun --nproc-per-node 2 finetune.py book.txt runs/tuned
+torchrun --nproc-per-node 2 03_finetune.py book.txt runs/tuned tuned-model
 """
 
 import argparse
 import os
+import subprocess
 import sys
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("text", type=Path, help="a UTF-8 file to train on")
     parser.add_argument("run", help="the folder for checkpoints")
+    parser.add_argument("out", help="the folder for the finished model")
     parser.add_argument("--model", default="distilbert/distilgpt2")
     parser.add_argument("--steps", type=int, default=100)
     parser.add_argument("--batch", type=int, default=12, help="of all ranks together")
@@ -32,12 +34,12 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def samples_of(path: Path, model: str, at_least: int) -> Any:
+def samples_of(path: Path, tokenizer: Any, at_least: int) -> Any:
     try:
         text = path.read_text(encoding="utf-8-sig")
     except (OSError, UnicodeError) as error:
         sys.exit(f"{path} cannot be read as UTF-8 text: {error}")
-    tokens = AutoTokenizer.from_pretrained(model)(text, verbose=False)["input_ids"]
+    tokens = tokenizer(text, verbose=False)["input_ids"]
     if len(tokens) < at_least * CONTEXT:
         sys.exit(f"{path} has {len(tokens)} tokens, and one batch takes {at_least * CONTEXT}")
     return torch.tensor(tokens).unfold(0, CONTEXT, CONTEXT)
@@ -45,7 +47,8 @@ def samples_of(path: Path, model: str, at_least: int) -> Any:
 
 def main() -> None:
     arguments = parse_arguments()
-    samples = samples_of(arguments.text, arguments.model, arguments.batch)
+    tokenizer = AutoTokenizer.from_pretrained(arguments.model)
+    samples = samples_of(arguments.text, tokenizer, arguments.batch)
     device = "cuda" if torch.cuda.is_available() else "cpu"
     sk.init_process_group("nccl" if device == "cuda" else "gloo")
     if device == "cuda":
@@ -84,6 +87,12 @@ def main() -> None:
                 if step == arguments.steps:
                     break
         ckpt.finish(state)
+
+    if dist.get_rank() == 0:  # An export is whole, however the model was sharded.
+        tokenizer.save_pretrained(arguments.out)
+        subprocess.run(
+            ["shardkeep", "export", "--force", "--", arguments.run, arguments.out], check=True
+        )
     dist.destroy_process_group()
 
 

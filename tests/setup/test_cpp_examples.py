@@ -1,0 +1,56 @@
+"""The C++ examples, as projects outside the checkout that use an installed shardkeep."""
+
+import os
+import shutil
+import signal
+
+import pytest
+from support.cmake import PREFIX, TOOLS
+from support.programs import BUILD, ROOT, Job, call, cli, cli_json, mpirun
+
+
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("installed")
+    call("cmake", "--install", BUILD, "--prefix", folder / "first")
+    return (folder / "first").rename(folder / "moved")
+
+
+def build(example, installed, folder):
+    source = shutil.copytree(ROOT / "apps/examples" / example, folder / "source")
+    call(
+        "cmake",
+        "-S",
+        source,
+        "-B",
+        folder / "build",
+        *TOOLS,
+        f"-DCMAKE_PREFIX_PATH={installed};{PREFIX}",
+    )
+    call("cmake", "--build", folder / "build", timeout=400)
+    return folder / "build"
+
+
+def test_the_simulation_needs_no_libtorch_and_ends_the_same_at_any_size(installed, tmp_path):
+    heat = build("07_simulation", installed, tmp_path) / "heat"
+    assert "torch" not in call("ldd", heat).stdout
+    mpirun(1, heat, tmp_path / "unbroken", 300)
+    mpirun(3, heat, tmp_path / "resumed", 150)
+    assert "at step 150; the rank count was 3" in mpirun(2, heat, tmp_path / "resumed", 300).stderr
+    call(installed / "bin/shardkeep", "diff", tmp_path / "unbroken", tmp_path / "resumed")
+    assert 50 < cli_json("show", tmp_path / "resumed")["metrics"]["near the edge"] < 100
+
+
+@pytest.mark.skipif(not (BUILD / "lib/libshardkeep-torch.so").exists(), reason="it needs LibTorch")
+def test_the_trainer_stops_at_a_signal_and_goes_on_at_another_size(installed, tmp_path):
+    trainer, run = build("06_libtorch", installed, tmp_path) / "trainer", tmp_path / "runs/cpp"
+    with Job(3, trainer, 10**8, cwd=tmp_path) as job:
+        job.read_until("saved step 200")
+        os.kill(job.rank_pids()[0], signal.SIGUSR1)
+        assert job.finish() == 75
+    steps = cli_json("show", run)["step"] + 250
+    mpirun(2, trainer, steps, cwd=tmp_path)
+    stats = cli_json("stats", run)
+    assert [line["step"] for line in stats] == list(range(1, steps + 1))
+    assert stats[-1]["metrics"]["loss"] < 0.01
+    cli("verify", run)
