@@ -15,7 +15,6 @@ from cases import all_cases, network_cases
 from contenders import Contenders
 from samples import Samples
 from targets import verdicts
-from useful_time import picture
 
 
 def print_json(samples: Samples) -> None:
@@ -66,9 +65,6 @@ def main() -> None:
     parser.add_argument("--pipes", help=argparse.SUPPRESS)
     parser.add_argument("--adios2-python", help=argparse.SUPPRESS)  # ADIOS2 is installed by ./run.
     parser.add_argument("--json", action="store_true", help="print JSON")
-    parser.add_argument(
-        "--picture", type=Path, help="an SVG file to draw the local tier's gain into"
-    )
     arguments = parser.parse_args()
     cases = (
         network_cases(Path(arguments.pipes)) if arguments.network else all_cases(arguments.quick)
@@ -76,8 +72,6 @@ def main() -> None:
     names = [name for name in cases if re.search(arguments.only, name)]
     if not names or arguments.repeats < 1:
         parser.error(f"nothing to run; the cases are: {'; '.join(cases)}")
-    if arguments.picture and "local tier" not in names:
-        parser.error("--picture needs the case 'local tier'")
     samples, contenders, failures = Samples(), Contenders(arguments.pipes), []
     for name in names:
         print(f"measuring {name}", file=sys.stderr)
@@ -104,8 +98,6 @@ def main() -> None:
                 contenders.close()
     contenders.close()
     (print_json if arguments.json else print_text)(samples)
-    if arguments.picture and not failures:
-        arguments.picture.write_text(picture(samples))
     if failures:
         sys.exit("these failed:\n" + "\n".join(failures))
 

@@ -5,6 +5,7 @@ channels:
   - nodefaults
 dependencies:
   - adios2=2.12.1=mpi_openmpi*
+  - matplotlib-base=3.10
   - mpi4py
   - python-xxhash
   - strace=7.2

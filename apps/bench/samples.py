@@ -1,12 +1,22 @@
 """What has been measured, with one number for each round."""
 
+import json
 import statistics
 from collections import defaultdict
+from pathlib import Path
 
 
 class Samples:
     def __init__(self) -> None:
         self.values: dict[tuple[str, str, str], list[float]] = defaultdict(list)
+
+    @classmethod
+    def read(cls, path: Path) -> "Samples":
+        """What `bench.py --json` has printed."""
+        samples = cls()
+        for one in json.loads(path.read_text())["measured"]:
+            samples.values[one["case"], one["what"], one["who"]] = one["samples"]
+        return samples
 
     def add(self, case: str, what: str, who: str, figures: dict[str, float]) -> None:
         for name, value in figures.items():

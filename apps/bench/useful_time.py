@@ -1,4 +1,4 @@
-"""Draws the share of a job's time that is useful work, from the costs that a run has measured."""
+"""The share of a job's time that is useful work, from the costs that a run has measured."""
 
 import math
 from collections.abc import Callable
@@ -9,9 +9,6 @@ from samples import Samples
 
 VERSION_SECONDS = 600
 RELAUNCH_SECONDS = 30
-WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM = 720, 400, 64, 690, 44, 344
-LOWEST_SHARE = 0.6
-MOST_FAILURES = 100
 
 
 @dataclass
@@ -47,44 +44,3 @@ def curves(samples: Samples) -> dict[str, Callable[[float], float]]:
         "only versions, as often as is best": version.best_share,
         "only a version every 10 minutes": lambda mtbf: version.useful_share(VERSION_SECONDS, mtbf),
     }
-
-
-def picture(samples: Samples) -> str:
-    def x_of(failures: float) -> float:
-        return round(LEFT + (RIGHT - LEFT) * math.log(failures, MOST_FAILURES), 1)
-
-    def y_of(share: float) -> float:
-        return round(TOP + (BOTTOM - TOP) * (1 - share) / (1 - LOWEST_SHARE), 1)
-
-    def text(x: float, y: float, words: str, anchor: str = "middle") -> str:
-        return f'<text x="{x}" y="{y}" text-anchor="{anchor}">{words}</text>'
-
-    def line(points: list[tuple[float, float]], style: str) -> str:
-        return f'<polyline points="{" ".join(f"{x},{y}" for x, y in points)}" fill="none" {style}/>'
-
-    parts = [f'<rect width="{WIDTH}" height="{HEIGHT}" fill="white"/>']
-    parts += [text(LEFT, 24, "Share of a job's time that is useful work", "start")]
-    parts += [text((LEFT + RIGHT) / 2, HEIGHT - 14, "failures a day")]
-    for percent in range(round(100 * LOWEST_SHARE), 101, 10):
-        y = y_of(percent / 100)
-        parts += [
-            line([(LEFT, y), (RIGHT, y)], 'stroke="#ddd"'),
-            text(LEFT - 8, y + 5, f"{percent}%", "end"),
-        ]
-    parts += [text(x_of(count), BOTTOM + 20, str(count)) for count in (1, 2, 5, 10, 20, 50, 100)]
-    styles = [
-        'stroke="#0072b2"',
-        'stroke="#009e73" stroke-dasharray="7 4"',
-        'stroke="#d55e00" stroke-dasharray="2 4"',
-    ]
-    for number, (name, share) in enumerate(curves(samples).items()):
-        style, y = f'{styles[number]} stroke-width="2.5"', BOTTOM - 58 + 20 * number
-        rates = [MOST_FAILURES ** (k / 40) for k in range(41)]
-        points = [(x_of(rate), y_of(share(86_400 / rate))) for rate in rates]
-        parts += [line([point for point in points if point[1] <= BOTTOM], style)]
-        parts += [
-            line([(LEFT + 12, y), (LEFT + 48, y)], style),
-            text(LEFT + 56, y + 5, name, "start"),
-        ]
-    head = f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {HEIGHT}"'
-    return "\n".join([f'{head} font-family="sans-serif" font-size="14">', *parts, "</svg>\n"])

@@ -1,0 +1,35 @@
+"""Puts what one run has measured, on one host and on two, into the manual."""
+
+import re
+import sys
+from pathlib import Path
+
+import pictures
+from samples import Samples
+from tables import Table, all_tables
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+def markdown(table: Table) -> str:
+    lines = [f"| {' | '.join(row)} |\n" for row in table]
+    return "".join([lines[0], "|---" * len(table[0]) + "|\n", *lines[1:]])
+
+
+def main() -> None:
+    one_host, two_hosts = (Samples.read(Path(name)) for name in sys.argv[1:])
+    tables, page = all_tables(one_host, two_hosts), DOCS / "performance.md"
+    page.write_text(
+        re.sub(
+            r"(<!-- table (\w+) -->\n\n)(?:\|.*\n)*",
+            lambda found: found[1] + markdown(tables[found[2]]),
+            page.read_text(),
+        )
+    )
+    pictures.draw_headlines(one_host, two_hosts, DOCS / "pictures/headlines.svg")
+    pictures.draw_peers(one_host, DOCS / "pictures/peers.svg")
+    pictures.draw_useful_time(two_hosts, DOCS / "pictures/useful-time.svg")
+
+
+if __name__ == "__main__":
+    main()

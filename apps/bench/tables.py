@@ -1,0 +1,239 @@
+"""The tables of docs/performance.md, by the names that they have there."""
+
+import os
+import re
+from functools import partial
+from pathlib import Path
+
+from cases import LAUNCHED, LAYOUTS
+from local import LOCAL
+from samples import Samples
+
+Table = list[list[str]]
+ROWS = "rows, disk"
+
+
+def figure(samples: Samples, case: str, what: str, who: str = "shardkeep", scale: float = 1) -> str:
+    return f"{float(f'{samples.median(case, what, who) * scale:.3g}'):g}"
+
+
+def ranged(samples: Samples, case: str, what: str, who: str = "shardkeep") -> str:
+    values = samples.best(case, what, who)
+    return f"{samples.median(case, what, who):.2f} ({min(values):.2f}-{max(values):.2f})"
+
+
+def beside_dcp(samples: Samples, case: str, what: str, who: str = "shardkeep") -> list[str]:
+    return [ranged(samples, case, what, who), ranged(samples, case, what, "DCP")]
+
+
+def layouts(samples: Samples) -> Table:
+    table = [["seconds", "shardkeep", "DCP"]]
+    for title, what in (
+        ("save", "save"),
+        ("restore from disk", "cold restore"),
+        ("restore from the page cache", "restore"),
+    ):
+        table += [
+            [f"{title}, {one}", *beside_dcp(samples, f"{one}, disk", what)] for one in LAYOUTS
+        ]
+    return table + [
+        [title, *beside_dcp(samples, case, what)]
+        for title, case, what in (
+            ("the same, saved by rows and restored by columns", ROWS, "restore to columns"),
+            ("the same, saved on 3 ranks and restored on 2", "3 ranks to 2", "restore"),
+            ("stall of a background save", "background, tmpfs", "stall"),
+            ("save to tmpfs, rows", "rows, tmpfs", "save"),
+            ("5,000 tensors of 16 KiB, save", "5,000 small, disk", "save"),
+            ("5,000 tensors of 16 KiB, restore", "5,000 small, disk", "restore"),
+        )
+    ]
+
+
+def costs(samples: Samples) -> Table:
+    of = partial(figure, samples)
+    stall = partial(of, "background, tmpfs")
+    overlapped, larger = "shardkeep overlapped", "memory, 5 times the size"
+    blocking, background = "memory, MiB, blocking", "memory, MiB beyond its share, background"
+    waiting = of("idle, tmpfs", "idle step, cores of a waiting I/O thread", scale=100)
+    changed, written = (
+        of("incremental", f"incremental, {what}", scale=100) for what in ("bytes changed", "bytes")
+    )
+    return [
+        ["what", "cost"],
+        ["a `step` that does not save", f"{of('idle, tmpfs', 'idle step', scale=1e6)} µs"],
+        [
+            "the stall of a background save",
+            f"{stall('stall')} s, where memcpy takes {stall('stall', 'memcpy')} s",
+        ],
+        ["the call that starts an overlapped capture", f"{stall('stall', overlapped, 1e3)} ms"],
+        [
+            "its fence, after 0.25 s of work",
+            f"{stall('stall, fence after 0.25 s', overlapped, 1e3)} ms",
+        ],
+        ["an I/O thread that waits for other ranks", f"{waiting}% of a core"],
+        [
+            f"an incremental save with {changed}% changed",
+            f"{written}% written, in {of('incremental', 'incremental')} s",
+        ],
+        [
+            "memory beside the tensors, blocking",
+            f"{of('memory', blocking)} MiB; {of(larger, blocking)} MiB at 5 times the size",
+        ],
+        [
+            "memory beside the tensors and their copy, background",
+            f"{of('memory', background)} MiB; {of(larger, background)} MiB at 5 times the size",
+        ],
+        [
+            "50,000 tensors of 16 KiB",
+            f"{of('50,000 small, disk', 'save')} s to save, "
+            f"{of('50,000 small, disk', 'restore')} s to restore",
+        ],
+        [
+            "replicated state",
+            f"written {of('replicated, disk', 'save, bytes')} times, "
+            f"and read {of('replicated, disk', 'restore, bytes')} times",
+        ],
+    ]
+
+
+def trainer(samples: Samples) -> Table:
+    ways = ("no saves", "blocking", "background")
+    return [
+        ["", *ways],
+        ["seconds", *(ranged(samples, "trainer", "40 steps", way) for way in ways)],
+    ]
+
+
+def python(samples: Samples) -> Table:
+    def row(title: str, what: str) -> list[str]:
+        return [title, *(ranged(samples, "launchers, disk", what, who) for who in LAUNCHED)]
+
+    return [
+        ["seconds", "mpirun", "torchrun", "`dcp.save` and `dcp.load`, under torchrun"],
+        row("save", "save"),
+        row("restore from the page cache", "restore"),
+        [
+            "stall of a background save",
+            ranged(samples, "background, tmpfs", "stall", "Python"),
+            "",
+            "",
+        ],
+    ]
+
+
+def network(samples: Samples) -> Table:
+    names = {
+        "shardkeep": "shardkeep",
+        "shardkeep, direct writer": "shardkeep direct",
+        "DCP": "DCP",
+        "bare": "bare",
+    }
+    return [
+        ["seconds", *names],
+        ["save", *(ranged(samples, "rows, network", "save", who) for who in names.values())],
+    ]
+
+
+def local_saves(samples: Samples) -> Table:
+    of, ours = partial(figure, samples, "local tier"), partial(ranged, samples, "local tier")
+
+    def cold(what: str) -> str:
+        return f"{of(what)} s from a version, and {of(what, 'DCP')} s for DCP"
+
+    return [
+        ["", "local save", "for comparison"],
+        [
+            "stall, seconds",
+            ours("stall", LOCAL),
+            f"{of('stall')} s for a version, "
+            f"which is committed {of('stall, rest of the save')} s later",
+        ],
+        [
+            "until the save and its copy are sealed",
+            ours("sealed", LOCAL),
+            f"{of('send', 'bare send')} s for a bare send",
+        ],
+        ["restore", ours("restore", LOCAL), cold("restore")],
+        [
+            "restore on one rank, with the other host lost",
+            ours("restore on one host", LOCAL),
+            cold("restore on one host"),
+        ],
+        ["calls on the shared file system", of("calls", LOCAL), ""],
+        ["memory beside the slots, MiB", of("memory, MiB beyond four shares", LOCAL), ""],
+    ]
+
+
+def real_ranks(samples: Samples) -> Table:
+    counts = ("messages", "metadata bytes", "system calls")
+    return [["64 ranks over 4", *counts]] + [
+        [
+            phase,
+            *(
+                f"{samples.ratio('real ranks', f'{phase}, {what}', '64 ranks', '4 ranks'):.2f}"
+                for what in counts
+            ),
+        ]
+        for phase in ("first save", "save", "restore")
+    ]
+
+
+def simulated_ranks(samples: Samples) -> Table:
+    of = partial(figure, samples, "16,384 simulated ranks")
+    rows = {
+        "plan a first save, seconds": "first save",
+        "plan a restore, seconds": "restore",
+        "memory, MiB": "MiB",
+    }
+    return [["", *LAYOUTS]] + [
+        [title, *(of(what, layout) for layout in LAYOUTS)] for title, what in rows.items()
+    ]
+
+
+def partitions(samples: Samples) -> Table:
+    move = partial(figure, samples, "partitions, move", "move", scale=1e3)
+    commit = partial(figure, samples, "partitions, commit", "commit")
+    large = partial(figure, samples, "partitions, 4 GiB")
+    return [
+        ["what", "cost"],
+        [
+            "256 MiB to and from `Place::memory`",
+            f"{move('shardkeep write')} ms and {move('shardkeep read')} ms, "
+            f"where memcpy takes {move('memcpy')} ms",
+        ],
+        [
+            "a commit of 1 GiB from memory, and from disk",
+            f"{commit('shardkeep from memory')} s and {commit('shardkeep from disk')} s, "
+            f"where bare takes {commit('bare')} s",
+        ],
+        [
+            "one epoch and a commit of a 4 GiB table on disk, run once",
+            f"{large('epoch')} s, with {large('epoch, MiB')} MiB a rank",
+        ],
+    ]
+
+
+def transfers(samples: Samples) -> Table:
+    return [["seconds", "shardkeep", "`rclone copy`"]] + [
+        [what, *(ranged(samples, "S3", what, who) for who in ("shardkeep", "rclone"))]
+        for what in ("push", "pull")
+    ]
+
+
+def machine() -> Table:
+    processor = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[:1]
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
+    return [
+        ["processor", "cores", "memory"],
+        ["".join(processor), str(os.cpu_count()), f"{memory:.0f} GiB"],
+    ]
+
+
+def all_tables(one_host: Samples, two_hosts: Samples) -> dict[str, Table]:
+    makers = (layouts, costs, trainer, python, real_ranks, simulated_ranks, partitions, transfers)
+    tables = {make.__name__: make(one_host) for make in makers}
+    return tables | {
+        "network": network(two_hosts),
+        "local_saves": local_saves(two_hosts),
+        "machine": machine(),
+    }
