@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Trains on 4 ranks, kills the job, and resumes it on 3 ranks in another layout. `./run demo` calls
-# it with a folder, which it empties first.
+# it with a folder, whose `run` it removes first.
 set -euo pipefail
 
 folder=${1:?usage: demo.sh FOLDER}
