@@ -20,7 +20,7 @@ class Job;
 ///
 /// All ranks make the collective calls in the same order, and get the same result or the same
 /// `Error`. After an error the last committed version is whole and the Checkpointer can be used.
-/// `metrics` is a JSON object, and rank 0's counts. A forked child can only close or destroy its
+/// `metrics` is a JSON object; only rank 0's is used. A forked child can only close or destroy its
 /// copy, which leaves the run alone.
 class Checkpointer {
  public:

@@ -47,7 +47,7 @@ struct Keep {
   /// The first version at or after each multiple of this step.
   std::optional<std::int64_t> every_steps{};
   std::optional<Best> best{};                    ///< The best by a metric.
-  std::optional<double> younger_than_seconds{};  ///< Those saved since then.
+  std::optional<double> younger_than_seconds{};  ///< Those of the last so many seconds.
 };
 
 /// What makes `step` save and say stop, beside `request_stop` and `shardkeep stop`.
@@ -55,7 +55,7 @@ struct Stop {
   /// Catch `signals` on every rank until the Checkpointer closes. One rank getting one is enough.
   bool on_signal = false;
   std::vector<int> signals{SIGUSR1, SIGTERM};  ///< For `on_signal`.
-  /// Stop in time for the end of the job, if that is known. Rank 0's clock and options count.
+  /// Stop in time for the end of the job, if that is known. It goes by rank 0's clock and options.
   bool on_clock = true;
   /// When the job ends, in seconds since 1970; by default `SLURM_JOB_END_TIME`.
   std::optional<double> end_time_seconds{};
@@ -69,7 +69,7 @@ enum class LogLevel { debug, info, warning, error, off };
 struct Logging {
   /// `info` has a line for each version, and a summary at the end.
   LogLevel level = LogLevel::info;
-  bool all_ranks = false;  ///< Or else only rank 0 logs.
+  bool all_ranks = false;  ///< Whether every rank logs, and not only rank 0.
 };
 
 /// How a save writes its files, which are the same either way.
@@ -113,21 +113,22 @@ struct Incremental {
   int full_every = 20;
 };
 
-/// Each rank's own are called on that rank, and may call the Checkpointer only to request a save or
-/// a stop; another call is `misuse`. What one throws becomes the error of the operation on all
-/// ranks.
+/// Functions that each rank gives for itself, and that are called on that rank. A hook may call the
+/// Checkpointer only to request a save or a stop; another call is `misuse`. What a hook throws
+/// becomes the error of the operation on all ranks.
 struct Hooks {
   std::function<void(std::int64_t step)> on_save_start{};  ///< Of a version or a local save.
   /// Of a version. For a background save it runs on the I/O thread.
   std::function<void(Version version, std::int64_t step)> on_commit{};
-  std::function<void(const Error&)> on_failure{};  ///< Of a restore, or of a save like `on_commit`.
-  std::function<void()> on_restore_start{};        ///< Before anything is read.
+  /// Of a restore or a save. For a background save it runs on the I/O thread.
+  std::function<void(const Error&)> on_failure{};
+  std::function<void()> on_restore_start{};  ///< Before anything is read.
   /// With the result of a restore that has succeeded.
   std::function<void(const std::optional<Restored>&)> on_restore_end{};
 };
 
 /// How to reach an S3-compatible server. What is empty comes from the standard AWS variables and
-/// files. Each rank's own counts.
+/// files. These options may differ between ranks.
 struct S3 {
   std::string endpoint{};  ///< Such as `https://s3.example.org`.
   std::string region{};    ///< Such as `eu-west-1`.
@@ -162,7 +163,7 @@ struct LoadFrom {
 /// `step` makes them, and `restore` takes the newest that is whole. They are a cache, and no
 /// versions.
 struct Local {
-  std::string dir{};             ///< Such as `/dev/shm`. Each rank's own counts. Empty means none.
+  std::string dir{};             ///< Such as `/dev/shm`; it may differ by rank. Empty means none.
   std::int64_t every_steps = 0;  ///< At each multiple of this. With 0, they are only restored.
   int copies = 1;                ///< On other hosts, beside a rank's own.
 };
@@ -172,7 +173,7 @@ struct Options {
   Every every{};  ///< When `step` saves.
   Keep keep{};    ///< Which versions stay.
   Stop stop{};    ///< What makes `step` say stop.
-  /// Stored with each version. Rank 0's counts.
+  /// Stored with each version. Only rank 0's is used.
   Json config{};
   /// Called on rank 0 at each save. The members of the objects that they return become attributes
   /// of the manifest and of the HDF5 files.
@@ -197,7 +198,7 @@ struct Options {
   SaveTo save_to{};      ///< A bucket to mirror to.
   LoadFrom load_from{};  ///< A bucket to resume from.
   /// How long this job may be silent, its host dead or cut off, before another may take the run.
-  /// From 1 to 86,400. Rank 0's counts.
+  /// From 1 to 86,400. Only rank 0's is used.
   double lease_seconds = 30;
   Local local{};  ///< Saves into the hosts' memory.
 };
@@ -213,7 +214,7 @@ struct ReaderOptions {
 struct Notes {
   /// How many epochs are complete once this step is done.
   std::optional<std::int64_t> epoch{};
-  Json extra{};  ///< Anything else. Rank 0's counts.
+  Json extra{};  ///< Anything else. Only rank 0's is used.
 };
 
 /// What a restore loads.

@@ -127,7 +127,8 @@ class Checkpointer:
     ) -> Restored | None:
         """Collective. Loads the run's newest save in place, or else `init_from`.
 
-        The result is None if there is neither. The other keywords are those of `Load`.
+        The result is None if there is neither. The other keywords are those of `Load`, and apply
+        only to the run's own save: for `init_from`, give them to a `WarmStart`.
         """
         start = init_from if isinstance(init_from, WarmStart) else WarmStart(init_from or "")
         shield_workers()  # PyTorch may have been imported since.

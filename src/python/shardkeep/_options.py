@@ -49,7 +49,7 @@ class Transfer(TypedDict, total=False):
     log_level: Literal["debug", "info", "warning", "error", "off"]
     """`info` has a line for each version, and a summary at the end. Default: "info"."""
     log_all_ranks: bool
-    """Or else only rank 0 logs. Default: False."""
+    """Whether every rank logs, and not only rank 0. Default: False."""
 
 
 class ReaderOptions(Transfer, total=False):
@@ -79,7 +79,7 @@ class Options(Transfer, total=False):
     keep_best: tuple[int, str, Literal["min", "max"]] | None
     """Keep the best so many by a metric, as in `(2, "loss", "min")`. Default: none."""
     keep_younger_than_seconds: float | None
-    """Keep the versions that were saved since then. Default: none."""
+    """Keep the versions of the last so many seconds. Default: none."""
     stop_on_signal: bool
     """One of `stop_signals` on any rank makes `step` save and say stop. Default: False."""
     stop_signals: Sequence[int]
@@ -91,7 +91,7 @@ class Options(Transfer, total=False):
     stop_margin_seconds: float
     """What should be left of the job after the last commit. Default: 30."""
     config: Any
-    """Stored with each version. Rank 0's counts. Default: none."""
+    """Stored with each version. Only rank 0's is used. Default: none."""
     metadata: Sequence[Callable[[], Mapping[str, Any]]]
     """Called on rank 0 at each save. What they return becomes attributes. Default: none."""
     on_save_start: Callable[[int], object]
@@ -100,7 +100,8 @@ class Options(Transfer, total=False):
     """Called with the version and the step; on the I/O thread for a background save. Default:
     none."""
     on_failure: Callable[[Error], object]
-    """Called with the error of a restore, or of a save like `on_commit`. Default: none."""
+    """Called with the error of a restore or a save; on the I/O thread for a background save.
+    Default: none."""
     on_restore_start: Callable[[], object]
     """Called before a restore reads anything. Default: none."""
     on_restore_end: Callable[[Restored | None], object]
@@ -129,7 +130,7 @@ class Options(Transfer, total=False):
     lease_seconds: float
     """How long this job may be silent before another may take the run. Default: 30."""
     local_dir: str | os.PathLike[str] | None
-    """The folder for local saves, such as `/dev/shm`. Each rank's own counts. Default: none."""
+    """The folder for local saves, such as `/dev/shm`. It may differ by rank. Default: none."""
     local_every_steps: int
     """A local save at each multiple of this; with 0 they are only restored. Default: 0."""
     local_copies: int

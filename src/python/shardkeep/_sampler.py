@@ -13,7 +13,8 @@ class Sampler:
 
     Its position counts the samples of the whole job that the training loop has been given, and not
     those that workers have fetched ahead. So iterate `sampler.follow(loader)`, and put the sampler
-    in the state. Nothing here is collective.
+    in the state. Its calls are local, but a sampler that is made without `rank` starts MPI, so all
+    ranks must make one.
 
     All ranks get the same number of batches. The last samples of an epoch, if they are fewer than
     the ranks, come first in the next pass. `rank` and `ranks` are by default MPI's; with model
