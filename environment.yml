@@ -19,7 +19,6 @@ dependencies:
   - nlohmann_json=3.12.0
   - xxhash=0.8.3
   - cli11=2.7.2
-  - indicators=2.3
   - plplot=5.15.0
   - aws-sdk-cpp=1.11.833
   - libarrow=25.0.0

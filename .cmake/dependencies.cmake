@@ -6,7 +6,6 @@ find_package(fmt 10 REQUIRED)
 find_package(spdlog REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
 find_package(CLI11 2.3 REQUIRED)
-find_package(indicators REQUIRED)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 
 if(SHARDKEEP_TORCH STREQUAL "AUTO")

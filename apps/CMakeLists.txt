@@ -8,11 +8,14 @@ function(add_program target name folder)
 endfunction()
 
 # The Python package has one library for both its module and its command.
-add_program(shardkeep-cli shardkeep cli $<IF:$<BOOL:${SKBUILD}>,shardkeep-internal,shardkeep::core> indicators::indicators)
+add_program(shardkeep-cli shardkeep cli $<IF:$<BOOL:${SKBUILD}>,shardkeep-internal,shardkeep::core>)
 # The core does not export these helpers, with which both word their messages.
 target_sources(shardkeep-cli PRIVATE ../src/base/text.cpp ../src/base/suggestion.cpp)
 target_include_directories(shardkeep-cli PRIVATE ../src)
 target_compile_definitions(shardkeep-cli PRIVATE SHARDKEEP_VERSION="${PROJECT_VERSION}")
+
+# The core does the command's work, and CLI11's templates take a minute to optimise.
+target_compile_options(shardkeep-cli PRIVATE -O1)
 
 if(SKBUILD)
   install(TARGETS shardkeep-cli DESTINATION shardkeep COMPONENT python)
@@ -27,11 +30,11 @@ if(TARGET Arrow::arrow_shared)
 endif()
 
 if(SHARDKEEP_TESTS)
-  add_executable(shardkeep-bench bench/ours/main.cpp)
+  add_executable(shardkeep-bench EXCLUDE_FROM_ALL bench/ours/main.cpp)
   target_compile_options(shardkeep-bench PRIVATE -O3)
   target_link_libraries(shardkeep-bench PRIVATE shardkeep-internal fmt::fmt)
   foreach(name planner counts)
-    add_executable(shardkeep-bench-${name} bench/${name}/main.cpp)
+    add_executable(shardkeep-bench-${name} EXCLUDE_FROM_ALL bench/${name}/main.cpp)
     target_link_libraries(shardkeep-bench-${name} PRIVATE shardkeep-internal fmt::fmt)
   endforeach()
 endif()

@@ -81,7 +81,7 @@ add_python_test(faults-table faults/test_every_call.py -k "ompio or mpich")
 add_python_test(faults-table-others faults/test_every_call.py -k "direct_io and not ompio and not mpich")
 
 if(SHARDKEEP_PYTHON)
-  foreach(name api jobs processes formats install dcp lightning)
+  foreach(name api jobs processes formats dcp lightning)
     add_python_test(python-${name} python/test_${name}.py)
   endforeach()
   add_python_test(python-others python/test_imports.py python/test_hub.py python/test_manual.py)
@@ -96,7 +96,7 @@ if(SHARDKEEP_FUZZ)
   target_compile_options(fuzz-parsers PRIVATE -O2)
   target_link_options(fuzz-parsers PRIVATE -fsanitize=fuzzer)
 else()
-  add_library(fuzz-parsers OBJECT fuzz/parsers.cpp fuzz/formats.cpp)
+  add_library(fuzz-parsers OBJECT EXCLUDE_FROM_ALL fuzz/parsers.cpp fuzz/formats.cpp)
 endif()
 target_link_libraries(fuzz-parsers PRIVATE test-support)
 
@@ -122,3 +122,14 @@ if(TARGET shardkeep::torch)
   add_test(NAME soak COMMAND ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/soak.py --rounds 5)
   set_tests_properties(soak PROPERTIES TIMEOUT 300 ENVIRONMENT SHARDKEEP_BUILD=${PROJECT_BINARY_DIR})
 endif()
+
+# These are for `./run test long`. They start in this order, so that no slow one comes last.
+set(cost 1000)
+foreach(name faults-table python-formats python-jobs large-2-ranks faults-jobs python-dcp s3-faults
+    faults-power_loss core-4-ranks faults-local setup python-lightning faults-table-others python-processes
+    s3-dialects core-1-ranks s3-commands)
+  math(EXPR cost "${cost} - 1")
+  if(TEST ${name})
+    set_tests_properties(${name} PROPERTIES LABELS long COST ${cost})
+  endif()
+endforeach()

@@ -64,10 +64,13 @@ def main() -> None:
     parser.add_argument("--network", help=argparse.SUPPRESS)
     parser.add_argument("--pipes", help=argparse.SUPPRESS)
     parser.add_argument("--adios2-python", help=argparse.SUPPRESS)  # ADIOS2 is installed by ./run.
+    parser.add_argument("--manual", action="store_true", help=argparse.SUPPRESS)
     parser.add_argument("--json", action="store_true", help="print JSON")
     arguments = parser.parse_args()
     cases = (
-        network_cases(Path(arguments.pipes)) if arguments.network else all_cases(arguments.quick)
+        network_cases(Path(arguments.pipes))
+        if arguments.network
+        else all_cases(arguments.quick, arguments.manual)
     )
     names = [name for name in cases if re.search(arguments.only, name)]
     if not names or arguments.repeats < 1:

@@ -151,8 +151,11 @@ def network_cases(store: Path) -> dict[str, Callable[[Case], None]]:
     }
 
 
-def all_cases(quick: bool) -> dict[str, Callable[[Case], None]]:
-    """A case with `tmpfs` in its name runs there. Quick ones leave out Adam's two moments."""
+def all_cases(quick: bool, manual: bool) -> dict[str, Callable[[Case], None]]:
+    """A case with `tmpfs` in its name runs there. Quick ones leave out Adam's two moments.
+
+    With `manual`, only the first case has other peers than DCP, as in the manual.
+    """
     main, small = gpt2() * (1 if quick else 3), [[4096]] * 5000
     peers = ["DCP", "DCP tuned", "TorchSnapshot", "safetensors", "ADIOS2"]
 
@@ -170,13 +173,15 @@ def all_cases(quick: bool) -> dict[str, Callable[[Case], None]]:
     cases["background, tmpfs"] = partial(repeat, task="stall", names=stalls, shapes=main)
     if quick:
         return cases
-    cases["columns, disk"] = both([*BARE, *peers, "HDF5"], main, "columns", cold=True)
+    others = peers[:2] if manual else [*BARE, *peers]
+    hdf5 = [] if manual else ["HDF5"]
+    cases["columns, disk"] = both([*others, *hdf5], main, "columns", cold=True)
     for layout in ("flat", "replicated"):
-        cases[f"{layout}, disk"] = both([*BARE, *peers], main, layout, cold=True)
+        cases[f"{layout}, disk"] = both(others, main, layout, cold=True)
     partitions, moves = [[1 << 18, 256]] * 4, ["memcpy", "shardkeep write", "shardkeep read"]
     commits = [*BARE, "shardkeep from memory", "shardkeep from disk"]
     return cases | {
-        "rows, tmpfs": both([*BARE[:2], *peers, "HDF5"], main),
+        "rows, tmpfs": both([who for who in [*others, *hdf5] if "direct" not in who], main),
         "launchers, disk": partial(
             save_and_restore, names=list(LAUNCHED), shapes=main, layout="rows", cold=False
         ),

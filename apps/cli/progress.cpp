@@ -1,11 +1,12 @@
 #include "progress.hpp"
 
 #include <fmt/format.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cmath>
-#include <indicators/progress_bar.hpp>
+#include <iostream>
 
 #include "base/text.hpp"
 
@@ -17,6 +18,13 @@ std::string duration_text(double seconds) {
   if (whole < 100) return fmt::format("{} s", whole);
   if (whole < 3600) return fmt::format("{} min {} s", whole / 60, whole % 60);
   return fmt::format("{} h {} min", whole / 3600, whole / 60 % 60);
+}
+
+/// A line that reached the terminal's last column would wrap, and could no longer be erased.
+std::size_t widest_line() {
+  winsize size{};
+  ioctl(STDERR_FILENO, TIOCGWINSZ, &size);
+  return (size.ws_col > 0 ? size.ws_col : 80) - 1;
 }
 
 }  // namespace
@@ -65,17 +73,15 @@ std::string ProgressBar::status() const {
 
 void ProgressBar::draw_until_the_end() {
   using namespace std::chrono_literals;
-  namespace option = indicators::option;
-  indicators::ProgressBar bar(option::PrefixText{label_ + " "}, option::BarWidth{20},
-                              option::Stream{std::cerr});
   std::unique_lock lock(mutex_);
   for (auto pause = 2000ms; !ended_.wait_for(lock, pause, [&] { return has_ended_; });
        pause = 250ms) {
-    // A full bar would end its line, and could no longer be erased.
     const auto percent = std::clamp<std::int64_t>(done_bytes_ / (total_bytes_ / 100 + 1), 0, 99);
-    const std::string share = total_bytes_ > 0 ? fmt::format("{}%, ", percent) : "";
-    bar.set_option(option::PostfixText{share + status() + "\033[K"});
-    bar.set_progress(percent);
+    const std::string bar =
+        total_bytes_ > 0 ? fmt::format("[{:20}] {}%, ", std::string(percent / 5, '='), percent)
+                         : "";
+    const std::string line = fmt::format("{} {}{}", label_, bar, status());
+    std::cerr << '\r' + line.substr(0, widest_line()) + "\033[K" << std::flush;
     is_drawn_ = true;
   }
 }

@@ -18,8 +18,9 @@ struct Node {
   [[nodiscard]] std::optional<std::int64_t> number() const {
     if (tensor != nullptr && name.starts_with('['))
       return sk::parse_integer(name.substr(1, name.size() - 2));
+    const bool has_separator = tensor == nullptr && (name.ends_with('.') || name.ends_with('/'));
     return sk::parse_integer(
-        std::string_view(name).substr(0, name.size() - (tensor == nullptr ? 1 : 0)));
+        std::string_view(name).substr(0, name.size() - (has_separator ? 1 : 0)));
   }
 };
 

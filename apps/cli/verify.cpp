@@ -65,7 +65,11 @@ int verify_each(const Arguments& arguments, bool speak, const Check& check) {
   for (const auto& [address, bytes] : addresses) {
     const sk::Verification result =
         check(address, [&, show = bar.listener()](auto done, auto total) {
-          show(earlier_bytes + done, all_bytes > 0 ? all_bytes : total);
+          if (all_bytes == 0 || total == 0) return show(done, total);
+          // Under a launcher, `total` is only this rank's share of the version.
+          const double share = static_cast<double>(done) / static_cast<double>(total);
+          show(earlier_bytes + static_cast<std::int64_t>(share * static_cast<double>(bytes)),
+               all_bytes);
         });
     add_bytes(earlier_bytes, bytes);
     whole = whole && result.damage.empty();

@@ -2,15 +2,26 @@
 
 #include <sys/stat.h>
 
+#include "base/error.hpp"
 #include "base/folder.hpp"
 
 namespace shardkeep {
 namespace {
 
+/// Sharing is only told to people, so a folder of another user's that cannot be listed has none.
+template <class List>
+auto listed_or_empty(List list) -> decltype(list()) {
+  try {
+    return list();
+  } catch (const Error&) {
+    return {};
+  }
+}
+
 /// The size of each data file that has several names, by its inode.
 std::map<ino_t, std::int64_t> linked_files_in(const fs::path& folder) {
   std::map<ino_t, std::int64_t> files;
-  for (const std::string& name : names_in(folder)) {
+  for (const std::string& name : listed_or_empty([&] { return names_in(folder); })) {
     struct stat status{};
     if (is_data_file_name(name) && lstat((folder / name).c_str(), &status) == 0 &&
         status.st_nlink > 1)
@@ -35,10 +46,10 @@ std::vector<Sharer> sharers_of(const Located& version, const Catalog& run) {
       other.bytes += ours.contains(inode) ? bytes : 0;
     if (other.bytes > 0) sharers.push_back(std::move(other));
   };
-  for (const auto [number, stage] : paths.version_folders()) {
+  for (const auto [number, stage] : listed_or_empty([&] { return paths.version_folders(); })) {
     if (stage == Stage::whole) compare(paths.version(number), {.version = number});
   }
-  for (const std::string& name : paths.snapshot_names())
+  for (const std::string& name : listed_or_empty([&] { return paths.snapshot_names(); }))
     compare(paths.snapshot(name), {.snapshot = name});
   return sharers;
 }

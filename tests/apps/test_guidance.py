@@ -58,6 +58,14 @@ def test_work_of_over_two_seconds_shows_its_rate_and_time_left_on_a_terminal_onl
     slowed = injected(tmp_path, "* read .h5 1+ sleep40")
     assert cli("verify", tmp_path, before=slowed).stderr == ""
     drawn = on_terminal(*slowed, CLI, "verify", tmp_path)
-    assert re.search(r"verifying \[.*\] \d+%, [\d.]+ \w*B/s, \d+ s left", drawn), drawn
+    assert re.search(r"verifying \[.*\] \d+%, [\d.]+ \w*B/s, (\d+ (h|min|s) )+left", drawn), drawn
     assert drawn.rpartition("\r\x1b[K")[2].startswith(f"{tmp_path}: version 1 is whole")
     assert "listing" not in on_terminal(CLI, "ls", tmp_path)
+
+
+def test_the_bar_fits_a_narrow_terminal_whose_locale_is_not_installed(tmp_path, monkeypatch):
+    write_sample(tmp_path, 1, mebibytes=40, ranks=1)
+    monkeypatch.setenv("LC_ALL", "xx_XX.UTF-8")
+    slowed = injected(tmp_path, "* read .h5 1+ sleep40")
+    drawn = on_terminal(*slowed, CLI, "verify", tmp_path, "--all", columns=30)
+    assert {len(line) for line in re.findall(r"\r(verifying \[.*?)\x1b", drawn)} == {29}

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import struct
 
@@ -108,6 +109,16 @@ def test_it_tells_which_files_are_shared_and_a_copy_shares_none(tmp_path):
         ]
     assert "iB with snapshot kept" in cli("show", run).stdout
     assert cli_json("show", shutil.copytree(run, tmp_path / "copy"))["shares"] == []
+
+
+def test_a_version_is_shown_although_other_folders_cannot_be_listed(tmp_path):
+    run = tmp_path / "run"
+    perform(run, "keep=9 save:1 save:2")
+    cli("snapshot", run, "kept")
+    (run / "versions").chmod(0o300)
+    (run / "snapshots/kept").chmod(0o300)
+    as_user = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] * (os.getuid() == 0)
+    assert json.loads(cli("show", run, "--json", before=as_user).stdout)["shares"] == []
 
 
 def test_a_version_that_records_no_layout_or_cost_is_shown_without():

@@ -8,7 +8,6 @@ import sys
 import types
 from functools import partial
 from pathlib import Path
-from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -25,9 +24,8 @@ from shardkeep import _convert
 
 
 @pytest.fixture
-def imported(tmp_path, run, capsys, monkeypatch):
+def imported(tmp_path, run, capsys):
     """Runs the command's Python half in this process, and returns what it said."""
-    monkeypatch.setattr(_convert, "CommandBar", Mock())
 
     def call(source, *mapping, trust=False, code=0):
         if not isinstance(source, Path):
@@ -35,7 +33,7 @@ def imported(tmp_path, run, capsys, monkeypatch):
         verb = "import dcp" if (source / ".metadata").exists() else "import torch"
         order = {"verb": verb, "source": str(source), "target": str(run), "mapping": mapping}
         status = _convert.main(
-            json.dumps(order | {"trust": trust, "dry_run": False, "json": False, "progress": -1})
+            json.dumps(order | {"trust": trust, "dry_run": False, "json": False})
         )
         said = capsys.readouterr().err
         assert (status, run.exists()) == (code, code == 0), said
@@ -270,3 +268,21 @@ def test_shards_of_torch_files_are_one_model_with_its_config(imported, tmp_path,
         "config.json",
         "model.safetensors",
     }
+
+
+def test_a_wrapper_around_python_may_close_the_commands_descriptors(tmp_path, run, monkeypatch):
+    wrapper = tmp_path / "wrapper"
+    wrapper.write_text(
+        f"#!{sys.executable}\nimport subprocess, sys\n"
+        "sys.exit(subprocess.call([sys.executable, *sys.argv[1:]], close_fds=True))"
+    )
+    wrapper.chmod(0o755)
+    monkeypatch.setenv("SHARDKEEP_PYTHON", str(wrapper))
+    torch.save({"w": torch.ones(3)}, tmp_path / "in.pt")
+    assert cli("import", tmp_path / "in.pt", run).stdout == "imported as version 1\n"
+
+
+def test_the_tree_of_per_rank_tensors_has_their_own_numbers(run):
+    with sk.Checkpointer(run) as ckpt:
+        ckpt.save({"cache": sk.PerRank([torch.full([2], one) for one in range(21)])}, 1)
+    assert "{0..20}" in cli("show", run, "--tree").stdout

@@ -7,6 +7,7 @@ import pty
 import signal
 import subprocess
 import sys
+import termios
 import time
 from pathlib import Path
 
@@ -74,9 +75,10 @@ def add_stats(run, metrics, **stamps):
         print(json.dumps({"version": 2, "step": 20, "metrics": metrics} | stamps), file=file)
 
 
-def on_terminal(*command, code=0):
+def on_terminal(*command, code=0, columns=80):
     """What a terminal gets from the command, with its own line ends made plain."""
     ours, theirs = pty.openpty()
+    termios.tcsetwinsize(theirs, (24, columns))
     with subprocess.Popen(
         [str(word) for word in command],
         stdin=subprocess.DEVNULL,

@@ -1,5 +1,6 @@
 """What `shardkeep import` and `export` hand to Python. They pass one order, as JSON."""
 
+import contextlib
 import json
 import os
 import socket
@@ -16,17 +17,23 @@ from ._torch_export import export_torch
 class CommandBar:
     """The progress bar of the command that has started this process. See apps/cli/package.cpp."""
 
-    def __init__(self, descriptor: int) -> None:
-        self.socket = socket.socket(fileno=descriptor)
-        self.socket.set_inheritable(False)
+    def __init__(self, descriptor: int | None) -> None:
+        # An older command gives no descriptor, and a wrapper around Python may have closed it.
+        self.socket: socket.socket | None = None
+        if descriptor is not None:
+            with contextlib.suppress(OSError):
+                self.socket = socket.socket(fileno=descriptor)
+                self.socket.set_inheritable(False)
 
     def show(self, done_bytes: int, total_bytes: int) -> None:
-        self.socket.send(struct.pack("qq", done_bytes, total_bytes))
+        if self.socket:
+            self.socket.send(struct.pack("qq", done_bytes, total_bytes))
 
     def pause(self) -> None:
         """Makes way for text, until the next `show`."""
-        self.show(0, -1)
-        self.socket.recv(1)
+        if self.socket:
+            self.show(0, -1)
+            self.socket.recv(1)
 
 
 def line_of(move: Move) -> str:
@@ -54,7 +61,7 @@ def main(text: str) -> int:
         os.environ.pop(name, None)
     order = json.loads(text)
     source, target = order["source"], order["target"]
-    bar = CommandBar(order["progress"])
+    bar = CommandBar(order.get("progress"))
     try:
         if order["verb"] in ("export", "export dcp"):
             export = export_torch

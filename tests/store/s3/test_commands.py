@@ -47,7 +47,8 @@ def test_push_and_pull_take_the_current_version_and_snapshots_or_all(run, pushed
 
 def test_show_and_verify_read_a_bucket(run, pushed):
     for selector in ("", "@3", "@step=3", "@epoch_2"):
-        assert cli_json("show", pushed + selector) == cli_json("show", f"{run}{selector}")
+        unshared = cli_json("show", f"{run}{selector}") | {"shares": []}  # A bucket has no links.
+        assert cli_json("show", pushed + selector) == unshared
     cli("show", f"{pushed}@1", code=3)
     cli("ls", f"{pushed}-not", code=3)
     assert "needs a folder" in cli("switch", f"{pushed}@3", code=2).stderr
