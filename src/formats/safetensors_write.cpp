@@ -80,6 +80,7 @@ void write_safetensors(const Contents& version, const fs::path& destination, con
   }
   if (shards.empty()) {
     std::vector<std::string> components;
+    components.reserve(info.tensors.size());
     for (const TensorInfo& tensor : info.tensors) components.push_back(tensor.key.component);
     fail(ErrorKind::misuse, "version {} has no tensors in a component {:?}{}", info.version,
          options.component, suggestion(options.component, components));

@@ -63,8 +63,8 @@ class Checkpointer:
     crash left. `comm` is an mpi4py communicator, by default the whole job, and the other keywords
     are those of `Options`.
 
-    All ranks make the collective calls in the same order, and get the same result or error. Rank
-    0's metrics count. The end of a `with` block calls `close`.
+    All ranks make the collective calls in the same order, and get the same result or error. Only
+    rank 0's metrics are kept. The end of a `with` block calls `close`.
     """
 
     def __init__(
