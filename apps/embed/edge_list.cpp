@@ -8,6 +8,7 @@
 
 #include <shardkeep/error.hpp>
 
+#include "column_check.hpp"
 #include "columns.hpp"
 
 namespace embed {
