@@ -7,18 +7,11 @@ from support.programs import (
     add_stats,
     cli,
     cli_json,
-    flip_bit,
-    manifest_of,
+    damage,
     mpirun,
     version_folder,
     write_sample,
 )
-
-
-def damage(run, version, *names):
-    for tensor in manifest_of(run, version)["tensors"]:
-        if tensor["name"] in names:
-            flip_bit(version_folder(run, version) / tensor["file"], tensor["offset"] + 1)
 
 
 def test_ls_lists_the_versions(sample_run):

@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 from support.faults import injected, perform
-from support.programs import CLI, cli, on_terminal, write_sample
+from support.programs import CLI, cli, mpirun, on_terminal, write_sample
 
 
 def verbs_of(*words):
@@ -69,3 +69,12 @@ def test_the_bar_fits_a_narrow_terminal_whose_locale_is_not_installed(tmp_path, 
     slowed = injected(tmp_path, "* read .h5 1+ sleep40")
     drawn = on_terminal(*slowed, CLI, "verify", tmp_path, "--all", columns=30)
     assert {len(line) for line in re.findall(r"\r(verifying \[.*?)\x1b", drawn)} == {29}
+
+
+def test_under_a_launcher_the_bar_counts_the_bytes_of_all_ranks(tmp_path):
+    write_sample(tmp_path, 1, mebibytes=200, ranks=1)
+    slowed = injected(tmp_path, "0 read part.h5 1+ sleep400")
+    # mpirun gives a rank a terminal for its standard output alone.
+    errors_there = ("sh", "-c", '"$@" 2>&1', "-")
+    drawn = mpirun(2, *errors_there, *slowed, CLI, "verify", tmp_path, "--all").stdout
+    assert max(int(percent) for percent in re.findall(r"(\d+)%", drawn)) > 60

@@ -213,5 +213,19 @@ TEST_CASE("a forked child can close its copy of a store, which leaves the parent
   REQUIRE(job.holds(0, 1, 1));
 }
 
+TEST_CASE("the progress of an export to BigGraph counts only what is exported") {
+  const TempRun run;
+  save_table(run, entity_type("t", {3, 4}), {0, 1});
+  if (rank_in() == 0) {
+    std::pair<std::int64_t, std::int64_t> last;
+    sk::export_version(
+        sk::Run(run), "", run / "exported", {.format = sk::Format::pbg},
+        [&](auto done_bytes, auto total_bytes) { last = {done_bytes, total_bytes}; });
+    constexpr std::int64_t embeddings_bytes = 7 * 7 * sizeof(std::int32_t);
+    REQUIRE(last == std::pair(embeddings_bytes, embeddings_bytes));
+  }
+  MPI_Barrier(MPI_COMM_WORLD);
+}
+
 }  // namespace
 }  // namespace test

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import torch
 from support.models import Net, same, train
-from support.programs import ROOT, call, cli, flip_bit, manifest_of, version_folder
+from support.programs import ROOT, call, cli, damage
 from support.saving import Holder, save
 
 import shardkeep as sk
@@ -155,7 +155,7 @@ def test_errors_have_their_kinds(run):
         sk.Reader(run).restore({"model": {"w": torch.ones(2)}})
     with pytest.raises(sk.MisuseError, match="read-only"):
         sk.Reader(run).restore({"model": {"w": np.frombuffer(bytes(36), "float32")}})
-    flip_bit(version_folder(run, 1) / "model.h5", manifest_of(run, 1)["tensors"][0]["offset"])
+    damage(run, 1)
     with pytest.raises(sk.DamagedError, match="model/w"):
         sk.load(run)
 
@@ -405,7 +405,7 @@ def test_a_run_is_listed_pinned_and_verified(run):
         reader.unpin()
         ckpt.save(state, 40)
     assert [one.version for one in sk.Run(run).list()] == [4]
-    flip_bit(version_folder(run, 4) / "w.h5", manifest_of(run, 4)["tensors"][0]["offset"])
+    damage(run, 4)
     assert [one.tensor for one in sk.Run(run).verify("step=40").damage] == ["w/.value"]
 
 

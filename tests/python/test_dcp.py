@@ -7,7 +7,7 @@ import pickle
 import pytest
 import torch
 from support.models import Net, same, train
-from support.programs import cli, flip_bit, manifest_of, version_folder
+from support.programs import cli, damage, version_folder
 from torch.distributed import checkpoint as dcp
 from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
 from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
@@ -65,16 +65,15 @@ def test_saves_are_versions_with_steps_metrics_and_retention(run):
     assert loaded(Reader("elsewhere"), checkpoint_id=run)["step"] == 4
 
 
-@pytest.mark.parametrize("damage", ["a bit", "a file", "the manifest"])
-def test_a_damaged_version_is_passed_over_unless_it_is_named(run, tmp_path, damage):
+@pytest.mark.parametrize("fault", ["a bit", "a file", "the manifest"])
+def test_a_damaged_version_is_passed_over_unless_it_is_named(run, tmp_path, fault):
     for seed in (1, 2):
         dcp.save(sample(seed), storage_writer=Writer(run))
     folder = version_folder(run, 2)
-    if damage == "a bit":
-        entry = next(one for one in manifest_of(run, 2)["tensors"] if one["name"] == "w")
-        flip_bit(folder / entry["file"], entry["offset"])
+    if fault == "a bit":
+        damage(run, 2, "w")
     else:
-        (folder / ("model.h5" if damage == "a file" else "manifest.json")).write_text("{")
+        (folder / ("model.h5" if fault == "a file" else "manifest.json")).write_text("{")
     reader = Reader(run)
     assert same(loaded(reader), as_dcp_itself_loads(1, tmp_path))
     assert (reader.restored.version, len(reader.restored.passed_over)) == (1, 1)
@@ -88,8 +87,7 @@ def test_an_older_version_that_lacks_a_key_does_not_stand_in(run):
     dcp.save({"model": {"w": torch.ones(2)}}, storage_writer=Writer(run))
     state = {"model": {"w": torch.ones(2)}, "new": 1}
     dcp.save(state, storage_writer=Writer(run))
-    entry = next(one for one in manifest_of(run, 2)["tensors"] if one["name"] == "w")
-    flip_bit(version_folder(run, 2) / entry["file"], entry["offset"])
+    damage(run, 2, "w")
     with pytest.raises(dcp.CheckpointException, match="does not have"):
         dcp.load(state, storage_reader=Reader(run))
 
@@ -151,8 +149,7 @@ def test_a_run_of_our_own_is_exported_for_get_state_dict(run, tmp_path):
 
 def test_a_damaged_version_is_not_exported(run, tmp_path):
     dcp.save(sample(1), storage_writer=Writer(run))
-    entry = next(one for one in manifest_of(run, 1)["tensors"] if one["name"] == "w")
-    flip_bit(version_folder(run, 1) / entry["file"], entry["offset"])
+    damage(run, 1, "w")
     said = cli("export", run, tmp_path / "out", "--format", "dcp", code=1).stderr
     assert "checksum" in said
     assert "Traceback" not in said

@@ -232,6 +232,14 @@ def test_a_biggraph_folder_round_trips(tmp_path, run):
     require_refusal(source, tmp_path / "new", "the file is missing")
 
 
+def test_a_biggraph_snapshot_with_a_bad_config_is_refused_by_the_file_that_has_it(tmp_path, run):
+    source = pbg.make_folder(tmp_path / "in", {"a": [9]})
+    (source / "config.json").unlink()
+    with h5py.File(source / "model.v5.h5", "r+") as model:
+        model.attrs["config/json"] = "{}"
+    require_refusal(source, run, "model.v5.h5")
+
+
 def test_our_own_embeddings_go_to_biggraph_and_come_back_as_the_same_entity_type(tmp_path, run):
     call(BUILD / "bin/shardkeep-embed", "--dir", run, "--epochs", 1)
     assert "left out" in cli("export", run, tmp_path / "pbg", "--format", "pbg").stderr

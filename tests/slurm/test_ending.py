@@ -1,6 +1,6 @@
 """What ends a job for good, and chains of jobs."""
 
-from support.programs import call, cli, flip_bit, manifest_of, version_folder, write_sample
+from support.programs import call, cli, damage, write_sample
 from support.slurm import (
     FOR_EVER,
     SCRIPTS,
@@ -71,8 +71,7 @@ def test_a_chain_gives_up_too(run):
 
 def test_the_follow_up_job_fails_on_damage(run):
     write_sample(run, 1)
-    tensor = next(t for t in manifest_of(run, 1)["tensors"] if t["offset"])
-    flip_bit(version_folder(run, 1) / tensor["file"], tensor["offset"])
+    damage(run, 1)
     job = submit("verify.sbatch", run)
     assert job.outcome()[0] == "FAILED"
     assert "DAMAGED" in job.log()

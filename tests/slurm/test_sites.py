@@ -1,10 +1,11 @@
 """Ways in which sites and their users differ."""
 
 import re
+import shutil
 
 import pytest
-from support.programs import cli
-from support.slurm import FOR_EVER, SlurmJob, saves, submit, trainer
+from support.programs import call, cli
+from support.slurm import FOR_EVER, SCRIPTS, SlurmJob, saves, submit, trainer
 
 
 def test_the_last_task_of_an_array_requeues_itself_alone(run):
@@ -37,6 +38,14 @@ def test_a_job_gets_the_tasks_that_it_asks_for(run, options, started):
     assert job.outcome() == ("COMPLETED", 0, 0), job.log()
     assert started in job.log()
     assert job.log().count("a task ran") == int(started[0])
+
+
+@pytest.mark.parametrize("script", ["elastic.sbatch", "no-kill.sbatch"])
+def test_a_script_under_another_ending_says_why_it_cannot_start(run, script):
+    renamed, log = run.with_name("job.sh"), run.with_name("job.log")
+    shutil.copy(SCRIPTS / script, renamed)
+    call("sbatch", "--wait", "--partition=many", f"--output={log}", renamed, run, "true", code=1)
+    assert "submit this script by its path, as NAME.sbatch" in log.read_text()
 
 
 def test_ranks_that_srun_leaves_unconnected_are_refused(run):

@@ -70,6 +70,15 @@ def flip_bit(path, offset, bit=0):
         file.write(bytes([byte ^ (1 << bit)]))
 
 
+def damage(run, version, *names):
+    """Flips a bit in each named tensor, or else in the first that has bytes."""
+    tensors = [tensor for tensor in manifest_of(run, version)["tensors"] if tensor["offset"]]
+    chosen = [tensor for tensor in tensors if tensor["name"] in names] if names else tensors[:1]
+    assert chosen
+    for tensor in chosen:
+        flip_bit(version_folder(run, version) / tensor["file"], tensor["offset"])
+
+
 def add_stats(run, metrics, **stamps):
     with open(run / "stats.jsonl", "a") as file:
         print(json.dumps({"version": 2, "step": 20, "metrics": metrics} | stamps), file=file)

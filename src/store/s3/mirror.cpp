@@ -78,7 +78,7 @@ void Mirror::wait() {
           fmt::format("version {} is committed in the folder, and is not in the bucket after a "
                       "wait of {:.0f} s{}",
                       status_.wanted, waited.seconds(), failure_ ? ": " + failure_->cause() : ""),
-          {.path = remote_.paths.root()});
+          {.path = remote_.paths.root(), .tensor = failure_ ? failure_->site().tensor : ""});
     }
     ProgressListener::note();
   }

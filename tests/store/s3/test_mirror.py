@@ -5,7 +5,15 @@ import shutil
 
 import pytest
 from support.faults import launch, outcomes_in, perform
-from support.programs import TRAINER, cli, cli_json, flip_bit, manifest_of, mpirun, version_folder
+from support.programs import (
+    TRAINER,
+    cli,
+    cli_json,
+    damage,
+    manifest_of,
+    mpirun,
+    version_folder,
+)
 from support.s3 import history, keys, rclone
 
 LARGE = "rows=80000"  # 16 MB, in parts of 5 MiB.
@@ -17,11 +25,6 @@ def both(address):
 
 def errors_of(run, words, **options):
     return [o["error"] for o in outcomes_in(launch(run, words, **options).stdout) if "error" in o]
-
-
-def damage(run, version):
-    tensor = manifest_of(run, version)["tensors"][0]
-    flip_bit(version_folder(run, version) / tensor["file"], tensor["offset"])
 
 
 def test_a_run_on_four_ranks_resumes_on_three_from_the_bucket_alone(run, address):
@@ -135,6 +138,14 @@ def test_the_bucket_stands_in_for_damage_and_never_takes_it(run, address):
     assert history(address)["current"] == 2
     assert perform(run, f"{both(address)} restore close")[0] == 2
     cli("verify", run)
+
+
+def test_a_job_that_cannot_upload_a_damaged_version_names_the_tensor(run, address):
+    perform(run, "save:1")
+    damage(run, 1)
+    tensor = manifest_of(run, 1)["tensors"][0]
+    [error] = errors_of(run, f"save_to={address} snapshot:x close")
+    assert f"{tensor['component']}/{tensor['name']}" in error
 
 
 @pytest.mark.parametrize("ahead", ["save:2", "save:2 save:3 save:4 save:5"])
