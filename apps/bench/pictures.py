@@ -33,7 +33,7 @@ def write(figure: Any, path: Path) -> None:
 
 def add_bars(axes: Any, places: Any, seconds: list[float], **style: Any) -> None:
     axes.bar_label(axes.barh(places, seconds, **style), fmt="%.2f", padding=3)
-    axes.margins(x=0.14)
+    axes.margins(x=0.2)
     axes.yaxis.set_inverted(True)
 
 

@@ -63,7 +63,8 @@ def costs(samples: Samples) -> Table:
         ["a `step` that does not save", f"{of('idle, tmpfs', 'idle step', scale=1e6)} µs"],
         [
             "the stall of a background save",
-            f"{stall('stall')} s, where memcpy takes {stall('stall', 'memcpy')} s",
+            f"{samples.ratio('background, tmpfs', 'stall', 'shardkeep', 'memcpy'):.1f} times "
+            "a memcpy of the state",
         ],
         ["the call that starts an overlapped capture", f"{stall('stall', overlapped, 1e3)} ms"],
         [
@@ -90,8 +91,8 @@ def costs(samples: Samples) -> Table:
         ],
         [
             "replicated state",
-            f"written {of('replicated, disk', 'save, bytes')} times, "
-            f"and read {of('replicated, disk', 'restore, bytes')} times",
+            f"{of('replicated, disk', 'save, bytes', scale=100)}% of one copy is written, "
+            f"and {of('replicated, disk', 'restore, bytes', scale=100)}% read",
         ],
     ]
 
