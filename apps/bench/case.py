@@ -1,10 +1,11 @@
 """What every case works with: its folder, its contenders' turns, and its samples."""
 
+import contextlib
 import os
 import re
 import shutil
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,7 +22,8 @@ def files_in(path: Path) -> list[Path]:
 
 def drop_from_cache(path: Path) -> None:
     for file in files_in(path):
-        with file.open() as opened:
+        # A file server removes its own files some time after they were deleted.
+        with contextlib.suppress(FileNotFoundError), file.open() as opened:
             os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
@@ -61,9 +63,20 @@ class Case:
     def note(self, what: str, who: str, figures: Figures) -> None:
         self.samples.add(self.name, what, who, figures)
 
+    def restore_cold(self, who: str, shapes: Shapes, store: Path | None, ranks: int = 2) -> Figures:
+        """Empties each host's cache first, and that of a server whose files lie in `store`."""
+        os.sync()
+        self.contenders.ask("DCP", task="forget cached", path=self.folder)
+        if store:
+            drop_from_cache(store)
+        return self.ask(who, "restore", shapes, ranks=ranks)
+
     def warm_up(self, names: list[str], task: str, shapes: Shapes, layout: str = "rows") -> None:
         """For those that keep a plan or buffers from one save to the next."""
         for who in sorted(set(self.turns(names))):
             if who.startswith((*OURS, "DCP tuned", "memcpy")):
                 self.note(f"first {task}", who, {"": self.ask(who, task, shapes, layout)[""]})
                 clear(self.folder / who, who)
+
+
+Cases = dict[str, Callable[[Case], None]]

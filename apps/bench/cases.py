@@ -6,10 +6,9 @@ import sys
 import time
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 
 import scaling
-from case import OURS, Case, Shapes, clear, drop_from_cache, fill_cache
+from case import OURS, Case, Cases, Shapes, clear, drop_from_cache, fill_cache
 from contenders import MPIRUN, run_once
 from local import local_tier
 from transfers import time_transfers
@@ -142,16 +141,7 @@ def simulated_ranks(case: Case) -> None:
         case.note("", layout, run_once("shardkeep-bench-planner", layout))
 
 
-def network_cases(store: Path) -> dict[str, Callable[[Case], None]]:
-    """`store` is the folder in which the file server keeps its bytes."""
-    names = ["shardkeep", "shardkeep direct", *BARE[:2], "DCP", "DCP tuned"]
-    return {
-        "rows, network": partial(repeat, task="save", names=names, shapes=gpt2() * 3),
-        "local tier": partial(local_tier, shapes=gpt2() * 3, store=store),
-    }
-
-
-def all_cases(quick: bool, manual: bool) -> dict[str, Callable[[Case], None]]:
+def all_cases(quick: bool, manual: bool) -> Cases:
     """A case with `tmpfs` in its name runs there. Quick ones leave out Adam's two moments.
 
     With `manual`, only the first case has other peers than DCP, as in the manual.

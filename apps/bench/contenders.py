@@ -73,8 +73,11 @@ class Contenders:
             command = [*mpirun, "shardkeep-bench"]
         key = tuple(command)
         if key not in self.hosts:
-            self.hosts[key] = Host(command, ranks, self.pipes)
+            self.hosts[key] = self.start(command, ranks)
         return self.hosts[key].ask(who=who, **order)
+
+    def start(self, command: list[str], ranks: int) -> Host:
+        return Host(command, ranks, self.pipes)
 
     def forget(self) -> None:
         """Ends a case: its tensors are freed, and its runs closed."""

@@ -1,10 +1,9 @@
 """The local tier, beside background saves, plain copies, and restores from the run folder."""
 
-import os
 import shutil
 from pathlib import Path
 
-from case import Case, Shapes, clear, drop_from_cache
+from case import Case, Shapes, clear
 from contenders import Figures
 
 LOCAL = "shardkeep local"
@@ -19,13 +18,6 @@ def local_tier(case: Case, shapes: Shapes, store: Path | None = None) -> None:
         return case.contenders.ask(
             LOCAL, ranks, task="local", path=path, shapes=shapes, layout="rows", local=order
         )
-
-    def cold_restore(who: str, ranks: int) -> Figures:
-        os.sync()
-        case.contenders.ask("DCP", task="forget cached", path=case.folder)
-        if store:
-            drop_from_cache(store)
-        return case.ask(who, "restore", shapes, ranks=ranks)
 
     case.contenders.close()  # What an earlier case has left would hide growth.
     try:
@@ -54,9 +46,10 @@ def local_tier(case: Case, shapes: Shapes, store: Path | None = None) -> None:
             for who in case.turns([LOCAL, "shardkeep", "DCP", *["memcpy"] * (ranks - 1)]):
                 if who == "memcpy":
                     case.note(what, who, local("copy and hash"))
+                elif who == LOCAL:
+                    case.note(what, who, {"": local("restore", ranks)[""]})
                 else:
-                    figures = local("restore", ranks) if who == LOCAL else cold_restore(who, ranks)
-                    case.note(what, who, {"": figures[""]})
+                    case.note(what, who, {"": case.restore_cold(who, shapes, store, ranks)[""]})
     finally:
         case.contenders.close()
         local("remove")

@@ -6,6 +6,7 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter, ScalarFormatter
+from network import GLUSTERFS, MOOSEFS
 from samples import Samples
 from useful_time import curves
 
@@ -39,8 +40,10 @@ def add_bars(axes: Any, places: Any, seconds: list[float], **style: Any) -> None
 
 def draw_headlines(one_host: Samples, two_hosts: Samples, path: Path) -> None:
     rows = [(title, one_host, case, what) for title, case, what in HEADLINES]
-    rows.append(("durable save to MooseFS,\nread back whole", two_hosts, "rows, network", "save"))
-    figure = Figure(figsize=(8, 4.2), layout="constrained")
+    for name, case in (("MooseFS", MOOSEFS), ("GlusterFS", GLUSTERFS)):
+        rows.append((f"durable save to {name}", two_hosts, case, "save"))
+        rows.append((f"cold restore from {name}", two_hosts, case, "cold restore"))
+    figure = Figure(figsize=(8, 5.6), layout="constrained")
     axes = figure.subplots()
     for number, who in enumerate(("shardkeep", "DCP")):
         seconds = [samples.median(case, what, who) for _, samples, case, what in rows]

@@ -11,11 +11,12 @@ class Samples:
         self.values: dict[tuple[str, str, str], list[float]] = defaultdict(list)
 
     @classmethod
-    def read(cls, path: Path) -> "Samples":
-        """What `bench.py --json` has printed."""
+    def read(cls, *paths: Path) -> "Samples":
+        """What runs of `bench.py --json` have printed."""
         samples = cls()
-        for one in json.loads(path.read_text())["measured"]:
-            samples.values[one["case"], one["what"], one["who"]] = one["samples"]
+        for path in paths:
+            for one in json.loads(path.read_text())["measured"]:
+                samples.values[one["case"], one["what"], one["who"]] = one["samples"]
         return samples
 
     def add(self, case: str, what: str, who: str, figures: dict[str, float]) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from cases import LAUNCHED, LAYOUTS
 from local import LOCAL
+from network import GLUSTERFS, MOOSEFS
 from samples import Samples
 
 Table = list[list[str]]
@@ -123,16 +124,14 @@ def python(samples: Samples) -> Table:
 
 
 def network(samples: Samples) -> Table:
-    names = {
-        "shardkeep": "shardkeep",
-        "shardkeep, direct writer": "shardkeep direct",
-        "DCP": "DCP",
-        "bare": "bare",
-    }
-    return [
-        ["seconds", *names],
-        ["save", *(ranged(samples, "rows, network", "save", who) for who in names.values())],
-    ]
+    table = [["seconds", "shardkeep", "shardkeep, direct writer", "DCP", "bare"]]
+    for name, case in (("MooseFS", MOOSEFS), ("GlusterFS", GLUSTERFS)):
+        save, restore = (partial(ranged, samples, case, what) for what in ("save", "cold restore"))
+        table += [
+            [f"{name}, save", save(), save("shardkeep direct"), save("DCP"), save("bare")],
+            [f"{name}, cold restore", restore(), "", restore("DCP"), restore("bare")],
+        ]
+    return table
 
 
 def local_saves(samples: Samples) -> Table:

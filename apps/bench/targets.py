@@ -8,6 +8,7 @@ from functools import partial
 
 from cases import LAUNCHED, LAYOUTS
 from local import LOCAL
+from network import GLUSTERFS, MOOSEFS
 from samples import Samples
 
 PEERS = ("DCP", "TorchSnapshot", "safetensors", "HDF5", "ADIOS2")
@@ -82,6 +83,11 @@ def verdicts(samples: Samples) -> list[Verdict]:
     cost("background, tmpfs", "stall", "memcpy", 1.25)
     lead("background, tmpfs", "stall", "DCP", 3)
     at_most("background, tmpfs", "stall", 0.005, "shardkeep overlapped")
+    for case, limit in ((GLUSTERFS, 1.15), (MOOSEFS, 1.3)):
+        for who in ("shardkeep", "shardkeep direct"):
+            cost(case, "save", "bare", limit, who)
+            lead(case, "save", "DCP", 1, who)
+        lead(case, "cold restore", "DCP", 1.25)
     cost("local tier", "stall", "shardkeep", 1.1, LOCAL)
     sealed = partial(against_sum, "sealed", (4, "stall", "memcpy"), (1, "send", "bare send"))
     judge("local tier: sealed / (4 memcpy + bare send)", sealed, "<=", 1)

@@ -179,7 +179,8 @@ class Case {
     return tables_.try_emplace(place, order, place).first->second;
   }
   Workload& workload(const Order& order) {
-    return workloads_.try_emplace(order.layout, order.shapes, order.layout).first->second;
+    return workloads_.try_emplace({order.layout, order.shapes}, order.shapes, order.layout)
+        .first->second;
   }
   sk::Checkpointer& run(const Order& order, const sk::Options& options = {}) {
     if (!runs_.contains(order.who)) runs_.emplace(order.who, open_run(order, options));
@@ -192,7 +193,7 @@ class Case {
     return timed([&] { bare_->move(order.path, order.who, writing); });
   }
 
-  std::map<std::string, Workload> workloads_;
+  std::map<std::pair<std::string, std::vector<sk::Shape>>, Workload> workloads_;
   std::optional<Workload> copy_;
   std::optional<Bare> bare_;
   std::map<sk::Place, Table> tables_;
