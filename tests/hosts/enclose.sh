@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# Runs a command in namespaces that have no way out, where support/hosts.py can start its hosts.
-# Whatever is started there ends with the command. /mnt/scratch is a folder on disk until then.
+# Runs a command in namespaces that have no way out, where support/hosts.py and nfs.py can start
+# their hosts. Whatever is started there ends with the command. /mnt/scratch is a folder on disk
+# until then.
 set -euo pipefail
 PATH=$PATH:/usr/sbin:/sbin
 if [[ $1 != --inside ]]; then

@@ -10,10 +10,11 @@ import signal
 import subprocess
 import sys
 import tempfile
+from abc import ABC, abstractmethod
 from pathlib import Path
 
-from support.faults import JOB
-from support.programs import BUILD, ROOT, TRAINER, Job, call, children_of, wait_for
+from support.faults import JOB, outcomes_in
+from support.programs import BUILD, ROOT, TRAINER, Job, call, children_of, cli, cli_json, wait_for
 
 HOSTS = ("h1", "h2", "h3")
 ADDRESSES = {name: f"10.77.0.{number}" for number, name in enumerate((*HOSTS, "server"), 1)}
@@ -77,13 +78,55 @@ def job_words(run, writer, words):
     return [JOB, run, *(["direct=1"] if writer == "direct" else []), *words.split()]
 
 
-class Cluster:
+def results(output):
+    return [outcome.get("result", outcome.get("error")) for outcome in outcomes_in(output)]
+
+
+def require_steps(cluster, host, run, steps):
+    cli("verify", run, "--all", before=cluster.on(host))
+    assert [line["step"] for line in cli_json("stats", run, before=cluster.on(host))] == steps
+
+
+class Machines(ABC):
+    """What runs commands and jobs on named machines, whatever those are made of."""
+
+    def __init__(self, addresses):
+        self.machines = {}
+        names = {"localhost": "127.0.0.1", **addresses}
+        (SCRATCH / "etc-hosts").write_text("".join(f"{ip} {name}\n" for name, ip in names.items()))
+
+    def __exit__(self, *_):
+        for name in list(self.machines):
+            self.crash(name)
+
+    @abstractmethod
+    def on(self, host):
+        """The words that make a command run on a host."""
+
+    @abstractmethod
+    def crash(self, host):
+        """It says no goodbye: the server keeps its locks, and what it had not sent is lost."""
+
+    def run(self, host, *command, **options):
+        return call(*self.on(host), *command, **options)
+
+    def start(self, hosts, *command):
+        """A job with a rank for each of these names. mpirun itself is on the first host."""
+        hosts = hosts.split()
+        placement = ("--host", ",".join(hosts), "--bind-to", "none")
+        return Job(len(hosts), *placement, *command, before=self.on(hosts[0]))
+
+    def mpirun(self, hosts, *command, code=0):
+        with self.start(hosts, *command) as job:
+            assert job.finish() == code, job.output
+        return job.output
+
+
+class Cluster(Machines):
     def __init__(self, file_system):
+        super().__init__(ADDRESSES)
         self.file_system = file_system
         self.store = tempfile.mkdtemp(dir=SCRATCH)
-        self.machines = {}
-        names = {"localhost": "127.0.0.1", **ADDRESSES}
-        (SCRATCH / "etc-hosts").write_text("".join(f"{ip} {name}\n" for name, ip in names.items()))
 
     def __enter__(self):
         self._start("server")
@@ -92,10 +135,6 @@ class Cluster:
             self.boot(host)
         self.run("h1", "dd", "if=/dev/zero", f"of={SHARED}/ready", "count=1", "conv=fsync")
         return self
-
-    def __exit__(self, *_):
-        for name in list(self.machines):
-            self.crash(name)
 
     def _start(self, name):
         spaces = "--net --mount --uts --ipc --pid --fork --kill-child --mount-proc"
@@ -123,7 +162,6 @@ class Cluster:
         return children_of(self.machines[name].pid)[0]
 
     def on(self, host):
-        """The words that make a command run on a host."""
         variables = [f"{name}={value}" for name, value in MPI_OVER_TCP.items()]
         return [
             "nsenter",
@@ -133,20 +171,6 @@ class Cluster:
             "env",
             *variables,
         ]
-
-    def run(self, host, *command, **options):
-        return call(*self.on(host), *command, **options)
-
-    def start(self, hosts, *command):
-        """A job with a rank for each of these names. mpirun itself is on the first host."""
-        hosts = hosts.split()
-        placement = ("--host", ",".join(hosts), "--bind-to", "none")
-        return Job(len(hosts), *placement, *command, before=self.on(hosts[0]))
-
-    def mpirun(self, hosts, *command, code=0):
-        with self.start(hosts, *command) as job:
-            assert job.finish() == code, job.output
-        return job.output
 
     def seen_by(self, host, path):
         """A path of a host, for this process."""
@@ -210,7 +234,6 @@ class Cluster:
         call("ip", "link", "set", host, "master", "switch")
 
     def crash(self, host):
-        """It says no goodbye: the server keeps its locks, and what it had not sent is lost."""
         call("ip", "link", "delete", host)
         os.kill(self._first_process(host), signal.SIGKILL)
         machine = self.machines.pop(host)

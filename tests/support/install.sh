@@ -14,6 +14,8 @@ cannot() {
 unshare --net --mount --pid --fork --mount-proc true ||
   cannot "the system gives no namespaces. A container needs --privileged."
 [[ $suite != hosts || -c /dev/fuse ]] || cannot "there is no /dev/fuse."
+[[ $suite != nfs || -c /dev/net/tun ]] || cannot "there is no /dev/net/tun."
+[[ $suite != nfs || $(uname -m) == x86_64 ]] || cannot "User-Mode Linux needs x86-64."
 type -P apt-get >/dev/null || cannot "it needs Debian's packages: $*"
 
 missing=()
