@@ -1,4 +1,4 @@
-"""Puts what one run has measured, on one host and on two, into the manual."""
+"""Puts what one run has measured, on one host and on shared file systems, into the manual."""
 
 import re
 import sys
@@ -17,8 +17,9 @@ def markdown(table: Table) -> str:
 
 
 def main() -> None:
-    one_host, two_hosts = (Samples.read(Path(name)) for name in sys.argv[1:])
-    tables, page = all_tables(one_host, two_hosts), DOCS / "performance.md"
+    first, *others = map(Path, sys.argv[1:])
+    one_host, shared = Samples.read(first), Samples.read(*others)
+    tables, page = all_tables(one_host, shared), DOCS / "performance.md"
     page.write_text(
         re.sub(
             r"(<!-- table (\w+) -->\n\n)(?:\|.*\n)*",
@@ -26,9 +27,9 @@ def main() -> None:
             page.read_text(),
         )
     )
-    pictures.draw_headlines(one_host, two_hosts, DOCS / "pictures/headlines.svg")
+    pictures.draw_headlines(one_host, shared, DOCS / "pictures/headlines.svg")
     pictures.draw_peers(one_host, DOCS / "pictures/peers.svg")
-    pictures.draw_useful_time(two_hosts, DOCS / "pictures/useful-time.svg")
+    pictures.draw_useful_time(shared, DOCS / "pictures/useful-time.svg")
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ import re
 from functools import partial
 from pathlib import Path
 
+import nfs
 from cases import LAUNCHED, LAYOUTS
 from local import LOCAL
 from network import GLUSTERFS, MOOSEFS
@@ -134,6 +135,27 @@ def network(samples: Samples) -> Table:
     return table
 
 
+def on_nfs(samples: Samples) -> Table:
+    def row(case: str, what: str, who: str) -> list[str]:
+        seconds = [ranged(samples, case, what, one) for one in (who, "bare")]
+        read = ""
+        if what == "save":
+            read = f"{samples.median(case, 'save, read / written', who):.2%}"
+        calls = f"{samples.median(case, f'{what}, calls', who):.0f}"
+        return [case, f"{what}, {who}", *seconds, calls, read]
+
+    return [
+        ["mount", "what", "shardkeep, seconds", "bare", "NFS calls", "read, of the bytes written"],
+        *(row(case, "save", who) for case in (nfs.NFS3, nfs.NFS4) for who in nfs.WORKLOADS),
+        *(row(nfs.ONE_LINK, "save", who) for who in (nfs.ROWS, nfs.COLUMNS)),
+        *(
+            row(nfs.LATENCY, what, who)
+            for what in ("save", "cold restore")
+            for who in (nfs.ROWS, nfs.MANY)
+        ),
+    ]
+
+
 def local_saves(samples: Samples) -> Table:
     of, ours = partial(figure, samples, "local tier"), partial(ranged, samples, "local tier")
 
@@ -229,11 +251,12 @@ def machine() -> Table:
     ]
 
 
-def all_tables(one_host: Samples, two_hosts: Samples) -> dict[str, Table]:
+def all_tables(one_host: Samples, shared: Samples) -> dict[str, Table]:
     makers = (layouts, costs, trainer, python, real_ranks, simulated_ranks, partitions, transfers)
     tables = {make.__name__: make(one_host) for make in makers}
     return tables | {
-        "network": network(two_hosts),
-        "local_saves": local_saves(two_hosts),
+        "network": network(shared),
+        "nfs": on_nfs(shared),
+        "local_saves": local_saves(shared),
         "machine": machine(),
     }

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
+import nfs
 from cases import LAUNCHED, LAYOUTS
 from local import LOCAL
 from network import GLUSTERFS, MOOSEFS
@@ -54,6 +55,10 @@ def verdicts(samples: Samples) -> list[Verdict]:
             "5,000 small, disk", what
         )
 
+    def calls(what: str) -> float:
+        made = partial(samples.median, nfs.LATENCY, f"{what}, calls")
+        return made(nfs.MANY) / made(nfs.ROWS)
+
     def against_sum(what: str, *terms: tuple[float, str, str]) -> float:
         """The local tier's time, over a weighted sum of others in the same round."""
         sums = zip(
@@ -88,6 +93,15 @@ def verdicts(samples: Samples) -> list[Verdict]:
             cost(case, "save", "bare", limit, who)
             lead(case, "save", "DCP", 1, who)
         lead(case, "cold restore", "DCP", 1.25)
+    for case in (nfs.NFS3, nfs.NFS4):
+        for who in nfs.WORKLOADS:
+            cost(case, "save", "bare", 1.2, who)
+            at_most(case, "save, read / written", 0.01, who)
+    # Columns have no target there: three quarters of their bytes go to other ranks first.
+    cost(nfs.ONE_LINK, "save", "bare", 1.2, nfs.ROWS)
+    for what in ("save", "cold restore"):
+        cost(nfs.LATENCY, what, "bare", 1.5, nfs.ROWS)
+        judge(f"{nfs.LATENCY}: {what}, calls: many / few tensors", partial(calls, what), "<=", 1.1)
     cost("local tier", "stall", "shardkeep", 1.1, LOCAL)
     sealed = partial(against_sum, "sealed", (4, "stall", "memcpy"), (1, "send", "bare send"))
     judge("local tier: sealed / (4 memcpy + bare send)", sealed, "<=", 1)

@@ -72,6 +72,11 @@ std::string gathered_layouts(const std::string& layout) {
   return gathered;
 }
 
+/// As on Lustre.
+FileMap map_of(const std::vector<TensorLayout>& layouts) {
+  return {layouts, std::vector(layouts.size(), -1), block_bytes, ranks, {4096, 1 << 20}};
+}
+
 /// It merges the claims on a tensor whose home it is, sends the layouts on, and plans its rounds.
 std::vector<TensorLayout> plan(const std::string& gathered, const std::vector<Claim>& claims,
                                Direction direction) {
@@ -79,7 +84,8 @@ std::vector<TensorLayout> plan(const std::string& gathered, const std::vector<Cl
   auto layouts = wire::unpack_all<TensorLayout>(gathered);
   (void)wire::pack(layouts);
   const std::int64_t round_bytes = direction == Direction::save ? 16 << 20 : 4 << 20;
-  Planner planner(layouts, {direction, 0, ranks, block_bytes, round_bytes});
+  const FileMap files = direction == Direction::save ? map_of(layouts) : FileMap();
+  Planner planner(layouts, {direction, 0, ranks, block_bytes, round_bytes, &files});
   // The other ranks' rounds are taken to start where this one's do.
   std::vector starts(ranks, planner.starts());
   for (int rank = 1; rank < ranks; ++rank) starts[rank].at(0) = 0;
@@ -98,7 +104,7 @@ std::string lay_out(const std::vector<TensorLayout>& layouts) {
   checksums.reserve(layouts.size());
   for (const auto& layout : layouts)
     checksums.emplace_back(block_count(layout.facts.bytes(), block_bytes));
-  FileSet files(layouts, std::vector(layouts.size(), -1), manifest, {});
+  FileSet files(layouts, std::vector(layouts.size(), -1), map_of(layouts), manifest);
   for (int file = 0; file < files.file_count(); ++file) {
     (void)files.lay_out(file, manifest);
     (void)files.checksum_table(file, checksums);
