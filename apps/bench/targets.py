@@ -88,9 +88,9 @@ def verdicts(samples: Samples) -> list[Verdict]:
     cost("background, tmpfs", "stall", "memcpy", 1.25)
     lead("background, tmpfs", "stall", "DCP", 3)
     at_most("background, tmpfs", "stall", 0.005, "shardkeep overlapped")
-    for case, limit in ((GLUSTERFS, 1.15), (MOOSEFS, 1.3)):
+    for case, factor in ((GLUSTERFS, 1.15), (MOOSEFS, 1.3)):
         for who in ("shardkeep", "shardkeep direct"):
-            cost(case, "save", "bare", limit, who)
+            cost(case, "save", "bare", factor, who)
             lead(case, "save", "DCP", 1, who)
         lead(case, "cold restore", "DCP", 1.25)
     for case in (nfs.NFS3, nfs.NFS4):

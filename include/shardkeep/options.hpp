@@ -41,7 +41,7 @@ struct Best {
 };
 
 /// Which versions survive a save: the current one, and those that any rule keeps. With no rule
-/// set, all do.
+/// set, all do. Before one is left alone, it is read and verified.
 struct Keep {
   std::optional<int> last{};  ///< The last so many.
   /// The first version at or after each multiple of this step.
@@ -89,7 +89,8 @@ struct Transfer {
   /// When ranks have waited this long with no progress on any of them, one says so and ends the
   /// job.
   double timeout_seconds = 1800;
-  /// Read every byte of a save back before the commit, and not only samples.
+  /// Read every byte of a save back before the commit, for storage that may lose a write and
+  /// report success.
   bool read_back_all = false;
   Writer writer = Writer::collective;  ///< How a save writes its files.
 };

@@ -50,6 +50,14 @@ bool needs_detour([[maybe_unused]] std::int64_t offset, [[maybe_unused]] std::sp
 #endif
 }
 
+/// O_NONBLOCK keeps a named pipe from blocking the open. It also refuses to wait for a file that
+/// is lent out, as by an NFS server to a client, and only a regular file can be that.
+int open_unless_pipe(const fs::path& path, int flags) {
+  flags |= O_CLOEXEC | O_NOFOLLOW;
+  const int descriptor = ::open(path.c_str(), flags | O_NONBLOCK, 0666);
+  return descriptor < 0 && errno == EWOULDBLOCK ? ::open(path.c_str(), flags, 0666) : descriptor;
+}
+
 struct stat status_of(const File& file) {
   struct stat status{};
   if (::fstat(file.descriptor(), &status) != 0) fail_system(file.path(), "inspect");
@@ -72,11 +80,9 @@ void fail_system(const fs::path& path, std::string_view action) {
   fail_at(path, ErrorKind::io, "cannot {}: {}", action, reason);
 }
 
-// O_NONBLOCK keeps a named pipe from blocking the open.
 File::File(fs::path path, int flags)
-    : path_(std::move(path)), descriptor_(on_fresh_name(path_, [&] {
-        return ::open(path_.c_str(), flags | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK, 0666);
-      })) {
+    : path_(std::move(path)),
+      descriptor_(on_fresh_name(path_, [&] { return open_unless_pipe(path_, flags); })) {
   if (descriptor_ < 0) {
     if (errno == ENOENT && flags == O_RDONLY) fail_at(path_, ErrorKind::absent, "no such file");
     if (errno == ELOOP) {
@@ -204,9 +210,7 @@ void File::start_writeback(std::int64_t offset, std::int64_t bytes) const noexce
   ::sync_file_range(descriptor_, offset, bytes, SYNC_FILE_RANGE_WRITE);
 }
 
-void File::sync() {
-  if (uninterrupted([&] { return ::fsync(descriptor_); }) != 0) fail_system(path_, "fsync");
-}
+void File::sync() { sync_descriptor(descriptor_, path_); }
 
 void File::forget_cached() const noexcept {
   ::posix_fadvise(descriptor_, 0, 0, POSIX_FADV_DONTNEED);
@@ -218,10 +222,6 @@ void File::distrust_cached() const {
   forget_cached();
 }
 
-bool File::is_on_local_disk() const {
-  return kind_of_file_system(descriptor_) == FileSystemKind::local_disk;
-}
-
 std::int64_t File::next_hole(std::int64_t offset) const noexcept {
   return ::lseek(descriptor_, offset, SEEK_HOLE);
 }
@@ -231,6 +231,10 @@ bool File::is_behind(int descriptor) const {
   if (::fstat(descriptor, &other) != 0) return false;
   const struct stat own = status_of(*this);
   return own.st_dev == other.st_dev && own.st_ino == other.st_ino;
+}
+
+void sync_descriptor(int descriptor, const fs::path& path) {
+  if (uninterrupted([&] { return ::fsync(descriptor); }) != 0) fail_system(path, "fsync");
 }
 
 bool set_direct_io(int descriptor, bool on) {

@@ -67,7 +67,6 @@ class File {
   /// Closes it now. A network file system may report a failed write only here.
   void close();
 
-  [[nodiscard]] bool is_on_local_disk() const;
   /// Where the first bytes from `offset` on lie that were never written, reserved or not; or -1.
   [[nodiscard]] std::int64_t next_hole(std::int64_t offset) const noexcept;
   /// Whether a descriptor leads to this very file.
@@ -83,6 +82,9 @@ class File {
   fs::path path_;
   int descriptor_ = -1;
 };
+
+/// Like `File::sync`, for a descriptor of `path` that is someone else's.
+void sync_descriptor(int descriptor, const fs::path& path);
 
 /// Turns `O_DIRECT` on or off. Returns whether the system agreed.
 bool set_direct_io(int descriptor, bool on);

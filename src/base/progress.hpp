@@ -16,7 +16,8 @@ class ProgressListener {
   ~ProgressListener() { innermost() = outer_; }
 
   static void note() {
-    if (const ProgressListener* listener = innermost()) listener->listen_();
+    for (const ProgressListener* one = innermost(); one != nullptr; one = one->outer_)
+      one->listen_();
   }
 
  private:

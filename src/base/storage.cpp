@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "base/client_cache.hpp"
+#include "base/file_system.hpp"
 #include "base/folder.hpp"
 
 namespace shardkeep {
@@ -29,7 +30,7 @@ class FileBlob final : public Blob {
   [[nodiscard]] Traits traits() const override { return {4 << 20, 8, 2}; }
   void distrust_cached() override {
     std::call_once(distrusted_, [&] {
-      if (!file_.is_on_local_disk()) file_.distrust_cached();
+      if (profile_of(file_.descriptor()).is_shared()) file_.distrust_cached();
     });
   }
 
@@ -50,7 +51,7 @@ class FileBlob final : public Blob {
   [[nodiscard]] std::span<const std::byte> fetch(std::int64_t offset, std::int64_t bytes,
                                                  Buffer& memory) override {
     std::call_once(reopened_, [&] {
-      if (!file_.is_on_local_disk()) return;
+      if (!profile_of(file_.descriptor()).direct_reads) return;
       direct_ = ::open(fmt::format("/proc/self/fd/{}", file_.descriptor()).c_str(),
                        O_RDONLY | O_DIRECT | O_CLOEXEC);
     });

@@ -45,6 +45,27 @@ std::vector<Listing> Pruner::listings() {
   return result;
 }
 
+void Pruner::forget(Version version) {
+  listings_.erase(version);
+  if (whole_ == version) whole_ = 0;
+}
+
+bool Pruner::needs_verifying(const std::vector<Listing>& all,
+                             const std::vector<Version>& removed) const {
+  const auto is_fallback = [&](const Listing& one) {
+    return !one.current && !one.abandoned && one.problem.empty() &&
+           !std::ranges::binary_search(removed, one.version);
+  };
+  return !removed.empty() && whole_ != catalog_.history().current &&
+         std::ranges::none_of(all, is_fallback);
+}
+
+std::optional<Located> Pruner::unverified_survivor(const Keep& keep) {
+  const auto all = listings();
+  if (!needs_verifying(all, expired(all, keep, wall_seconds()))) return std::nullopt;
+  return catalog_.load_version(catalog_.history().current);
+}
+
 std::vector<Version> Pruner::prune(const Keep& keep) {
   failure_.reset();
   if (keeps_everything(keep)) return {};
@@ -57,7 +78,9 @@ std::vector<Version> Pruner::prune(const Keep& keep) {
       log_.warning("keep.best names the metric {:?}, which no version has so far",
                    keep.best->metric);
     }
-    for (const Version version : expired(all, keep, wall_seconds())) {
+    const auto removed = expired(all, keep, wall_seconds());
+    if (needs_verifying(all, removed)) return {};
+    for (const Version version : removed) {
       const auto rename = [&] {
         rename_path(catalog_.paths().version(version),
                     catalog_.paths().version(version, Stage::trash));

@@ -40,7 +40,11 @@ std::optional<std::string> read_derived(const fs::path& path) {
 
 }  // namespace
 
-RunWriter::RunWriter(const fs::path& run, const LockRequest& request, Log log)
+RunWriter::RunWriter(const fs::path& run, const LockRequest& request, const Log& log)
+    : RunWriter(run, request, log, StandstillNotice(log, run)) {}
+
+RunWriter::RunWriter(const fs::path& run, const LockRequest& request, Log log,
+                     const StandstillNotice&)
     : log_(std::move(log)),
       lock_(prepare_folder(run), request, log_),
       catalog_(run),

@@ -4,6 +4,7 @@
 #include <set>
 #include <vector>
 
+#include "base/standstill.hpp"
 #include "catalog/catalog.hpp"
 #include "catalog/lock.hpp"
 #include "catalog/pruner.hpp"
@@ -15,7 +16,7 @@ namespace shardkeep {
 class RunWriter {
  public:
   /// Creates the folder if need be, locks it, clears debris and repairs the derived files.
-  RunWriter(const fs::path& run, const LockRequest& request, Log log);
+  RunWriter(const fs::path& run, const LockRequest& request, const Log& log);
 
   [[nodiscard]] const Catalog& catalog() const { return catalog_; }
   [[nodiscard]] const History& history() const { return catalog_.history_; }
@@ -70,6 +71,7 @@ class RunWriter {
   [[nodiscard]] Pruner& pruner() { return pruner_; }
 
  private:
+  RunWriter(const fs::path& run, const LockRequest& request, Log log, const StandstillNotice&);
   void recover();
   void store(const History& history);
   /// The history as this writer's next change starts it.

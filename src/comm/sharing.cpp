@@ -35,4 +35,11 @@ void require_shared(Comm& comm, const fs::path& run, const WriterLock* lock) {
   if (!comm.all(!lock_is_seen)) comm.on_root("open", [&] { lock->note_lock_is_shared(); });
 }
 
+FileSystemProfile shared_profile(Comm& comm, const fs::path& file) {
+  FileSystemProfile profile;
+  comm.run_phase("open: look at the file system",
+                 [&] { profile = profile_of(File::open_to_read(file).descriptor()); });
+  return comm.broadcast(comm.reduce(std::move(profile), std::mem_fn(&FileSystemProfile::merge)));
+}
+
 }  // namespace shardkeep

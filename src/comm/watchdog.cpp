@@ -13,15 +13,11 @@
 #include <system_error>
 
 namespace shardkeep {
-namespace {
 
-/// MPI meets other errors in the normal way of things, and gets over them.
 bool is_storage_failure(int cause) {
   constexpr std::array failures{EIO, ENOSPC, EDQUOT, EFBIG, EROFS, ESTALE, EMFILE, ENFILE};
   return std::ranges::find(failures, cause) != failures.end();
 }
-
-}  // namespace
 
 void abort_job(std::string_view why) {
   constexpr int software_error = 70;

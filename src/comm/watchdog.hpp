@@ -13,6 +13,9 @@ namespace shardkeep {
 /// ranks that are trapped, and calls no MPI, so any thread can use it.
 [[noreturn]] void abort_job(std::string_view why);
 
+/// Whether an `errno` is one of storage. MPI meets others in the normal way, and gets over them.
+[[nodiscard]] bool is_storage_failure(int cause);
+
 /// How long ranks get to leave a collective call that has failed on one of them.
 inline constexpr double trap_seconds = 10;
 inline constexpr std::string_view trap_suffix = "; MPI has trapped the ranks in a collective call";

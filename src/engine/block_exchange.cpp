@@ -42,15 +42,19 @@ BlockExchange::BlockExchange(Comm& comm, std::span<const TensorLayout> layouts,
 
 BlockExchange::Blocks BlockExchange::blocks_of(const Round& round, const BlockSink* sink) {
   std::swap(round_memory_, last_round_memory_);
+  const bool padded = sink != nullptr && sink->wants_padding();
   Blocks blocks;
   std::int64_t used = 0;
+  const auto pad = [&](std::int64_t bytes) {
+    if (padded) std::ranges::fill(round_memory_.subspan(used, bytes), std::byte{0});
+    used += bytes;
+  };
   for (const OwnedBlock& block : round.owned) {
-    std::byte* place = block.local.size() == block.bytes.size()
+    std::byte* place = !padded && block.local.size() == block.bytes.size()
                            ? tiles_.address(block.tensor, block.tile, block.local.begin)
                            : nullptr;
     std::int64_t padding = round_up(used, block_alignment) - used;
-    if (const auto first = sink == nullptr ? std::nullopt : sink->alignment_of(block.tensor);
-        first && *first % element_bytes(layouts_[block.tensor].facts.dtype) == 0) {
+    if (const auto first = sink == nullptr ? std::nullopt : sink->alignment_of(block.tensor)) {
       const auto wanted = *first + block.bytes.begin;
       if ((reinterpret_cast<std::intptr_t>(place) - wanted) % direct_alignment != 0 ||
           block.bytes.size() < min_in_place_bytes) {
@@ -59,11 +63,13 @@ BlockExchange::Blocks BlockExchange::blocks_of(const Round& round, const BlockSi
       padding = (wanted - used) & (direct_alignment - 1);
     }
     if (place == nullptr) {
-      place = &round_memory_[used + padding];
-      used += padding + block.bytes.size();
+      pad(padding);
+      place = &round_memory_[used];
+      used += block.bytes.size();
     }
     blocks.emplace_back(place, block.bytes.size());
   }
+  pad(round_up(used, direct_alignment) - used);
   return blocks;
 }
 
@@ -113,7 +119,9 @@ void BlockExchange::move(const Round& round, const Blocks& blocks,
       const Part part{&block, blocks[i], fragment};
       const Tiling& tiling = layout.tilings[fragment.tile.tiling];
       if (saving_) {
-        route(part, supplier_of(layout, fragment.tile, comm_.rank(), block.turn));
+        route(part, block.supplier >= 0
+                        ? block.supplier
+                        : supplier_of(layout, fragment.tile, comm_.rank(), block.turn));
         continue;
       }
       for (int turn = 0; turn < tiling.holders.size(); ++turn) {

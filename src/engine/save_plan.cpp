@@ -4,20 +4,28 @@
 
 namespace shardkeep {
 
-SavePlan with_whole_blocks(SavePlan plan, int rank) {
-  for (auto& [facts, tilings] : plan.layouts) {
+std::shared_ptr<const SavePlan> without_runs(Comm& comm, std::shared_ptr<const SavePlan> plan,
+                                             const Scratch& scratch) {
+  if (plan->files.runs().empty()) return plan;
+  auto result = std::make_shared<SavePlan>(*plan);
+  result->rounds = plan_rounds(comm, plan->layouts, Direction::save, plan->block_bytes, scratch);
+  return result;
+}
+
+SavePlan with_whole_blocks(Comm& comm, SavePlan plan, const WholeBlocks& whole,
+                           const Scratch& scratch) {
+  for (std::size_t tensor = 0; auto& [facts, tilings] : plan.layouts) {
+    if (plan.twins[tensor++] >= 0 || facts.bytes() == 0) continue;
     tilings.assign(1, {.whole = all_of(whole_box(facts.shape)), .holders = {}});
-    tilings[0].holders.push_back(rank);
+    tilings[0].holders.push_back(comm.rank());
   }
-  for (Round& round : plan.rounds) {
-    round.lent.clear();
-    for (OwnedBlock& block : round.owned) block = {block.tensor, block.bytes, 0, {}, block.bytes};
-  }
+  plan.rounds = plan_rounds(comm, plan.layouts, Direction::save, plan.block_bytes, scratch,
+                            &plan.files, &whole);
   return plan;
 }
 
 std::shared_ptr<const SavePlan> SavePlanner::plan(Comm& comm, const Walked& walked,
-                                                  const Transfer& transfer,
+                                                  const Transfer& transfer, const Grain& grain,
                                                   const Scratch& scratch) {
   std::string claims = wire::pack(walked.annotations);
   for (const Declared& tensor : walked.tensors) wire::append(claims, tensor.claim);
@@ -44,8 +52,10 @@ std::shared_ptr<const SavePlan> SavePlanner::plan(Comm& comm, const Walked& walk
       if (plan->twins[tensor] >= 0) plan->layouts[tensor].tilings.clear();
     }
     plan->block_bytes = transfer.block_bytes;
+    plan->files = FileMap(plan->layouts, plan->twins, plan->block_bytes, comm.size(), grain);
   });
-  plan->rounds = plan_rounds(comm, plan->layouts, Direction::save, transfer.block_bytes, scratch);
+  plan->rounds = plan_rounds(comm, plan->layouts, Direction::save, transfer.block_bytes, scratch,
+                             &plan->files);
   claims_ = std::move(claims);
   return plan_ = std::move(plan);
 }

@@ -4,6 +4,7 @@
 
 #include <bit>
 
+#include "base/text.hpp"
 #include "catalog/manifest.hpp"
 
 namespace shardkeep {
@@ -43,6 +44,20 @@ std::string transfer_fingerprint(const Transfer& transfer) {
                      static_cast<int>(transfer.writer));
 }
 
+Grain grain_of(const FileSystemProfile& profile, const Transfer& transfer) {
+  Grain grain{profile.page_bytes, profile.unit_bytes, direct_alignment};
+  if (const auto hint = transfer.hints.find("striping_unit"); hint != transfer.hints.end()) {
+    const auto stripe_bytes = parse_integer(hint->second).value_or(0);
+    grain.alignment_bytes =
+        round_up(std::clamp(stripe_bytes, direct_alignment, max_block_bytes), direct_alignment);
+    if (profile.kind == FileSystemKind::lustre) grain.unit_bytes = grain.alignment_bytes;
+  } else if (!profile.is_shared()) {
+    // A disk works in units larger than a page, and takes writes that straddle them more slowly.
+    grain.alignment_bytes = std::max(direct_alignment, transfer.block_bytes / 8);
+  }
+  return grain;
+}
+
 std::int64_t Scratch::round_bytes(Direction direction, std::int64_t block_bytes) const {
   // The rest of the budget is for staging, reading ahead, the plan, and MPI-IO's own buffers.
   return std::max(block_bytes, std::min(budget_bytes_ / 8, direction == Direction::save
@@ -52,11 +67,13 @@ std::int64_t Scratch::round_bytes(Direction direction, std::int64_t block_bytes)
 
 std::vector<Round> plan_rounds(Comm& comm, std::span<const TensorLayout> layouts,
                                Direction direction, std::int64_t block_bytes,
-                               const Scratch& scratch) {
+                               const Scratch& scratch, const FileMap* files,
+                               const WholeBlocks* whole) {
   std::optional<Planner> planner;
   comm.run_phase(direction == Direction::save ? "save: plan" : "restore: plan", [&] {
-    planner.emplace(layouts, PlanRequest{direction, comm.rank(), comm.size(), block_bytes,
-                                         scratch.round_bytes(direction, block_bytes)});
+    planner.emplace(layouts,
+                    PlanRequest{direction, comm.rank(), comm.size(), block_bytes,
+                                scratch.round_bytes(direction, block_bytes), files, whole});
   });
   const auto starts = comm.all_gather(std::vector(1, planner->starts()));
   return std::move(*planner).rounds(starts);

@@ -6,6 +6,7 @@
 #include <shardkeep/options.hpp>
 
 #include "base/buffer.hpp"
+#include "base/file_system.hpp"
 #include "comm/comm.hpp"
 #include "layout/plan.hpp"
 
@@ -15,6 +16,9 @@ namespace shardkeep {
 void check_transfer(const Transfer& transfer);
 /// For `Comm::agree`.
 [[nodiscard]] std::string transfer_fingerprint(const Transfer& transfer);
+
+/// How to lay files out on such a file system.
+[[nodiscard]] Grain grain_of(const FileSystemProfile& profile, const Transfer& transfer);
 
 /// Shares the memory budget out, and keeps that memory from one operation to the next.
 class Scratch {
@@ -33,9 +37,10 @@ class Scratch {
   Buffer memory_;
 };
 
-/// Collective. This rank's rounds.
+/// Collective. This rank's rounds. The last two are as in a `PlanRequest`.
 [[nodiscard]] std::vector<Round> plan_rounds(Comm& comm, std::span<const TensorLayout> layouts,
                                              Direction direction, std::int64_t block_bytes,
-                                             const Scratch& scratch);
+                                             const Scratch& scratch, const FileMap* files = nullptr,
+                                             const WholeBlocks* whole = nullptr);
 
 }  // namespace shardkeep

@@ -17,7 +17,7 @@ class DigestSink final : public BlockSink {
  public:
   [[nodiscard]] bool wants(int) const override { return true; }
   [[nodiscard]] std::optional<std::int64_t> alignment_of(int) const override { return {}; }
-  void write(int, const std::vector<Block>&) override {}
+  void write(const std::vector<Block>&) override {}
   void flush() override {}
   void finish(const std::vector<Checksums>& checksums) override {
     for (const Checksums& table : checksums) digests.push_back(digest_of(table));
@@ -49,7 +49,7 @@ void write_blocks(Comm& comm, const SavePlan& plan, const LocalTiles& tiles, Scr
       hashed.push_back({block.tensor, block.bytes.begin / plan.block_bytes, checksums[i]});
       blocks.push_back({block.tensor, block.bytes.begin, memory[i], checksums[i]});
     }
-    sink.write(round.component, blocks);
+    sink.write(blocks);
     comm.timeout().note_progress();
     if (on_rounds_done) on_rounds_done(done++);
   }

@@ -192,7 +192,7 @@ class PbgWriter {
     for (const Item& item : items) spec.datasets.push_back(item.spec);
     const hdf5::FileImage image = hdf5::lay_out(spec, attributes);
     File file = File::open_to_write(output_.add(name));
-    (void)image.write_to(file);
+    image.write_to(file);
     for (std::size_t i = 0; i < items.size(); ++i) {
       if (items[i].values.empty()) {
         copier_.copy(items[i].from, items[i].bytes, file, image.offsets[i]);

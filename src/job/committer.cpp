@@ -1,5 +1,7 @@
 #include "job/committer.hpp"
 
+#include <unistd.h>
+
 #include "base/text.hpp"
 #include "engine/write.hpp"
 #include "job/search.hpp"
@@ -34,7 +36,8 @@ Committer::Committer(Context& context, OpenRun& run, LocalWriter& local)
       run_(run),
       local_writer_(local),
       comm_(context.comm.handle(), options_.transfer.timeout_seconds, options_.log.level),
-      unchanged_(context.log) {
+      unchanged_(context.log),
+      sink_memory_{run.profile()} {
   context.comm.timeout().follow(comm_.timeout());
 }
 
@@ -128,14 +131,33 @@ void Committer::refer_to_stored(SaveOrder& order, const fs::path& folder) {
                    *parent, folder, order.manifest);
 }
 
+bool Committer::shares_libraries(const SaveOperation& save) {
+  const hdf5::OtherUses uses = ::gettid() == ::getpid() ? hdf5::OtherUses() : hdf5::other_uses();
+  comm_.on_root("save: lay out", [&] {
+    if (uses.hdf5 && !context_.hdf5_has_lock && save.in_background() && !save.holds_caller()) {
+      fail(ErrorKind::misuse,
+           "the program began to use HDF5 during this save, and this HDF5 is not thread-safe; load "
+           "it before the first save");
+    }
+  });
+  return !comm_.all(!uses.any());
+}
+
 void Committer::write(SaveOperation& save, const fs::path& folder) {
   SaveOrder& order = save.order();
   const SavePlan& plan = *order.plan;
   if (std::exchange(remembered_plan_, order.plan).lock() != order.plan) sink_memory_.files.reset();
-  const Draft draft{plan.layouts,      plan.twins,   folder,      order.manifest,
-                    options_.transfer, sink_memory_, context_.log};
-  const auto sink = options_.transfer.writer == Writer::direct ? direct_sink(comm_, draft)
-                                                               : collective_sink(comm_, draft);
+  hdf5::GatePass pass = hdf5::pass_gate(comm_);
+  const bool shares = shares_libraries(save);
+  const bool direct = shares || options_.transfer.writer == Writer::direct;
+  if (shares && options_.transfer.writer != Writer::direct &&
+      !std::exchange(told_of_sharing_, true))
+    context_.log.info(
+        "the program uses HDF5 or MPI-IO itself, so saves beside it take the direct writer");
+  const Draft draft{plan.layouts,      plan.twins,   plan.files, folder,  order.manifest,
+                    options_.transfer, sink_memory_, pass,       !shares, context_.log};
+  const auto sink = direct ? direct_sink(comm_, draft) : collective_sink(comm_, draft);
+  save.release_caller();
   write_blocks(comm_, plan, order.tiles, context_.scratch, *sink, [&](int rounds) {
     // The capture of a slot is over, and the next local save may be planning its own.
     if (!order.in_slot) save.note_rounds_done(rounds);
@@ -154,7 +176,7 @@ void Committer::follow_up(SaveOrder& order) {
     if (run_.writer()->make_due_snapshots()) run_.announce();
   });
   if (adoption.get()) throw Error(*adoption.get());
-  comm_.on_root("save: prune", [&] { run_.prune(); });
+  run_.prune(comm_);
 }
 
 }  // namespace shardkeep

@@ -27,6 +27,8 @@ class Committer {
  private:
   void refer_to_stored(SaveOrder& order, const fs::path& folder);
   void write(SaveOperation& save, const fs::path& folder);
+  /// Whether the program may be in HDF5 or MPI-IO while this thread is.
+  [[nodiscard]] bool shares_libraries(const SaveOperation& save);
   void follow_up(SaveOrder& order);
 
   Context& context_;
@@ -36,6 +38,7 @@ class Committer {
   Comm comm_;
   UnchangedTensors unchanged_;
   SinkMemory sink_memory_;
+  bool told_of_sharing_ = false;
   std::weak_ptr<const SavePlan> remembered_plan_;
   std::atomic<Version> committed_ = 0;
   std::atomic<double> last_seconds_ = 0;

@@ -64,6 +64,7 @@ Context::Context(MPI_Comm parent, const fs::path& run, Options given)
       option_fingerprint(run, options));
   options.config = comm.broadcast(std::move(options.config));
   threads = comm.all(mpi_has_threads());
+  hdf5_has_lock = comm.all(hdf5::is_thread_safe());
   has_local_tier = !comm.all(options.local.dir.empty());
   if (options.local.every_steps > 0 && !has_local_tier)
     fail(ErrorKind::misuse, "local saves need a folder, and local.dir is empty");

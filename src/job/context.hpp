@@ -20,6 +20,7 @@ struct Context {
   Scratch scratch;
   BatchJob batch_job;           ///< On rank 0.
   bool threads = false;         ///< Whether all ranks have `MPI_THREAD_MULTIPLE`.
+  bool hdf5_has_lock = false;   ///< Whether HDF5 is thread-safe on all ranks.
   bool has_local_tier = false;  ///< Whether any rank has a `Local::dir`.
 };
 

@@ -54,15 +54,14 @@ class Examination {
 
   std::vector<Finding> carry_out() && {
     if (!note("shared", [&] { return sharing(); })) return std::move(findings_);
-    for (const auto& [topic, check] : {std::pair{"coherent reads", &checks::coherent_reads},
-                                       {"shared pages", &checks::shared_pages},
-                                       {"locks", &checks::locks},
-                                       {"hard links", &checks::hard_links},
-                                       {"fallocate", &checks::reserving},
-                                       {"direct I/O", &checks::direct_io},
-                                       {"striping", &checks::striping}}) {
-      note(topic, [&] { return check(comm_, folder_); });
-    }
+    if (!note("profile", [&] { return profile(); })) return std::move(findings_);
+    note("coherent reads", [&] { return checks::coherent_reads(comm_, folder_); });
+    note("shared pages", [&] { return checks::shared_pages(comm_, folder_, profile_); });
+    note("locks", [&] { return checks::locks(comm_, folder_); });
+    note("hard links", [&] { return checks::hard_links(comm_, folder_); });
+    note("fallocate", [&] { return checks::reserving(comm_, folder_); });
+    note("direct I/O", [&] { return checks::direct_io(comm_, folder_, profile_); });
+    note("striping", [&] { return checks::striping(comm_, folder_); });
     note("write rate", [&] { return rate(Writer::collective, collective_rate_); });
     note("direct writer", [&] { return rate(Writer::direct, direct_rate_); });
     note("settings", [&] { return settings(); });
@@ -89,6 +88,11 @@ class Examination {
     });
     require_shared(comm_, folder_, lock ? &*lock : nullptr);
     return {.detail = comm_.size() > 1 ? "yes" : "not tried; run this under mpirun"};
+  }
+
+  Finding profile() {
+    profile_ = shared_profile(comm_, RunPaths(folder_).writer());
+    return {.detail = profile_.text()};
   }
 
   Finding rate(Writer writer, double& mebibytes_per_second) {
@@ -124,24 +128,16 @@ class Examination {
 
   [[nodiscard]] Finding settings() const {
     constexpr double beyond_noise = 1.5;
-    const FileSystemKind kind = kind_of_file_system(folder_);
     std::vector<std::string_view> advice;
     if (direct_rate_ > beyond_noise * collective_rate_) advice.emplace_back("writer = direct");
-    if (is_limited("MPI") || kind == FileSystemKind::nfs)
-      advice.emplace_back("read_back_all = true");
-    if (is_limited("striping")) {
-      advice.emplace_back("lfs setstripe -c -1 -S 4M RUN");
-    } else if (kind == FileSystemKind::lustre) {
-      advice.emplace_back("the hint striping_factor = -1");
-    }
-    if (kind == FileSystemKind::lustre)
-      advice.emplace_back("block_bytes and the hint striping_unit = 4194304");
+    if (is_limited("MPI")) advice.emplace_back("read_back_all = true");
     return {.detail = advice.empty() ? "the defaults" : fmt::to_string(fmt::join(advice, "; "))};
   }
 
   Comm& comm_;
   fs::path folder_;
   std::vector<Finding> findings_;
+  FileSystemProfile profile_;
   double collective_rate_ = 0;  // Each stays 0 if its writer fails.
   double direct_rate_ = 0;
 };

@@ -3,7 +3,6 @@
 #include <thread>
 
 #include "base/buffer.hpp"
-#include "base/file_system.hpp"
 #include "base/folder.hpp"
 #include "catalog/lock.hpp"
 #include "store/hdf5/shared_file.hpp"
@@ -56,14 +55,15 @@ Finding coherent_reads(Comm& comm, const fs::path& folder) {
                                 late_seconds)};
 }
 
-Finding shared_pages(Comm& comm, const fs::path& folder) {
+Finding shared_pages(Comm& comm, const fs::path& folder, const FileSystemProfile& profile) {
   const fs::path path = folder / "page";
-  std::string found(comm.size(), '.');
+  const std::string own(std::max<std::int64_t>(profile.page_bytes, 1), 'x');
+  std::string found(comm.size() * own.size(), '.');
   const auto bytes = std::as_writable_bytes(std::span(found));
   comm.on_root("try a page", [&] { write_file(path, found); });
   std::optional<File> file;
   comm.run_phase("try a page", [&] { file.emplace(File::open_existing(path)).read(0, bytes); });
-  comm.run_phase("try a page", [&] { file->write(comm.rank(), "x"); });
+  comm.run_phase("try a page", [&] { file->write(comm.rank() * std::ssize(own), own); });
   comm.run_phase("try a page", [&] {
     file->sync();
     file->close();
@@ -73,11 +73,11 @@ Finding shared_pages(Comm& comm, const fs::path& folder) {
     file->forget_cached();
     file->read(0, bytes);
   });
-  if (comm.all(found == std::string(comm.size(), 'x'))) return {.detail = "yes"};
+  if (comm.all(found == std::string(found.size(), 'x'))) return {.detail = "yes"};
   return {.level = broken,
           .detail =
-              "ranks that write into one page lose each other's bytes, so saves would fail; "
-              "mount without a write-back cache, on NFS with noac"};
+              "ranks that write side by side into one file lose each other's bytes, so saves would "
+              "be damaged; mount without a write-back cache, or use another file system"};
 }
 
 Finding locks(Comm& comm, const fs::path& folder) {
@@ -105,12 +105,13 @@ Finding hard_links(Comm& comm, const fs::path& folder) {
 }
 
 Finding reserving(Comm& comm, const fs::path& folder) {
-  return either(
-      on_own_file(comm, folder / "reserved", [](File& file) { return file.reserve(4096); }),
-      "no; a full disk shows late, so each save is read back whole");
+  const auto reserves = [](File& file) { return file.reserve(4096); };
+  return {.detail = on_own_file(comm, folder / "reserved", reserves)
+                        ? "yes"
+                        : "no; a full disk shows only while a save writes"};
 }
 
-Finding direct_io(Comm& comm, const fs::path& folder) {
+Finding direct_io(Comm& comm, const fs::path& folder, const FileSystemProfile& profile) {
   const bool works = on_own_file(comm, folder / "direct", [](File& file) {
     Buffer memory;
     const auto page = memory.get(direct_alignment);
@@ -120,10 +121,9 @@ Finding direct_io(Comm& comm, const fs::path& folder) {
     refusal.attempt([&] { file.write(0, page); });
     return !refusal.get();
   });
-  if (comm.all(kind_of_file_system(folder) == FileSystemKind::local_disk))
-    return either(works, "no; saves go through the page cache");
-  return {.detail =
-              works ? "yes; saves use it on ext4 and XFS only" : "no, and saves do not need it"};
+  if (profile.direct_writes || profile.direct_reads)
+    return either(works, "no; all goes through the page cache");
+  return {.detail = works ? "yes, and it is not used here" : "no, and it is not needed here"};
 }
 
 Finding striping(Comm& comm, const fs::path& folder) {
@@ -134,7 +134,8 @@ Finding striping(Comm& comm, const fs::path& folder) {
     hdf5::create_with_hints(path, hints);
     const std::string ignored = hdf5::ignored_striping(path, hints);
     finding.detail = ignored.empty() ? "this MPI applies the hints" : ignored;
-    if (!ignored.empty() && stripes_of(path)) finding.level = limited;
+    if (!ignored.empty() && stripes_of(path))
+      finding.detail = "this MPI ignores striping hints, so set none; saves stripe without them";
   });
   return finding;
 }

@@ -7,27 +7,20 @@
 namespace shardkeep {
 namespace {
 
-/// Each block goes to a rank that sees a slot with it, and each rank fills its rounds in turn.
-SavePlan plan_from_slots(const SlotSource& source, const Comm& comm, const Scratch& scratch) {
+/// Collective. Each block comes from a rank that sees a slot with it.
+SavePlan plan_from_slots(const SlotSource& source, Context& context, const OpenRun& run) {
   const Description& description = source.description();
   SavePlan plan{.layouts = {},
                 .block_bytes = source.info().block_bytes,
                 .twins = description.twins,
                 .components = {description.components.begin(), description.components.end()},
+                .files = {},
                 .rounds = {}};
-  const auto blocks_per_round =
-      std::min(max_blocks_per_round,
-               scratch.round_bytes(Direction::save, plan.block_bytes) / plan.block_bytes);
-  int component = -1;
-  std::size_t first_round = 0;
-  std::vector<std::int64_t> owned;  // By each rank, of this component.
+  WholeBlocks whole{{}, [&, block_bytes = plan.block_bytes](BlockId block) {
+                      return source.reader_of(block.tensor, block.block * block_bytes);
+                    }};
   for (int tensor = 0; tensor < std::ssize(source.info().tensors); ++tensor) {
     const TensorInfo& stored = source.info().tensors[tensor];
-    if (tensor == 0 || stored.key.component != plan.layouts.back().facts.key.component) {
-      ++component;
-      first_round = plan.rounds.size();
-      owned.assign(comm.size(), 0);
-    }
     plan.layouts.emplace_back().facts = {.key = stored.key,
                                          .dtype = stored.dtype,
                                          .shape = stored.shape,
@@ -35,16 +28,14 @@ SavePlan plan_from_slots(const SlotSource& source, const Comm& comm, const Scrat
                                          .tied_to = {},
                                          .is_json = stored.is_json};
     if (plan.twins[tensor] >= 0) continue;
-    for (std::int64_t at = 0; at < stored.bytes(); at += plan.block_bytes) {
-      const int owner = source.reader_of(tensor, at);
-      const std::size_t round = first_round + owned[owner]++ / blocks_per_round;
-      if (round == plan.rounds.size()) plan.rounds.push_back({{}, {}, component});
-      if (owner != comm.rank()) continue;
-      plan.rounds[round].owned.push_back(
-          {tensor, {at, std::min(at + plan.block_bytes, stored.bytes())}, 0, {}, {}});
+    for (std::int64_t block = 0; block < block_count(stored.bytes(), plan.block_bytes); ++block) {
+      if (whole.holder_of({tensor, block}) == context.comm.rank())
+        whole.mine.push_back({tensor, block});
     }
   }
-  return with_whole_blocks(std::move(plan), comm.rank());
+  plan.files = FileMap(plan.layouts, plan.twins, plan.block_bytes, context.comm.size(),
+                       grain_of(run.profile(), context.options.transfer));
+  return with_whole_blocks(context.comm, std::move(plan), whole, context.scratch);
 }
 
 /// Their pieces are read in whole blocks, which are checked. `checksums` must outlive them.
@@ -88,10 +79,9 @@ Version commit_local(MPI_Comm comm, const std::filesystem::path& dir,
     std::iota(tensors.begin(), tensors.end(), 0);
     return source.checksums(tensors);
   });
-  SaveOrder order{
-      .manifest = source.info(),
-      .plan = std::make_shared<SavePlan>(plan_from_slots(source, context.comm, context.scratch)),
-      .tiles = tiles_of(source, checksums)};
+  SaveOrder order{.manifest = source.info(),
+                  .plan = std::make_shared<SavePlan>(plan_from_slots(source, context, open)),
+                  .tiles = tiles_of(source, checksums)};
   order.manifest.tensors.clear();
   order.manifest.id.clear();  // A version that was never committed may have it.
   order.manifest.snapshot = found->unsaved->due.snapshot;

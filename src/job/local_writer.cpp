@@ -28,13 +28,14 @@ void LocalWriter::give_up(const std::string& why) {
   context_.log.warning("this job goes on without local saves: {}", why);
 }
 
-bool LocalWriter::reserve(const SaveOrder& order) {
+bool LocalWriter::reserve(SaveOrder& order) {
   if (on_ && !order.lazy.members().empty()) give_up("they cannot hold a PartitionStore");
   if (!on_) return false;
   if (planned_ != order.plan) {
     planned_.reset();
     whole_blocks_.reset();
-    plan_ = SlotPlan::of(*order.plan, context_.comm.rank());
+    into_slot_ = without_runs(context_.comm, order.plan, scratch_);
+    plan_ = SlotPlan::of(*into_slot_, context_.comm.rank());
     planned_ = order.plan;
   }
   try {
@@ -43,6 +44,7 @@ bool LocalWriter::reserve(const SaveOrder& order) {
     give_up(error.what());
     saves_.tier()->prune();
   }
+  if (on_) order.plan = into_slot_;
   return on_;
 }
 
@@ -114,13 +116,20 @@ void LocalWriter::seal(SaveOperation& save) {
 }
 
 void LocalWriter::read_from_slot(SaveOrder& order, const std::vector<SlotEntry>& index) {
-  if (!whole_blocks_)
-    whole_blocks_ = std::make_shared<SavePlan>(with_whole_blocks(*planned_, context_.comm.rank()));
-  LocalTiles tiles(std::vector<std::shared_ptr<Piece>>(planned_->layouts.size()));
+  const SavePlan& plan = *into_slot_;
+  LocalTiles tiles(std::vector<std::shared_ptr<Piece>>(plan.layouts.size()));
+  WholeBlocks whole;
   auto entry = index.begin();
-  for (const Round& round : whole_blocks_->rounds) {
-    for (const OwnedBlock& block : round.owned)
+  for (const Round& round : plan.rounds) {
+    for (const OwnedBlock& block : round.owned) {
       tiles.redirect({block.tensor, {}, block.bytes}, &slots_->own.memory()[entry++->offset]);
+      whole.mine.push_back({block.tensor, block.bytes.begin / plan.block_bytes});
+    }
+  }
+  if (!whole_blocks_) {
+    BlockHolders holders(plan.layouts, Direction::save, comm_->size(), plan.block_bytes);
+    whole.holder_of = [&](BlockId block) { return holders.choose(block).rank; };
+    whole_blocks_ = std::make_shared<SavePlan>(with_whole_blocks(*comm_, plan, whole, scratch_));
   }
   order.plan = whole_blocks_;
   order.live_tiles = std::exchange(order.tiles, std::move(tiles));

@@ -17,9 +17,9 @@ class LocalWriter {
   /// The same on all ranks, but while `seal` runs.
   [[nodiscard]] bool is_on() const { return on_; }
 
-  /// Collective. Makes a slot the staging memory of a save that has been planned. Returns false if
-  /// there is none.
-  [[nodiscard]] bool reserve(const SaveOrder& order);
+  /// Collective. Makes a slot the staging memory of a save that has been planned, and gives the
+  /// order the plan for that. Returns false if there is none.
+  [[nodiscard]] bool reserve(SaveOrder& order);
   [[nodiscard]] std::pair<const Capture*, std::span<std::byte>> staging() const {
     return {&plan_->capture, slots_->own.memory()};
   }
@@ -51,7 +51,8 @@ class LocalWriter {
   Scratch scratch_;
   SlotSet* slots_ = nullptr;
   Pending pending_;
-  std::shared_ptr<const SavePlan> planned_;  // These two follow from it.
+  std::shared_ptr<const SavePlan> planned_;  // These three follow from it.
+  std::shared_ptr<const SavePlan> into_slot_;
   std::optional<SlotPlan> plan_;
   std::shared_ptr<const SavePlan> whole_blocks_;
 };

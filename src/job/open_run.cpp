@@ -1,7 +1,9 @@
 #include "job/open_run.hpp"
 
+#include "catalog/retention.hpp"
 #include "comm/sharing.hpp"
 #include "job/search.hpp"
+#include "store/folder/verify.hpp"
 #include "store/s3/bucket_tier.hpp"
 
 namespace shardkeep {
@@ -26,6 +28,7 @@ OpenRun::OpenRun(Context& context, const fs::path& folder)
     return writer_->catalog().has_saved();
   });
   require_shared(comm, folder, writer_ ? &writer_->lock() : nullptr);
+  profile_ = shared_profile(comm, RunPaths(folder).writer());
   tiers_.push_back(
       std::make_shared<FolderTier>(writer_ ? writer_->paths() : RunPaths({}), writer()));
   if (load_from) tiers_.push_back(std::move(load_from));
@@ -43,6 +46,25 @@ std::shared_ptr<BlockSource> OpenRun::current_version(Comm& comm) const {
     return tier.find(elsewhere ? std::to_string(writer_->history().current) : "");
   });
   return version ? tier.open(std::move(*version)) : nullptr;
+}
+
+void OpenRun::prune(Comm& comm) {
+  if (keeps_everything(options_.keep)) return;
+  const auto survivor = share_version(
+      comm, "save: prune", [&] { return writer_->pruner().unverified_survivor(options_.keep); });
+  if (survivor) {
+    try {
+      comm.run_phase("save: verify",
+                     [&] { verify_survivor(*survivor, {comm.rank(), comm.size()}); });
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::damaged) throw;
+      throw Error(ErrorKind::io, error.cause(), error.site());  // Another save may well work.
+    }
+  }
+  comm.on_root("save: prune", [&] {
+    if (survivor) writer_->pruner().note_whole(survivor->manifest.version);
+    writer_->pruner().prune(options_.keep);
+  });
 }
 
 void OpenRun::mirror_run() {
@@ -101,7 +123,8 @@ void OpenRun::wait_for_mirror(Version committed) {
   if (writer_->make_due_snapshots()) announce();
   mirror_->wait();
   // The version that was being uploaded at the last save has been passed over by its pruning.
-  if (committed > 0 && committed == writer_->history().current) prune();
+  if (committed > 0 && committed == writer_->history().current)
+    verify_and_prune(writer_->pruner(), options_.keep);
 }
 
 }  // namespace shardkeep

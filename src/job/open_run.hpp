@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/file_system.hpp"
 #include "base/worker.hpp"
 #include "job/context.hpp"
 #include "plot/plot.hpp"
@@ -19,17 +20,21 @@ class OpenRun {
   [[nodiscard]] RunWriter* writer() const { return writer_.get(); }
   /// The folder, and then `Options::load_from` if there is one.
   [[nodiscard]] const std::vector<std::shared_ptr<Tier>>& tiers() const { return tiers_; }
+  [[nodiscard]] const FileSystemProfile& profile() const { return profile_; }
   [[nodiscard]] bool had_saved() const { return had_saved_; }
 
   /// Collective. Null if the run has never saved.
   [[nodiscard]] std::shared_ptr<BlockSource> current_version(Comm& comm) const;
+
+  /// Collective. Removes the versions that retention no longer keeps. If one alone would be left,
+  /// the ranks first verify that, and fail with nothing removed unless it is whole.
+  void prune(Comm& comm);
 
   // These are for rank 0.
 
   /// The run has changed. The plots and the mirror follow it, off this thread.
   void announce();
   void mirror_run();
-  void prune() { writer_->pruner().prune(options_.keep); }
   void snapshot(const std::string& name);
   void switch_to(const std::string& selector);
   void wait_for_plots() { plotter_.wait_until_idle(); }
@@ -48,6 +53,7 @@ class OpenRun {
   Log log_;
   std::unique_ptr<RunWriter> writer_;
   std::vector<std::shared_ptr<Tier>> tiers_;
+  FileSystemProfile profile_;
   bool had_saved_ = false;
   std::optional<Mirror> mirror_;
 

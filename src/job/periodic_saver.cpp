@@ -3,6 +3,7 @@
 #include <shardkeep/periodic_saver.hpp>
 
 #include "job/job.hpp"
+#include "store/hdf5/gate.hpp"
 
 namespace shardkeep {
 
@@ -18,6 +19,8 @@ class PeriodicSaver::Impl {
       if (!lazy_members(state).empty()) fail(ErrorKind::misuse, "it cannot save a PartitionStore");
       if (!mpi_has_threads())
         fail(ErrorKind::misuse, "it needs MPI_Init_thread with MPI_THREAD_MULTIPLE");
+      if (!job_->context.hdf5_has_lock && hdf5::other_uses().hdf5)
+        fail(ErrorKind::misuse, "the program uses HDF5 itself, so it needs a thread-safe HDF5");
     });
     save();
     worker_.give([this] { outcome_.attempt([&] { serve(); }); });

@@ -144,7 +144,7 @@ std::vector<Version> Run::prune(const Keep& keep) {
   (void)prunable(keep);
   return at_site({}, [&] {
     RunWriter writer(folder_, brief_wait(), Log(log_));
-    auto removed = writer.pruner().prune(keep);
+    auto removed = verify_and_prune(writer.pruner(), keep);
     if (const auto& failure = writer.pruner().failure()) throw Error(*failure);
     return removed;
   });

@@ -88,6 +88,17 @@ void SaveOperation::require_fence() {
   if (objection_) throw Error(*objection_);
 }
 
+void SaveOperation::wait_for_release() {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [&] { return released_ || done_; });
+}
+
+void SaveOperation::release_caller() {
+  const std::scoped_lock lock(mutex_);
+  released_ = true;
+  changed_.notify_all();
+}
+
 void SaveOperation::note_sealed() {
   const std::scoped_lock lock(mutex_);
   sealed_ = true;

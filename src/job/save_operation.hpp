@@ -25,6 +25,8 @@ struct SaveOrder {
   bool beside_version = false;  ///< The save before is sealed, and is becoming a version.
   double waited_seconds = 0;    ///< Since the last version was started.
   std::string later_stats{};    ///< The lines that the run's writer has not been given.
+  /// The caller waits until the files are laid out, since it may use an HDF5 that has no lock.
+  bool holds_caller = false;
   LocalTiles live_tiles{};  ///< Once a slot stands in for them. The caller's thread lets them go.
 };
 
@@ -42,6 +44,7 @@ class SaveOperation {
   [[nodiscard]] const std::string& snapshot() const { return snapshot_; }
   [[nodiscard]] bool is_version() const { return is_version_; }
   [[nodiscard]] bool in_background() const { return in_background_; }
+  [[nodiscard]] bool holds_caller() const { return order_.holds_caller; }
   [[nodiscard]] StallMeter& stall() { return stall_; }
   /// From the call until now.
   [[nodiscard]] SaveCost cost();
@@ -61,6 +64,8 @@ class SaveOperation {
   /// Fails a save that still awaits its fence, since the tensors may have changed.
   void miss_fence();
   [[nodiscard]] bool awaits_fence();
+  /// Returns once the save makes no more calls of HDF5.
+  void wait_for_release();
 
   /// Fences, waits for the verdict, and lets go of the state.
   void wait();
@@ -84,6 +89,7 @@ class SaveOperation {
   void note_rounds_done(int rounds);
   /// Waits for the fence, and throws if the tensors have changed before it.
   void require_fence();
+  void release_caller();
   void note_sealed();
   void note_written(std::int64_t bytes);
   void note_commit(Version version);
@@ -110,6 +116,7 @@ class SaveOperation {
   bool needs_tensors_ = true;
   bool awaits_fence_ = false;
   std::optional<Error> objection_;
+  bool released_ = false;
   bool sealed_ = false;
   bool done_ = false;
   std::int64_t written_bytes_ = 0;

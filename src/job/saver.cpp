@@ -70,8 +70,12 @@ std::shared_ptr<SaveOperation> Saver::start(const Walk& walk, SaveOrder order, b
   SaveOperation& save = *lane.last;
   const StallMeter::Held held(save.stall());
   background = background && context_.threads;
-  // A write of a partition waits for the save, so it must not have to come before the fence.
-  const bool overlap = background && context_.options.background.overlap && walk.lazy.empty();
+  const bool holds_caller = background && save.is_version() && !context_.hdf5_has_lock &&
+                            !context_.comm.all(!hdf5::other_uses().hdf5);
+  save.order().holds_caller = holds_caller;
+  // Neither a write of a partition nor a held caller may have to wait for the fence.
+  const bool overlap =
+      background && context_.options.background.overlap && walk.lazy.empty() && !holds_caller;
   try {
     using Stall = ReplicaCheck::Stall;
     const Stall of_capture = context_.options.background.overlap ? Stall::none : Stall::copy;
@@ -104,6 +108,7 @@ std::shared_ptr<SaveOperation> Saver::start(const Walk& walk, SaveOrder order, b
   });
   if (!overlap) save.fence();
   if (!save.may_run_beside_training()) save.wait_for_capture();
+  if (holds_caller) save.wait_for_release();
   return lane.last;
 }
 
@@ -149,7 +154,8 @@ void Saver::prepare(const Walk& walk, SaveOrder& order, ReplicaCheck::Stall stal
       step_fingerprint(manifest.step, manifest.epoch));
   do {
     replicas_.mark_drifted(walked.tensors);
-    order.plan = planner_.plan(comm, walked, options.transfer, context_.scratch);
+    order.plan = planner_.plan(comm, walked, options.transfer,
+                               grain_of(run_.profile(), options.transfer), context_.scratch);
     order.tiles = LocalTiles(order.plan->layouts, walked.tensors, comm.rank());
   } while (!replicas_.passes(comm, order.plan, order.tiles, stall));
   order.values = std::move(walked.values);

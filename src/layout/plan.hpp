@@ -3,10 +3,11 @@
 
 #include <cstdint>
 #include <deque>
+#include <functional>
 #include <span>
 #include <vector>
 
-#include "layout/tensor_layout.hpp"
+#include "layout/block_holders.hpp"
 
 namespace shardkeep {
 
@@ -22,9 +23,10 @@ struct OwnedBlock {
   int tensor = 0;
   Range bytes;            ///< In the tensor.
   std::int64_t turn = 0;  ///< Chooses among the holders of a tile.
-  /// A tile of this rank that has the bytes `local` of the block, which may be all of it.
+  /// A tile of this rank that has the bytes `local` of the block, which may be all of it, or none.
   TileId tile;
   Range local;
+  int supplier = -1;  ///< With `WholeBlocks`, the other rank that has it, if this one does not.
 };
 
 /// Bytes of a local tile that belong to a block which `owner` owns.
@@ -39,7 +41,12 @@ struct LentBytes {
 struct Round {
   std::vector<OwnedBlock> owned;
   std::vector<LentBytes> lent;
-  int component = 0;  ///< In a save, all blocks of a round are of one. They count from 0.
+};
+
+/// For a save from blocks that are whole already, each on one rank.
+struct WholeBlocks {
+  std::vector<BlockId> mine;  ///< In rising order.
+  std::function<int(BlockId)> holder_of;
 };
 
 struct PlanRequest {
@@ -47,10 +54,13 @@ struct PlanRequest {
   int rank = 0;
   int ranks = 1;
   std::int64_t block_bytes = 0;
-  std::int64_t round_bytes = 0;  ///< What one rank may own in a round; at least a block.
+  std::int64_t round_bytes = 0;        ///< What one rank may own in a round; at least a block.
+  const FileMap* files = nullptr;      ///< If so, each of its runs gets one owner.
+  const WholeBlocks* whole = nullptr;  ///< If so, a tensor is one tile, of which these are held.
 };
 
-/// Plans one rank's part. It looks only at the blocks of which that rank holds something.
+/// Plans one rank's part. It looks only at the blocks of which that rank holds something,
+/// and at a few of each run.
 class Planner {
  public:
   /// The number of the first block in each round of a rank, counted through all tensors.
@@ -60,31 +70,29 @@ class Planner {
   Planner(std::span<const TensorLayout> layouts, const PlanRequest& request);
 
   [[nodiscard]] const Starts& starts() const { return starts_; }
-  /// Takes the starts of every rank. All ranks get the same number of rounds for each component.
+  /// Takes the starts of every rank. All ranks get the same number of rounds.
   [[nodiscard]] std::vector<Round> rounds(const std::vector<Starts>& starts) &&;
 
  private:
+  using Fragments = std::vector<std::pair<std::int64_t, Fragment>>;
+
   void add(int tensor, const TensorLayout& layout);
+  /// What this rank holds of each block, and then an empty fragment if the block is in its runs.
+  [[nodiscard]] Fragments fragments_to_plan(int tensor, const TensorLayout& layout) const;
+  /// The first run that does not end before a block.
+  [[nodiscard]] std::size_t first_run_from(BlockId block) const;
+  void own(const OwnedBlock& block, BlockId id);
 
   PlanRequest request_;
-  std::int64_t turn_bytes_ = 0;
+  BlockHolders holders_;
+  std::span<const BlockRun> runs_;
+  std::vector<int> run_owners_;
   std::int64_t blocks_before_ = 0;  // Of the tensors that have been added.
-  std::int64_t bytes_before_ = 0;
-  Starts component_starts_;
   Starts starts_;
   std::vector<std::vector<OwnedBlock>> owned_;           // For each start.
   std::int64_t room_bytes_ = 0;                          // In the last of those.
   std::deque<std::pair<std::int64_t, LentBytes>> lent_;  // With the block's number.
 };
-
-/// What one tile has of a block.
-struct Fragment {
-  TileId tile;
-  Range local;  ///< Bytes of the tile.
-};
-
-/// The fragments of a byte range of the tensor, in the order of their tiles.
-[[nodiscard]] std::vector<Fragment> fragments_of(const TensorLayout& layout, Range bytes);
 
 /// The holder that gives a tile's fragment to the block's owner in a save.
 [[nodiscard]] int supplier_of(const TensorLayout& layout, TileId tile, int owner,

@@ -8,7 +8,8 @@
 namespace shardkeep {
 
 /// Takes a version's blocks in rounds, and makes them durable. Tensors are named by their position
-/// among the layouts that it was made for. Each block comes once, from any one rank.
+/// among the layouts that it was made for. Each block comes once, from any one rank that the
+/// plan allows.
 class BlockSink {
  public:
   struct Block {
@@ -26,16 +27,19 @@ class BlockSink {
   /// Local, and the same on all ranks. False for a tensor whose bytes are stored already.
   [[nodiscard]] virtual bool wants(int tensor) const = 0;
   /// Local. If it is faster so, the remainder that the address of a tensor's first byte should have
-  /// when divided by `direct_alignment`.
+  /// when divided by `direct_alignment`. It suits the tensor's dtype.
   [[nodiscard]] virtual std::optional<std::int64_t> alignment_of(int tensor) const = 0;
+  /// Local. If so, all blocks must come so aligned, and with zeros behind each in memory: up to the
+  /// next block of the round, or to the next multiple of `direct_alignment`.
+  [[nodiscard]] virtual bool wants_padding() const { return false; }
 
-  /// Collective. Starts to write a round, whose blocks are in order and may be none. They are of
-  /// one component, and the components come in order. The bytes are in use until the next call
-  /// returns. A failure comes out of a later call, on all ranks.
-  virtual void write(int component, const std::vector<Block>& blocks) = 0;
+  /// Collective. Starts to write a round, whose blocks follow those before and may be none. The
+  /// bytes are in use until the next call returns. A failure comes out of a later call, on all
+  /// ranks.
+  virtual void write(const std::vector<Block>& blocks) = 0;
   /// Collective. Ends the rounds.
   virtual void flush() = 0;
-  /// Collective. Returns once all is durable and checked. Rank 0 gives each tensor's checksums.
+  /// Collective. Returns once all is durable. Rank 0 gives each tensor's checksums.
   virtual void finish(const std::vector<Checksums>& checksums) = 0;
 };
 

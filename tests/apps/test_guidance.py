@@ -55,7 +55,7 @@ def test_a_verb_that_is_like_none_gets_the_help():
 
 def test_work_of_over_two_seconds_shows_its_rate_and_time_left_on_a_terminal_only(tmp_path):
     write_sample(tmp_path, 1, mebibytes=40, ranks=1)
-    slowed = injected(tmp_path, "* read .h5 1+ sleep40")
+    slowed = injected(tmp_path, "* read .h5 1+ sleep500")
     assert cli("verify", tmp_path, before=slowed).stderr == ""
     drawn = on_terminal(*slowed, CLI, "verify", tmp_path)
     assert re.search(r"verifying \[.*\] \d+%, [\d.]+ \w*B/s, (\d+ (h|min|s) )+left", drawn), drawn
@@ -66,7 +66,7 @@ def test_work_of_over_two_seconds_shows_its_rate_and_time_left_on_a_terminal_onl
 def test_the_bar_fits_a_narrow_terminal_whose_locale_is_not_installed(tmp_path, monkeypatch):
     write_sample(tmp_path, 1, mebibytes=40, ranks=1)
     monkeypatch.setenv("LC_ALL", "xx_XX.UTF-8")
-    slowed = injected(tmp_path, "* read .h5 1+ sleep40")
+    slowed = injected(tmp_path, "* read .h5 1+ sleep500")
     drawn = on_terminal(*slowed, CLI, "verify", tmp_path, "--all", columns=30)
     assert {len(line) for line in re.findall(r"\r(verifying \[.*?)\x1b", drawn)} == {29}
 

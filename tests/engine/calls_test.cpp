@@ -56,7 +56,9 @@ TEST_CASE("a repeated save makes a constant number of control calls, and no all-
     Sample sample(MPI_COMM_WORLD);
     for (int i = 0; i < tensors; ++i)
       sample.add(std::to_string(i), {tensors, 9}, all_layouts[i % all_layouts.size()]);
-    sk::Checkpointer ckpt(MPI_COMM_WORLD, run, small_options());
+    sk::Options options = small_options();
+    options.transfer.budget_bytes = 16 << 20;  // The ranks meet once in each round.
+    sk::Checkpointer ckpt(MPI_COMM_WORLD, run, options);
     std::vector<int> made;
     for (int step = 1; step <= 3; ++step) {
       control_calls = all_to_alls = 0;
@@ -72,15 +74,19 @@ TEST_CASE("a repeated save makes a constant number of control calls, and no all-
   REQUIRE(counts(60)[1] == few[1]);
 }
 
-TEST_CASE("by default all ranks write each round with one collective call, and none writes alone") {
+TEST_CASE("by default all ranks write a run of blocks with one collective call, and none alone") {
   const auto writes_of = [](sk::Writer writer, int tensors, Layout layout) {
     const TempRun run;
     sk::Options options;
     options.transfer.writer = writer;
     Sample sample(MPI_COMM_WORLD);
     for (int i = 0; i < tensors; ++i) sample.add(std::to_string(i), {40, 9}, layout);
-    collective_writes = independent_writes = 0;
-    sk::Checkpointer(MPI_COMM_WORLD, run, options).save(sample.fill(1).state(), 1);
+    sk::Checkpointer ckpt(MPI_COMM_WORLD, run, options);
+    independent_writes = 0;
+    ckpt.save(sample.fill(0).state(), 1);  // A job's first save also makes a trial write.
+    collective_writes = 0;
+    ckpt.save_async(sample.fill(1).state(), 2);
+    ckpt.wait();
     read_into(run, sample.fill(2).state());
     REQUIRE(sample.holds(1));
     REQUIRE(independent_writes == 0);

@@ -2,20 +2,24 @@
 //
 //   FAULT_TRACE  a file that gets a line for each call: rank, call, path, and two more fields
 //   FAULT_STRIPES  a count; files then show so many of Lustre's stripes, of 1 MiB each
+//   FAULT_SYSTEM  a magic number and a block size, which `statfs` then gives
+//   FAULT_UNSAFE_HDF5  if set, HDF5 says that it is not thread-safe
 //   FAULTS       rules, separated by `;`: RANK CALL PATH_END NTH ACTION
 //
 // RANK, CALL and PATH_END may be `*`. NTH counts the matching calls from 1, and with a `+` means
 // that one and all after it, until the file FAULT_HEALED exists. ACTION is an errno, `kill`, `drop`
-// (report success and do nothing), `half` (write half and report all), `twice` (as a client that
-// sends a call again), `hold` (until healed), or `sleep` followed by milliseconds. A write past the
-// page cache is the call `direct`. Opening to read is `look`, which is not traced and which `*`
-// does not match; the trace of a `read` says if its file is `writable`. With `half`, a read gets
-// zeros for its second half.
+// (report success and do nothing), `half` (write half and report all), `short` (write half and say
+// so), `twice` (as a client that sends a call again), `hold` (until healed), or `sleep` followed by
+// milliseconds. A write past the page cache is the call `direct`. Opening to read is `look`, which
+// is not traced and which `*` does not match; the trace of a `read` says if its file is `writable`.
+// With `half`, a read gets zeros for its second half. MPI-IO's locks are the call `range lock`,
+// which only FAULT_SYSTEM traces. Setting stripes is `stripe`, and leaves the attribute `user.lov`.
 #include <aio.h>
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <sys/uio.h>
+#include <sys/vfs.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
@@ -73,7 +77,7 @@ std::string path_of(int descriptor) {
   return {path.data(), static_cast<std::size_t>(size < 0 ? 0 : size)};
 }
 
-enum class Fate { pass, fail, drop, half, twice };
+enum class Fate { pass, fail, drop, half, is_short, twice };
 
 /// Decides a call's fate, and traces it.
 Fate judge(const std::string& call, const std::string& path, const std::string& second = "",
@@ -111,6 +115,7 @@ Fate judge(const std::string& call, const std::string& path, const std::string& 
     return Fate::pass;
   }
   if (action == "twice") return Fate::twice;
+  if (action == "short") return Fate::is_short;
   if (action == "kill") std::raise(SIGKILL);
   if (action.starts_with("sleep")) usleep(1000 * std::stoi(action.substr(5)));
   if (action.empty() || action.starts_with("sleep")) return Fate::pass;
@@ -131,8 +136,15 @@ ssize_t write_as_fated(int file, std::string_view data, off_t offset, Real real)
   const bool direct = (REAL(fcntl)(file, F_GETFL) & O_DIRECT) != 0;
   const Fate fate = judge(direct ? "direct" : "write", path_of(file), std::to_string(offset), data);
   if (fate == Fate::pass) return real();
+  if (fate == Fate::is_short) return REAL(pwrite)(file, data.data(), data.size() / 2, offset);
   if (fate == Fate::half) REAL(pwrite)(file, data.data(), data.size() / 2, offset);
   return fate == Fate::fail ? -1 : std::ssize(data);
+}
+
+int disguised(int result, struct statfs* system, const std::string& path) {
+  if (!variable("FAULT_SYSTEM").empty() && path.starts_with(variable("FAULT_ROOT")))
+    std::istringstream(variable("FAULT_SYSTEM")) >> system->f_type >> system->f_bsize;
+  return result;
 }
 
 }  // namespace
@@ -184,6 +196,27 @@ ssize_t getxattr(const char* path, const char* name, void* value, size_t size) n
   return sizeof layout;
 }
 
+int setxattr(const char* path, const char* name, const void* value, size_t size,
+             int flags) noexcept {
+  const bool stripes = std::string_view(name) == "lustre.lov";
+  return unless_failed(stripes ? judge("stripe", path) : Fate::pass, [&] {
+    return REAL(setxattr)(path, stripes ? "user.lov" : name, value, size, flags);
+  });
+}
+
+int statfs(const char* path, struct statfs* system) noexcept {
+  return disguised(REAL(statfs)(path, system), system, path);
+}
+int fstatfs(int file, struct statfs* system) noexcept {
+  return disguised(REAL(fstatfs)(file, system), system, path_of(file));
+}
+
+// NOLINTNEXTLINE(readability-identifier-naming)
+int H5is_library_threadsafe(bool* safe) {
+  *safe = variable("FAULT_UNSAFE_HDF5").empty();
+  return 0;
+}
+
 int open(const char* path, int flags, ...) {
   va_list rest;
   va_start(rest, flags);
@@ -198,6 +231,7 @@ int fcntl(int file, int command, ...) {
   va_start(rest, command);
   void* argument = va_arg(rest, void*);
   va_end(rest);
+  if (command == F_SETLKW && !variable("FAULT_SYSTEM").empty()) judge("range lock", path_of(file));
   const std::string path = command == F_OFD_SETLK ? path_of(file) : "";
   return unless_failed(path.ends_with("lock") ? judge("lock", path) : Fate::pass,
                        [&] { return REAL(fcntl)(file, command, argument); });

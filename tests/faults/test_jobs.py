@@ -212,6 +212,7 @@ def test_doctor_says_what_the_file_system_lacks(tmp_path):
         "HDF5",
         "MPI threads",
         "shared",
+        "profile",
         "coherent reads",
         "shared pages",
         "locks",
@@ -228,5 +229,4 @@ def test_doctor_says_what_the_file_system_lacks(tmp_path):
     assert [topic for topic in topics if poor[topic] != "fine"] == [
         "locks",
         "hard links",
-        "fallocate",
     ]

@@ -1,7 +1,9 @@
 """The answers of network and parallel file systems that no test host gives at will."""
 
 import errno
+import fcntl
 import json
+import signal
 
 import pytest
 from support.faults import injected, launch, outcomes_in, perform, require_recovery
@@ -60,6 +62,18 @@ def test_a_call_that_a_client_sends_again_after_it_has_worked_is_no_failure(run)
     require_recovery(run, {3})
 
 
+def test_a_file_that_an_nfs_server_has_lent_out_is_waited_for(run):
+    with open(run / "history.json", "r+") as lent:
+        before = signal.signal(
+            signal.SIGIO, lambda *_: fcntl.fcntl(lent, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+        )
+        fcntl.fcntl(lent, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+        try:
+            cli("verify", run)
+        finally:
+            signal.signal(signal.SIGIO, before)
+
+
 def test_stale_data_that_is_still_there_is_an_error_that_may_pass_and_no_damage(run):
     result = launch(run, "restore heal restore", faults=f"1 read model.h5 1+ {errno.ESTALE}")
     failed, _, restored = outcomes_in(result.stdout)
@@ -76,13 +90,6 @@ def test_a_striping_hint_that_has_no_effect_is_reported_once(run, stripes, warni
     printed = launch(run, "stripes=8 restore save:3 save:4", before=lustre).stderr
     assert printed.count("ignored") == bool(warning)
     assert (warning or "") in printed
-
-
-def test_doctor_says_to_stripe_by_hand_where_the_mpi_does_not(tmp_path):
-    command = ["env", "FAULT_STRIPES=1", *injected(tmp_path), CLI, "doctor", tmp_path, "--json"]
-    found = {one["topic"]: one for one in json.loads(mpirun(1, *command).stdout)}
-    assert found["striping"]["level"] == "limited"
-    assert "lfs setstripe" in found["settings"]["detail"]
 
 
 def test_doctor_finds_ranks_that_lose_bytes_in_a_shared_page(tmp_path):

@@ -2,10 +2,7 @@
 
 import errno
 import os
-import tempfile
 import time
-from itertools import groupby
-from pathlib import Path
 
 import pytest
 from support.faults import (
@@ -18,7 +15,7 @@ from support.faults import (
     perform,
     require_recovery,
 )
-from support.programs import call, cli, version_folder
+from support.programs import MPICH, call, cli, cli_json, version_folder
 
 NEW_FILE = "v00000003.partial/model.h5"
 NO_FALLOCATE = f"* allocate * 1+ {errno.EOPNOTSUPP}"
@@ -92,13 +89,43 @@ def test_a_disk_that_fills_during_the_collective_write(two_versions, run, stack,
 
 
 @pytest.mark.parametrize("stack", IO_STACKS)
+@pytest.mark.parametrize("more", [[], [NO_FALLOCATE]])
+def test_a_short_write_is_completed_or_never_committed(two_versions, run, stack, more):
+    rank, nth = max(data_writes(two_versions, run, stack).items())
+    faults = ";".join([f"{rank} write {NEW_FILE} {nth} short", *more])
+    _, saved = outcomes_in(launch(run, "restore save:3", faults=faults, stack=stack).stdout)
+    require_recovery(run, {2} if "error" in saved else {3})
+
+
+@pytest.mark.parametrize("stack", IO_STACKS)
 @pytest.mark.parametrize(("action", "more"), [("drop", []), ("half", []), ("half", [NO_FALLOCATE])])
-def test_a_write_that_is_dropped_silently_is_never_committed(
+def test_behind_aggregators_or_on_request_a_write_that_is_dropped_silently_is_never_committed(
     two_versions, run, stack, action, more
 ):
     rank, nth = max(data_writes(two_versions, run, stack).items())
     faults = ";".join([f"{rank} write {NEW_FILE} {nth} {action}", *more])
-    assert require_clean_failure(run, faults, "did not reach the file", stack) == "reported"
+    words = "read_back_all=1" if stack in MAIN_STACKS else ""
+    assert require_clean_failure(run, faults, "did not reach the file", stack, words) == "reported"
+
+
+@pytest.mark.skipif(MPICH, reason="the components are Open MPI's")
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_aggregators_that_a_site_forces_are_read_back(run, ranks):
+    forced = ["env", "OMPI_MCA_fcoll=vulcan"]
+    calls = calls_of(run, "restore save:3", ranks=ranks, before=forced)
+    assert [one for one in calls if one.name == "read" and one.path.endswith(NEW_FILE)]
+
+
+@pytest.mark.parametrize("stack", MAIN_STACKS)
+@pytest.mark.parametrize("verb", ["save", "async"])
+def test_storage_that_lies_does_not_cost_the_last_whole_version(two_versions, run, stack, verb):
+    rank, nth = max(data_writes(two_versions, run, stack).items())
+    faults = f"{rank} write {NEW_FILE} {nth} half"
+    result = launch(run, f"keep=1 restore {verb}:3", faults=faults, stack=stack)
+    assert "no version is pruned" in outcomes_in(result.stdout)[1]["error"]
+    assert "no version is pruned" in cli("prune", run, "--keep-last", 1, code=None).stderr
+    assert perform(run, "keep=1 restore save:4") == [2, 4]
+    assert [one["version"] for one in cli_json("ls", run)] == [3, 4]  # Damage is kept to look at.
 
 
 @pytest.fixture(scope="module")
@@ -133,19 +160,19 @@ def test_a_direct_write_that_is_lost_or_refused_is_made_again(tmp_path, direct_i
 
 
 @pytest.mark.parametrize("stack", MAIN_STACKS)
-def test_off_a_local_disk_the_read_back_follows_every_sync_and_is_of_a_closed_file(stack):
-    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
-        calls = calls_of(Path(folder) / "run", "save:1", stack=stack)
-    calls = [one for one in calls if one.path.endswith("partial/model.h5")]
+def test_a_save_is_read_back_only_on_request_and_then_after_every_sync(tmp_path, stack):
+    def calls_on_data(words):
+        calls = calls_of(tmp_path / words[:4], words, stack=stack)
+        return [one for one in calls if one.path.endswith("partial/model.h5")]
+
+    assert "read" not in {one.name for one in calls_on_data("save:1")}
+    calls = calls_on_data("read_back_all=1 save:1")
     done = [(one.rank, one.name) for one in calls]
     after = calls[max(done.index((rank, "fsync")) for rank in "01") + 1 :]
-    assert [name for name, _ in groupby(one.name for one in after)] == [
-        "open",
-        "write",
-        "fsync",
-        "read",
-    ]
-    assert {(one.rank, one.second) for one in after if one.name == "read"} == {("0", ""), ("1", "")}
+    assert {(one.rank, one.name, one.second) for one in after} == {
+        ("0", "read", ""),
+        ("1", "read", ""),
+    }
 
 
 def test_a_file_size_limit_is_an_error_and_no_signal(tmp_path):

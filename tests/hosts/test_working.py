@@ -72,7 +72,8 @@ def test_doctor_tells_the_file_systems_apart(cluster):
     output = cluster.mpirun("h1 h2", CLI, "doctor", SHARED, "--json")
     found = {one["topic"]: one for one in json.loads(output[output.index("[\n") :])}
     assert found["hosts"]["detail"] == "2"
-    limited = {"moosefs": ["fallocate"], "glusterfs": [], "sshfs": ["locks", "fallocate"]}
+    limited = {"moosefs": [], "glusterfs": [], "sshfs": ["locks"]}
+    assert ("MooseFS" in found["profile"]["detail"]) == (cluster.file_system == "moosefs")
     assert [topic for topic in found if found[topic]["level"] != "fine"] == limited[
         cluster.file_system
     ]

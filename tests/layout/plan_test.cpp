@@ -87,14 +87,20 @@ std::vector<std::vector<Round>> plans_for(std::span<const TensorLayout> layouts,
 /// One job's tensors, and all its ranks' plans.
 class Job {
  public:
-  Job(Random& random, const std::vector<TensorFacts>& tensors, PlanRequest request)
+  Job(Random& random, const std::vector<TensorFacts>& tensors, PlanRequest request,
+      std::optional<Grain> grain = {})
       : request_(request) {
     for (const TensorFacts& facts : tensors) {
       const auto claims = random_claims(random, facts, request.ranks);
       layouts_.push_back(merge_claims(claims, request.direction));
       for (const Claim& claim : claims) require_same_regions(layouts_.back(), claim);
     }
-    plans_ = plans_for(layouts_, request);
+    if (grain) {
+      files_ = FileMap(layouts_, std::vector(layouts_.size(), -1), request.block_bytes,
+                       request.ranks, *grain);
+      request_.files = &files_;
+    }
+    plans_ = plans_for(layouts_, request_);
     for (const auto& plan : plans_) REQUIRE(plan.size() == plans_[0].size());
   }
 
@@ -106,7 +112,6 @@ class Job {
       std::map<std::pair<int, int>, std::vector<Elements>> by_owners;
       for (int rank = 0; rank < request_.ranks; ++rank) {
         const Round& round = plans_[rank][number];
-        REQUIRE(round.component == plans_[0][number].component);
         for (const LentBytes& lent : round.lent) {
           REQUIRE(layouts_[lent.tensor].tilings[lent.tile.tiling].holds(rank, lent.tile.index));
           by_holders[{rank, lent.owner}].push_back(elements(lent.tensor, lent.tile, lent.local));
@@ -115,8 +120,6 @@ class Job {
         for (const OwnedBlock& block : round.owned) {
           ++handled[{block.tensor, block.bytes.begin}];
           owned_bytes += block.bytes.size();
-          if (request_.direction == Direction::save)
-            REQUIRE(layouts_[block.tensor].facts.key.component == std::to_string(round.component));
           play_block(rank, block, by_owners);
         }
         REQUIRE(owned_bytes <= request_.round_bytes);
@@ -128,6 +131,34 @@ class Job {
       blocks += block_count(layout.facts.bytes(), request_.block_bytes);
     REQUIRE(std::ssize(handled) == blocks);
     REQUIRE(std::ranges::all_of(handled, [](const auto& entry) { return entry.second == 1; }));
+  }
+
+  /// With these tensors written, none overlaps another, and each `unit_bytes` has one writer.
+  void require_one_writer(std::int64_t unit_bytes, const std::function<bool(int)>& written) {
+    const auto offsets = files_.offsets(written);
+    std::map<int, std::int64_t> ends;
+    for (int tensor = 0; tensor < std::ssize(layouts_); ++tensor) {
+      const TensorFacts& facts = layouts_[tensor].facts;
+      if (!written(tensor) || facts.bytes() == 0) continue;
+      REQUIRE(offsets[tensor] % element_bytes(facts.dtype) == 0);
+      REQUIRE(offsets[tensor] >= std::max({file_header_bytes, files_.grain().page_bytes,
+                                           ends[files_.file_of(tensor)]}));
+      ends[files_.file_of(tensor)] = offsets[tensor] + facts.bytes();
+    }
+    std::map<std::pair<int, std::int64_t>, int> writers;
+    for (int rank = 0; rank < request_.ranks; ++rank) {
+      for (const Round& round : plans_[rank]) {
+        for (const OwnedBlock& block : round.owned) {
+          if (!written(block.tensor)) continue;
+          const auto start = offsets[block.tensor];
+          for (auto unit = (start + block.bytes.begin) / unit_bytes;
+               unit * unit_bytes < start + block.bytes.end; ++unit) {
+            const std::pair place{files_.file_of(block.tensor), unit};
+            REQUIRE(writers.try_emplace(place, rank).first->second == rank);
+          }
+        }
+      }
+    }
   }
 
  private:
@@ -156,7 +187,8 @@ class Job {
   void play_block(int owner, const OwnedBlock& block,
                   std::map<std::pair<int, int>, std::vector<Elements>>& messages) {
     const TensorLayout& layout = layouts_[block.tensor];
-    REQUIRE(layout.tilings[block.tile.tiling].holds(owner, block.tile.index));
+    if (!block.local.empty() || request_.files == nullptr)
+      REQUIRE(layout.tilings[block.tile.tiling].holds(owner, block.tile.index));
     Elements found;
     for (const auto& [tile, local] : fragments_of(layout, block.bytes)) {
       const Elements part = elements(block.tensor, tile, local);
@@ -179,6 +211,7 @@ class Job {
 
   PlanRequest request_;
   std::vector<TensorLayout> layouts_;
+  FileMap files_;
   std::vector<std::vector<Round>> plans_;
   std::map<std::pair<int, TileId>, Elements> cache_;
 };
@@ -222,6 +255,65 @@ TEST_CASE("random placements on up to 64 ranks are saved and restored element fo
       const auto ranks = static_cast<int>(pick(random, 1, seed % 3 == 0 ? 64 : 8));
       Job(random, tensors, {direction, 0, ranks, block, block * pick(random, 1, 5)}).play();
     }
+  }
+}
+
+TEST_CASE("on a shared file system each page and each unit has one writer, whatever is left out") {
+  for (int seed = 0; seed < 600; ++seed) {
+    CAPTURE(seed);
+    Random random(seed);
+    std::vector<TensorFacts> tensors;
+    for (int i = 0; i < 12; ++i) {
+      tensors.push_back(facts_of({pick(random, 0, 20), pick(random, 1, i % 3 == 0 ? 30 : 3)}));
+      tensors.back().key.component = std::to_string(i / 7);
+      tensors.back().dtype = std::array{DType::uint8, DType::int16, DType::float64}[random() % 3];
+    }
+    const std::int64_t block = 64 << pick(random, 0, 3);
+    const std::int64_t page = 64 << pick(random, 0, 3);
+    const Grain grain{page, page * pick(random, 0, 1) * pick(random, 1, 5),
+                      64 << pick(random, 0, 3)};
+    const auto ranks = static_cast<int>(pick(random, 2, 6));
+    Job job(random, tensors, {Direction::save, 0, ranks, block, block * pick(random, 1, 5)}, grain);
+    job.play();
+    job.require_one_writer(std::max(page, grain.unit_bytes), [](int) { return true; });
+    const auto kept = random();
+    job.require_one_writer(page, [&](int tensor) { return (kept >> tensor & 1) != 0; });
+  }
+}
+
+TEST_CASE("runs are long, dealt evenly, and stay with a rank that holds them") {
+  constexpr int ranks = 4;
+  constexpr std::int64_t block = 1 << 20;
+  constexpr std::int64_t unit = 4 << 20;
+  for (const auto& [axis, rows] : {std::pair{0, 1 << 20}, {0, 3072}, {1, 3072}}) {
+    CAPTURE(axis, rows);
+    const std::vector layouts((1 << 20) / rows, split_layout({rows, 768}, axis, ranks, ranks));
+    const FileMap files(layouts, std::vector(layouts.size(), -1), block, ranks, {4096, unit});
+    const auto share = std::ssize(layouts) * layouts[0].facts.bytes() / ranks;
+    CHECK(std::ssize(files.runs()) < ranks * share / (15 << 20));
+    for (const auto& plan :
+         plans_for(layouts, {Direction::save, 0, ranks, block, 16 * block, &files})) {
+      std::int64_t owned = 0;
+      std::int64_t lent = 0;
+      for (const Round& round : plan) {
+        for (const auto& one : round.owned) owned += one.bytes.size();
+        for (const auto& one : round.lent) lent += one.local.size();
+      }
+      CHECK(std::abs(owned - share) < share / 20);
+      if (layouts.size() == 1) CHECK(lent < share / 20);
+    }
+  }
+}
+
+TEST_CASE("components that different ranks hold are written in the same rounds") {
+  std::vector<TensorLayout> layouts;
+  for (int rank = 0; rank < 4; ++rank) {
+    layouts.push_back(merge_claims({box_claim(rank, {160}, whole_box({160}))}, Direction::save));
+    layouts.back().facts.key.component = std::to_string(rank);
+  }
+  for (const auto& plan : plans_for(layouts, {Direction::save, 0, 4, 64, 128})) {
+    REQUIRE(plan.size() == 5);
+    for (const Round& round : plan) CHECK(round.owned.size() == 2);
   }
 }
 

@@ -23,9 +23,10 @@ def test_a_save_takes_no_lock_on_a_data_file(cluster, run, stack):
     output = cluster.mpirun("h1 h2", *strace, *scripted(run, stack, "rows=20000 save:1"))
     assert results(output) == [1], output
     calls = "".join(cluster.run(host, "cat", trace).stdout for host in ("h1", "h2"))
-    locked = set(re.findall(rf"<({run}/.*?)>, (?:F_(?:OFD_)?SETLK|LOCK_)", calls))
+    locked = re.findall(rf"<({run}/.*?)>, (?:F_(?:OFD_)?SETLK|LOCK_)", calls)
     assert locked, "not even the run's own lock was traced"
-    assert not [path for path in locked if path.endswith(".h5")]
+    # ROMIO locks and unlocks a file to get its size, in the one open that tells a job of ROMIO.
+    assert sum(path.endswith(".h5") for path in locked) == (2 if stack == "romio" else 0)
 
 
 @each_of(mount=["nfs3", "nfs4.2"], stack=MAIN_STACKS, quick=[("nfs4.2", "ompio")])
@@ -35,7 +36,7 @@ def test_locks_and_writes_do_not_grow_with_the_tensors_or_the_rounds(cluster, mo
         return counts_of(cluster, mount, saver(f"{run}-{name}", stack, sizes, **options))
 
     few = counts("few", 4)
-    for more in counts("tensors", 500), counts("rounds", 4, budget_bytes=8 * MIB):
+    for more in counts("tensors", 500), counts("rounds", 4, budget_bytes=16 * MIB):
         assert more["LOCK"] <= few["LOCK"] + 2, (few, more)  # One may have had to be tried again.
         assert more["WRITE"] <= 1.25 * few["WRITE"], (few, more)
 

@@ -94,8 +94,10 @@ struct SinkJob {
     sk::Manifest manifest;
     manifest.id = sk::random_id();
     manifest.block_bytes = transfer.block_bytes;
-    give_blocks(make(comm, {layouts, twins, folder, manifest, transfer, memory}).get(), writers,
-                turn);
+    const sk::FileMap map(layouts, twins, transfer.block_bytes, comm.size(), {});
+    sk::hdf5::GatePass pass = sk::hdf5::pass_gate(comm);
+    give_blocks(make(comm, {layouts, twins, map, folder, manifest, transfer, memory, pass}).get(),
+                writers, turn);
     return {folder, {}, comm.broadcast(std::move(manifest))};
   }
 
@@ -117,7 +119,7 @@ struct SinkJob {
         if (number++ / turn % writers == comm.rank())
           round.push_back({tensor, at, block, sk::checksum(block)});
         if (number % 7 == 0 || at + std::ssize(block) == facts.bytes())
-          sink->write(facts.key.component[0] - 'a', std::exchange(round, {}));
+          sink->write(std::exchange(round, {}));
       }
     }
     sink->flush();
@@ -129,7 +131,8 @@ struct SinkJob {
   std::vector<sk::TensorLayout> layouts;
   std::vector<int> twins{-1, -1, -1, 2, -1, -1, -1};
   sk::Transfer transfer;
-  sk::SinkMemory memory;
+  sk::SinkMemory memory{
+      {.kind = sk::FileSystemKind::local_disk, .name = "", .direct_writes = true}};
 };
 
 const std::map<std::string, MakeSink> sinks{{"collective", sk::collective_sink},

@@ -69,10 +69,14 @@ def perform(run, words, **options):
     return [outcome["result"] for outcome in outcomes]
 
 
+def calls_in(trace):
+    return [Call(*line.split("\t")) for line in trace.read_text().splitlines()]
+
+
 def calls_of(run, words, **options):
     trace = run.with_suffix(".trace")
     perform(run, words, trace=trace, **options)
-    return [Call(*line.split("\t")) for line in trace.read_text().splitlines()]
+    return calls_in(trace)
 
 
 def require_recovery(run, steps, options=""):

@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "bridge.hpp"
+#include "store/hdf5/gate.hpp"
 
 namespace shardkeep::python {
 namespace {
@@ -62,6 +63,9 @@ void bind_mpi(nb::module_& module) {
       Unlocked());
   module.def("barrier", barrier, Unlocked());
   module.def("progress_mpi", progress);
+  module.def(
+      "make_way", [](bool mpi_io) { hdf5::make_way_for({.mpi_io = mpi_io}); }, nb::arg("mpi_io"),
+      Unlocked());
 }
 
 }  // namespace shardkeep::python

@@ -10,6 +10,7 @@ from . import _core
 from ._bootstrap import connect
 from ._errors import MisuseError, UnreachableError
 from ._mpi_library import require_same_library
+from ._own_io import watch_own_io
 
 if TYPE_CHECKING:
     from mpi4py import MPI
@@ -128,10 +129,12 @@ def check_launch() -> None:
 
 def world() -> "MPI.Intracomm":
     """Collective the first time, when it starts MPI. `import shardkeep` does not."""
+    imported_before = "mpi4py.MPI" in sys.modules
     join_workers()
     from mpi4py import MPI
 
     require_same_library(MPI)
+    watch_own_io(MPI, imported_before)
     return MPI.COMM_WORLD
 
 

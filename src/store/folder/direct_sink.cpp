@@ -5,23 +5,25 @@ namespace {
 
 class DirectWriter final : public FileWriter {
  public:
-  explicit DirectWriter(File& file) : file_(file) {}
+  explicit DirectWriter(std::span<FileStream::Target> targets) : targets_(targets) {}
 
-  [[nodiscard]] int descriptor() const override { return file_.descriptor(); }
-  void write(std::span<const Extent> extents) override {
-    for (const auto& [offset, bytes] : extents) file_.write(offset, bytes);
+  Calls start_round(Calls needed, bool /*failed*/) override { return needed; }
+  int open(int file) override { return targets_[file].file.descriptor(); }
+  void write(int file, Extent extent) override {
+    targets_[file].file.write(extent.offset, extent.bytes);
   }
   void close() override {}
+  [[nodiscard]] bool counts_bytes() const override { return true; }
 
  private:
-  File& file_;
+  std::span<FileStream::Target> targets_;
 };
 
 }  // namespace
 
 std::unique_ptr<BlockSink> direct_sink(Comm& comm, const Draft& draft) {
   return file_sink(comm, draft,
-                   {[](File& file, bool) { return std::make_unique<DirectWriter>(file); }});
+                   {[](auto targets) { return std::make_unique<DirectWriter>(targets); }});
 }
 
 }  // namespace shardkeep

@@ -19,6 +19,50 @@ Damage damage_of(const Error& error) {
   return {error.site().path, error.site().tensor, error.cause()};
 }
 
+struct TensorPart {
+  int tensor = 0;
+  Range bytes;
+  std::int64_t bytes_before = 0;  ///< Of the tensors before it.
+};
+
+/// The blocks that start in a range of all the tensors' bytes, end to end.
+std::vector<TensorPart> parts_in(const Manifest& manifest, Range range) {
+  std::vector<TensorPart> parts;
+  std::int64_t start = 0;
+  for (int tensor = 0; tensor < std::ssize(manifest.tensors) && start < range.end; ++tensor) {
+    const auto bytes = manifest.tensors[tensor].bytes();
+    const Range wanted{
+        round_up(std::max<std::int64_t>(range.begin - start, 0), manifest.block_bytes),
+        std::min(bytes, range.end - start)};
+    if (!wanted.empty()) parts.push_back({tensor, wanted, start});
+    start += bytes;
+  }
+  return parts;
+}
+
+/// Reads them in one go, so that reads stay in flight from one tensor to the next. `on_read` hears
+/// how far into all the tensors' bytes it has come.
+void check_parts(FolderSource& source, std::span<const TensorPart> parts,
+                 const std::function<void(std::int64_t)>& on_read) {
+  std::vector<int> tensors;
+  for (const TensorPart& part : parts) tensors.push_back(part.tensor);
+  const auto checksums = source.checksums(tensors);
+  std::vector<BlockReader::Block> blocks;
+  std::vector<std::int64_t> ends;
+  for (std::size_t i = 0; const auto& [tensor, bytes, bytes_before] : parts) {
+    for (const auto& block : BlockReader::blocks_in(source, tensor, bytes, checksums[i++])) {
+      blocks.push_back(block);
+      ends.push_back(bytes_before + block.bytes.end);
+    }
+  }
+  Buffer memory;
+  BlockReader reader(source, std::move(blocks));
+  for (const auto end : ends) {
+    reader.read_next(memory.get(source.info().block_bytes).first(reader.next_bytes().size()));
+    on_read(end);
+  }
+}
+
 }  // namespace
 
 std::optional<Located> locate_to_verify(const RunPaths& run, const std::string& selector,
@@ -50,30 +94,24 @@ std::vector<Damage> find_damage(FolderSource& source, Share share, const Progres
     note_damage({.path = source.folder() / name}, [&] { source.check_file(name); });
   }
 
-  // A share has the blocks that start in its range of all the tensors' bytes, end to end.
   const auto total = total_bytes(manifest);
   const auto each = total / share.count + 1;
   const Range mine{std::min(total, each * share.index), std::min(total, each * (share.index + 1))};
-  const auto block_bytes = manifest.block_bytes;
-  std::vector<std::byte> block(block_bytes);
-  std::int64_t start = 0;
-  for (int tensor = 0; tensor < std::ssize(manifest.tensors) && start < mine.end; ++tensor) {
-    const auto bytes = manifest.tensors[tensor].bytes();
-    const auto first =
-        (std::max<std::int64_t>(mine.begin - start, 0) + block_bytes - 1) / block_bytes;
-    const Range wanted{first * block_bytes, std::min(bytes, mine.end - start)};
-    if (!wanted.empty()) {
-      note_damage(source.site_of(tensor), [&] {
-        const Checksums checksums = source.checksums({&tensor, 1})[0];
-        for (BlockReader reader(source, BlockReader::blocks_in(source, tensor, wanted, checksums));
-             !reader.done();) {
-          const Range next = reader.next_bytes();
-          reader.read_next(std::span(block).first(next.size()));
-          if (progress) progress(std::min(start + next.end, mine.end) - mine.begin, mine.size());
-        }
-      });
-    }
-    start += bytes;
+  const auto parts = parts_in(manifest, mine);
+  std::int64_t done = 0;
+  const auto check = [&](std::span<const TensorPart> some) {
+    check_parts(source, some, [&](std::int64_t end) {
+      done = std::max(done, std::min(end, mine.end) - mine.begin);
+      if (progress) progress(done, mine.size());
+    });
+  };
+  try {
+    check(parts);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::damaged) throw;
+    // One tensor at a time is slower, and finds all that are damaged.
+    for (const TensorPart& part : parts)
+      note_damage(source.site_of(part.tensor), [&] { check({&part, 1}); });
   }
   if (progress) progress(mine.size(), mine.size());
   return damage;
@@ -100,6 +138,30 @@ void require_whole(const fs::path& folder, const Manifest& manifest,
   if (damage.empty()) return;
   throw Error(ErrorKind::damaged, damage[0].cause,
               {.path = damage[0].path, .tensor = damage[0].tensor});
+}
+
+void verify_survivor(const Located& version, Share share) {
+  std::set<std::string> files;
+  try {
+    for (const auto& [name, file] : version.manifest.files) {
+      files.insert(name);
+      File::open_to_read(version.folder / name).forget_cached();
+    }
+    require_whole(version.folder, version.manifest, files, share);
+  } catch (const Error& error) {
+    throw Error(error.kind(),
+                fmt::format("{}; no version is pruned, since only version {} would be left",
+                            error.cause(), version.manifest.version),
+                error.site());
+  }
+}
+
+std::vector<Version> verify_and_prune(Pruner& pruner, const Keep& keep) {
+  if (const auto survivor = pruner.unverified_survivor(keep)) {
+    verify_survivor(*survivor, {});
+    pruner.note_whole(survivor->manifest.version);
+  }
+  return pruner.prune(keep);
 }
 
 Verification verification_of(const VersionInfo& version, std::vector<Damage> damage) {

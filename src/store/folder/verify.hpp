@@ -6,6 +6,7 @@
 
 #include <shardkeep/run.hpp>
 
+#include "catalog/pruner.hpp"
 #include "store/folder/folder_source.hpp"
 
 namespace shardkeep {
@@ -26,6 +27,11 @@ struct Share {
 /// The same, and throws the first damage.
 void require_whole(const fs::path& folder, const Manifest& manifest,
                    const std::set<std::string>& files, Share share);
+
+/// Throws unless this share of a `Pruner`'s survivor is whole in storage, whatever caches have.
+void verify_survivor(const Located& version, Share share);
+/// Prunes, and verifies a survivor first if there is one.
+std::vector<Version> verify_and_prune(Pruner& pruner, const Keep& keep);
 
 /// Finds the version that `verify` is to check. Damage to the history or the manifest goes into
 /// `damage`, and in the second case there is no version.

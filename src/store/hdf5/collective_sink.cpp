@@ -4,22 +4,21 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include <array>
-
-#include "store/hdf5/shared_file.hpp"
+#include "base/parallel.hpp"
 
 namespace shardkeep {
 namespace {
 
-/// MPI-IO loses the cause of a write that has failed. Writing the ends of its extents again shows
-/// what the system says to them. Empty if it takes them.
-std::string diagnose_failed_write(File& file, std::span<const Extent> extents) {
+/// Each takes communicators, of which MPICH has about 2,000.
+constexpr std::size_t max_open_files = 128;
+
+/// MPI-IO may lose the cause of a write that has failed. Writing its end again shows what the
+/// system says to that. Empty if it takes it.
+std::string diagnose_failed_write(File& file, Extent extent) {
   try {
-    file.write(0, "\x89HDF");  // This rank may have no extents, and the signature never changes.
-    for (const Extent& extent : extents) {
-      const auto end = extent.bytes.last(std::min<std::size_t>(extent.bytes.size(), 4096));
-      file.write(extent.end() - std::ssize(end), end);
-    }
+    file.write(0, "\x89HDF");  // The extent may be empty, and the signature never changes.
+    const auto end = extent.bytes.last(std::min<std::size_t>(extent.bytes.size(), 4096));
+    file.write(extent.end() - std::ssize(end), end);
     return {};
   } catch (const Error& error) {
     return error.cause();
@@ -41,114 +40,197 @@ std::vector<int> next_descriptors(const File& file) {
   return free;
 }
 
-/// HDF5 does not always return from a collective call that fails on one rank. So each call runs
-/// under the watchdog.
+/// MPI-IO does not always return from a collective call that fails on one rank. So each call runs
+/// under the watchdog. The writer has a communicator of its own, since it works beside the
+/// exchange.
 class CollectiveWriter final : public FileWriter {
  public:
-  CollectiveWriter(Comm& comm, File& file, const Draft& draft, bool direct)
-      : comm_(comm), file_(file) {
-    std::vector<int> candidates;
-    comm.run_phase("save: open", [&] { candidates = next_descriptors(file); });
-    comm.timeout().set_phase("save: write");
-    FirstError errors;
-    errors.attempt([&] {
-      guarded([&] { shared_.emplace(comm.handle(), file.path(), draft.transfer.hints); });
-    });
-    try {
-      comm.agree("save: open collectively", errors.get());
-    } catch (const Error& error) {
-      comm.timeout().suspect(error);
-      if (shared_) FirstError().attempt([&] { close(); });
-      comm.agree("save: give up");
-      throw;
-    }
-    if (!direct) return;
-    const auto found =
-        std::ranges::find_if(candidates, [&](int one) { return file.is_behind(one); });
-    if (found != candidates.end()) descriptor_ = *found;
-    std::optional<bool>& aggregates = draft.memory.mpi_io_aggregates;
-    if (!aggregates && comm.all(descriptor_ >= 0)) aggregates = !comm.all(writes_own_bytes());
-    if (aggregates.value_or(true)) descriptor_ = -1;
+  CollectiveWriter(Comm& sinks_comm, std::span<FileStream::Target> targets, const Draft& draft)
+      : sinks_timeout_(sinks_comm.timeout()),
+        comm_(sinks_comm.handle(), draft.transfer.timeout_seconds, LogLevel::off),
+        targets_(targets),
+        hints_(draft.transfer.hints),
+        profile_(draft.memory.profile),
+        mpi_io_(draft.memory.mpi_io) {
+    comm_.timeout().follow(sinks_timeout_);
+    allow_open_files(targets.size() + 2 * std::min(targets.size(), max_open_files));
   }
 
-  [[nodiscard]] int descriptor() const override { return descriptor_; }
+  Calls start_round(Calls needed, bool failed) override {
+    constexpr int failure = -1;
+    if (failed) needed = {{failure, 0}};
+    comm_.timeout().set_phase("save: write");
+    Calls most = comm_.broadcast(comm_.reduce(std::move(needed), [](Calls& all, const Calls& more) {
+      for (const auto [file, count] : more) all[file] = std::max(all[file], count);
+    }));
+    note_meeting();
+    return most.contains(failure) ? Calls() : most;
+  }
 
-  void write(std::span<const Extent> extents) override {
-    std::string diagnosis;
-    const auto on_failure = [&] {
-      diagnosis = diagnose_failed_write(file_, extents);
-      comm_.timeout().suspect(failure(diagnosis));
-    };
-    try {
-      guarded([&] { shared_->write(extents, on_failure); });
-    } catch (const Error&) {
-      throw failure(diagnosis);
+  int open(int file) override {
+    if (!open_.contains(file)) {
+      if (open_.size() == max_open_files) close_and_agree();
+      if (!mpi_io_) learn_of_mpi_io(file);
     }
-    // A rank that has given up brings no bytes. Any other has got over an earlier failure.
-    if (!extents.empty()) comm_.timeout().clear_suspicion();
+    if (!open_.contains(file)) open_collectively(file);
+    return mpi_io_->counts_bytes ? open_.at(file).descriptor : -1;
+  }
+
+  void write(int file, Extent extent) override {
+    File& own = targets_[file].file;
+    try {
+      comm_.timeout().guard([&] { open_.at(file).shared->write(extent); }, own.path().native());
+    } catch (const Error& error) {
+      const std::string diagnosis = diagnose_failed_write(own, extent);
+      const bool is_news = error.cause().find(diagnosis) == std::string::npos;
+      const Error failure(error.kind(), error.cause() + (is_news ? "; " + diagnosis : ""),
+                          {.path = own.path()});
+      // Without aggregators no rank waits for another's bytes.
+      if (!mpi_io_->counts_bytes) suspect(failure);
+      throw Error(failure);
+    }
   }
 
   void close() override {
+    FirstError errors;
+    // MPI-IO ignores what its own `close` says, and a client may tell no other descriptor.
+    if (profile_.is_shared()) errors.attempt([&] { sync_descriptors(); });
     (void)comm_.all(true);  // A rank that came early would spin inside MPI.
-    guarded([&] { shared_->close(); });
+    note_meeting();
+    for (auto& [file, open] : std::exchange(open_, {})) {
+      try {
+        guarded(file, [&] { open.shared->close(); });
+      } catch (...) {
+        errors.keep_current();
+      }
+    }
+    if (errors.get()) throw Error(*errors.get());
   }
+
+  [[nodiscard]] bool counts_bytes() const override { return !mpi_io_ || mpi_io_->counts_bytes; }
 
  private:
-  /// The exception being handled.
-  [[nodiscard]] Error failure(const std::string& diagnosis = {}) const {
-    const Error error = current_error({.path = file_.path()});
-    return {error.kind(), error.cause() + (diagnosis.empty() ? "" : "; " + diagnosis),
-            error.site()};
-  }
+  struct Open {
+    std::unique_ptr<hdf5::SharedFile> shared;
+    int descriptor = -1;  // MPI-IO's, if it was found.
+  };
 
-  template <class Call>
-  void guarded(Call call) {
+  void open_collectively(int file) {
+    const File& own = targets_[file].file;
+    std::vector<int> candidates;
+    comm_.run_phase("save: open", [&] { candidates = next_descriptors(own); });
+    comm_.timeout().set_phase("save: write");
+    Open open;
+    FirstError errors;
+    errors.attempt([&] {
+      guarded(file, [&] {
+        open.shared = std::make_unique<hdf5::SharedFile>(
+            comm_.handle(), own.path(), hints_, needs_locks() ? nullptr : &*mpi_io_, profile_.kind);
+      });
+    });
     try {
-      comm_.timeout().guard(call, file_.path().native());
-    } catch (...) {
-      comm_.timeout().suspect(failure());
-      throw failure();
+      comm_.agree("save: open collectively", errors.get());
+    } catch (const Error& error) {
+      suspect(error);
+      if (open.shared) FirstError().attempt([&] { guarded(file, [&] { open.shared->close(); }); });
+      comm_.agree("save: give up");
+      note_meeting();
+      throw;
     }
+    comm_.timeout().set_phase("save: write");
+    const auto found =
+        std::ranges::find_if(candidates, [&](int one) { return own.is_behind(one); });
+    if (found != candidates.end()) open.descriptor = *found;
+    open_[file] = std::move(open);
   }
 
-  /// Collective. An aggregator writes from buffers of its own, which direct I/O would refuse. Hints
-  /// do not say whether there is one: a site can force it, and some releases read them wrongly. So
-  /// this makes a trial write, with a file in memory in the place of each rank's real one.
-  bool writes_own_bytes() {
-    constexpr std::int64_t stride = 16 << 10;  // Too far apart for data sieving.
-    const std::int64_t mark = comm_.rank() + 1;
+  /// Aggregators cut a file where they like, so they may share pages.
+  [[nodiscard]] bool needs_locks() const {
+    return !profile_.is_shared() || !mpi_io_ || !mpi_io_->counts_bytes;
+  }
 
-    const std::array twice{mark, mark};
-    const std::array<Extent, 2> pieces{
-        {{8 * mark, std::as_bytes(std::span(twice).first(1))},
-         {8 * (mark + comm_.size()) + stride, std::as_bytes(std::span(twice).last(1))}}};
+  /// It takes an open file, and that has to be opened again if it can do without locks.
+  void learn_of_mpi_io(int file) {
+    open_collectively(file);
+    hdf5::MpiIoTraits traits = open_.at(file).shared->traits();
+    traits.counts_bytes = comm_.all(traits.counts_bytes) && comm_.all(writes_own_bytes(file));
+    mpi_io_ = traits;
+    if (!needs_locks()) close_and_agree();
+  }
+
+  /// Collective. Hints do not settle whether there are aggregators: a site can force them, and some
+  /// releases read the hints wrongly. So this makes a trial write, with a file in memory in the
+  /// place of each rank's real one.
+  bool writes_own_bytes(int file) {
+    const auto& [shared, descriptor] = open_.at(file);
+    const std::int64_t mark = comm_.rank() + 1;
+    const Extent piece{8 * mark, std::as_bytes(std::span(&mark, 1))};
     const int trial = ::memfd_create("shardkeep", MFD_CLOEXEC);
-    const int real = ::fcntl(descriptor_, F_DUPFD_CLOEXEC, 0);
-    bool own = comm_.all(trial >= 0 && real >= 0 && ::dup3(trial, descriptor_, O_CLOEXEC) >= 0);
-    if (own) FirstError().attempt([&] { guarded([&] { shared_->write(pieces, [] {}); }); });
-    for (const Extent& piece : pieces) {
-      std::int64_t found = 0;
-      own = own && ::pread(trial, &found, sizeof found, piece.offset) > 0 && found == mark;
-    }
-    if (real >= 0 && ::dup3(real, descriptor_, O_CLOEXEC) < 0)
+    const int real = ::fcntl(descriptor, F_DUPFD_CLOEXEC, 0);
+    const bool ready =
+        comm_.all(trial >= 0 && real >= 0 && ::dup3(trial, descriptor, O_CLOEXEC) >= 0);
+    if (ready) FirstError().attempt([&] { guarded(file, [&] { shared->write(piece); }); });
+    std::int64_t found = 0;
+    const bool own =
+        ready && ::pread(trial, &found, sizeof found, piece.offset) > 0 && found == mark;
+    if (real >= 0 && ::dup3(real, descriptor, O_CLOEXEC) < 0)
       abort_job("a descriptor of MPI-IO was lost");
     for (const int one : {trial, real}) ::close(one);
     return own;
   }
 
-  Comm& comm_;
-  File& file_;
-  std::optional<hdf5::SharedFile> shared_;
-  int descriptor_ = -1;
+  void sync_descriptors() const {
+    std::vector<std::pair<int, int>> found;
+    for (const auto& [file, open] : open_) {
+      if (open.descriptor >= 0) found.emplace_back(file, open.descriptor);
+    }
+    in_parallel(found.size(), max_parallel_syncs, [&](auto i) {
+      sync_descriptor(found[i].second, targets_[found[i].first].file.path());
+    });
+  }
+
+  void close_and_agree() {
+    comm_.run_phase("save: write", [&] { close(); });
+  }
+
+  template <class Call>
+  void guarded(int file, Call call) {
+    const fs::path& path = targets_[file].file.path();
+    try {
+      comm_.timeout().guard(call, path.native());
+    } catch (...) {
+      const Error error = current_error({.path = path});
+      suspect(error);
+      throw Error(error);
+    }
+  }
+
+  /// This rank may wait for the trapped ones on either communicator.
+  void suspect(const Error& cause) {
+    comm_.timeout().suspect(cause);
+    sinks_timeout_.suspect(cause);
+  }
+  void note_meeting() {
+    comm_.timeout().note_meeting();
+    sinks_timeout_.clear_suspicion();
+  }
+
+  ProgressTimeout& sinks_timeout_;
+  Comm comm_;
+  std::span<FileStream::Target> targets_;
+  const hdf5::Hints& hints_;
+  const FileSystemProfile& profile_;
+  std::optional<hdf5::MpiIoTraits>& mpi_io_;
+  std::map<int, Open> open_;
 };
 
 }  // namespace
 
 std::unique_ptr<BlockSink> collective_sink(Comm& comm, const Draft& draft) {
-  const auto open = [&comm, draft](File& file, bool direct) {
-    return std::make_unique<CollectiveWriter>(comm, file, draft, direct);
+  const auto make = [&](std::span<FileStream::Target> targets) {
+    return std::make_unique<CollectiveWriter>(comm, targets, draft);
   };
-  return file_sink(comm, draft, {open, mpi_has_threads()});
+  return file_sink(comm, draft, {make, mpi_has_threads()});
 }
 
 }  // namespace shardkeep

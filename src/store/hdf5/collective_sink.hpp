@@ -4,7 +4,7 @@
 
 namespace shardkeep {
 
-/// Collective. Writes each round with one collective call, through parallel HDF5.
+/// Collective. Writes each round with collective calls, through the MPI-IO driver of HDF5.
 [[nodiscard]] std::unique_ptr<BlockSink> collective_sink(Comm& comm, const Draft& draft);
 
 }  // namespace shardkeep

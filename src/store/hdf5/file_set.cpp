@@ -1,24 +1,16 @@
 #include "store/hdf5/file_set.hpp"
 
+#include "base/buffer.hpp"
 #include "base/hash.hpp"
-#include "base/text.hpp"
 #include "catalog/document.hpp"
 #include "layout/plan.hpp"
 
 namespace shardkeep {
-namespace {
-
-std::int64_t alignment_for(const Transfer& transfer) {
-  const auto stripe = transfer.hints.find("striping_unit");
-  // Storage works in units larger than a page, and takes writes that straddle them more slowly.
-  if (stripe == transfer.hints.end()) return std::max(direct_alignment, transfer.block_bytes / 8);
-  return std::clamp(parse_integer(stripe->second).value_or(0), direct_alignment, max_block_bytes);
-}
-
-}  // namespace
 
 FileSet::FileSet(std::span<const TensorLayout> layouts, std::span<const int> twins,
-                 const Manifest& referenced, const Transfer& transfer) {
+                 const FileMap& map, const Manifest& referenced) {
+  const auto offsets = map.offsets(
+      [&](int tensor) { return referenced.find(layouts[tensor].facts.key) == nullptr; });
   places_.reserve(layouts.size());
   while (places_.size() < layouts.size()) {
     const auto first = static_cast<int>(places_.size());
@@ -30,8 +22,7 @@ FileSet::FileSet(std::span<const TensorLayout> layouts, std::span<const int> twi
     }
     const auto paths = dataset_paths(keys);
     hdf5::FileSpec spec;
-    spec.aligned_from = std::max(transfer.block_bytes, alignment_for(transfer));
-    spec.alignment_bytes = alignment_for(transfer);
+    std::int64_t end = file_header_bytes;
     std::int64_t blocks = 0;
     for (int tensor = first; const std::string& path : paths) {
       const TensorFacts& facts = layouts[tensor].facts;
@@ -44,11 +35,17 @@ FileSet::FileSet(std::span<const TensorLayout> layouts, std::span<const int> twi
       } else {
         place.dataset = static_cast<int>(spec.datasets.size());
         spec.datasets.push_back({path, facts.dtype, facts.shape, facts.own_name});
-        blocks += block_count(facts.bytes(), transfer.block_bytes);
+        spec.datasets.back().offset = offsets[tensor];
+        end = std::max(end, offsets[tensor] + facts.bytes());
+        blocks += block_count(facts.bytes(), referenced.block_bytes);
       }
       ++tensor;
     }
     spec.datasets.push_back({std::string(checksums_dataset), DType::uint64, {blocks}, {}});
+    // Rank 0 writes the table, and the metadata behind it, so those start a page.
+    if (blocks > 0)
+      spec.datasets.back().offset =
+          round_up(end, std::max<std::int64_t>(map.grain().page_bytes, 8));
     files_.push_back({data_file_name(component), {first, std::ssize(places_)}, std::move(spec)});
   }
 }

@@ -3,10 +3,8 @@
 #include <string>
 #include <vector>
 
-#include <shardkeep/options.hpp>
-
 #include "catalog/manifest.hpp"
-#include "layout/tensor_layout.hpp"
+#include "layout/file_map.hpp"
 #include "store/hdf5/image.hpp"
 
 namespace shardkeep {
@@ -17,8 +15,8 @@ class FileSet {
  public:
   /// `twins` gives, for each tensor, the one whose dataset it shares, or -1. A tensor that
   /// `referenced` lists becomes a link to where that says.
-  FileSet(std::span<const TensorLayout> layouts, std::span<const int> twins,
-          const Manifest& referenced, const Transfer& transfer);
+  FileSet(std::span<const TensorLayout> layouts, std::span<const int> twins, const FileMap& map,
+          const Manifest& referenced);
 
   [[nodiscard]] int file_count() const { return static_cast<int>(files_.size()); }
   [[nodiscard]] const std::string& name_of(int file) const { return files_[file].name; }

@@ -4,19 +4,23 @@
 #include <functional>
 #include <memory>
 
+#include <shardkeep/options.hpp>
+
+#include "base/file_system.hpp"
 #include "base/log.hpp"
-#include "comm/comm.hpp"
 #include "store/block_sink.hpp"
 #include "store/hdf5/file_set.hpp"
 #include "store/hdf5/file_stream.hpp"
+#include "store/hdf5/gate.hpp"
+#include "store/hdf5/shared_file.hpp"
 
 namespace shardkeep {
 
-/// What one job's sinks have learnt, and need not find out again.
+/// What one job's sinks know, and need not find out again.
 struct SinkMemory {
-  std::optional<FileSet> files;           ///< It must be reset when the layouts change.
-  std::optional<bool> mpi_io_aggregates;  ///< Whether one rank may write another's bytes.
-  bool direct_io_failed = false;
+  FileSystemProfile profile;
+  std::optional<FileSet> files{};             ///< It must be reset when the layouts change.
+  std::optional<hdf5::MpiIoTraits> mpi_io{};  ///< From the first collective open on.
   bool striping_checked = false;
 };
 
@@ -24,25 +28,31 @@ struct SinkMemory {
 struct Draft {
   std::span<const TensorLayout> layouts;
   std::span<const int> twins;
+  const FileMap& map;  ///< Each of its runs must come from one rank.
   fs::path folder;
   /// Rank 0's counts. The tensors that it has are not written, and `finish` adds the others.
   Manifest& manifest;
   const Transfer& transfer;
   SinkMemory& memory;
+  hdf5::GatePass& pass;  ///< The sink gives it up once it is done with HDF5 and MPI-IO.
+  bool may_call_mpi_io = true;
   Log log{};
 };
 
 /// How a kind of sink writes.
 struct FileWriters {
-  /// Collective. It fails on all ranks or on none. `direct` is the same on all, and says whether
-  /// the writer's descriptor will be asked for.
-  std::function<std::unique_ptr<FileWriter>(File& file, bool direct)> open;
+  /// Collective.
+  std::function<std::unique_ptr<FileWriter>(std::span<FileStream::Target> targets)> make;
   /// Whether a writer may work on another thread while this one calls MPI.
   bool threads = true;
 };
 
 /// Collective. Rank 0 lays the files out and reserves their space, and then each rank opens them.
 /// So most failures are found while they cannot trap anyone.
-[[nodiscard]] std::unique_ptr<BlockSink> file_sink(Comm& comm, Draft draft, FileWriters writers);
+///
+/// A save is proven once every byte has gone through a call whose count was checked, and the files
+/// are synced and closed. It is read back only if the writer has no such counts, or on request.
+[[nodiscard]] std::unique_ptr<BlockSink> file_sink(Comm& comm, Draft draft,
+                                                   const FileWriters& writers);
 
 }  // namespace shardkeep

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "base/error.hpp"
+#include "base/buffer.hpp"
 
 namespace shardkeep {
 namespace {
@@ -13,18 +13,26 @@ namespace {
 constexpr std::int64_t min_direct_bytes = 128 << 10;
 constexpr std::int64_t max_held_bytes = 4 << 20;
 
-/// Joins extents that follow each other both in the file and in memory.
-std::vector<Extent> joined(std::span<const Extent> extents) {
+/// Joins extents that follow each other both in the file and in memory. Those that are `padded`
+/// take their zeros along: a client would read a page to write a part of it.
+std::vector<Extent> joined(std::span<const Extent> extents, bool padded) {
+  const auto extend = [](Extent& extent, std::int64_t end) {
+    extent.bytes = {extent.bytes.data(), static_cast<std::size_t>(end - extent.offset)};
+  };
+  const auto padded_end = [&](const Extent& extent) {
+    return padded ? round_up(extent.end(), direct_alignment) : extent.end();
+  };
   std::vector<Extent> result;
   for (const Extent& next : extents) {
     if (Extent* last = result.empty() ? nullptr : &result.back();
-        last != nullptr && last->end() == next.offset &&
-        last->bytes.data() + last->bytes.size() == next.bytes.data()) {
-      last->bytes = {last->bytes.data(), last->bytes.size() + next.bytes.size()};
+        last != nullptr && next.offset <= padded_end(*last) &&
+        next.bytes.data() == last->bytes.data() + (next.offset - last->offset)) {
+      extend(*last, next.end());
     } else {
       result.push_back(next);
     }
   }
+  for (Extent& extent : result) extend(extent, padded_end(extent));
   return result;
 }
 
@@ -32,75 +40,102 @@ Extent part_of(const Extent& extent, std::int64_t begin, std::int64_t end) {
   return {begin, extent.bytes.subspan(begin - extent.offset, end - begin)};
 }
 
-}  // namespace
-
-FileStream::FileStream(File& file, FileWriter& writer, ReadBack& read_back, bool direct)
-    : file_(file),
-      writer_(writer),
-      read_back_(read_back),
-      direct_(direct && writer.descriptor() >= 0) {}
-
-void FileStream::write(std::vector<Extent> extents) {
-  std::ranges::sort(extents, {}, &Extent::offset);
-  extents = joined(extents);
+/// The part of an extent that is worth a direct write, which may be empty.
+Extent direct_part_of(const Extent& extent) {
   const std::int64_t page = ::getpagesize();
-  std::vector<Extent> pages;
-  std::vector<Extent> rest;
-  for (const Extent& extent : extents) {
-    const auto begin = round_up(extent.offset, page);
-    const auto end = extent.end() / page * page;
-    const auto address = reinterpret_cast<std::intptr_t>(extent.bytes.data());
-    if (!direct_ || end - begin < min_direct_bytes ||
-        (address - extent.offset) % direct_alignment != 0) {
-      rest.push_back(extent);
-      continue;
-    }
-    pages.push_back(part_of(extent, begin, end));
-    if (extent.offset < begin) rest.push_back(part_of(extent, extent.offset, begin));
-    if (end < extent.end()) rest.push_back(part_of(extent, end, extent.end()));
-  }
-  auto held_bytes = held_bytes_;
-  for (const Extent& extent : rest) held_bytes += std::ssize(extent.bytes);
-  // A direct write is checked by the hole that it fills, so the file system must show that hole.
-  if (!direct_ || held_bytes > max_held_bytes ||
-      (!pages.empty() && (file_.next_hole(pages[0].offset) != pages[0].offset ||
-                          !set_direct_io(writer_.descriptor(), true)))) {
-    return write_buffered(std::move(extents));
-  }
-  held_bytes_ = held_bytes;
-  for (const auto& [offset, bytes] : rest)
-    held_.push_back({offset, held_memory_.emplace_back(bytes.begin(), bytes.end())});
-  write_direct(pages);
+  const auto begin = round_up(extent.offset, page);
+  const auto end = extent.end() / page * page;
+  const auto address = reinterpret_cast<std::intptr_t>(extent.bytes.data());
+  if (end - begin < min_direct_bytes || (address - extent.offset) % direct_alignment != 0)
+    return {extent.end(), {}};
+  return part_of(extent, begin, end);
 }
 
-void FileStream::write_direct(std::span<const Extent> pages) {
+}  // namespace
+
+FileStream::Calls FileStream::calls_for(Round round, bool may_hold) {
+  Calls calls;
+  Round rest;
+  std::int64_t rest_bytes = 0;
+  for (const auto& [file, extents] : round) {
+    for (const Extent& extent : joined(extents, padded_)) {
+      if (!targets_[file].direct || !refusal_.empty()) {
+        calls[file].push_back({extent});
+        continue;
+      }
+      const Extent pages = direct_part_of(extent);
+      if (!pages.bytes.empty()) calls[file].push_back({pages, true});
+      for (const Extent& end : {part_of(extent, extent.offset, pages.offset),
+                                part_of(extent, pages.end(), extent.end())}) {
+        if (!end.bytes.empty()) rest[file].push_back(end);
+        rest_bytes += std::ssize(end.bytes);
+      }
+    }
+  }
+  // Padding is overwritten by the round after it, so those must stay in order.
+  if (may_hold && !padded_ && held_bytes_ + rest_bytes <= max_held_bytes) {
+    held_bytes_ += rest_bytes;
+    for (const auto& [file, extents] : rest) {
+      for (const auto& [offset, bytes] : extents)
+        held_[file].push_back({offset, held_memory_.emplace_back(bytes.begin(), bytes.end())});
+    }
+    return calls;
+  }
+  held_bytes_ = 0;
+  for (const Round& buffered : {std::exchange(held_, {}), rest}) {
+    for (const auto& [file, extents] : buffered) {
+      for (const Extent& extent : extents) calls[file].push_back({extent});
+    }
+  }
+  return calls;
+}
+
+void FileStream::write(Round round, bool may_hold) noexcept {
+  Calls calls;
+  errors_.attempt([&] { calls = calls_for(std::move(round), may_hold); });
+  FileWriter::Calls needed;
+  for (const auto& [file, list] : calls) needed[file] = list.size();
   try {
-    writer_.write(pages);
-    for (const Extent& extent : pages) {
-      if (const auto hole = file_.next_hole(extent.offset); hole < extent.end())
-        fail(ErrorKind::io, "a write at byte {} did not reach the file", hole);
+    for (const auto [file, count] : writer_.start_round(std::move(needed), error().has_value()))
+      make_calls(file, calls[file], count);
+  } catch (...) {
+    errors_.keep_current();
+  }
+  if (held_.empty()) held_memory_.clear();
+}
+
+void FileStream::make_calls(int file, std::span<const Call> calls, std::size_t count) {
+  const int descriptor = writer_.open(file);
+  const File& own = targets_[file].file;
+  for (std::size_t i = 0; i < count; ++i) {
+    // The other ranks may still have bytes for this call.
+    const auto [extent, direct] = i < calls.size() && !error() ? calls[i] : Call();
+    try {
+      if (direct && refusal_.empty() && descriptor >= 0 && set_direct_io(descriptor, true)) {
+        write_direct(file, descriptor, extent);
+        continue;
+      }
+      writer_.write(file, extent);
+      if (!extent.bytes.empty()) own.start_writeback(extent.offset, std::ssize(extent.bytes));
+    } catch (...) {
+      errors_.keep_current({.path = own.path()});
+    }
+  }
+}
+
+void FileStream::write_direct(int file, int descriptor, Extent pages) {
+  Target& target = targets_[file];
+  try {
+    writer_.write(file, pages);
+    if (const auto hole = target.shows_holes ? target.file.next_hole(pages.offset) : -1;
+        hole >= 0 && hole < pages.end()) {
+      fail(ErrorKind::io, "a write at byte {} did not reach the file", hole);
     }
   } catch (const Error& error) {
     refusal_ = error.cause();
-    direct_ = false;
   }
-  set_direct_io(writer_.descriptor(), false);
-  for (const auto& [offset, bytes] : pages) {
-    if (!direct_) file_.write(offset, bytes);
-    if (!direct_ || read_back_.reads_everything()) read_back_.expect(offset, bytes);
-  }
-}
-
-void FileStream::write_buffered(std::vector<Extent> extents) {
-  const auto memory = std::exchange(held_memory_, {});
-  extents.insert(extents.begin(), held_.begin(), held_.end());
-  std::ranges::sort(extents, {}, &Extent::offset);
-  held_.clear();
-  held_bytes_ = 0;
-  writer_.write(extents);
-  if (extents.empty()) return;
-  for (const auto& [offset, bytes] : extents) read_back_.expect(offset, bytes);
-  file_.start_writeback(extents.front().offset, extents.back().end() - extents.front().offset);
+  set_direct_io(descriptor, false);
+  if (!refusal_.empty()) target.file.write(pages.offset, pages.bytes);
 }
 
 }  // namespace shardkeep

@@ -1,53 +1,86 @@
 #pragma once
 
+#include <map>
 #include <vector>
 
-#include "base/buffer.hpp"
-#include "store/read_back.hpp"
+#include "comm/comm.hpp"
 
 namespace shardkeep {
 
-/// How extents reach one file of a save.
+/// On a network file system, files are synced side by side.
+inline constexpr int max_parallel_syncs = 8;
+
+/// How extents reach the files of a save, which are known by their numbers. One thread at a time
+/// uses it.
 class FileWriter {
  public:
+  /// For each file of a round, a number of calls to `write`.
+  using Calls = std::map<int, std::size_t>;
+
   FileWriter() = default;
   FileWriter(const FileWriter&) = delete;
   FileWriter& operator=(const FileWriter&) = delete;
   virtual ~FileWriter() = default;
 
-  /// Local. The descriptor that this rank's bytes go through as they lie in memory, or -1.
-  [[nodiscard]] virtual int descriptor() const = 0;
-  /// All ranks call it equally often, on any one thread. The extents rise and are not empty.
-  virtual void write(std::span<const Extent> extents) = 0;
-  /// All ranks call it, whatever has failed.
+  /// Collective. Takes the calls that this rank needs, and returns those that it must make. They
+  /// may be none once a rank has `failed`.
+  [[nodiscard]] virtual Calls start_round(Calls needed, bool failed) = 0;
+  /// Collective, before a file's calls in each round. It fails on all ranks or on none. Returns the
+  /// descriptor that this rank's bytes go through as they lie in memory, or -1.
+  virtual int open(int file) = 0;
+  /// Collective. The extent may be empty. It fails unless all of it was reported written.
+  virtual void write(int file, Extent extent) = 0;
+  /// Collective, whatever has failed.
   virtual void close() = 0;
+  /// Whether those reports come from the system's own calls. It is the same on all ranks.
+  [[nodiscard]] virtual bool counts_bytes() const = 0;
 };
 
-/// One rank's rounds into one file, each as one call of a writer.
+/// Makes few long calls of a writer out of one rank's rounds.
 ///
 /// With direct I/O, whole pages of long extents go past the page cache. The rest is held back for a
-/// buffered round, so that no page is written both ways.
+/// buffered round, since a disk's direct writes would wait for it.
 class FileStream {
  public:
-  /// `read_back` learns what to look for once all ranks have written.
-  FileStream(File& file, FileWriter& writer, ReadBack& read_back, bool direct);
+  /// For each file, extents in rising order.
+  using Round = std::map<int, std::vector<Extent>>;
+  struct Target {
+    File file;  ///< It was opened before any write, so it hears of every failure.
+    bool direct = false;
+    bool shows_holes = false;  ///< Whether its space is reserved, and a hole until it is written.
+  };
 
-  /// The bytes are free again when it returns.
-  void write(std::vector<Extent> extents);
-  /// A buffered round, which takes along what has been held back.
-  void write_buffered(std::vector<Extent> extents);
+  /// `padded` is what `BlockSink::wants_padding` has said. Only whole pages are written then.
+  FileStream(std::span<Target> targets, FileWriter& writer, bool padded)
+      : targets_(targets), writer_(writer), padded_(padded) {}
+
+  /// Collective. The bytes are free again when it returns. A failure goes to `error`.
+  void write(Round round) noexcept { write(std::move(round), true); }
+  /// Collective. Writes what has been held back.
+  void flush() noexcept { write({}, false); }
+
+  [[nodiscard]] const std::optional<Error>& error() const { return errors_.get(); }
   /// Why a direct write had to be made again through the page cache, if one had.
   [[nodiscard]] const std::string& refusal() const { return refusal_; }
 
  private:
-  void write_direct(std::span<const Extent> pages);
+  struct Call {
+    Extent extent;
+    bool direct = false;
+  };
+  using Calls = std::map<int, std::vector<Call>>;
 
-  File& file_;
+  void write(Round round, bool may_hold) noexcept;
+  [[nodiscard]] Calls calls_for(Round round, bool may_hold);
+  void make_calls(int file, std::span<const Call> calls, std::size_t count);
+  void write_direct(int file, int descriptor, Extent pages);
+
+  std::span<Target> targets_;
   FileWriter& writer_;
-  ReadBack& read_back_;
-  bool direct_;
+  bool padded_;
+  FirstError errors_;
   std::string refusal_;
-  std::vector<Extent> held_;
+  Round held_;
   std::vector<std::vector<std::byte>> held_memory_;
   std::int64_t held_bytes_ = 0;
 };

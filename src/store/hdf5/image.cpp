@@ -5,6 +5,7 @@
 
 #include "base/error.hpp"
 #include "base/json.hpp"
+#include "layout/file_map.hpp"
 #include "store/hdf5/recorder.hpp"
 
 namespace shardkeep::hdf5 {
@@ -47,18 +48,18 @@ void write_json(const Handle& object, const std::string& name, const Json& value
 
 class Builder {
  public:
-  Builder(const FileSpec& spec, const Json& attributes, Recorder& recorder) {
+  Builder(const FileSpec& spec, const Json& attributes, Recorder& recorder) : recorder_(recorder) {
     const Handle access = file_access();
     recorder.use_in(access);
-    check(H5Pset_alignment(access.get(), spec.aligned_from, spec.alignment_bytes),
-          "H5Pset_alignment");
-    // Room for the metadata in one place, so that it does not break up the data.
-    check(H5Pset_meta_block_size(access.get(),
-                                 2048 + 400 * (spec.datasets.size() + spec.links.size())),
-          "H5Pset_meta_block_size");
+    check(H5Pset_meta_block_size(access.get(), file_header_bytes), "H5Pset_meta_block_size");
     const Handle creation(H5Pcreate(H5P_FILE_CREATE), "H5Pcreate");
     check(H5Pset_obj_track_times(creation.get(), false), "H5Pset_obj_track_times");
     file_ = {H5Fcreate("image", H5F_ACC_TRUNC, creation.get(), access.get()), "H5Fcreate"};
+    // What does not fit into the header follows the datasets that have their places.
+    for (const DatasetSpec& one : spec.datasets) {
+      if (one.offset > 0)
+        recorder.skip_to(one.offset + volume(one.shape) * element_bytes(one.dtype));
+    }
 
     check(H5Pset_create_intermediate_group(link_.get(), 1), "H5Pset_create_intermediate_group");
     check(H5Pset_char_encoding(link_.get(), H5T_CSET_UTF8), "H5Pset_char_encoding");
@@ -74,16 +75,23 @@ class Builder {
     Handle& type = types_[spec.dtype];
     if (type.get() < 0) type = type_of(spec.dtype);
     const Handle opaque = spec.as_opaque ? Handle(H5Tcreate(H5T_OPAQUE, 1), "H5Tcreate") : Handle();
+    recorder_.place_next_dataset(spec.offset);
     const Handle dataset(
         H5Dcreate2(file_.get(), spec.path.c_str(), (spec.as_opaque ? opaque : type).get(),
                    space_of(spec.shape).get(), link_.get(), dataset_.get(), H5P_DEFAULT),
         "H5Dcreate2");
+    recorder_.place_next_dataset(0);
     if (lacks_hdf5_type(spec.dtype))
       write_text(dataset, "dtype", std::string(dtype_name(spec.dtype)));
     if (!spec.own_name.empty()) write_text(dataset, "own_name", spec.own_name);
     for (const auto& [name, value] : spec.attributes.items()) write_json(dataset, name, value);
     if (volume(spec.shape) == 0) return 0;
-    return check(static_cast<std::int64_t>(H5Dget_offset(dataset.get())), "H5Dget_offset");
+    const auto offset =
+        check(static_cast<std::int64_t>(H5Dget_offset(dataset.get())), "H5Dget_offset");
+    if (spec.offset > 0 && offset != spec.offset)
+      fail(ErrorKind::unsupported, "this HDF5 puts {:?} at byte {}, and not at {}", spec.path,
+           offset, spec.offset);
+    return offset;
   }
 
   void add(const LinkSpec& link) {
@@ -101,6 +109,7 @@ class Builder {
   void close() { check(H5Fclose(file_.release()), "H5Fclose"); }
 
  private:
+  Recorder& recorder_;
   Handle file_;
   Handle link_{H5Pcreate(H5P_LINK_CREATE), "H5Pcreate"};
   Handle dataset_{H5Pcreate(H5P_DATASET_CREATE), "H5Pcreate"};

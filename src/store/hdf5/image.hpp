@@ -20,6 +20,8 @@ struct DatasetSpec {
   std::string own_name{};  ///< Becomes an attribute, unless it is empty.
   Json attributes = Json::object();
   bool as_opaque = false;  ///< For bytes: HDF5's opaque type, and not an integer.
+  /// Where its bytes go, from `file_header_bytes` on. With 0, HDF5 chooses.
+  std::int64_t offset = 0;
 };
 
 /// A second name for a dataset of this file, or of another in the same folder.
@@ -32,8 +34,6 @@ struct LinkSpec {
 struct FileSpec {
   std::vector<DatasetSpec> datasets;
   std::vector<LinkSpec> links;
-  std::int64_t aligned_from = 0;     ///< Datasets of at least this many bytes
-  std::int64_t alignment_bytes = 1;  ///< start at a multiple of this.
 };
 
 /// A file without its datasets' contents.
@@ -45,7 +45,7 @@ struct FileImage {
 
   [[nodiscard]] std::vector<Extent> metadata_extents() const;
   /// Gives an empty file its size and metadata. Returns whether its space could be reserved.
-  [[nodiscard]] bool write_to(File& file) const;
+  bool write_to(File& file) const;
 };
 
 /// `attributes` is an object, whose members go on the root group.

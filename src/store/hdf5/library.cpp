@@ -1,5 +1,7 @@
 #include "store/hdf5/library.hpp"
 
+#include <H5FDdevelop.h>
+
 #include <cstdlib>
 #include <mutex>
 
@@ -22,6 +24,13 @@ void start_library() {
     check(H5open(), "H5open");
   });
 }
+
+bool is_thread_safe() {
+  hbool_t safe = false;
+  return H5is_library_threadsafe(&safe) >= 0 && safe;
+}
+
+const void* address_in_library() { return reinterpret_cast<const void*>(&H5FDget_vfd_handle); }
 
 std::string library_version() {
   unsigned major = 0;

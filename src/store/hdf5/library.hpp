@@ -9,5 +9,9 @@ namespace shardkeep::hdf5 {
 void start_library();
 
 [[nodiscard]] std::string library_version();
+/// Whether it has a lock that lets threads in one at a time.
+[[nodiscard]] bool is_thread_safe();
+/// Tells the library's code from that of its users.
+[[nodiscard]] const void* address_in_library();
 
 }  // namespace shardkeep::hdf5

@@ -40,9 +40,14 @@ struct Recorder::Driver {
     return 0;
   }
   static herr_t query(const H5FD_t*, unsigned long* flags) {
-    *flags = H5FD_FEAT_AGGREGATE_METADATA | H5FD_FEAT_AGGREGATE_SMALLDATA |
-             H5FD_FEAT_DEFAULT_VFD_COMPATIBLE;
+    *flags = H5FD_FEAT_AGGREGATE_METADATA | H5FD_FEAT_DEFAULT_VFD_COMPATIBLE;
     return 0;
+  }
+  static haddr_t allocate(H5FD_t* file, H5FD_mem_t type, hid_t, hsize_t size) {
+    Recorder& self = of(file);
+    if (type == H5FD_MEM_DRAW && self.next_dataset_ > 0)
+      return std::exchange(self.next_dataset_, 0);
+    return std::exchange(self.end_, self.end_ + size);
   }
   static haddr_t get_end(const H5FD_t* file, H5FD_mem_t) { return of(file).end_; }
   static herr_t set_end(H5FD_t* file, H5FD_mem_t, haddr_t end) {
@@ -81,6 +86,7 @@ Recorder::Recorder() {
   driver.open = Driver::open;
   driver.close = Driver::close;
   driver.query = Driver::query;
+  driver.alloc = Driver::allocate;
   driver.get_eoa = driver.get_eof = Driver::get_end;
   driver.set_eoa = Driver::set_end;
   driver.read = Driver::read;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <unordered_map>
@@ -16,6 +17,10 @@ class Recorder {
   Recorder();
 
   void use_in(const Handle& access);
+  /// Keeps HDF5 from choosing any more places before this one.
+  void skip_to(std::int64_t offset) { end_ = std::max<haddr_t>(end_, offset); }
+  /// The place must have been skipped. With 0, the dataset goes to the end of the file.
+  void place_next_dataset(std::int64_t offset) { next_dataset_ = offset; }
   /// Fills in the size and the metadata, once the file is closed.
   void copy_to(FileImage& image);
 
@@ -28,6 +33,7 @@ class Recorder {
 
   Handle driver_;
   haddr_t end_ = 0;
+  haddr_t next_dataset_ = 0;
   std::unordered_map<std::int64_t, std::array<char, page_bytes>> pages_;
   std::vector<Range> written_;
 };

@@ -6,11 +6,13 @@
 
 #include <algorithm>
 #include <array>
-#include <limits>
+#include <optional>
 
 #include "base/error.hpp"
-#include "base/file_system.hpp"
 #include "base/text.hpp"
+#include "comm/mpi_runtime.hpp"
+#include "comm/open_mpi.hpp"
+#include "comm/watchdog.hpp"
 #include "store/hdf5/handle.hpp"
 
 namespace shardkeep::hdf5 {
@@ -38,42 +40,43 @@ Hints with_defaults(Hints hints) {
   const bool tuned =
       std::ranges::any_of(hints, [](const auto& hint) { return hint.first.starts_with("cb_"); });
   if (!tuned) hints.try_emplace("collective_buffering", "false");
-  // ROMIO ignores that. Its data sieving rewrites the gaps between a rank's extents, and so can
-  // undo what another rank has just written there.
+  // ROMIO ignores that. Its data sieving rewrites the gaps between an aggregator's extents, and so
+  // can undo what another rank has just written there.
   if (!tuned && hints.at("collective_buffering") == "false")
     hints.try_emplace("romio_cb_write", "disable");
   hints.try_emplace("romio_ds_write", "disable");
   return hints;
 }
 
-/// The hints that HDF5 passes with each call, or null if it does not tell.
-MPI_Info info_of([[maybe_unused]] H5FD_t* file) {
+/// A hint that MPI-IO says is in force.
+std::optional<std::string> hint_of(MPI_File file, const char* name) {
   MPI_Info info = MPI_INFO_NULL;
-#ifdef H5FD_CTL_GET_MPI_INFO_OPCODE  // Early releases of 1.14 lack it.
-  void* place = static_cast<void*>(&info);
-  check(H5FDctl(file, H5FD_CTL_GET_MPI_INFO_OPCODE, H5FD_CTL_FAIL_IF_UNKNOWN_FLAG, nullptr, &place),
-        "H5FDctl");
-#endif
-  return info;
+  if (MPI_File_get_info(file, &info) != MPI_SUCCESS) return std::nullopt;
+  std::array<char, 32> value{};
+  int found = 0;
+  MPI_Info_get(info, name, value.size() - 1, value.data(), &found);
+  MPI_Info_free(&info);
+  return found != 0 ? std::optional<std::string>(value.data()) : std::nullopt;
 }
 
-/// Open MPI 5 does not give ROMIO the hints of an open. HDF5 then takes over what ROMIO says is in
-/// force, and passes that with each write. So the hints are put into HDF5's copy once more.
-void repeat_hints(H5FD_t* file, const Hints& hints) {
-  MPI_Info info = info_of(file);
-  if (info == MPI_INFO_NULL) return;
-  for (const auto& [key, value] : hints) MPI_Info_set(info, key.c_str(), value.c_str());
-}
+/// While it lives, OMPIO opens files that it will never lock. On NFS it would lock the whole file
+/// for each write, and no hint changes that.
+class WithoutOmpioLocks {
+ public:
+  WithoutOmpioLocks() {
+    constexpr int never = 1;
+    if (setting_ != nullptr) before_ = std::exchange(*setting_, never);
+  }
+  WithoutOmpioLocks(const WithoutOmpioLocks&) = delete;
+  WithoutOmpioLocks& operator=(const WithoutOmpioLocks&) = delete;
+  ~WithoutOmpioLocks() {
+    if (setting_ != nullptr) *setting_ = before_;
+  }
 
-/// HDF5 ends a collective write by resetting the file's view, which is collective too. A rank whose
-/// write fails skips that, and the others wait in it until this makes up for it. The hints must be
-/// theirs: ROMIO broadcasts each, and one that is not received would spoil every later open.
-void release_other_ranks(H5FD_t* file) {
-  void* handle = nullptr;
-  if (H5FDget_vfd_handle(file, H5P_FILE_ACCESS_DEFAULT, &handle) < 0) return;
-  MPI_File_set_view(*static_cast<MPI_File*>(handle), 0, MPI_BYTE, MPI_BYTE, "native",
-                    info_of(file));
-}
+ private:
+  int* setting_ = open_mpi_setting("fs_ufs_lock_algorithm");
+  int before_ = 0;
+};
 
 }  // namespace
 
@@ -108,6 +111,10 @@ void create_with_hints(const fs::path& path, const Hints& hints) {
   check_mpi(MPI_File_close(&file), "MPI_File_close", path);
 }
 
+bool asks_for_stripes(const Hints& hints) {
+  return hints.contains("striping_factor") || hints.contains("striping_unit");
+}
+
 std::string ignored_striping(const fs::path& path, const Hints& hints) {
   const auto asked = [&](const char* name) {
     return hints.contains(name) ? parse_integer(hints.at(name)).value_or(0) : 0;
@@ -131,48 +138,67 @@ std::string ignored_striping(const fs::path& path, const Hints& hints) {
 }
 
 struct SharedFile::Open {
-  explicit Open(const fs::path& path) : name(path) {}
+  Open(const fs::path& path, const Hints& given) : name(path), hints(with_defaults(given)) {}
 
   MpiName name;
+  Hints hints;
   H5FD_t* file = nullptr;  // Closing is collective, so nothing else does it.
-  Handle transfer{H5Pcreate(H5P_DATASET_XFER), "H5Pcreate"};
+  MPI_File handle = MPI_FILE_NULL;
 };
 
-SharedFile::SharedFile(MPI_Comm comm, const fs::path& path, const Hints& hints)
-    : open_(std::make_unique<Open>(path)) {
+SharedFile::SharedFile(MPI_Comm comm, const fs::path& path, const Hints& hints,
+                       const MpiIoTraits* unlocked, FileSystemKind kind)
+    : open_(std::make_unique<Open>(path, hints)) {
   const Quiet quiet;
+  const Info info(open_->hints);
   const Handle access = file_access();
-  check(H5Pset_fapl_mpio(access.get(), comm, Info(with_defaults(hints)).get()), "H5Pset_fapl_mpio");
-  check(H5Pset_dxpl_mpio(open_->transfer.get(), H5FD_MPIO_COLLECTIVE), "H5Pset_dxpl_mpio");
-  open_->file = H5FDopen(open_->name.get(), H5F_ACC_RDWR, access.get(), HADDR_UNDEF);
+  check(H5Pset_fapl_mpio(access.get(), comm, info.get()), "H5Pset_fapl_mpio");
+  std::string name = open_->name.get();
+  std::optional<WithoutOmpioLocks> without_locks;
+  if (unlocked != nullptr && !unlocked->is_romio) without_locks.emplace();
+  // ROMIO's driver for NFS locks each write, and its plain one does not.
+  if (unlocked != nullptr && unlocked->is_romio && kind == FileSystemKind::nfs)
+    name.insert(0, "ufs:");
+  open_->file = H5FDopen(name.c_str(), H5F_ACC_RDWR, access.get(), HADDR_UNDEF);
   if (open_->file == nullptr) fail_call("H5FDopen");
-  repeat_hints(open_->file, with_defaults(hints));
-  check(H5FDset_eoa(open_->file, H5FD_MEM_DRAW, std::numeric_limits<std::int64_t>::max()),
-        "H5FDset_eoa");
+  void* handle = nullptr;
+  check(H5FDget_vfd_handle(open_->file, H5P_FILE_ACCESS_DEFAULT, &handle), "H5FDget_vfd_handle");
+  open_->handle = *static_cast<MPI_File*>(handle);
+  // The program may have made errors fatal for all files.
+  MPI_File_set_errhandler(open_->handle, MPI_ERRORS_RETURN);
+  // Open MPI 5 does not give ROMIO the hints of an open.
+  if (traits().is_romio) {
+    check_mpi(MPI_File_set_view(open_->handle, 0, MPI_BYTE, MPI_BYTE, "native", info.get()),
+              "MPI_File_set_view");
+  }
 }
 
 SharedFile::~SharedFile() = default;
 
-void SharedFile::write(std::span<const Extent> extents, const std::function<void()>& on_failure) {
-  const Quiet quiet;
-  std::vector<H5FD_mem_t> types(extents.size(), H5FD_MEM_DRAW);
-  std::vector<haddr_t> addresses;
-  std::vector<std::size_t> sizes;
-  std::vector<const void*> buffers;
-  for (const auto& [offset, bytes] : extents) {
-    addresses.push_back(offset);
-    sizes.push_back(bytes.size());
-    buffers.push_back(bytes.data());
-  }
-  try {
-    check(H5FDwrite_vector(open_->file, open_->transfer.get(), extents.size(), types.data(),
-                           addresses.data(), sizes.data(), buffers.data()),
-          "H5FDwrite_vector");
-  } catch (const Error&) {
-    on_failure();
-    release_other_ranks(open_->file);
-    throw;
-  }
+MpiIoTraits SharedFile::traits() const {
+  if (const auto buffering = hint_of(open_->handle, "romio_cb_write"))
+    return {true, *buffering == "disable"};
+  // Of OMPIO's components for collective calls, only this one passes the system's count on.
+  const int* priority = open_mpi_setting("fcoll_individual_priority");
+  const auto buffering = open_->hints.find("collective_buffering");
+  return {false, priority != nullptr && *priority > 0 && buffering != open_->hints.end() &&
+                     buffering->second == "false"};
+}
+
+void SharedFile::write(Extent extent) {
+  const auto bytes = static_cast<int>(extent.bytes.size());  // At most a round.
+  MPI_Status status{};
+  errno = 0;
+  const int code = MPI_File_write_at_all(open_->handle, extent.offset, extent.bytes.data(), bytes,
+                                         MPI_BYTE, &status);
+  const int cause = errno;
+  int count = 0;
+  if (code == MPI_SUCCESS && bytes > 0) MPI_Get_count(&status, MPI_BYTE, &count);
+  if (code == MPI_SUCCESS && count == bytes) return;
+  errno = cause;
+  if (is_storage_failure(cause)) fail_system({}, "write");
+  check_mpi(code, "a write of MPI-IO");
+  fail(ErrorKind::io, "MPI-IO wrote {} of {} bytes at byte {}", count, bytes, extent.offset);
 }
 
 void SharedFile::close() {

@@ -49,7 +49,7 @@ SlotSink::SlotSink(Comm& comm, SlotSet& slots, std::int64_t append_offset, Local
       label_(std::move(label)),
       description_(std::move(description)) {}
 
-void SlotSink::write(int /*component*/, const std::vector<Block>& blocks) {
+void SlotSink::write(const std::vector<Block>& blocks) {
   const auto memory = slots_.own.memory();
   for (const auto& [tensor, offset_bytes, bytes, checksum] : blocks) {
     const std::less_equal<const std::byte*> not_after;

@@ -27,7 +27,7 @@ class SlotSink final : public BlockSink {
 
   [[nodiscard]] bool wants(int tensor) const override { return description_.twins[tensor] < 0; }
   [[nodiscard]] std::optional<std::int64_t> alignment_of(int) const override { return {}; }
-  void write(int component, const std::vector<Block>& blocks) override;
+  void write(const std::vector<Block>& blocks) override;
   void flush() override {}
   void finish(const std::vector<Checksums>& checksums) override;
 

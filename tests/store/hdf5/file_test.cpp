@@ -1,4 +1,5 @@
 // The HDF5 layer, checked through HDF5's own serial reader.
+#include "store/hdf5/gate.hpp"
 #include "store/hdf5/handle.hpp"
 #include "store/hdf5/image.hpp"
 #include "store/hdf5/shared_file.hpp"
@@ -21,20 +22,19 @@ std::string dataset_in(const fs::path& path, const std::string& name) {
 
 TEST_CASE("bytes at an image's offsets are its datasets, and touch none of its metadata",
           "[hdf5]") {
-  h5::FileSpec spec{.datasets = {},
-                    .links = {{"twin", "group/t3", {}}},
-                    .aligned_from = 2000,
-                    .alignment_bytes = 4096};
-  for (int i = 0; i < 300; ++i)
+  h5::FileSpec spec{.datasets = {}, .links = {{"twin", "group/t3", {}}}};
+  for (int i = 0; i < 300; ++i) {
     spec.datasets.push_back({"group/t" + std::to_string(i), sk::DType::int16, {i, 5}});
+    if (i >= 200) spec.datasets.back().offset = std::int64_t{4096} * (i - 199);
+  }
   const h5::FileImage image = h5::lay_out(spec, {{"note", "text"}});
   const TempFolder folder;
   sk::File file = sk::File::open_to_write(folder.path() / "x.h5");
-  (void)image.write_to(file);
+  image.write_to(file);
   REQUIRE(file.size() == image.bytes);
   const auto wanted = [](std::size_t i) { return std::string(10 * i, static_cast<char>(i)); };
   for (int i = 0; i < 300; ++i) {
-    if (i >= 200) REQUIRE(image.offsets[i] % 4096 == 0);
+    if (i >= 200) REQUIRE(image.offsets[i] == spec.datasets[i].offset);
     file.write(image.offsets[i], wanted(i));
   }
   for (const auto& [offset, bytes] : image.metadata_extents()) {
@@ -55,6 +55,27 @@ TEST_CASE("a call that HDF5 refuses is an error with its name, and leaks no id",
   REQUIRE(H5Fget_obj_count(H5F_OBJ_ALL, H5F_OBJ_ALL) == 0);
 }
 
+TEST_CASE("a program that calls HDF5 is known as such, and saves in the background beside that") {
+  REQUIRE(h5::other_uses().hdf5);
+  const TempRun run;
+  const TempRun output;
+  Sample sample(MPI_COMM_WORLD);
+  sample.add("x", {40, 9}, Layout::rows);
+  sk::Checkpointer ckpt(MPI_COMM_WORLD, run, small_options());
+  for (int step = 1; step <= 20; ++step) {
+    ckpt.save_async(sample.fill(step).state(), step);
+    for (int repeat = 0; repeat < 3; ++repeat) {
+      const h5::Handle access = h5::file_access();
+      h5::check(H5Pset_fapl_mpio(access.get(), MPI_COMM_WORLD, MPI_INFO_NULL), "H5Pset_fapl_mpio");
+      h5::check(H5Fclose(H5Fcreate(output.c_str(), H5F_ACC_TRUNC, H5P_DEFAULT, access.get())),
+                "H5Fclose");
+    }
+  }
+  ckpt.wait();
+  read_into(run, sample.fill(0).state());
+  REQUIRE(sample.holds(20));
+}
+
 TEST_CASE("ranks that write small extents in turn lose none of each other's", "[hdf5]") {
   const TempRun path;
   constexpr int extent_bytes = 100;
@@ -71,8 +92,8 @@ TEST_CASE("ranks that write small extents in turn lose none of each other's", "[
 
     h5::SharedFile file(MPI_COMM_WORLD, path, {});
     const auto before = bytes_counted("wchar:");
-    file.write(mine, [] {});
-    file.write({}, [] {});
+    for (const sk::Extent& extent : mine) file.write(extent);
+    file.write({});
     // Data sieving would write the gaps too, which is how it loses what others have put there.
     REQUIRE(bytes_counted("wchar:") - before < std::ssize(mine) * extent_bytes * 11 / 10);
     file.close();

@@ -41,7 +41,9 @@ TEST_CASE_METHOD(Counting, "200 saves and restores leave memory, descriptors and
   REQUIRE(H5Fget_obj_count(H5F_OBJ_ALL, H5F_OBJ_ALL) == 0);
   const auto last_ids = fresh_ids();
   for (std::size_t kind = 0; kind < last_ids.size(); ++kind) {
-    if (rank_in() == 0 || kind == 1) REQUIRE(last_ids[kind] > first_ids[kind] + 200);
+    // The other ranks call HDF5 only in blocking saves, since this program uses it too.
+    if (rank_in() == 0 || kind == 1)
+      REQUIRE(last_ids[kind] > first_ids[kind] + (rank_in() == 0 ? 200 : 100));
     int valid = 0;
     for (hid_t id = first_ids[kind]; id < last_ids[kind]; ++id) valid += H5Iis_valid(id);
     REQUIRE(valid == 0);
