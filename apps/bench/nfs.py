@@ -14,7 +14,7 @@ from case import Case, Cases, Shapes
 from contenders import Figures
 
 HOSTS = 4
-MEGABITS = 60  # Of each host's link. A quarter of the state takes four seconds.
+MEGABITS = 40  # Of each host's link. A quarter of the state takes six seconds.
 NFS3, NFS4 = "NFS 3", "NFS 4.2"
 ONE_LINK, LATENCY = "NFS 4.2, one link for MPI too", "NFS 4.2, 10 ms away"
 BARE = ["bare", "bare direct"]

@@ -47,18 +47,17 @@ KnownSystem known_system(const struct statfs& system) {
   return found != known.end() ? *found : KnownSystem{0, unknown, "an unknown file system"};
 }
 
-/// `statfs` does not tell FUSE file systems apart. MooseFS names itself in the list of mounts.
-bool is_moosefs(int descriptor) {
+/// `statfs` does not tell FUSE file systems apart. This gives what the list of mounts has after the
+/// options: the type, a space, and the source.
+std::string mounted_as(int descriptor) {
   struct stat status{};
-  if (::fstat(descriptor, &status) != 0) return false;
+  if (::fstat(descriptor, &status) != 0) return {};
   const std::string device = fmt::format(" {}:{} ", major(status.st_dev), minor(status.st_dev));
   std::ifstream mounts("/proc/self/mountinfo");
   for (std::string line; std::getline(mounts, line);) {
-    if (line.find(device) == std::string::npos) continue;
-    return line.find(" - fuse.mfs ") != std::string::npos ||
-           line.find(" - fuse mfs") != std::string::npos;
+    if (line.find(device) != std::string::npos) return line.substr(line.find(" - ") + 3);
   }
-  return false;
+  return {};
 }
 
 /// Lustre's `lov_user_md_v1`, which starts every plain layout.
@@ -161,12 +160,15 @@ FileSystemProfile profile_of(int descriptor) {
     case ceph:
       profile.unit_bytes = system.f_bsize;
       break;
-    case fuse:
-      if (is_moosefs(descriptor)) {
-        profile.name = "MooseFS";
-        profile.unit_bytes = 64 << 20;
-      }
+    case fuse: {
+      const std::string mount = mounted_as(descriptor);
+      const bool is_moosefs = mount.starts_with("fuse.mfs ") || mount.starts_with("fuse mfs");
+      if (!is_moosefs && !mount.starts_with("fuse.glusterfs ")) break;
+      profile.name = is_moosefs ? "MooseFS" : "GlusterFS";
+      profile.unit_bytes = is_moosefs ? 64 << 20 : 0;
+      profile.direct_writes = profile.direct_reads = true;
       break;
+    }
     case unknown:
       break;
   }

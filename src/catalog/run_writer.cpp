@@ -147,7 +147,9 @@ void RunWriter::rewrite_derived_files(const std::optional<Json>& config, bool ex
   try {
     align_stats_file();
     const std::string number = latest_text(history().current);
-    if (const auto text = read_derived(paths().latest()); text != number) {
+    if (!expect_agreement) {
+      lock_.replace(paths().latest(), number);
+    } else if (const auto text = read_derived(paths().latest()); text != number) {
       rewrite(paths().latest(), number, text && read_latest(paths()) != history().current);
     }
     if (config) {

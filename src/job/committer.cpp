@@ -133,6 +133,7 @@ void Committer::refer_to_stored(SaveOrder& order, const fs::path& folder) {
 
 bool Committer::shares_libraries(const SaveOperation& save) {
   const hdf5::OtherUses uses = ::gettid() == ::getpid() ? hdf5::OtherUses() : hdf5::other_uses();
+  if (comm_.all(!uses.any())) return false;
   comm_.on_root("save: lay out", [&] {
     if (uses.hdf5 && !context_.hdf5_has_lock && save.in_background() && !save.holds_caller()) {
       fail(ErrorKind::misuse,
@@ -140,7 +141,7 @@ bool Committer::shares_libraries(const SaveOperation& save) {
            "it before the first save");
     }
   });
-  return !comm_.all(!uses.any());
+  return true;
 }
 
 void Committer::write(SaveOperation& save, const fs::path& folder) {

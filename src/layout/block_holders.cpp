@@ -76,26 +76,31 @@ std::int64_t BlockHolders::turn_of(BlockId block) const {
 
 BlockHolders::Choice BlockHolders::choose(BlockId block, std::int64_t turn) {
   const TensorLayout& layout = layouts_[block.tensor];
-  const Fragment fragment = choose_tile(layout, bytes_of(block), turn);
+  const Fragment fragment = choose_tile(block, turn);
   return {layout.tilings[fragment.tile.tiling].holder(fragment.tile.index, turn), fragment};
 }
 
-Fragment BlockHolders::choose_tile(const TensorLayout& layout, Range bytes, std::int64_t turn) {
+Fragment BlockHolders::choose_tile(BlockId id, std::int64_t turn) {
+  const TensorLayout& layout = layouts_[id.tensor];
+  const Range bytes = bytes_of(id);
   const Shape& shape = layout.facts.shape;
   const Range block = elements_of(layout, bytes);
-  // A range that has most of the block has its middle.
   const auto middle = block.begin + block.size() / 2;
   const auto central = at(layout, bytes, middle);
-  if (central && is_most_of(bytes, *central)) return *central;
+  if (central && central->local.size() == bytes.size()) return *central;
 
   // The block is shared. Probing it at evenly scattered places gives each tile blocks in
   // proportion to its share. Columns are probed within a row, so that one turn has one owner.
-  const double fraction = std::fmod(static_cast<double>(turn) * std::numbers::phi, 1.0);
+  // The cuts of a long tensor's slabs all move alike, so that no slab gains at both its ends.
   Range probed = block;
+  auto draw = turn;
   if (central && layout.region(central->tile).box.shape != shape) {
     const auto row = volume(shape) / shape[0];
     if (2 * row <= block.size()) probed = {middle - middle % row, middle - middle % row + row};
+  } else if (layout.facts.bytes() > turn_bytes_) {
+    draw = id.tensor;
   }
+  const double fraction = std::fmod(static_cast<double>(draw) * std::numbers::phi, 1.0);
   const auto offset = static_cast<std::int64_t>(fraction * static_cast<double>(probed.size()));
   if (const auto chosen = at(layout, bytes, probed.begin + offset)) return *chosen;
   if (central) return *central;

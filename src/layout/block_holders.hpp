@@ -43,13 +43,8 @@ class BlockHolders {
   [[nodiscard]] Choice choose(BlockId block, std::int64_t turn);
   [[nodiscard]] Choice choose(BlockId block) { return choose(block, turn_of(block)); }
 
-  /// Whether a fragment is so much of its block that the block is best left with it.
-  [[nodiscard]] static bool is_most_of(Range block, const Fragment& fragment) {
-    return fragment.local.size() * 3 >= block.size() * 2;
-  }
-
  private:
-  [[nodiscard]] Fragment choose_tile(const TensorLayout& layout, Range bytes, std::int64_t turn);
+  [[nodiscard]] Fragment choose_tile(BlockId id, std::int64_t turn);
   /// The fragment of the block `bytes` that has this element of the tensor.
   [[nodiscard]] std::optional<Fragment> at(const TensorLayout& layout, Range bytes,
                                            std::int64_t element);

@@ -13,7 +13,7 @@ Planner::Planner(std::span<const TensorLayout> layouts, const PlanRequest& reque
         request.files->owners_of_runs(request.ranks, [&](BlockId block, std::int64_t turn) {
           if (request.whole != nullptr) return request.whole->holder_of(block);
           const auto [rank, fragment] = holders_.choose(block, turn);
-          return BlockHolders::is_most_of(holders_.bytes_of(block), fragment) ? rank : -1;
+          return 3 * fragment.local.size() >= 2 * holders_.bytes_of(block).size() ? rank : -1;
         });
   }
   for (int tensor = 0; tensor < std::ssize(layouts); ++tensor) {
@@ -81,7 +81,10 @@ void Planner::own(const OwnedBlock& block, BlockId id) {
   if (block.bytes.size() > room_bytes_ || std::ssize(owned_.back()) == max_blocks_per_round) {
     starts_.push_back(blocks_before_ + id.block);
     owned_.emplace_back();
-    room_bytes_ = request_.round_bytes;
+    // A link is idle until the first round has been gathered, so that one is short.
+    const bool is_first_on_link =
+        owned_.size() == 1 && request_.files != nullptr && request_.files->grain().page_bytes > 0;
+    room_bytes_ = std::max(request_.block_bytes, request_.round_bytes / (is_first_on_link ? 4 : 1));
   }
   room_bytes_ -= block.bytes.size();
   owned_.back().push_back(block);

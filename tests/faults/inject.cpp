@@ -9,11 +9,12 @@
 // RANK, CALL and PATH_END may be `*`. NTH counts the matching calls from 1, and with a `+` means
 // that one and all after it, until the file FAULT_HEALED exists. ACTION is an errno, `kill`, `drop`
 // (report success and do nothing), `half` (write half and report all), `short` (write half and say
-// so), `twice` (as a client that sends a call again), `hold` (until healed), or `sleep` followed by
-// milliseconds. A write past the page cache is the call `direct`. Opening to read is `look`, which
-// is not traced and which `*` does not match; the trace of a `read` says if its file is `writable`.
-// With `half`, a read gets zeros for its second half. MPI-IO's locks are the call `range lock`,
-// which only FAULT_SYSTEM traces. Setting stripes is `stripe`, and leaves the attribute `user.lov`.
+// so), `twice` (as a client that sends a call again), `hold` (until healed), `crowd` (first open
+// other files, as another thread might), or `sleep` followed by milliseconds. A write past the page
+// cache is the call `direct`. Opening to read is `look`, which is not traced and which `*` does not
+// match; the trace of a `read` says if its file is `writable`. With `half`, a read gets zeros for
+// its second half. MPI-IO's locks are the call `range lock`, which only FAULT_SYSTEM traces.
+// Setting stripes is `stripe`, and leaves the attribute `user.lov`.
 #include <aio.h>
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -112,6 +113,10 @@ Fate judge(const std::string& call, const std::string& path, const std::string& 
   if (action == "hold") {
     if (setup->trace >= 0 && write(setup->trace, "held\n", 5) < 0) std::abort();
     while (access(setup->healed.c_str(), F_OK) != 0) usleep(10'000);
+    return Fate::pass;
+  }
+  if (action == "crowd") {
+    for (int i = 0; i < 16; ++i) REAL(open)("/dev/null", O_RDONLY);
     return Fate::pass;
   }
   if (action == "twice") return Fate::twice;

@@ -56,6 +56,12 @@ def test_on_nfs_each_page_has_one_writer_and_nothing_is_locked_or_read(tmp_path,
     assert perform(run, f"{options} restore", ranks=1) == [2]
 
 
+def test_other_threads_that_open_files_do_not_cost_a_save_its_counts(run):
+    calls = calls_of(run, "save:1", faults="1 open model.h5 2 crowd", before=on("nfs"))
+    assert data_writes(calls)
+    assert not [one for one in calls if one.name == "read" and one.path.endswith(".h5")]
+
+
 def test_on_nfs_a_dead_jobs_local_save_is_committed_with_one_writer_a_page(tmp_path):
     run, trace = tmp_path / "run", tmp_path / "trace"
     perform(run, f"rows=100 local={tmp_path}/host save:1 step:2")

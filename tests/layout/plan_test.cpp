@@ -346,6 +346,24 @@ TEST_CASE("the ranks own nearly equal shares, and slabs stay with their holders"
   }
 }
 
+TEST_CASE("slabs of a few blocks, which end inside blocks, give the ranks equal shares too") {
+  constexpr std::int64_t block = 1 << 20;
+  for (const auto& [rows, ranks] : {std::pair{2400, 4}, {1572, 8}, {1000, 3}}) {
+    CAPTURE(rows, ranks);
+    const std::vector layouts(48, split_layout({rows, 1500}, 0, ranks, ranks));
+    const auto share = 48 * layouts[0].facts.bytes() / ranks;
+    for (const Direction direction : {Direction::save, Direction::restore}) {
+      for (const auto& plan : plans_for(layouts, {direction, 0, ranks, block, 16 * block})) {
+        std::int64_t owned = 0;
+        for (const Round& round : plan) {
+          for (const auto& one : round.owned) owned += one.bytes.size();
+        }
+        CHECK(std::abs(owned - share) < share / 25);
+      }
+    }
+  }
+}
+
 TEST_CASE("a restore plans only the blocks that some rank wants") {
   const std::vector layouts{
       merge_claims({box_claim(0, {100, 16}, {{10, 3}, {2, 1}})}, Direction::restore)};

@@ -40,6 +40,24 @@ std::vector<int> next_descriptors(const File& file) {
   return free;
 }
 
+/// The descriptor by which MPI-IO has opened a file, or -1. It is among the `likely` ones unless
+/// another thread has opened or closed files meanwhile.
+int descriptor_of_mpi_io(const File& own, std::span<const int> likely) {
+  const fs::path all = "/proc/self/fd";
+  std::error_code closed;
+  const auto target_of = [&](int one) {
+    return fs::read_symlink(all / std::to_string(one), closed);
+  };
+  const fs::path wanted = target_of(own.descriptor());
+  if (wanted.empty()) return -1;
+  const auto is_it = [&](int one) { return one != own.descriptor() && target_of(one) == wanted; };
+  if (const auto found = std::ranges::find_if(likely, is_it); found != likely.end()) return *found;
+  for (const auto& entry : fs::directory_iterator(all, closed)) {
+    if (const int one = std::stoi(entry.path().filename()); is_it(one)) return one;
+  }
+  return -1;
+}
+
 /// MPI-IO does not always return from a collective call that fails on one rank. So each call runs
 /// under the watchdog. The writer has a communicator of its own, since it works beside the
 /// exchange.
@@ -138,9 +156,7 @@ class CollectiveWriter final : public FileWriter {
       throw;
     }
     comm_.timeout().set_phase("save: write");
-    const auto found =
-        std::ranges::find_if(candidates, [&](int one) { return own.is_behind(one); });
-    if (found != candidates.end()) open.descriptor = *found;
+    open.descriptor = descriptor_of_mpi_io(own, candidates);
     open_[file] = std::move(open);
   }
 
@@ -184,7 +200,7 @@ class CollectiveWriter final : public FileWriter {
     for (const auto& [file, open] : open_) {
       if (open.descriptor >= 0) found.emplace_back(file, open.descriptor);
     }
-    in_parallel(found.size(), max_parallel_syncs, [&](auto i) {
+    in_parallel(found.size(), max_parallel_files, [&](auto i) {
       sync_descriptor(found[i].second, targets_[found[i].first].file.path());
     });
   }

@@ -82,7 +82,7 @@ class FileSink final : public BlockSink {
 
   void finish(const std::vector<Checksums>& checksums) override {
     comm_.run_phase("save: sync", [&] {
-      in_parallel(targets_.size(), profile_.is_shared() ? max_parallel_syncs : 1, [&](auto index) {
+      in_parallel(targets_.size(), parallel_files(), [&](auto index) {
         File& file = targets_[index].file;
         if (comm_.is_root()) write_table(static_cast<int>(index), checksums);
         file.sync();
@@ -98,6 +98,8 @@ class FileSink final : public BlockSink {
   }
 
  private:
+  [[nodiscard]] int parallel_files() const { return profile_.is_shared() ? max_parallel_files : 1; }
+
   void create(const fs::path& path, std::int64_t bytes) {
     const hdf5::Hints& hints = draft_.transfer.hints;
     const bool by_mpi = draft_.may_call_mpi_io && !hints.empty();
@@ -142,8 +144,15 @@ class FileSink final : public BlockSink {
     constexpr std::int64_t min_direct_file_bytes = 4 << 20;
     allow_open_files(offsets_.files.size());
     written_.resize(offsets_.files.size());
+    if (!comm_.is_root()) {
+      // An NFS server first takes each file's delegation back from rank 0, in 0.1 s or more.
+      std::vector<std::optional<File>> files(offsets_.files.size());
+      in_parallel(files.size(), parallel_files(), [&](auto index) {
+        files[index] = File::open_existing(draft_.folder / offsets_.files[index].name);
+      });
+      for (std::optional<File>& file : files) targets_.push_back({std::move(*file)});
+    }
     for (std::size_t index = 0; const auto& [name, bytes, reserved] : offsets_.files) {
-      if (!comm_.is_root()) targets_.push_back({File::open_existing(draft_.folder / name)});
       FileStream::Target& target = targets_[index++];
       target.shows_holes = reserved && profile_.kind == FileSystemKind::local_disk;
       // On a disk, direct writes that must find their space take turns.

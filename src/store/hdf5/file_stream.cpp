@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/buffer.hpp"
+#include "layout/region.hpp"
 
 namespace shardkeep {
 namespace {
@@ -12,6 +13,8 @@ namespace {
 /// Each direct write waits for the disk, so a short one is slower than a copy into the page cache.
 constexpr std::int64_t min_direct_bytes = 128 << 10;
 constexpr std::int64_t max_held_bytes = 4 << 20;
+/// NFS ends each start of a writeback with a commit.
+constexpr std::int64_t min_writeback_bytes = 4 << 20;
 
 /// Joins extents that follow each other both in the file and in memory. Those that are `padded`
 /// take their zeros along: a client would read a page to write a part of it.
@@ -107,6 +110,8 @@ void FileStream::write(Round round, bool may_hold) noexcept {
 void FileStream::make_calls(int file, std::span<const Call> calls, std::size_t count) {
   const int descriptor = writer_.open(file);
   const File& own = targets_[file].file;
+  Range dirty;
+  std::int64_t dirty_bytes = 0;
   for (std::size_t i = 0; i < count; ++i) {
     // The other ranks may still have bytes for this call.
     const auto [extent, direct] = i < calls.size() && !error() ? calls[i] : Call();
@@ -116,7 +121,13 @@ void FileStream::make_calls(int file, std::span<const Call> calls, std::size_t c
         continue;
       }
       writer_.write(file, extent);
-      if (!extent.bytes.empty()) own.start_writeback(extent.offset, std::ssize(extent.bytes));
+      if (extent.bytes.empty()) continue;
+      dirty = {dirty_bytes == 0 ? extent.offset : std::min(dirty.begin, extent.offset),
+               std::max(dirty.end, extent.end())};
+      dirty_bytes += std::ssize(extent.bytes);
+      if (dirty_bytes < min_writeback_bytes && i + 1 < calls.size()) continue;
+      own.start_writeback(dirty.begin, dirty.size());
+      dirty_bytes = 0;
     } catch (...) {
       errors_.keep_current({.path = own.path()});
     }

@@ -7,8 +7,8 @@
 
 namespace shardkeep {
 
-/// On a network file system, files are synced side by side.
-inline constexpr int max_parallel_syncs = 8;
+/// On a network file system, files are opened and synced side by side.
+inline constexpr int max_parallel_files = 8;
 
 /// How extents reach the files of a save, which are known by their numbers. One thread at a time
 /// uses it.
