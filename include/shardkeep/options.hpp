@@ -41,7 +41,7 @@ struct Best {
 };
 
 /// Which versions survive a save: the current one, and those that any rule keeps. With no rule
-/// set, all do. Before one is left alone, it is read and verified.
+/// set, all do. What all that are left depend on is verified first.
 struct Keep {
   std::optional<int> last{};  ///< The last so many.
   /// The first version at or after each multiple of this step.

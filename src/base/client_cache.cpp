@@ -31,11 +31,8 @@ void refresh_name(const fs::path& path) {
 }
 
 bool exists_now(const fs::path& path) {
-  int cause = ask_server(path);
-  if (cause == ENOENT || cause == ESTALE) {
-    refresh_name(path);
-    cause = ask_server(path);
-  }
+  refresh_name(path);  // Or a file that has been renamed would still answer under its old name.
+  const int cause = ask_server(path);
   if (cause == 0 || cause == ENOENT || cause == ESTALE || cause == ENOTDIR) return cause == 0;
   errno = cause;
   fail_system(path, "inspect");

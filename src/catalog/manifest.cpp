@@ -144,6 +144,19 @@ Json object_or_empty(const Json& value) {
 
 }  // namespace
 
+Manifest only_files(const Manifest& manifest, const std::set<std::string>& files) {
+  Manifest some;
+  some.version = manifest.version;
+  some.block_bytes = manifest.block_bytes;
+  for (const auto& name : files) some.files[name] = manifest.files.at(name);
+  for (std::size_t i = 0; i < manifest.tensors.size(); ++i) {
+    if (!files.contains(manifest.tensors[i].file)) continue;
+    some.tensors.push_back(manifest.tensors[i]);
+    some.checksum_offsets.push_back(manifest.checksum_offsets[i]);
+  }
+  return some;
+}
+
 void sort_tensors(Manifest& manifest) {
   if (std::ranges::is_sorted(manifest.tensors, {}, &TensorInfo::key)) return;
   std::vector<std::pair<TensorInfo, std::int64_t>> tensors;

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -68,6 +69,9 @@ struct Manifest : VersionInfo {
 
 /// Puts the tensors into the order of their keys.
 void sort_tensors(Manifest& manifest);
+
+/// What it takes to verify some of a version's files.
+[[nodiscard]] Manifest only_files(const Manifest& manifest, const std::set<std::string>& files);
 
 /// A manifest that `parse_manifest` would refuse for its size is `misuse`.
 [[nodiscard]] std::string manifest_text(const Manifest& manifest);

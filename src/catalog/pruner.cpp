@@ -23,17 +23,24 @@ bool Pruner::try_to_remove(Version version, const std::function<void()>& removal
   }
 }
 
+Pruner::Known Pruner::known_of(const Manifest& manifest) {
+  Known known{listing_of(manifest), {}};
+  for (const auto& [name, file] : manifest.files)
+    known.files.insert(linked_file_name(name, file.version_id));
+  return known;
+}
+
 std::vector<Listing> Pruner::listings() {
   const Marks marks = read_marks(catalog_.paths());
-  std::map<Version, Listing> known;
+  std::map<Version, Known> known;
   std::vector<Listing> result;
   for (const Version version : catalog_.versions()) {
     Listing listing{.version = version, .problem = "damaged"};
-    if (const auto cached = listings_.find(version); cached != listings_.end()) {
-      listing = known[version] = cached->second;
+    if (const auto cached = known_.find(version); cached != known_.end()) {
+      listing = (known[version] = cached->second).listing;
     } else {
       try {
-        listing = known[version] = listing_of(catalog_.load_version(version).manifest);
+        listing = (known[version] = known_of(catalog_.load_version(version).manifest)).listing;
       } catch (const Error& error) {
         log_.debug("retention passes over version {}: {}", version, error.what());
       }
@@ -41,29 +48,58 @@ std::vector<Listing> Pruner::listings() {
     place_listing(catalog_.history(), marks, listing);
     result.push_back(std::move(listing));
   }
-  listings_ = std::move(known);
+  known_ = std::move(known);
   return result;
 }
 
-void Pruner::forget(Version version) {
-  listings_.erase(version);
-  if (whole_ == version) whole_ = 0;
+void Pruner::note_commit(const Manifest& manifest) {
+  known_[manifest.version] = known_of(manifest);
+  whole_.reset();
 }
 
-bool Pruner::needs_verifying(const std::vector<Listing>& all,
-                             const std::vector<Version>& removed) const {
-  const auto is_fallback = [&](const Listing& one) {
-    return !one.current && !one.abandoned && one.problem.empty() &&
-           !std::ranges::binary_search(removed, one.version);
+void Pruner::forget(Version version) {
+  known_.erase(version);
+  whole_.reset();
+}
+
+std::optional<Pruner::Files> Pruner::files_to_verify(const std::vector<Listing>& all,
+                                                     const std::vector<Version>& removed) const {
+  if (removed.empty()) return std::nullopt;
+  const auto lacks = [&](Version version, const std::string& file) {
+    return known_.contains(version) && !known_.at(version).files.contains(file);
   };
-  return !removed.empty() && whole_ != catalog_.history().current &&
-         std::ranges::none_of(all, is_fallback);
+  const auto current = known_.find(catalog_.history().current);
+  Files needed = current == known_.end() ? Files() : current->second.files;
+  bool is_alone = true;
+  for (const Listing& one : all) {
+    if (one.current || one.abandoned || !one.problem.empty() ||
+        std::ranges::binary_search(removed, one.version)) {
+      continue;
+    }
+    is_alone = false;
+    std::erase_if(needed, [&](const auto& file) { return lacks(one.version, file); });
+  }
+  if (!is_alone) {
+    std::erase_if(needed, [&](const auto& file) {
+      return std::ranges::none_of(removed, [&](Version version) { return lacks(version, file); });
+    });
+    if (needed.empty()) return std::nullopt;
+  }
+  if (whole_ && std::ranges::includes(*whole_, needed)) return std::nullopt;
+  return needed;
 }
 
 std::optional<Located> Pruner::unverified_survivor(const Keep& keep) {
   const auto all = listings();
-  if (!needs_verifying(all, expired(all, keep, wall_seconds()))) return std::nullopt;
-  return catalog_.load_version(catalog_.history().current);
+  const auto needed = files_to_verify(all, expired(all, keep, wall_seconds()));
+  if (!needed) return std::nullopt;
+  Located current = catalog_.load_version(catalog_.history().current);
+  std::set<std::string> names;
+  for (const auto& [name, file] : current.manifest.files) {
+    if (needed->contains(file.linked_name)) names.insert(name);
+  }
+  current.manifest = only_files(current.manifest, names);
+  return current;
 }
 
 std::vector<Version> Pruner::prune(const Keep& keep) {
@@ -79,7 +115,7 @@ std::vector<Version> Pruner::prune(const Keep& keep) {
                    keep.best->metric);
     }
     const auto removed = expired(all, keep, wall_seconds());
-    if (needs_verifying(all, removed)) return {};
+    if (files_to_verify(all, removed)) return {};
     for (const Version version : removed) {
       const auto rename = [&] {
         rename_path(catalog_.paths().version(version),

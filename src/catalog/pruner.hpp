@@ -14,10 +14,11 @@ class Pruner {
   Pruner(const Catalog& catalog, const WriterLock& lock, Log log)
       : catalog_(catalog), lock_(lock), log_(std::move(log)) {}
 
-  /// Storage may have lost bytes of a version and reported success. So the last one that is left
-  /// must be read before the others go. This returns it, if `prune` is waiting for that.
+  /// Storage may have lost bytes of a file and reported success. So a file that all versions which
+  /// are left depend on must be read before the last without it goes. If `prune` is waiting for
+  /// that, this returns the current version with only those files: all, if it would be left alone.
   [[nodiscard]] std::optional<Located> unverified_survivor(const Keep& keep);
-  void note_whole(Version version) { whole_ = version; }
+  void note_whole(const Manifest& survivor) { whole_ = known_of(survivor).files; }
 
   /// Returns the numbers of those that it removed. One that cannot be deleted is a warning, and is
   /// tried again when another is removed, and by the next writer.
@@ -27,27 +28,33 @@ class Pruner {
   /// Deletes what is left of versions that have been removed.
   void empty_trash();
 
-  void note_commit(const Manifest& manifest) { listings_[manifest.version] = listing_of(manifest); }
+  void note_commit(const Manifest& manifest);
   /// The version's folder is about to be replaced.
   void forget(Version version);
 
  private:
+  using Files = std::set<std::string>;  ///< By the names under which they are linked.
+  struct Known {
+    Listing listing;
+    Files files;
+  };
+
+  [[nodiscard]] static Known known_of(const Manifest& manifest);
   /// Returns whether `removal` worked.
   bool try_to_remove(Version version, const std::function<void()>& removal);
   [[nodiscard]] std::vector<Listing> listings();
-  /// Whether the current version is not known to be whole, and a restore would have no other to
-  /// fall back on once the `removed` ones are gone.
-  [[nodiscard]] bool needs_verifying(const std::vector<Listing>& all,
-                                     const std::vector<Version>& removed) const;
+  /// What must be verified before the `removed` versions go, unless that is nothing or is done.
+  [[nodiscard]] std::optional<Files> files_to_verify(const std::vector<Listing>& all,
+                                                     const std::vector<Version>& removed) const;
 
   const Catalog& catalog_;
   const WriterLock& lock_;
   Log log_;
-  Version whole_ = 0;
+  std::optional<Files> whole_;  // Verified since the last commit.
   bool told_of_metric_ = false;
   std::set<Version> told_of_removal_;
   std::optional<Error> failure_;
-  std::map<Version, Listing> listings_;  // Manifests never change, so each is read once.
+  std::map<Version, Known> known_;  // Manifests never change, so each is read once.
 };
 
 }  // namespace shardkeep

@@ -89,6 +89,7 @@ void Committer::commit(SaveOperation& save) {
   try {
     follow_up(order);
   } catch (const Error& error) {
+    unchanged_.distrust_files();
     run_.announce();
     throw Error(error.kind(),
                 fmt::format("{}; version {} itself is committed", error.cause(), version),

@@ -62,7 +62,7 @@ void OpenRun::prune(Comm& comm) {
     }
   }
   comm.on_root("save: prune", [&] {
-    if (survivor) writer_->pruner().note_whole(survivor->manifest.version);
+    if (survivor) writer_->pruner().note_whole(survivor->manifest);
     writer_->pruner().prune(options_.keep);
   });
 }

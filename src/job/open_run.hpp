@@ -26,8 +26,8 @@ class OpenRun {
   /// Collective. Null if the run has never saved.
   [[nodiscard]] std::shared_ptr<BlockSource> current_version(Comm& comm) const;
 
-  /// Collective. Removes the versions that retention no longer keeps. If one alone would be left,
-  /// the ranks first verify that, and fail with nothing removed unless it is whole.
+  /// Collective. Removes the versions that retention no longer keeps. The ranks first verify what
+  /// the rest would all depend on, and fail with nothing removed unless that is whole.
   void prune(Comm& comm);
 
   // These are for rank 0.

@@ -107,7 +107,7 @@ TEST_CASE_METHOD(ThreeVersions, "pruning leaves the files that others made") {
   put(paths.version(1) / "eval.h5", "mine");
   auto last = open_run(run);
   CHECK(last.pruner().prune({.last = 1}).empty());  // The one to be left has not been verified.
-  last.pruner().note_whole(last.pruner().unverified_survivor({.last = 1}).value().manifest.version);
+  last.pruner().note_whole(last.pruner().unverified_survivor({.last = 1}).value().manifest);
   CHECK(last.pruner().prune({.last = 1}) == Versions{1, 2});
   CHECK(versions_in(run) == Versions{3});
   CHECK(text_of(paths.version(1, Stage::leftovers) / "eval.h5") == "mine");

@@ -15,7 +15,7 @@ from support.faults import (
     perform,
     require_recovery,
 )
-from support.programs import MPICH, call, cli, cli_json, version_folder
+from support.programs import MPICH, Job, call, cli, cli_json, damage, version_folder
 
 NEW_FILE = "v00000003.partial/model.h5"
 NO_FALLOCATE = f"* allocate * 1+ {errno.EOPNOTSUPP}"
@@ -126,6 +126,34 @@ def test_storage_that_lies_does_not_cost_the_last_whole_version(two_versions, ru
     assert "no version is pruned" in cli("prune", run, "--keep-last", 1, code=None).stderr
     assert perform(run, "keep=1 restore save:4") == [2, 4]
     assert [one["version"] for one in cli_json("ls", run)] == [3, 4]  # Damage is kept to look at.
+
+
+def test_a_file_that_the_survivors_share_is_verified_before_the_last_without_it_goes(tmp_path):
+    run = tmp_path / "run"
+    perform(run, "keep=9 save:1 save:2")
+    perform(run, "keep=9 incremental=1 restore save:3")
+    damage(run, 3, "frozen")  # Version 2 has that very file.
+    assert "no version is pruned" in cli("prune", run, "--keep-last", 2, code=1).stderr
+    assert perform(run, "restore") == [1]
+
+
+def test_a_survivor_that_lacks_a_file_is_damaged(two_versions, run):
+    (version_folder(run, 2) / "model.h5").unlink()
+    assert "the file is missing" in cli("prune", run, "--keep-last", 1, code=1).stderr
+    assert perform(run, "restore") == [1]
+
+
+def test_an_incremental_job_stops_linking_a_file_that_it_has_found_damaged(tmp_path):
+    run, words = tmp_path / "run", "keep=1 incremental=1 save:1 save:2 await:go save:3 save:4"
+    with Job(2, JOB, run, *words.split()) as job:
+        job.read_until('"did":"save:2"')
+        damage(run, 2, "frozen")
+        run.with_suffix(".go").touch()
+        assert job.finish() == 0, job.output
+    *_, found, mended = outcomes_in(job.output)
+    assert "no version is pruned" in found["error"]
+    assert mended["result"] == 4
+    assert perform(run, "restore") == [4]
 
 
 @pytest.fixture(scope="module")

@@ -38,7 +38,7 @@ def test_the_writers_host_crashes_in_mid_save_and_the_next_job_gets_the_run(clus
 
 
 def test_another_host_crashes_in_mid_save_and_the_job_ends_with_a_message(cluster, run, writer):
-    hold, wait = held_at(run, "1 write v00000002.partial/model.h5 1")
+    hold, wait = held_at(run, "1 fsync v00000002.partial/model.h5 1")
     with cluster.start("h1 h2", *hold, *job_words(run, writer, "timeout=6 save:1 save:2")) as job:
         wait()
         cluster.crash("h2")
@@ -72,7 +72,7 @@ def test_saves_outlast_a_file_server_that_pauses_for_a_minute(cluster, run):
 
     def start(writer, place):
         folder, trace = run.with_name(writer), SCRATCH / f"{run.parent.name}.{writer}"
-        late = injected(folder, f"1 {place} hold", trace, healed=SCRATCH / run.parent.name)
+        late = injected(folder, f"{place} hold", trace, healed=SCRATCH / run.parent.name)
         job = cluster.start(
             "h1 h2", *late, *job_words(folder, writer, "timeout=300 save:1 save:2 save:3")
         )
@@ -80,8 +80,8 @@ def test_saves_outlast_a_file_server_that_pauses_for_a_minute(cluster, run):
         return job
 
     with (
-        start("collective", "open v00000002.partial/model.h5 2") as one,
-        start("direct", "write v00000002.partial/model.h5 1") as other,
+        start("collective", "1 open v00000002.partial/model.h5 2") as one,
+        start("direct", "0 write v00000002.partial/model.h5 1") as other,
     ):
         with cluster.file_server_paused():
             (SCRATCH / run.parent.name).touch()

@@ -1,5 +1,6 @@
 """Jobs, commands and readers on each kind of mount, while all machines are well."""
 
+import sys
 import time
 
 import pytest
@@ -87,6 +88,23 @@ def test_a_reader_beside_a_pruning_writer_gets_whole_versions(cluster, run, stac
     assert results(job.output) == list(range(1, 13))
     assert "DAMAGED" not in output
     assert results(output)[0] in range(1, 13), output
+
+
+@each_of(mount=["nfs3", "nfs4.2"], quick=[("nfs3",)])
+def test_a_version_that_another_client_has_just_renamed_away_cannot_be_pinned(cluster, run):
+    cluster.mpirun("h1", *scripted(run, "ompio", "save:1 save:2"))
+    elsewhere = SHARED / "nfs4.1" / run.name / "versions/v00000001"  # A mount has its own cache.
+    program = f"""
+import os, shardkeep as sk
+reader = sk.Reader("{run}@1")
+reader.pin(60)
+os.rename("{elsewhere}", "{elsewhere}.trash")
+try:
+    reader.pin(60)
+except sk.AbsentError as error:
+    print(error)
+"""
+    assert "version 1 has been pruned" in cluster.mpirun("h1", sys.executable, "-c", program)
 
 
 @pytest.mark.parametrize("mount", ["nfs4.2"])

@@ -10,6 +10,7 @@ from mpi4py.MPI import File
 import shardkeep as sk
 
 WORLD = MPI.COMM_WORLD
+WRITING = MPI.MODE_CREATE | MPI.MODE_WRONLY
 FIELD = np.zeros(1000)
 STATE = {"field": sk.Shard(FIELD, (1000 * WORLD.size,), (1000 * WORLD.rank,))}
 
@@ -34,7 +35,7 @@ def write_with_h5py(folder):
 
 
 def open_output(folder):
-    return File.Open(WORLD, str(folder / "output"), MPI.MODE_CREATE | MPI.MODE_WRONLY)
+    return File.Open(WORLD, str(folder / "output"), WRITING)
 
 
 def write_to(file):
@@ -57,6 +58,11 @@ def files_opened_between_steps(folder):
         file.Close()
 
     simulate(folder, write)
+
+
+def open_under_another_name(folder):
+    open_file = File.Open
+    simulate(folder, lambda: open_file(WORLD, str(folder / "output"), WRITING).Close())
 
 
 def file_opened_before(folder):

@@ -19,7 +19,13 @@ def launch(job, folder, stack="ompio", faults="", variables=None):
 
 @pytest.mark.parametrize("stack", ["ompio", "romio"])
 @pytest.mark.parametrize(
-    "job", ["h5py_imported_late", "files_opened_between_steps", "file_opened_before"]
+    "job",
+    [
+        "h5py_imported_late",
+        "files_opened_between_steps",
+        "open_under_another_name",
+        "file_opened_before",
+    ],
 )
 def test_a_program_with_io_of_its_own_runs_to_its_end(tmp_path, job, stack):
     said = launch(job, tmp_path, stack, "1 open field.h5 2 sleep500")

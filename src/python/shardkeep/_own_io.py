@@ -8,7 +8,7 @@ import ctypes
 import functools
 import gc
 import sys
-from types import ModuleType
+from types import MethodType, ModuleType
 from typing import Any
 
 from . import _core
@@ -26,6 +26,12 @@ def may_have_open_files(mpi: ModuleType) -> bool:
     if not _core.IS_OPEN_MPI:
         return True
     return any(mpi.File.f2py(number).handle for number in range(1, 64))
+
+
+def has_alias_of_open(file_class: Any) -> bool:
+    """As after `Open = MPI.File.Open`, whose calls `watch_opens` cannot see."""
+    function = file_class.Open.__func__
+    return any(isinstance(one, MethodType) for one in gc.get_referrers(function))
 
 
 def watch_opens(file_class: Any) -> None:
@@ -48,6 +54,7 @@ def watch_own_io(mpi: ModuleType, imported_before: bool) -> None:
     """`mpi` is `mpi4py.MPI`, which the program may have used if it was `imported_before`."""
     if WATCHER in sys.meta_path or not mpi.Is_initialized() or mpi.Is_finalized():
         return
+    is_user = imported_before and (may_have_open_files(mpi) or has_alias_of_open(mpi.File))
     watch_opens(mpi.File)
     sys.meta_path.insert(0, WATCHER)
-    _core.make_way(mpi_io=imported_before and may_have_open_files(mpi))
+    _core.make_way(mpi_io=is_user)

@@ -27,6 +27,8 @@ class UnchangedTensors {
   void refer(Comm& comm, std::span<const TensorLayout> layouts,
              std::span<const std::uint64_t> digests, const Located& parent, const fs::path& folder,
              Manifest& manifest);
+  /// After a failure. Each file is then read again before it is linked.
+  void distrust_files() { verified_.clear(); }
 
  private:
   using FileNames = std::set<std::string>;

@@ -119,16 +119,7 @@ std::vector<Damage> find_damage(FolderSource& source, Share share, const Progres
 
 std::vector<Damage> find_damage_in(const fs::path& folder, const Manifest& manifest,
                                    const std::set<std::string>& files, Share share) {
-  Manifest some;
-  some.version = manifest.version;
-  some.block_bytes = manifest.block_bytes;
-  for (const auto& name : files) some.files[name] = manifest.files.at(name);
-  for (std::size_t i = 0; i < manifest.tensors.size(); ++i) {
-    if (!files.contains(manifest.tensors[i].file)) continue;
-    some.tensors.push_back(manifest.tensors[i]);
-    some.checksum_offsets.push_back(manifest.checksum_offsets[i]);
-  }
-  FolderSource source({folder, {}, std::move(some)});
+  FolderSource source({folder, {}, only_files(manifest, files)});
   return find_damage(source, share, {});
 }
 
@@ -145,13 +136,14 @@ void verify_survivor(const Located& version, Share share) {
   try {
     for (const auto& [name, file] : version.manifest.files) {
       files.insert(name);
-      File::open_to_read(version.folder / name).forget_cached();
+      // The check itself says what is wrong with a file that cannot be opened.
+      FirstError().attempt([&] { File::open_to_read(version.folder / name).forget_cached(); });
     }
     require_whole(version.folder, version.manifest, files, share);
   } catch (const Error& error) {
     throw Error(error.kind(),
-                fmt::format("{}; no version is pruned, since only version {} would be left",
-                            error.cause(), version.manifest.version),
+                fmt::format("{}; no version is pruned, since none would be left to fall back on",
+                            error.cause()),
                 error.site());
   }
 }
@@ -159,7 +151,7 @@ void verify_survivor(const Located& version, Share share) {
 std::vector<Version> verify_and_prune(Pruner& pruner, const Keep& keep) {
   if (const auto survivor = pruner.unverified_survivor(keep)) {
     verify_survivor(*survivor, {});
-    pruner.note_whole(survivor->manifest.version);
+    pruner.note_whole(survivor->manifest);
   }
   return pruner.prune(keep);
 }
