@@ -63,7 +63,7 @@ class FileSink final : public BlockSink {
       round[file].push_back(extent);
       written_[file].push_back({{extent.offset, extent.end()}, checksum});
     }
-    in_turn([this, round = std::move(round)]() mutable { stream_->write(std::move(round)); });
+    in_turn([this, round = std::move(round)] { stream_->write(round); });
   }
 
   void flush() override {

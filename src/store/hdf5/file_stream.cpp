@@ -56,7 +56,7 @@ Extent direct_part_of(const Extent& extent) {
 
 }  // namespace
 
-FileStream::Calls FileStream::calls_for(Round round, bool may_hold) {
+FileStream::Calls FileStream::calls_for(const Round& round, bool may_hold) {
   Calls calls;
   Round rest;
   std::int64_t rest_bytes = 0;
@@ -93,9 +93,9 @@ FileStream::Calls FileStream::calls_for(Round round, bool may_hold) {
   return calls;
 }
 
-void FileStream::write(Round round, bool may_hold) noexcept {
+void FileStream::write(const Round& round, bool may_hold) noexcept {
   Calls calls;
-  errors_.attempt([&] { calls = calls_for(std::move(round), may_hold); });
+  errors_.attempt([&] { calls = calls_for(round, may_hold); });
   FileWriter::Calls needed;
   for (const auto& [file, list] : calls) needed[file] = list.size();
   try {

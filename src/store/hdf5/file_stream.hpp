@@ -55,7 +55,7 @@ class FileStream {
       : targets_(targets), writer_(writer), padded_(padded) {}
 
   /// Collective. The bytes are free again when it returns. A failure goes to `error`.
-  void write(Round round) noexcept { write(std::move(round), true); }
+  void write(const Round& round) noexcept { write(round, true); }
   /// Collective. Writes what has been held back.
   void flush() noexcept { write({}, false); }
 
@@ -70,8 +70,8 @@ class FileStream {
   };
   using Calls = std::map<int, std::vector<Call>>;
 
-  void write(Round round, bool may_hold) noexcept;
-  [[nodiscard]] Calls calls_for(Round round, bool may_hold);
+  void write(const Round& round, bool may_hold) noexcept;
+  [[nodiscard]] Calls calls_for(const Round& round, bool may_hold);
   void make_calls(int file, std::span<const Call> calls, std::size_t count);
   void write_direct(int file, int descriptor, Extent pages);
 
