@@ -56,8 +56,8 @@ def test_on_nfs_each_page_has_one_writer_and_nothing_is_locked_or_read(tmp_path,
     assert perform(run, f"{options} restore", ranks=1) == [2]
 
 
-def test_other_threads_that_open_files_do_not_cost_a_save_its_counts(run):
-    calls = calls_of(run, "save:1", faults="1 open model.h5 2 crowd", before=on("nfs"))
+def test_other_threads_that_open_files_do_not_cost_a_save_its_counts(tmp_path):
+    calls = calls_of(tmp_path / "run", "save:1", faults="1 open model.h5 2 crowd", before=on("nfs"))
     assert data_writes(calls)
     assert not [one for one in calls if one.name == "read" and one.path.endswith(".h5")]
 

@@ -43,7 +43,7 @@ class Transfer(TypedDict, total=False):
     timeout_seconds: float
     """After so long with no progress on any rank, the job is ended. Default: 1800."""
     read_back_all: bool
-    """Read every byte of a save back before the commit, and not samples. Default: False."""
+    """Read every byte of a save back before the commit, for storage that lies. Default: False."""
     writer: Literal["collective", "direct"]
     """Parallel HDF5, or each rank's own `pwrite`. The files are the same. Default: "collective"."""
     log_level: Literal["debug", "info", "warning", "error", "off"]
