@@ -92,11 +92,12 @@ def test_a_reader_beside_a_pruning_writer_gets_whole_versions(cluster, run, stac
 
 @each_of(mount=["nfs3", "nfs4.2"], quick=[("nfs3",)])
 def test_a_version_that_another_client_has_just_renamed_away_cannot_be_pinned(cluster, run):
-    cluster.mpirun("h1", *scripted(run, "ompio", "save:1 save:2"))
+    cluster.mpirun("h1", *scripted(run, "ompio", "save:1"))
     elsewhere = SHARED / "nfs4.1" / run.name / "versions/v00000001"  # A mount has its own cache.
     program = f"""
 import os, shardkeep as sk
-reader = sk.Reader("{run}@1")
+reader = sk.Reader("{run}")
+reader.wait_for_newer(60)
 reader.pin(60)
 os.rename("{elsewhere}", "{elsewhere}.trash")
 try:
