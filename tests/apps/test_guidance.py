@@ -73,7 +73,7 @@ def test_the_bar_fits_a_narrow_terminal_whose_locale_is_not_installed(tmp_path, 
 
 def test_under_a_launcher_the_bar_counts_the_bytes_of_all_ranks(tmp_path):
     write_sample(tmp_path, 1, mebibytes=200, ranks=1)
-    slowed = injected(tmp_path, "0 read part.h5 1+ sleep400")
+    slowed = injected(tmp_path, "0 read part.h5 1+ sleep900")
     # mpirun gives a rank a terminal for its standard output alone.
     errors_there = ("sh", "-c", '"$@" 2>&1', "-")
     drawn = mpirun(2, *errors_there, *slowed, CLI, "verify", tmp_path, "--all").stdout
