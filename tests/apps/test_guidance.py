@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import sys
 
 import pytest
 from support.faults import injected, perform
@@ -74,7 +75,7 @@ def test_the_bar_fits_a_narrow_terminal_whose_locale_is_not_installed(tmp_path, 
 def test_under_a_launcher_the_bar_counts_the_bytes_of_all_ranks(tmp_path):
     write_sample(tmp_path, 1, mebibytes=200, ranks=1)
     slowed = injected(tmp_path, "0 read part.h5 1+ sleep900")
-    # mpirun gives a rank a terminal for its standard output alone.
-    errors_there = ("sh", "-c", '"$@" 2>&1', "-")
-    drawn = mpirun(2, *errors_there, *slowed, CLI, "verify", tmp_path, "--all").stdout
+    # No launcher gives a rank a terminal for its errors.
+    spawn = "import os, pty, sys; sys.exit(os.waitstatus_to_exitcode(pty.spawn(sys.argv[1:])))"
+    drawn = mpirun(2, sys.executable, "-c", spawn, *slowed, CLI, "verify", tmp_path, "--all").stdout
     assert max(int(percent) for percent in re.findall(r"(\d+)%", drawn)) > 60
