@@ -5,13 +5,9 @@ import signal
 import time
 
 from soak import one_round
-from support.faults import injected, outcomes_in
-from support.hosts import HOSTS, SCRATCH, job_words
-from support.programs import TRAINER, cli, cli_json, wait_for
-
-
-def results(output):
-    return [outcome.get("result", outcome.get("error")) for outcome in outcomes_in(output)]
+from support.faults import injected
+from support.hosts import HOSTS, SCRATCH, job_words, require_steps, results
+from support.programs import TRAINER, cli, wait_for
 
 
 def held_at(run, place):
@@ -19,11 +15,6 @@ def held_at(run, place):
     trace = SCRATCH / f"{run.parent.name}.trace"
     words = injected(run, f"{place} hold", trace)
     return words, lambda: wait_for(lambda: trace.exists() and "held" in trace.read_text())
-
-
-def require_steps(cluster, host, run, steps):
-    cli("verify", run, "--all", before=cluster.on(host))
-    assert [line["step"] for line in cli_json("stats", run, before=cluster.on(host))] == steps
 
 
 def test_the_writers_host_crashes_in_mid_save_and_the_next_job_gets_the_run(cluster, run, writer):
