@@ -10,7 +10,7 @@ endfunction()
 # The Python package has one library for both its module and its command.
 add_program(shardkeep-cli shardkeep cli $<IF:$<BOOL:${SKBUILD}>,shardkeep-internal,shardkeep::core>)
 # The core does not export these helpers, with which both word their messages.
-target_sources(shardkeep-cli PRIVATE ../src/base/text.cpp ../src/base/suggestion.cpp)
+target_sources(shardkeep-cli PRIVATE ../src/base/secrets.cpp ../src/base/suggestion.cpp ../src/base/text.cpp)
 target_include_directories(shardkeep-cli PRIVATE ../src)
 target_compile_definitions(shardkeep-cli PRIVATE SHARDKEEP_VERSION="${PROJECT_VERSION}")
 

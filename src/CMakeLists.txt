@@ -67,7 +67,7 @@ publish(core exports.map)
 if(Torch_FOUND)
   file(GLOB torch_sources CONFIGURE_DEPENDS torch/*.cpp)
   # The core does not export these helpers. They keep no state, so a second copy does no harm.
-  set(helpers base/error.cpp base/json.cpp base/text.cpp layout/region.cpp)
+  set(helpers base/error.cpp base/json.cpp base/secrets.cpp base/text.cpp layout/region.cpp)
   add_library(shardkeep-torch SHARED ${torch_sources} ${helpers})
   publish(torch torch/exports.map)
   # LibTorch's headers take most of the time to compile, so they are read once.

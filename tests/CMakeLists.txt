@@ -91,7 +91,8 @@ if(SHARDKEEP_PYTHON)
   endforeach()
   add_python_test(python-others python/test_imports.py python/test_hub.py python/test_manual.py)
   # These are quick, and share one import of PyTorch.
-  set(quick modules optimizers values aliases capture gpu sampler round_trip local_saves)
+  set(quick modules optimizers values aliases capture gpu sampler round_trip local_saves
+    retention folders secrets stats)
   list(TRANSFORM quick REPLACE ".+" "python/test_\\0.py")
   add_python_test(python-state ${quick})
 endif()

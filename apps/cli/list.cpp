@@ -13,7 +13,8 @@ sk::Json listing_json(const sk::Listing& listing) {
           {"pinned", listing.pinned},     {"problem", json_or_null(listing.problem)},
           {"step", listing.step},         {"epoch", json_or_null(listing.epoch)},
           {"time", listing.time_seconds}, {"ranks", listing.ranks},
-          {"bytes", listing.bytes},       {"metrics", sk::encode(listing.metrics)}};
+          {"bytes", listing.bytes},       {"metrics", sk::encode(listing.metrics)},
+          {"diverged", listing.diverged}};
 }
 
 Row listing_row(const sk::Listing& listing) {
@@ -21,6 +22,7 @@ Row listing_row(const sk::Listing& listing) {
   if (listing.current) status = "current";
   if (listing.abandoned) status = "abandoned";
   if (listing.pinned) status += status.empty() ? "pinned" : ", pinned";
+  if (!listing.diverged.empty()) status += status.empty() ? "DIVERGED" : ", DIVERGED";
   if (!listing.problem.empty()) {
     return {fmt::to_string(listing.version), "", "", "", "", status, listing.problem};
   }

@@ -5,6 +5,7 @@
 
 #include <set>
 
+#include "base/secrets.hpp"
 #include "base/suggestion.hpp"
 #include "progress.hpp"
 #include "verbs.hpp"
@@ -54,10 +55,10 @@ sk::Json info_json(const sk::VersionInfo& info, const std::vector<sk::Sharer>& s
           {"job_id", json_or_null(info.job_id)},
           {"restart_count", info.restart_count},
           {"block_bytes", info.block_bytes},
-          {"config", sk::encode(info.config)},
+          {"config", sk::encode(sk::without_secrets(info.config))},
           {"metrics", sk::encode(info.metrics)},
           {"extra", sk::encode(info.extra)},
-          {"attributes", sk::encode(info.attributes)},
+          {"attributes", sk::encode(sk::without_secrets(info.attributes))},
           {"cost", std::move(cost)},
           {"shares", std::move(shares)},
           {"values", std::move(values)},

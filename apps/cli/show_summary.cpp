@@ -4,6 +4,7 @@
 #include <functional>
 #include <set>
 
+#include "base/secrets.hpp"
 #include "show.hpp"
 
 namespace cli {
@@ -132,10 +133,10 @@ void print_summary(const sk::VersionInfo& info, const std::vector<sk::Sharer>& s
   }
   facts.push_back({"shares", sharing_text(sharers)});
   if (!info.metrics.empty()) facts.push_back({"metrics", metrics_text(info.metrics)});
-  for (const auto& [name, value] : {std::pair{"config", &info.config},
-                                    {"extra", &info.extra},
-                                    {"attributes", &info.attributes}}) {
-    if (!value->empty()) facts.push_back({name, sk::encode(*value).dump()});
+  for (const auto& [name, value] : {std::pair{"config", sk::without_secrets(info.config)},
+                                    {"extra", info.extra},
+                                    {"attributes", sk::without_secrets(info.attributes)}}) {
+    if (!value.empty()) facts.push_back({name, sk::encode(value).dump()});
   }
   for (Row& fact : facts) {
     if (!whole_facts) fact[1] = shortened(fact[1], 88);

@@ -33,15 +33,16 @@ struct Every {
 
 enum class Goal { min, max };
 
-/// The best versions by one metric.
+/// The best versions by one metric. It may come with a save, be logged for the version's step, or
+/// be attached by a reader. The versions after the last that has it wait for theirs.
 struct Best {
   int count = 1;          ///< How many.
   std::string metric{};   ///< Only versions that have a finite value of it compete.
   Goal goal = Goal::min;  ///< Whether less or more is better.
 };
 
-/// Which versions survive a save: the current one, and those that any rule keeps. With no rule
-/// set, all do. What all that are left depend on is verified first.
+/// Which versions survive a save: the current one, the newest that has not diverged, and those that
+/// any rule keeps. With no rule set, all do. What all that are left depend on is verified first.
 struct Keep {
   std::optional<int> last{};  ///< The last so many.
   /// The first version at or after each multiple of this step.
@@ -174,7 +175,7 @@ struct Options {
   Every every{};  ///< When `step` saves.
   Keep keep{};    ///< Which versions stay.
   Stop stop{};    ///< What makes `step` say stop.
-  /// Stored with each version. Only rank 0's is used.
+  /// Stored with each version, without its credentials. Only rank 0's is used.
   Json config{};
   /// Called on rank 0 at each save. The members of the objects that they return become attributes
   /// of the manifest and of the HDF5 files.

@@ -34,8 +34,11 @@ struct Listing {
   double time_seconds = 0;
   int ranks = 0;
   std::int64_t bytes = 0;
-  Json metrics{};  ///< With those that readers have attached.
+  Json metrics{};  ///< With the scores that were logged for its step, or attached by readers.
   bool pinned = false;
+  /// The metrics that are not finite, and the tensors that have turned so. Empty for a good
+  /// version.
+  std::vector<std::string> diverged{};
 };
 
 /// Another version or snapshot that has some of the very same files, as hard links.
@@ -100,7 +103,7 @@ class Run {
   /// Its files are opened now, so it can be read even if the version is pruned later.
   [[nodiscard]] Contents open(const std::string& selector = {}) const;
 
-  /// Checks every stored byte of one version, and the history.
+  /// Checks every stored byte of one version, the stats that lead up to it, and the history.
   [[nodiscard]] Verification verify(const std::string& selector = {},
                                     const Progress& progress = {}) const;
 

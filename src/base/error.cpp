@@ -3,6 +3,7 @@
 #include <new>
 #include <system_error>
 
+#include "base/secrets.hpp"
 #include "base/text.hpp"
 
 namespace shardkeep {
@@ -22,10 +23,13 @@ std::string message(const std::string& cause, const ErrorSite& site) {
 }  // namespace
 
 Error::Error(ErrorKind kind, std::string cause, ErrorSite site)
-    : std::runtime_error(message(cause, site)),
+    : std::runtime_error(without_credentials(message(cause, site))),
       kind_(kind),
       cause_(std::move(cause)),
-      site_(std::move(site)) {}
+      site_(std::move(site)) {
+  cause_ = without_credentials(cause_);
+  site_.path = without_credentials(site_.path);
+}
 
 Error current_error(const ErrorSite& site) {
   try {

@@ -5,6 +5,7 @@
 
 #include <array>
 
+#include "base/secrets.hpp"
 #include "base/text.hpp"
 
 namespace shardkeep {
@@ -27,7 +28,8 @@ Log::Log(const Logging& options, int rank)
 }
 
 void Log::write(LogLevel level, std::string_view message) const {
-  if (logger_->should_log(level_of(level))) logger_->log(level_of(level), printable_lines(message));
+  if (logger_->should_log(level_of(level)))
+    logger_->log(level_of(level), printable_lines(without_credentials(message)));
 }
 
 }  // namespace shardkeep

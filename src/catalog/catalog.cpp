@@ -23,11 +23,11 @@ Located load(const fs::path& folder, const StoragePtr& storage) {
 }
 
 template <class Load>
-Listing try_listing(Load load_one) {
+Summary try_listing(Load load_one) {
   try {
     return listing_of(load_one().manifest);
   } catch (const Error& error) {
-    return {.problem = error.what()};
+    return {{.problem = error.what()}};
   }
 }
 
@@ -128,16 +128,16 @@ std::vector<Version> Catalog::versions() const {
   return numbers;
 }
 
-std::vector<Listing> Catalog::list() const {
+std::vector<Summary> Catalog::list() const {
   if (single_version_) return {try_listing([&] { return locate({}); })};
   auto numbers = versions();
   if (has_saved() && !std::ranges::binary_search(numbers, history_.current)) {
     numbers.insert(std::ranges::upper_bound(numbers, history_.current), history_.current);
   }
   const Marks marks = read_marks(paths_);
-  std::vector<Listing> listings;
+  std::vector<Summary> listings;
   for (const Version version : numbers) {
-    Listing listing = try_listing([&] { return load_version(version); });
+    Summary listing = try_listing([&] { return load_version(version); });
     listing.version = version;
     if (version != history_.current && !listing.problem.empty() &&
         !paths_.storage()->has_folder(paths_.version(version)))
@@ -252,6 +252,10 @@ std::optional<Version> read_latest(const RunPaths& paths) {
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::damaged) throw;
   }
+  return parse_latest(std::move(text));
+}
+
+std::optional<Version> parse_latest(std::string text) {
   constexpr std::string_view padding = " \t\r\n\xEF\xBB\xBF";
   text.erase(text.find_last_not_of(padding) + 1);
   text.erase(0, text.find_first_not_of(padding));
@@ -260,19 +264,6 @@ std::optional<Version> read_latest(const RunPaths& paths) {
 }
 
 std::string latest_text(Version current) { return fmt::format("{}\n", current); }
-
-Listing listing_of(const Manifest& manifest) {
-  Listing listing{.version = manifest.version,
-                  .step = manifest.step,
-                  .epoch = manifest.epoch,
-                  .time_seconds = manifest.time_seconds,
-                  .ranks = manifest.ranks,
-                  .metrics = manifest.metrics};
-  for (const auto& [name, file] : manifest.files) {
-    listing.bytes += std::min(file.bytes, std::numeric_limits<std::int64_t>::max() - listing.bytes);
-  }
-  return listing;
-}
 
 Address Address::parse(const std::string& text) {
   const auto at = text.rfind('@');

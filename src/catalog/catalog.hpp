@@ -10,6 +10,7 @@
 #include "catalog/history.hpp"
 #include "catalog/manifest.hpp"
 #include "catalog/stats.hpp"
+#include "catalog/summary.hpp"
 
 namespace shardkeep {
 
@@ -44,7 +45,7 @@ class Catalog {
 
   /// The numbers of the committed versions that are still there, abandoned ones too, rising.
   [[nodiscard]] std::vector<Version> versions() const;
-  [[nodiscard]] std::vector<Listing> list() const;
+  [[nodiscard]] std::vector<Summary> list() const;
 
   /// Finds what a selector names. It is `absent` if there is no such thing.
   [[nodiscard]] Located locate(const std::string& selector) const;
@@ -72,9 +73,8 @@ class Catalog {
 
 /// The number in `latest`, however an editor saved it, or nothing if it holds none.
 [[nodiscard]] std::optional<Version> read_latest(const RunPaths& paths);
+[[nodiscard]] std::optional<Version> parse_latest(std::string text);
 
 [[nodiscard]] std::string latest_text(Version current);
-
-[[nodiscard]] Listing listing_of(const Manifest& manifest);
 
 }  // namespace shardkeep

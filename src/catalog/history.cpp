@@ -5,7 +5,7 @@
 namespace shardkeep {
 
 std::string history_text(const History& history) {
-  return seal(members_text({
+  Json members{
       {"run_id", history.run_id},
       {"sequence", history.sequence},
       {"current", history.current},
@@ -14,7 +14,9 @@ std::string history_text(const History& history) {
       {"abandoned", history.abandoned.to_json()},
       {"damaged", history.damaged.to_json()},
       {"writers", history.writers},
-  }));
+  };
+  if (history.stats) members["stats"] = history.stats->to_json();
+  return seal(members_text(members));
 }
 
 History parse_history(std::string_view text) {
@@ -30,6 +32,7 @@ History parse_history(std::string_view text) {
     for (const Json& writer : stored.value("writers", Json::array())) {
       history.writers[integer_in(writer.at(0), 0, max_version)] = id_in(writer.at(1));
     }
+    history.stats = StatsSeal::in(stored);
     return history;
   });
 }

@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 
+#include "catalog/stats_seal.hpp"
 #include "catalog/version_set.hpp"
 
 namespace shardkeep {
@@ -23,6 +24,9 @@ struct History {
   /// The token of each writer that has changed the run, by the sequence of its first change. It
   /// shows whether one copy of the run leads to another.
   std::map<std::int64_t, std::string> writers;
+  /// Of all lines that lead up to the current version. It is unknown from a switch to the next
+  /// save.
+  std::optional<StatsSeal> stats;
 
   /// Whether the version counts for retention and fallback.
   [[nodiscard]] bool is_live(Version version) const {

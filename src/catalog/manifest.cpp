@@ -96,6 +96,34 @@ void parse_tensor(const Json& stored, Manifest& manifest) {
   manifest.checksum_offsets.push_back(table);
 }
 
+constexpr std::array<std::pair<const char*, NonFinite>, 3> non_finite_names{
+    {{"nan", has_nan}, {"inf", has_plus_infinity}, {"-inf", has_minus_infinity}}};
+
+Json non_finite_json(const std::map<TensorKey, NonFiniteValues>& tensors) {
+  Json stored = Json::array();
+  for (const auto& [key, values] : tensors) {
+    Json entry{{"component", key.component}, {"name", key.name}};
+    if (!key.holder.empty()) entry["holder"] = key.holder;
+    for (const auto& [name, bit] : non_finite_names) {
+      if ((values.held & bit) != 0) entry[name] = (values.usual & bit) != 0 ? "usual" : "new";
+    }
+    stored.push_back(std::move(entry));
+  }
+  return stored;
+}
+
+std::map<TensorKey, NonFiniteValues> parse_non_finite(const Json& stored) {
+  std::map<TensorKey, NonFiniteValues> tensors;
+  for (const Json& entry : stored.get_ref<const Json::array_t&>()) {
+    auto& values = tensors[{entry.at("component"), entry.at("name"), entry.value("holder", "")}];
+    for (const auto& [name, bit] : non_finite_names) {
+      if (entry.contains(name)) values.held |= bit;
+      if (entry.value(name, "") == "usual") values.usual |= bit;
+    }
+  }
+  return tensors;
+}
+
 void parse_header(const Json& stored, Manifest& manifest) {
   manifest.version = integer_in(stored.at("version"), 1, max_version);
   manifest.id = id_in(stored.at("id"));
@@ -120,6 +148,8 @@ void parse_header(const Json& stored, Manifest& manifest) {
     manifest.cost = {cost->at("stall"), cost->at("seconds"),
                      integer_in(cost->at("bytes"), 0, highest)};
   }
+  manifest.stats = StatsSeal::in(stored);
+  if (stored.contains("non_finite")) manifest.non_finite = parse_non_finite(stored["non_finite"]);
   manifest.config = decode(stored.at("config"));
   manifest.metrics = decode(stored.at("metrics"));
   manifest.extra = decode(stored.at("extra"));
@@ -204,6 +234,9 @@ std::string manifest_text(const Manifest& manifest) {
     members += fmt::format(",\n\"cost\":{{\"stall\":{:.6f},\"seconds\":{:.6f},\"bytes\":{}}}",
                            cost->stall_seconds, cost->seconds, cost->written_bytes);
   }
+  if (manifest.stats) members += ",\n\"stats\":" + manifest.stats->to_json().dump();
+  if (manifest.non_finite)
+    members += ",\n\"non_finite\":" + non_finite_json(*manifest.non_finite).dump();
   if (!hints.empty()) members += ",\n\"hints\":" + hints.dump();
   members += ",\n\"tensors\":[";
   for (std::size_t i = 0; i < manifest.tensors.size(); ++i) {

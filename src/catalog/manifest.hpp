@@ -7,7 +7,9 @@
 #include <string_view>
 #include <vector>
 
+#include "catalog/stats_seal.hpp"
 #include "catalog/version_set.hpp"
+#include "layout/non_finite.hpp"
 #include "layout/region.hpp"
 
 namespace shardkeep {
@@ -47,6 +49,12 @@ struct DataFile {
   }
 };
 
+/// A tensor has diverged if it holds more than is usual for it.
+struct NonFiniteValues {
+  NonFinite held = 0;
+  NonFinite usual = 0;  ///< Those of them that it has had since it was first saved.
+};
+
 /// All that is known about a version.
 struct Manifest : VersionInfo {
   std::int64_t sequence = 0;  ///< The history's, once this version is committed.
@@ -56,6 +64,9 @@ struct Manifest : VersionInfo {
   std::map<std::string, DataFile> files;
   /// For each tensor, where the checksums of its blocks start in its file.
   std::vector<std::int64_t> checksum_offsets;
+  /// Of the lines that led up to it at its commit. An older manifest lacks this and the next.
+  std::optional<StatsSeal> stats;
+  std::optional<std::map<TensorKey, NonFiniteValues>> non_finite;  ///< Without finite tensors.
 
   /// What the other ranks get, which leaves out its place in the history.
   static auto fields(auto& self) {

@@ -9,6 +9,7 @@
 #include "base/folder.hpp"
 #include "base/hash.hpp"
 #include "base/json.hpp"
+#include "catalog/divergence.hpp"
 
 namespace shardkeep {
 namespace {
@@ -40,12 +41,21 @@ fs::path pin_path(const RunPaths& paths, const std::string& owner) {
   return paths.marks() / fmt::format("pin.{}.json", owner);
 }
 
-void write_mark(const RunPaths& paths, const fs::path& path, Version version, Json mark) {
+/// The names sort by time, so a later value of a metric replaces an earlier one.
+fs::path metrics_path(const RunPaths& paths) {
+  return paths.marks() / fmt::format("metrics.{:018.6f}.{}.json", wall_seconds(), random_id());
+}
+
+void make_marks_folder(const RunPaths& paths) {
   if (fs::is_symlink(paths.marks())) {
     fail_at(paths.marks(), ErrorKind::misuse, "it is a symbolic link, which is never followed");
   }
-  mark["version"] = version;
   make_folders(paths.marks());
+}
+
+void write_mark(const RunPaths& paths, const fs::path& path, Version version, Json mark) {
+  mark["version"] = version;
+  make_marks_folder(paths);
   replace_file(path, to_text(mark) + "\n");
   sync_folder(paths.marks());
 
@@ -67,7 +77,7 @@ Marks read_marks(const RunPaths& paths) {
   Marks marks;
   for_each_mark(paths, [&](const fs::path&, Version version, const Json& mark) {
     if (is_pin(mark) && mark["until"] > wall_seconds()) marks.pinned.insert(version);
-    if (has_metrics(mark)) marks.metrics[version].update(mark["metrics"]);
+    if (has_metrics(mark)) marks.metrics[version].update(mark["metrics"], true);
   });
   return marks;
 }
@@ -79,7 +89,11 @@ void place_listing(const History& history, const Marks& marks, Listing& listing)
     listing.problem = "a restore found it damaged";
   listing.pinned = marks.pinned.contains(listing.version);
   if (const auto more = marks.metrics.find(listing.version); more != marks.metrics.end()) {
-    listing.metrics.update(more->second);
+    listing.metrics.update(more->second, true);
+    for (std::string& name : diverged_metrics(more->second)) {
+      if (std::ranges::count(listing.diverged, name) == 0)
+        listing.diverged.push_back(std::move(name));
+    }
   }
 }
 
@@ -97,10 +111,14 @@ void remove_pin(const RunPaths& paths, const std::string& owner) {
 
 void add_metrics(const RunPaths& paths, Version version, const Json& metrics) {
   if (!metrics.is_object()) fail(ErrorKind::misuse, "metrics must be a JSON object");
-  // The names sort by time, so a later value of a metric replaces an earlier one.
-  write_mark(paths,
-             paths.marks() / fmt::format("metrics.{:018.6f}.{}.json", wall_seconds(), random_id()),
-             version, {{"metrics", metrics}});
+  write_mark(paths, metrics_path(paths), version, {{"metrics", metrics}});
+}
+
+void add_metrics(const WriterLock& lock, Version version, const Json& metrics) {
+  make_marks_folder(lock.paths());
+  lock.replace(metrics_path(lock.paths()),
+               to_text({{"version", version}, {"metrics", metrics}}) + "\n");
+  sync_folder(lock.paths().marks());
 }
 
 void tidy_marks(const RunPaths& paths) {

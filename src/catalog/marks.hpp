@@ -1,5 +1,5 @@
-// What readers add to a run without its lock: pins and metrics. Each is a file of its own, so that
-// no two ever write the same one.
+// What is added to a version after its commit, by readers without the lock: pins and metrics. Each
+// is a file of its own, so that no two ever write the same one.
 #pragma once
 
 #include <map>
@@ -10,6 +10,7 @@
 #include <shardkeep/run.hpp>
 
 #include "catalog/history.hpp"
+#include "catalog/lock.hpp"
 #include "catalog/paths.hpp"
 
 namespace shardkeep {
@@ -30,6 +31,8 @@ void place_listing(const History& history, const Marks& marks, Listing& listing)
 void pin_version(const RunPaths& paths, const std::string& owner, Version version, double seconds);
 void remove_pin(const RunPaths& paths, const std::string& owner);
 void add_metrics(const RunPaths& paths, Version version, const Json& metrics);
+/// The same for the writer, which cannot be pruning meanwhile.
+void add_metrics(const WriterLock& lock, Version version, const Json& metrics);
 
 /// Removes expired pins, and the metrics of versions that are gone.
 void tidy_marks(const RunPaths& paths);

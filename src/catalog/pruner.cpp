@@ -30,26 +30,41 @@ Pruner::Known Pruner::known_of(const Manifest& manifest) {
   return known;
 }
 
-std::vector<Listing> Pruner::listings() {
-  const Marks marks = read_marks(catalog_.paths());
-  std::map<Version, Known> known;
-  std::vector<Listing> result;
-  for (const Version version : catalog_.versions()) {
-    Listing listing{.version = version, .problem = "damaged"};
-    if (const auto cached = known_.find(version); cached != known_.end()) {
-      listing = (known[version] = cached->second).listing;
-    } else {
-      try {
-        listing = (known[version] = known_of(catalog_.load_version(version).manifest)).listing;
-      } catch (const Error& error) {
-        log_.debug("retention passes over version {}: {}", version, error.what());
-      }
+std::optional<Summary> Pruner::summary_of(Version version) {
+  try {
+    if (!known_.contains(version)) {
+      Known known = known_of(catalog_.load_version(version).manifest);
+      known_[version] = std::move(known);
     }
-    place_listing(catalog_.history(), marks, listing);
-    result.push_back(std::move(listing));
+    return known_.at(version).listing;
+  } catch (const Error& error) {
+    log_.debug("retention passes over version {}: {}", version, error.what());
+    return std::nullopt;
   }
-  known_ = std::move(known);
+}
+
+std::vector<Summary> Pruner::listings() {
+  const Marks marks = read_marks(catalog_.paths());
+  const auto versions = catalog_.versions();
+  std::erase_if(known_,
+                [&](const auto& one) { return !std::ranges::binary_search(versions, one.first); });
+  std::vector<Summary> result;
+  for (const Version version : versions) {
+    result.push_back(
+        summary_of(version).value_or(Summary{{.version = version, .problem = "damaged"}}));
+    place_listing(catalog_.history(), marks, result.back());
+  }
   return result;
+}
+
+void Pruner::warn_of_waiting(const std::vector<Summary>& all, const Keep& keep) {
+  const auto waiting = awaiting_score(all, keep);
+  if (!keep.best || waiting.size() < waiting_to_tell_of_ + keep.last.value_or(0)) return;
+  waiting_to_tell_of_ *= 2;
+  log_.warning(
+      "keep.best waits for the metric {:?}, and keeps all {} versions since {} until one "
+      "of them has it",
+      keep.best->metric, waiting.size(), waiting[0]);
 }
 
 void Pruner::note_commit(const Manifest& manifest) {
@@ -62,7 +77,7 @@ void Pruner::forget(Version version) {
   whole_.reset();
 }
 
-std::optional<Pruner::Files> Pruner::files_to_verify(const std::vector<Listing>& all,
+std::optional<Pruner::Files> Pruner::files_to_verify(const std::vector<Summary>& all,
                                                      const std::vector<Version>& removed) const {
   if (removed.empty()) return std::nullopt;
   const auto lacks = [&](Version version, const std::string& file) {
@@ -110,10 +125,7 @@ std::vector<Version> Pruner::prune(const Keep& keep) {
   {
     const PruningNotice notice(catalog_.paths());
     const auto all = listings();
-    if (lacks_best_metric(all, keep) && !std::exchange(told_of_metric_, true)) {
-      log_.warning("keep.best names the metric {:?}, which no version has so far",
-                   keep.best->metric);
-    }
+    warn_of_waiting(all, keep);
     const auto removed = expired(all, keep, wall_seconds());
     if (files_to_verify(all, removed)) return {};
     for (const Version version : removed) {

@@ -28,6 +28,9 @@ class Pruner {
   /// Deletes what is left of versions that have been removed.
   void empty_trash();
 
+  /// What the version's manifest says, or nothing if that cannot be read.
+  [[nodiscard]] std::optional<Summary> summary_of(Version version);
+
   void note_commit(const Manifest& manifest);
   /// The version's folder is about to be replaced.
   void forget(Version version);
@@ -35,23 +38,24 @@ class Pruner {
  private:
   using Files = std::set<std::string>;  ///< By the names under which they are linked.
   struct Known {
-    Listing listing;
+    Summary listing;
     Files files;
   };
 
   [[nodiscard]] static Known known_of(const Manifest& manifest);
   /// Returns whether `removal` worked.
   bool try_to_remove(Version version, const std::function<void()>& removal);
-  [[nodiscard]] std::vector<Listing> listings();
+  [[nodiscard]] std::vector<Summary> listings();
+  void warn_of_waiting(const std::vector<Summary>& all, const Keep& keep);
   /// What must be verified before the `removed` versions go, unless that is nothing or is done.
-  [[nodiscard]] std::optional<Files> files_to_verify(const std::vector<Listing>& all,
+  [[nodiscard]] std::optional<Files> files_to_verify(const std::vector<Summary>& all,
                                                      const std::vector<Version>& removed) const;
 
   const Catalog& catalog_;
   const WriterLock& lock_;
   Log log_;
   std::optional<Files> whole_;  // Verified since the last commit.
-  bool told_of_metric_ = false;
+  std::size_t waiting_to_tell_of_ = 4;
   std::set<Version> told_of_removal_;
   std::optional<Error> failure_;
   std::map<Version, Known> known_;  // Manifests never change, so each is read once.

@@ -7,33 +7,89 @@
 
 #include "base/error.hpp"
 #include "base/json.hpp"
+#include "catalog/scores.hpp"
 
 namespace shardkeep {
 namespace {
 
-using Live = std::vector<const Listing*>;
+/// Versions of which each descends from those before it.
+using Line = std::vector<const Summary*>;
 
-void keep_multiples(const Live& live, std::int64_t period, std::set<Version>& kept) {
+Line live_line(const std::vector<Summary>& versions) {
+  Line line;
+  for (const Summary& one : versions) {
+    if (!one.abandoned && one.problem.empty()) line.push_back(&one);
+  }
+  return line;
+}
+
+/// Each leads up to a version that a roll-back has left behind, and may start with live ones.
+std::vector<Line> abandoned_lines(const std::vector<Summary>& versions) {
+  std::vector<Line> lines;
+  std::set<Version> covered;
+  for (const Summary& tip : versions | std::views::reverse) {
+    if (!tip.abandoned || !tip.problem.empty() || covered.contains(tip.version)) continue;
+    Line& line = lines.emplace_back();
+    for (const Summary& one : versions) {
+      if (one.version > tip.version || !one.problem.empty() ||
+          tip.left_behind.contains(one.version))
+        continue;
+      line.push_back(&one);
+      covered.insert(one.version);
+    }
+  }
+  return lines;
+}
+
+void add_milestones(const Line& line, std::int64_t period, Line& kept) {
   std::int64_t reached = 0;
-  for (const Listing* listing : live) {
-    if (listing->step / period <= reached) continue;
-    reached = listing->step / period;
-    kept.insert(listing->version);
+  for (const Summary* one : line) {
+    if (one->step / period <= reached) continue;
+    reached = one->step / period;
+    kept.push_back(one);
   }
 }
 
-void keep_best(const Live& live, const Best& best, std::set<Version>& kept) {
-  std::vector<std::pair<double, Version>> ranking;  // Of equals, the earlier wins.
-  for (const Listing* listing : live) {
-    const auto metrics = flatten(listing->metrics);
-    const auto found = metrics.find(best.metric);
-    if (found == metrics.end() || !found->second.is_number()) continue;
-    const auto value = found->second.get<double>();
-    if (std::isfinite(value))
-      ranking.emplace_back(best.goal == Goal::min ? value : -value, listing->version);
+void add_best(const Line& line, const Best& best, Line& kept) {
+  std::multimap<double, const Summary*> ranking;  // Of equals, the earlier wins.
+  for (const Summary* one : line) {
+    const double score = score_of(flatten(one->metrics)[best.metric]).value_or(NAN);
+    if (std::isfinite(score)) ranking.emplace(best.goal == Goal::min ? score : -score, one);
   }
-  std::ranges::sort(ranking);
-  for (const auto& [value, version] : ranking | std::views::take(best.count)) kept.insert(version);
+  for (const auto& [score, one] : ranking | std::views::take(best.count)) kept.push_back(one);
+}
+
+Line awaiting_in(const Line& line, const Keep& keep) {
+  if (!keep.best || keep.best->count == 0) return {};
+  const auto has_metric = [&](const Summary* one) {
+    return flatten(one->metrics).contains(keep.best->metric);
+  };
+  return {std::find_if(line.rbegin(), line.rend(), has_metric).base(), line.end()};
+}
+
+/// The newest version that has not diverged. A run may also have a value that is never finite, or
+/// that turns infinite on purpose. So the version before each later turn for the worse counts too.
+void add_last_good(const Line& line, Line& kept) {
+  constexpr std::size_t most = 3;
+  Line better_than_later;
+  for (const Summary* one : line | std::views::reverse) {
+    if (better_than_later.empty() ||
+        one->diverged.size() < better_than_later.back()->diverged.size())
+      better_than_later.push_back(one);
+  }
+  // The first is the line's end, which is kept only if it is current.
+  for (const Summary* one :
+       better_than_later | std::views::drop(1) | std::views::reverse | std::views::take(most))
+    kept.push_back(one);
+}
+
+/// What a person would go back to, however long ago it was saved.
+Line landmarks_of(const Line& line, const Keep& keep) {
+  Line kept = awaiting_in(line, keep);
+  if (keep.every_steps) add_milestones(line, *keep.every_steps, kept);
+  if (keep.best) add_best(line, *keep.best, kept);
+  add_last_good(line, kept);
+  return kept;
 }
 
 }  // namespace
@@ -57,31 +113,34 @@ bool keeps_everything(const Keep& keep) {
   return !keep.last && !keep.every_steps && !keep.best && !keep.younger_than_seconds;
 }
 
-bool lacks_best_metric(const std::vector<Listing>& versions, const Keep& keep) {
-  return keep.best && std::ranges::none_of(versions, [&](const Listing& listing) {
-           return flatten(listing.metrics).contains(keep.best->metric);
-         });
+std::vector<Version> awaiting_score(const std::vector<Summary>& versions, const Keep& keep) {
+  std::vector<Version> result;
+  for (const Summary* one : awaiting_in(live_line(versions), keep)) result.push_back(one->version);
+  return result;
 }
 
-std::vector<Version> expired(const std::vector<Listing>& versions, const Keep& keep,
+std::vector<Version> expired(const std::vector<Summary>& versions, const Keep& keep,
                              double now_seconds) {
-  Keep usable = keep;
-  if (lacks_best_metric(versions, keep)) usable.best.reset();
-  if (keeps_everything(usable)) return {};
-  Live live;
-  for (const Listing& listing : versions) {
-    if (!listing.abandoned && listing.problem.empty()) live.push_back(&listing);
-  }
+  if (keeps_everything(keep)) return {};
+  const Line live = live_line(versions);
   std::set<Version> kept;
-  for (const Listing* listing :
-       live | std::views::reverse | std::views::take(keep.last.value_or(0))) {
-    kept.insert(listing->version);
+  for (const Summary* one : live | std::views::reverse | std::views::take(keep.last.value_or(0)))
+    kept.insert(one->version);
+  for (const Summary* one : landmarks_of(live, keep)) kept.insert(one->version);
+  // A line that has diverged takes no one's place.
+  const auto passes = [&](const Summary* old) {
+    return std::ranges::any_of(live, [&](const Summary* one) {
+      return one->step > old->step && one->diverged.size() <= old->diverged.size();
+    });
+  };
+  for (const Line& line : abandoned_lines(versions)) {
+    for (const Summary* one : landmarks_of(line, keep)) {
+      if (one->abandoned && !passes(one)) kept.insert(one->version);
+    }
   }
-  if (keep.every_steps) keep_multiples(live, *keep.every_steps, kept);
-  if (keep.best) keep_best(live, *keep.best, kept);
 
   std::vector<Version> result;
-  for (const Listing& listing : versions) {
+  for (const Summary& listing : versions) {
     const bool young = keep.younger_than_seconds &&
                        now_seconds - listing.time_seconds < *keep.younger_than_seconds;
     if (!young && !kept.contains(listing.version) && !listing.current && !listing.pinned &&

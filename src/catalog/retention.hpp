@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include <shardkeep/run.hpp>
+#include "catalog/summary.hpp"
 
 namespace shardkeep {
 
@@ -11,12 +11,16 @@ void check_keep(const Keep& keep);
 
 [[nodiscard]] bool keeps_everything(const Keep& keep);
 
-/// Whether `keep.best` names a metric that no version has. If that is the only rule, all are kept.
-[[nodiscard]] bool lacks_best_metric(const std::vector<Listing>& versions, const Keep& keep);
+// These take versions in rising order.
 
-/// Which of the versions, given in rising order, the policy no longer keeps at the time `now`. The
-/// current one, pinned ones and those with a problem always stay.
-[[nodiscard]] std::vector<Version> expired(const std::vector<Listing>& versions, const Keep& keep,
+/// The live versions after the last that has the metric of `keep.best`. Their scores may still
+/// come.
+[[nodiscard]] std::vector<Version> awaiting_score(const std::vector<Summary>& versions,
+                                                  const Keep& keep);
+
+/// The versions that the policy no longer keeps at the time `now`. The current one, pinned ones and
+/// those with a problem always stay, and so does the last before the run diverged.
+[[nodiscard]] std::vector<Version> expired(const std::vector<Summary>& versions, const Keep& keep,
                                            double now_seconds);
 
 }  // namespace shardkeep

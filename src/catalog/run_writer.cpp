@@ -5,37 +5,21 @@
 #include "base/folder.hpp"
 #include "base/hash.hpp"
 #include "catalog/debris.hpp"
+#include "catalog/derived_files.hpp"
 #include "catalog/lineage.hpp"
+#include "catalog/marks.hpp"
+#include "catalog/new_run.hpp"
 #include "catalog/requests.hpp"
+#include "catalog/scores.hpp"
 #include "catalog/snapshots.hpp"
 
 namespace shardkeep {
 namespace {
 
 RunPaths prepare_folder(const fs::path& run) {
-  if (Catalog(run).is_single_version()) {
-    fail_at(run, ErrorKind::misuse, "it has a manifest.json, so it is one version and not a run");
-  }
+  check_run_folder(run);
   make_folders(run);
   return RunPaths(run);
-}
-
-/// Whether a derived file holds this JSON, however an editor has laid it out.
-bool holds_json(const std::string& text, const Json& wanted) {
-  try {
-    return parse_json(text) == encode(wanted);
-  } catch (const Error&) {
-    return false;
-  }
-}
-
-std::optional<std::string> read_derived(const fs::path& path) {
-  try {
-    return read_file(path, max_manifest_bytes);
-  } catch (const Error& error) {
-    if (error.kind() != ErrorKind::damaged) throw;
-    return "";
-  }
 }
 
 }  // namespace
@@ -48,19 +32,25 @@ RunWriter::RunWriter(const fs::path& run, const LockRequest& request, Log log,
     : log_(std::move(log)),
       lock_(prepare_folder(run), request, log_),
       catalog_(run),
-      pruner_(catalog_, lock_, log_) {
+      pruner_(catalog_, lock_, log_),
+      stats_file_(lock_, log_) {
   recover();
+  stats_file_.expect(history().stats);
   if (history().current == 0) return;
-  std::optional<Json> config;
+  std::optional<Manifest> current;
   try {
-    const Manifest current = catalog_.load_version(history().current).manifest;
-    config = current.config;
-    started_from_ = started_from(current);
-    if (!current.snapshot.empty()) snapshots_due_.insert(current.version);
+    current = catalog_.load_version(history().current).manifest;
+    pruner_.note_commit(*current);
+    started_from_ = started_from(*current);
+    if (!current->snapshot.empty()) snapshots_due_.insert(current->version);
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::damaged) throw;  // Damage is for `restore` to report.
   }
-  rewrite_derived_files(config, true);
+  follow_history(current ? &*current : nullptr, true);
+  // A writer that sealed no stats has attached no scores either.
+  if (const auto& lines = catalog_.aligned_stats_;
+      lines && current && !current->stats && !history().stats)
+    attach_scores(lines->read_from(0), history().current);
   try {
     make_due_snapshots();
   } catch (...) {
@@ -79,7 +69,7 @@ void RunWriter::recover() {
   fs::remove(paths().pruning());
   drop_requests(paths());
   lock_.announce();
-  if (lock_.has_displaced()) detach_stats(lock_);
+  if (lock_.has_displaced()) stats_file_.detach();
 
   History next = history();
   for (const auto [version, stage] : folders) {
@@ -121,43 +111,53 @@ History RunWriter::next_history() const {
   return next;
 }
 
-void RunWriter::align_stats_file() {
-  if (catalog_.aligned_stats_) return;
-  align_stats(lock_, history(), log_);
-  if (caught_up_stats_) lock_.replace(paths().stats(), *caught_up_stats_);
-  caught_up_stats_.reset();
-  catalog_.aligned_stats_ = AlignedStats::of(paths());
-}
-
-void RunWriter::append_unsaved_stats(Version version) {
-  align_stats_file();
+void RunWriter::align_stats_file(const std::optional<StatsSeal>& of_manifest) {
   catalog_.aligned_stats_.reset();
-  append_stats(lock_, stats_.stamped(version));
-  catalog_.aligned_stats_ = AlignedStats::of(paths());
+  catalog_.aligned_stats_ = stats_file_.align(history(), of_manifest);
 }
 
-void RunWriter::rewrite_derived_files(const std::optional<Json>& config, bool expect_agreement) {
-  const auto rewrite = [&](const fs::path& path, const std::string& text, bool disagreed) {
-    if (expect_agreement && disagreed) {
-      log_.warning("{} disagreed with the history and is rewritten; editing it changes nothing",
-                   path.string());
+void RunWriter::attach_scores(std::string_view lines, Version newest) {
+  std::optional<std::vector<Version>> older;
+  const auto next_older = [&, is_first = true]() mutable -> std::optional<Summary> {
+    if (std::exchange(is_first, false)) return pruner_.summary_of(newest);
+    if (!older) older = catalog_.versions();
+    while (!older->empty()) {
+      const Version version = older->back();
+      older->pop_back();
+      if (version >= newest || !history().is_live(version)) continue;
+      if (auto summary = pruner_.summary_of(version)) return summary;
     }
-    lock_.replace(path, text);
+    return std::nullopt;
+  };
+  for (const auto& [version, scores] : logged_scores(lines, next_older))
+    add_metrics(lock_, version, scores);
+}
+
+void RunWriter::store_with_stats(History next, std::string_view lines) {
+  next.stats = stats_file_.seal().extended_by(lines);
+  catalog_.aligned_stats_.reset();
+  const auto note_stored = [&] {
+    stats_.clear();
+    stats_file_.expect(next.stats);
   };
   try {
-    align_stats_file();
-    const std::string number = latest_text(history().current);
-    if (!expect_agreement) {
-      lock_.replace(paths().latest(), number);
-    } else if (const auto text = read_derived(paths().latest()); text != number) {
-      rewrite(paths().latest(), number, text && read_latest(paths()) != history().current);
-    }
-    if (config) {
-      const Json wanted = config->is_null() ? Json::object() : *config;
-      if (const auto text = read_derived(paths().config()); !text || !holds_json(*text, wanted)) {
-        rewrite(paths().config(), config_text(wanted), text.has_value());
-      }
-    }
+    attach_scores(lines, next.current);
+    stats_file_.append(lines);
+    if (next.current == history().current) note_stored();  // These count without a new history.
+    store(next);
+  } catch (const Error&) {
+    if (history() == next) note_stored();
+    throw;
+  }
+  note_stored();
+}
+
+void RunWriter::follow_history(const Manifest* current, bool expects_agreement) {
+  try {
+    align_stats_file(current != nullptr ? current->stats : std::nullopt);
+    rewrite_derived_files(lock_, catalog_,
+                          current != nullptr ? std::optional(current->config) : std::nullopt,
+                          expects_agreement, log_);
   } catch (const Error& error) {
     log_.warning("{}; the next writer will repair it", error.what());
   }
@@ -189,9 +189,12 @@ void RunWriter::discard(Version version) noexcept {
   fs::remove_all(paths().version(version, Stage::partial), ignored);
 }
 
-void RunWriter::commit(const Manifest& manifest) {
+void RunWriter::commit(Manifest& manifest) {
   const fs::path partial = paths().version(manifest.version, Stage::partial);
   lock_.require_still_ours();
+  align_stats_file();
+  const std::string lines = stats_.stamped(manifest.version);
+  manifest.stats = stats_file_.seal().extended_by(lines);
   write_file(partial / manifest_name, manifest_text(manifest));
   sync_folder(partial);
   rename_path(partial, paths().version(manifest.version));
@@ -202,22 +205,15 @@ void RunWriter::commit(const Manifest& manifest) {
   next.current_id = manifest.id;
   next.abandoned = manifest.abandoned;
   if (!manifest.snapshot.empty()) snapshots_due_.insert(manifest.version);
-  try {
-    append_unsaved_stats(manifest.version);
-    store(next);
-  } catch (const Error&) {
-    catalog_.aligned_stats_.reset();
-    if (history() == next) stats_.clear();
-    throw;
-  }
-  stats_.clear();
   pruner_.note_commit(manifest);
-  rewrite_derived_files(manifest.config, false);
+  store_with_stats(std::move(next), lines);
+  follow_history(&manifest, false);
 }
 
 void RunWriter::flush_stats() {
-  append_unsaved_stats(history().current);
-  stats_.clear();
+  align_stats_file();
+  store_with_stats(history(), stats_.stamped(history().current));
+  align_stats_file();
 }
 
 void RunWriter::reinstate(const Located& snapshot, bool damaged) {
@@ -265,7 +261,9 @@ void RunWriter::catch_up(const Catalog& other) {
   for (const auto [version, stage] : other.paths().version_folders())
     issued_ = std::max(issued_, version);
   History next = ahead ? other.history() : history();
-  if (ahead) caught_up_stats_ = stats_up_to(other.paths(), next.current, next.abandoned);
+  if (ahead)
+    stats_file_.take_next(
+        stats_up_to(other.paths(), next.current, next.abandoned, next.stats, &log_));
   // A save that was never committed here may have a number that the other copy has used since.
   for (const Version version : catalog_.versions()) {
     if (!history().abandoned.contains(version) || !next.is_live(version)) continue;
@@ -283,10 +281,10 @@ void RunWriter::catch_up(const Catalog& other) {
 
 void RunWriter::store_caught_up() {
   if (!caught_up_) return;
-  const Json config = catalog_.locate({}).manifest.config;
+  const Manifest current = catalog_.locate({}).manifest;
   align_stats_file();
   store(History(history()));
-  rewrite_derived_files(config, false);
+  follow_history(&current, false);
 }
 
 Version RunWriter::switch_to(const std::string& selector, const std::vector<PassedOver>& damaged) {
@@ -303,12 +301,14 @@ Version RunWriter::switch_to(const std::string& selector, const std::vector<Pass
   next.abandoned = manifest.abandoned;
   next.abandoned.add(version + 1, next.highest);
   next.damaged.remove(version);
+  next.stats.reset();
   if (caught_up_) align_stats_file();
   stats_.clear();
   catalog_.aligned_stats_.reset();
+  stats_file_.expect({});
   store(next);
   started_from_ = started_from(manifest);
-  rewrite_derived_files(manifest.config, false);
+  follow_history(&manifest, false);
   return version;
 }
 

@@ -8,7 +8,7 @@
 #include "catalog/catalog.hpp"
 #include "catalog/lock.hpp"
 #include "catalog/pruner.hpp"
-#include "catalog/stats.hpp"
+#include "catalog/stats_file.hpp"
 
 namespace shardkeep {
 
@@ -35,8 +35,8 @@ class RunWriter {
   /// Removes the `.partial` folder of a save that failed. The next writer does what this cannot.
   void discard(Version version) noexcept;
   /// Makes a version current whose data files are durable. If it throws, the version may or may not
-  /// be committed, and nothing is removed.
-  void commit(const Manifest& manifest);
+  /// be committed, and nothing is removed. It fills in the seal of the stats.
+  void commit(Manifest& manifest);
 
   /// Adds the waiting lines of stats to the current version.
   void flush_stats();
@@ -76,13 +76,15 @@ class RunWriter {
   void store(const History& history);
   /// The history as this writer's next change starts it.
   [[nodiscard]] History next_history() const;
-  void align_stats_file();
-  /// Appends the waiting lines to the aligned file.
-  void append_unsaved_stats(Version version);
+  void align_stats_file(const std::optional<StatsSeal>& of_manifest = {});
+  /// Appends the waiting stats as `lines` of `next.current`, and then stores that history.
+  void store_with_stats(History next, std::string_view lines);
+  /// Gives the versions up to `newest` the scores that these lines have for their steps.
+  void attach_scores(std::string_view lines, Version newest);
   /// Links a snapshot back under `versions`, if its version is gone or damaged.
   void reinstate(const Located& snapshot, bool damaged);
   /// Brings the stats, `latest` and `config.json` into line. A failure is only a warning.
-  void rewrite_derived_files(const std::optional<Json>& config, bool expect_agreement);
+  void follow_history(const Manifest* current, bool expects_agreement);
 
   Log log_;
   WriterLock lock_;
@@ -90,9 +92,9 @@ class RunWriter {
   Pruner pruner_;
   Version issued_ = 0;
   UnsavedStats stats_;
+  StatsFile stats_file_;
   std::string started_from_;
 
-  std::optional<std::string> caught_up_stats_;
   bool caught_up_ = false;  // The history is another copy's, and is not stored yet.
   std::set<Version> snapshots_due_;
 };

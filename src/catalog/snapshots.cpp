@@ -42,14 +42,13 @@ void build_snapshot(const Catalog& run, const Located& version, const std::strin
   fill(partial);
   write_file(partial / manifest_name, version.text);
   const Manifest& manifest = version.manifest;
-  if (const auto& aligned = run.aligned_stats();
-      aligned && aligned->file && version.folder == paths.version(run.history().current)) {
-    File copy = File::open_to_write(partial / stats_name);
-    copy.copy_from(*aligned->file, aligned->bytes);
-    copy.sync();
+  const auto& aligned = run.aligned_stats();
+  if (aligned && aligned->file && aligned->file->size() == aligned->bytes &&
+      version.folder == paths.version(run.history().current) && fs::exists(paths.stats())) {
+    link_or_copy(paths.stats(), partial / stats_name);
   } else {
-    write_file(partial / stats_name,
-               stats_up_to(stats_home(version), manifest.version, manifest.abandoned));
+    write_file(partial / stats_name, stats_up_to(stats_home(version), manifest.version,
+                                                 manifest.abandoned, manifest.stats));
   }
   sync_folder(partial);
   rename_path(partial, paths.snapshot(name));

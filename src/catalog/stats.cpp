@@ -1,9 +1,9 @@
 #include "catalog/stats.hpp"
 
+#include <charconv>
 #include <map>
 
 #include "base/error.hpp"
-#include "base/folder.hpp"
 
 namespace shardkeep {
 namespace {
@@ -12,7 +12,9 @@ template <class Visit>
 void for_each_line(std::string_view text, Visit visit) {
   if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
   while (!text.empty()) {
-    const auto end = std::min(text.find_first_of("\r\n"), text.size());
+    const std::size_t end =
+        std::ranges::find_if(text, [](char one) { return one == '\n' || one == '\r'; }) -
+        text.begin();
     const auto line = text.substr(0, end);
     if (const auto last = line.find_last_not_of(" \t"); last != std::string_view::npos) {
       visit(line.substr(0, last + 1));
@@ -21,55 +23,58 @@ void for_each_line(std::string_view text, Visit visit) {
   }
 }
 
-/// 0 for a line that is torn, or is not one of ours.
-Version stamp_of(std::string_view line) {
+/// Null for a line that is torn, or is not one of ours.
+Json parse_line(std::string_view line) {
   try {
-    const Json object = from_text(line);
+    Json object = from_text(line);
     const bool whole = object.is_object() && object.contains("version") &&
                        object.contains("step") && object["step"].is_number_integer() &&
                        object.contains("metrics") && object["metrics"].is_object();
-    return whole ? integer_in(object["version"], 1, max_version) : 0;
+    return whole && integer_in(object["version"], 0, max_version) > 0 ? std::move(object) : Json();
   } catch (const Error&) {
-    return 0;
+    return {};
   }
+}
+
+struct Stamp {
+  Version version = 0;  ///< 0 if the line has none.
+  std::int64_t step = 0;
+};
+
+/// Of a line that starts as ours do, the rest is not looked at.
+Stamp stamp_of(std::string_view line) {
+  auto take = [rest = line](std::string_view name, std::int64_t& number) mutable {
+    if (!rest.starts_with(name)) return false;
+    const auto [end, failure] =
+        std::from_chars(rest.data() + name.size(), rest.data() + rest.size(), number);
+    rest.remove_prefix(end - rest.data());
+    return failure == std::errc{} && rest.starts_with(',');
+  };
+  if (Stamp stamp; take("{\"version\":", stamp.version) && take(",\"step\":", stamp.step))
+    return stamp;
+  const Json object = parse_line(line);
+  return object.is_null() ? Stamp() : Stamp{object["version"], object["step"]};
 }
 
 using ByVersion = std::map<Version, std::string>;
 
 ByVersion by_version(std::string_view text) {
   ByVersion lines;
-  for_each_line(text, [&](std::string_view line) { lines[stamp_of(line)].append(line) += '\n'; });
+  for_each_line(text,
+                [&](std::string_view line) { lines[stamp_of(line).version].append(line) += '\n'; });
   return lines;
 }
 
-/// Both files of a run, divided anew.
-struct Division {
-  Division(const RunPaths& paths, Version current, const VersionSet& abandoned, const Log* log)
-      : old_live(paths.storage()->read(paths.stats(), max_stats_bytes).value_or("")),
-        old_rest(paths.storage()->read(paths.abandoned_stats(), max_stats_bytes).value_or("")) {
-    // After a crash in the middle of `align_stats`, a version's lines may be in both.
-    ByVersion lines = by_version(old_live);
-    if (log != nullptr && lines.contains(0)) {
-      log->warning(
-          "{}: lines that are torn, or are not one JSON object with integers for version and step, "
-          "are "
-          "left out; the first is: {:.100}",
-          paths.stats().string(), lines[0].substr(0, lines[0].find('\n')));
-    }
-    for (const auto& [version, text] : by_version(old_rest)) {
-      if (version == 0) lines[0].insert(0, text);
-      lines.try_emplace(version, text);
-    }
-    for (const auto& [version, text] : lines) {
-      (version > 0 && version <= current && !abandoned.contains(version) ? live : rest) += text;
-    }
-  }
-
-  std::string old_live;
-  std::string old_rest;
-  std::string live;
-  std::string rest;
-};
+/// Takes the lines that cannot be read out of `lines`, from `offset` on.
+std::string take_unreadable(std::string& lines, std::int64_t offset) {
+  const std::string unchecked = lines.substr(offset);
+  lines.resize(offset);
+  std::string unreadable;
+  for_each_line(unchecked, [&](std::string_view line) {
+    (parse_line(line).is_null() ? unreadable : lines).append(line) += '\n';
+  });
+  return unreadable;
+}
 
 }  // namespace
 
@@ -100,15 +105,8 @@ std::string UnsavedStats::stamped(Version version) const {
   return text;
 }
 
-AlignedStats AlignedStats::of(const RunPaths& paths) {
-  if (!fs::exists(paths.stats())) return {};
-  const auto file = std::make_shared<const File>(File::open_to_read(paths.stats()));
-  return {file, file->size()};
-}
-
 bool AlignedStats::continues(const AlignedStats& earlier) const {
-  return file && earlier.file && earlier.bytes <= bytes &&
-         file->is_behind(earlier.file->descriptor());
+  return alignment == earlier.alignment && earlier.bytes <= bytes;
 }
 
 std::string AlignedStats::read_from(std::int64_t offset) const {
@@ -117,54 +115,54 @@ std::string AlignedStats::read_from(std::int64_t offset) const {
   return text;
 }
 
-void detach_stats(const WriterLock& lock) {
-  const auto text = read_file(lock.paths().stats(), max_stats_bytes);
-  if (!text) return;
-  lock.replace(lock.paths().stats(), *text);
-  sync_folder(lock.paths().root());
-}
-
-void append_stats(const WriterLock& lock, std::string_view lines) {
-  if (lines.empty()) return;
-  const RunPaths& paths = lock.paths();
-  // A copy of the run that was made of hard links must not grow with this one.
-  if (fs::exists(paths.stats()) && fs::hard_link_count(paths.stats()) > 1) detach_stats(lock);
-  File file = File::open_to_write(paths.stats());
-  lock.require_still_ours();  // A successor from here on detaches the file that is open.
-  const auto size = file.size();
-  file.write(size, lines);
-  file.sync();
-  file.close();
-  if (size == 0) sync_folder(paths.root());
-}
-
-void align_stats(const WriterLock& lock, const History& history, const Log& log) {
-  const RunPaths& paths = lock.paths();
-  const Division stats(paths, history.current, history.abandoned, &log);
-  if (stats.live == stats.old_live && stats.rest == stats.old_rest) return;
-  // In this order no line is ever in neither file.
-  const auto put = [&](const fs::path& path, const std::string& text) {
-    lock.replace(path, text);
-    sync_folder(paths.root());
+DividedStats::DividedStats(const RunPaths& paths, Version version, const VersionSet& abandoned,
+                           const std::optional<StatsSeal>& seal, const Log* log) {
+  const auto read = [&](const fs::path& path) {
+    return paths.storage()->read(path, max_stats_bytes).value_or("");
   };
-  if (!stats.rest.empty()) put(paths.abandoned_stats(), stats.rest + stats.live);
-  put(paths.stats(), stats.live);
-  if (stats.rest.empty()) {
-    fs::remove(paths.abandoned_stats());
-  } else {
-    put(paths.abandoned_stats(), stats.rest);
+  const std::string old_live = read(paths.stats());
+  const std::string old_rest = read(paths.abandoned_stats());
+  // After a crash in the middle of an alignment, a version's lines may be in both.
+  ByVersion lines = by_version(old_live);
+  std::string unreadable = std::exchange(lines[0], {});
+  lines.erase(0);
+  lines.merge(by_version(old_rest));
+  for (auto& [stamp, text] : lines) {
+    (stamp > 0 && stamp <= version && !abandoned.contains(stamp) ? live : rest) += text;
+    std::string().swap(text);
   }
+  const bool holds = seal && seal->holds_for(live);
+  unreadable += take_unreadable(live, holds ? seal->bytes : 0);
+  // They go first, where they stay when the lines are divided again.
+  rest.insert(0, unreadable);
+  is_as_stored = live == old_live && rest == old_rest;
+  if (log == nullptr) return;
+  if (!unreadable.empty()) {
+    log->warning(
+        "{}: lines that are torn, or are not one JSON object with integers for version and step, "
+        "are left out; the first is: {:.100}",
+        paths.stats().string(), unreadable.substr(0, unreadable.find('\n')));
+  }
+  if (seal && !holds && !seal->holds_for(live))
+    log->warning("{}: lines were changed or lost after they were saved", paths.stats().string());
 }
 
 std::string stats_up_to(const RunPaths& paths, Version version, const VersionSet& abandoned,
-                        const Log* log) {
-  return Division(paths, version, abandoned, log).live;
+                        const std::optional<StatsSeal>& seal, const Log* log) {
+  return DividedStats(paths, version, abandoned, seal, log).live;
 }
 
 std::vector<Json> parse_stats(std::string_view lines) {
   std::vector<Json> objects;
-  for_each_line(lines, [&](std::string_view line) { objects.push_back(from_text(line)); });
+  for_each_line(lines, [&](std::string_view line) {
+    if (Json object = parse_line(line); !object.is_null()) objects.push_back(std::move(object));
+  });
   return objects;
+}
+
+void for_each_step(std::string_view lines,
+                   const std::function<void(std::int64_t, std::string_view)>& visit) {
+  for_each_line(lines, [&](std::string_view line) { visit(stamp_of(line).step, line); });
 }
 
 }  // namespace shardkeep

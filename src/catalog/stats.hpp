@@ -2,13 +2,13 @@
 // has cut off can always be told from the history alone.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "base/log.hpp"
 #include "catalog/history.hpp"
-#include "catalog/lock.hpp"
 
 namespace shardkeep {
 
@@ -42,30 +42,36 @@ class UnsavedStats {
 struct AlignedStats {
   std::shared_ptr<const File> file;  ///< Null if there is none.
   std::int64_t bytes = 0;
+  int alignment = 0;  ///< How often the writer has aligned the file. In between, it only grows.
 
-  /// All that the file has now.
-  [[nodiscard]] static AlignedStats of(const RunPaths& paths);
   /// Whether these lines start with those of `earlier`.
   [[nodiscard]] bool continues(const AlignedStats& earlier) const;
   [[nodiscard]] std::string read_from(std::int64_t offset) const;
 };
 
-/// Appends and syncs. The cost does not depend on what is there.
-void append_stats(const WriterLock& lock, std::string_view lines);
+/// Both files of a run, divided anew: the lines that lead up to a version, given the versions that
+/// were abandoned as of it, and the rest. Lines for which the `seal` holds need not be parsed. A
+/// `log` is warned of lines that cannot be read, and of a seal that does not hold.
+struct DividedStats {
+  DividedStats(const RunPaths& paths, Version version, const VersionSet& abandoned,
+               const std::optional<StatsSeal>& seal, const Log* log);
 
-/// Moves the lines to a new file of the same name, which no one else has open or linked.
-void detach_stats(const WriterLock& lock);
+  std::string live;
+  std::string rest;
+  bool is_as_stored = false;
+};
 
-/// Leaves in `stats.jsonl` exactly the lines that lead up to the current version. The rest go to
-/// `stats.abandoned.jsonl`, from where a switch can bring them back.
-void align_stats(const WriterLock& lock, const History& history, const Log& log);
-
-/// The lines that lead up to a version, given the versions that were abandoned as of it. A `log` is
-/// warned of lines that cannot be read.
+/// The `live` lines of those.
 [[nodiscard]] std::string stats_up_to(const RunPaths& paths, Version version,
-                                      const VersionSet& abandoned, const Log* log = nullptr);
+                                      const VersionSet& abandoned,
+                                      const std::optional<StatsSeal>& seal = {},
+                                      const Log* log = nullptr);
 
 /// The objects in such lines.
 [[nodiscard]] std::vector<Json> parse_stats(std::string_view lines);
+
+/// Calls `visit(step, line)` for each of such lines, without parsing their metrics.
+void for_each_step(std::string_view lines,
+                   const std::function<void(std::int64_t, std::string_view)>& visit);
 
 }  // namespace shardkeep

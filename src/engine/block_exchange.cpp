@@ -73,23 +73,32 @@ BlockExchange::Blocks BlockExchange::blocks_of(const Round& round, const BlockSi
   return blocks;
 }
 
-Checksums BlockExchange::gather(const Round& round, const Blocks& blocks) {
-  std::vector<std::optional<std::uint64_t>> early(blocks.size());
+Checksums BlockExchange::gather(const Round& round, const Blocks& blocks, NonFiniteTensors* found) {
+  std::vector<std::optional<std::uint64_t>> hashed(blocks.size());
+  const auto hash = [&](std::size_t i, const std::byte* to_copy) {
+    const int tensor = round.owned[i].tensor;
+    hashed[i] = checksum_in_parts(std::ssize(blocks[i]), [&](auto at, auto bytes) {
+      const auto part = blocks[i].subspan(at, bytes);
+      if (to_copy != nullptr) std::memcpy(part.data(), to_copy + at, bytes);
+      if (found == nullptr) return part;
+      if (const NonFinite values = non_finite_in(layouts_[tensor].facts.dtype, part))
+        (*found)[tensor] |= values;
+      return part;
+    });
+  };
   move(round, blocks, [&](const Part& part) {
     const OwnedBlock& block = *part.block;
     const auto [tile, local] = part.fragment;
     if (local.size() < block.bytes.size()) return copy_here(part);
     const std::byte* live = tiles_.address(block.tensor, tile, local.begin);
     if (live == nullptr) copy_here(part);
-    early[&block - round.owned.data()] = checksum_in_parts(local.size(), [&](auto at, auto bytes) {
-      const auto out = part.memory.subspan(at, bytes);
-      if (live != nullptr && live != part.memory.data()) std::memcpy(out.data(), live + at, bytes);
-      return out;
-    });
+    hash(&block - round.owned.data(), live == part.memory.data() ? nullptr : live);
   });
   Checksums checksums;
-  for (std::size_t i = 0; i < blocks.size(); ++i)
-    checksums.push_back(early[i] ? *early[i] : checksum(blocks[i]));
+  for (std::size_t i = 0; i < blocks.size(); ++i) {
+    if (!hashed[i]) hash(i, nullptr);
+    checksums.push_back(hashed[i].value_or(0));
+  }
   return checksums;
 }
 

@@ -1,15 +1,20 @@
 // The one data path: between the ranks' tiles and the blocks that each rank owns.
 #pragma once
 
+#include <map>
 #include <span>
 #include <vector>
 
 #include "comm/messages.hpp"
 #include "engine/transfer.hpp"
+#include "layout/non_finite.hpp"
 #include "state/local_tiles.hpp"
 #include "store/block_sink.hpp"
 
 namespace shardkeep {
+
+/// By the tensors' positions among the layouts. Finite tensors are left out.
+using NonFiniteTensors = std::map<int, NonFinite>;
 
 /// A rank that fails goes on exchanging, so that no other waits for it, and `errors` has the cause.
 class BlockExchange {
@@ -26,8 +31,9 @@ class BlockExchange {
   [[nodiscard]] Blocks blocks_of(const Round& round, const BlockSink* sink = nullptr);
   /// Room for one block, which is free between rounds.
   [[nodiscard]] std::span<std::byte> spare_block() const { return bounce_; }
-  /// Collective. Fills the blocks from the ranks that hold their fragments, and hashes them.
-  [[nodiscard]] Checksums gather(const Round& round, const Blocks& blocks);
+  /// Collective. Fills the blocks from the ranks that hold their fragments, and hashes them. Values
+  /// that are not finite are added to `found`, if there is one, while they are in the cache.
+  [[nodiscard]] Checksums gather(const Round& round, const Blocks& blocks, NonFiniteTensors* found);
   /// Collective. Gives the blocks' fragments to every rank that holds them.
   void scatter(const Round& round, const Blocks& blocks);
 

@@ -9,8 +9,11 @@ struct BlockChecksum {
   int tensor = 0;
   std::int64_t block = 0;
   std::uint64_t value = 0;
+  NonFinite non_finite = 0;  ///< What its rank has found in the tensor so far.
 
-  static auto fields(auto& self) { return std::tie(self.tensor, self.block, self.value); }
+  static auto fields(auto& self) {
+    return std::tie(self.tensor, self.block, self.value, self.non_finite);
+  }
 };
 
 class DigestSink final : public BlockSink {
@@ -29,7 +32,8 @@ class DigestSink final : public BlockSink {
 }  // namespace
 
 void write_blocks(Comm& comm, const SavePlan& plan, const LocalTiles& tiles, Scratch& scratch,
-                  BlockSink& sink, const std::function<void(int)>& on_rounds_done) {
+                  BlockSink& sink, const std::function<void(int)>& on_rounds_done,
+                  NonFiniteTensors* found) {
   FirstError errors;
   std::optional<BlockExchange> exchange;
   comm.run_phase("save: prepare", [&] {
@@ -42,11 +46,13 @@ void write_blocks(Comm& comm, const SavePlan& plan, const LocalTiles& tiles, Scr
     std::erase_if(round.owned, unwanted);
     std::erase_if(round.lent, unwanted);
     const auto memory = exchange->blocks_of(round, &sink);
-    const Checksums checksums = exchange->gather(round, memory);
+    const Checksums checksums = exchange->gather(round, memory, found);
     std::vector<BlockSink::Block> blocks;
     for (std::size_t i = 0; i < memory.size(); ++i) {
       const OwnedBlock& block = round.owned[i];
-      hashed.push_back({block.tensor, block.bytes.begin / plan.block_bytes, checksums[i]});
+      const bool is_finite = found == nullptr || !found->contains(block.tensor);
+      hashed.push_back({block.tensor, block.bytes.begin / plan.block_bytes, checksums[i],
+                        is_finite ? NonFinite{0} : found->at(block.tensor)});
       blocks.push_back({block.tensor, block.bytes.begin, memory[i], checksums[i]});
     }
     sink.write(blocks);
@@ -58,9 +64,10 @@ void write_blocks(Comm& comm, const SavePlan& plan, const LocalTiles& tiles, Scr
   comm.agree("save: write", errors.get());
 
   std::vector<Checksums> checksums(comm.is_root() ? plan.layouts.size() : 0);
-  for (const auto& [tensor, block, value] : comm.gather(std::move(hashed))) {
+  for (const auto& [tensor, block, value, non_finite] : comm.gather(std::move(hashed))) {
     checksums[tensor].resize(block_count(plan.layouts[tensor].facts.bytes(), plan.block_bytes));
     checksums[tensor][block] = value;
+    if (found != nullptr && non_finite != 0) (*found)[tensor] |= non_finite;
   }
   sink.finish(checksums);
 }

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "base/text.hpp"
+#include "catalog/divergence.hpp"
 #include "engine/write.hpp"
 #include "job/search.hpp"
 #include "policy/launcher.hpp"
@@ -61,11 +62,12 @@ void Committer::commit(SaveOperation& save) {
   });
   try {
     refer_to_stored(order, folder);
-    write(save, folder);
+    const auto non_finite = write(save, folder);
     if (save.in_background()) comm_.run_phase("save: fence", [&] { save.require_fence(); });
     stop_if_orphaned();
     comm_.on_root("save: commit", [&] {
       note_layouts(*order.plan, manifest);
+      judge_tensors(manifest, non_finite, [&] { return parent_of(manifest); });
       save.note_written(bytes_made_by(manifest));
       manifest.cost = save.cost();
       writer->commit(manifest);
@@ -145,7 +147,19 @@ bool Committer::shares_libraries(const SaveOperation& save) {
   return true;
 }
 
-void Committer::write(SaveOperation& save, const fs::path& folder) {
+std::optional<Manifest> Committer::parent_of(const Manifest& manifest) const {
+  for (const auto& tier : run_.tiers()) {
+    try {
+      if (auto parent = tier->find(std::to_string(manifest.parent)))
+        return std::move(parent->manifest);
+    } catch (const Error& error) {
+      context_.log.debug("the parent version cannot be read: {}", error.what());
+    }
+  }
+  return std::nullopt;
+}
+
+std::map<TensorKey, NonFinite> Committer::write(SaveOperation& save, const fs::path& folder) {
   SaveOrder& order = save.order();
   const SavePlan& plan = *order.plan;
   if (std::exchange(remembered_plan_, order.plan).lock() != order.plan) sink_memory_.files.reset();
@@ -160,10 +174,15 @@ void Committer::write(SaveOperation& save, const fs::path& folder) {
                     options_.transfer, sink_memory_, pass,       !shares, context_.log};
   const auto sink = direct ? direct_sink(comm_, draft) : collective_sink(comm_, draft);
   save.release_caller();
-  write_blocks(comm_, plan, order.tiles, context_.scratch, *sink, [&](int rounds) {
+  const auto on_rounds_done = [&](int rounds) {
     // The capture of a slot is over, and the next local save may be planning its own.
     if (!order.in_slot) save.note_rounds_done(rounds);
-  });
+  };
+  NonFiniteTensors found;
+  write_blocks(comm_, plan, order.tiles, context_.scratch, *sink, on_rounds_done, &found);
+  std::map<TensorKey, NonFinite> by_key;
+  for (const auto [tensor, values] : found) by_key[plan.layouts[tensor].facts.key] = values;
+  return by_key;
 }
 
 void Committer::follow_up(SaveOrder& order) {

@@ -26,7 +26,9 @@ class Committer {
 
  private:
   void refer_to_stored(SaveOrder& order, const fs::path& folder);
-  void write(SaveOperation& save, const fs::path& folder);
+  /// Rank 0 gets the tensors that it wrote and that are not finite.
+  std::map<TensorKey, NonFinite> write(SaveOperation& save, const fs::path& folder);
+  [[nodiscard]] std::optional<Manifest> parent_of(const Manifest& manifest) const;
   /// Whether the program may be in HDF5 or MPI-IO while this thread is.
   [[nodiscard]] bool shares_libraries(const SaveOperation& save);
   void follow_up(SaveOrder& order);

@@ -1,6 +1,8 @@
 #include "job/context.hpp"
 
 #include "base/json.hpp"
+#include "base/secrets.hpp"
+#include "catalog/new_run.hpp"
 #include "catalog/retention.hpp"
 #include "catalog/writer_record.hpp"
 #include "policy/launcher.hpp"
@@ -39,6 +41,7 @@ void check_options(const Options& options) {
     fail(ErrorKind::misuse, "local.every_steps and local.copies must not be negative");
   if (options.local.dir.find("://") != std::string::npos)
     fail(ErrorKind::misuse, "local.dir must be a folder, and not an address");
+  if (!options.local.dir.empty()) require_expanded(options.local.dir);
   check_transfer(options.transfer);
   check_keep(options.keep);
 }
@@ -59,7 +62,9 @@ Context::Context(MPI_Comm parent, const fs::path& run, Options given)
         hdf5::start_library();
         if (!comm.is_root()) return;
         batch_job = shardkeep::batch_job(log);
-        options.config = from_text(to_text(options.config));
+        options.config = without_secrets(from_text(to_text(options.config)));
+        for (auto& provider : options.metadata)
+          provider = [given = provider] { return without_secrets(decode(encode(given()))); };
       },
       option_fingerprint(run, options));
   options.config = comm.broadcast(std::move(options.config));

@@ -1,6 +1,7 @@
 #include "job/fallback.hpp"
 
 #include "base/text.hpp"
+#include "catalog/divergence.hpp"
 #include "formats/safetensors.hpp"
 #include "store/folder/folder_tier.hpp"
 
@@ -52,7 +53,35 @@ const Candidate* stack_copy(Comm& comm, const Search& search,
   return &*copy;
 }
 
+std::string remedy_for_divergence(const Search& search) {
+  std::optional<Listing> good;
+  fs::path run;
+  for (const auto& tier : search.tiers) {
+    const Catalog catalog = tier->catalog();
+    if (run.empty()) run = catalog.paths().root();
+    for (Listing& one : catalog.list()) {
+      if (one.problem.empty() && one.diverged.empty() && catalog.history().is_live(one.version) &&
+          (!good || one.version > good->version))
+        good = std::move(one);
+    }
+  }
+  if (!good) return "no good version is left";
+  return fmt::format("the last good one is version {} at step {}: `shardkeep switch {}@{}`",
+                     good->version, good->step, run.string(),
+                     good->snapshot.empty() ? std::to_string(good->version) : good->snapshot);
+}
+
 }  // namespace
+
+void warn_if_diverged(const std::string& subject, const std::vector<std::string>& diverged,
+                      const Search& search, const Log& log) {
+  if (diverged.empty()) return;
+  std::string remedy = "see `shardkeep ls` for the last good version";
+  FirstError().attempt([&] { remedy = remedy_for_divergence(search); });
+  log.warning("{} has DIVERGED: {}{} not finite; {}", subject, printable(diverged[0]),
+              diverged.size() > 1 ? fmt::format(" and {} more are", diverged.size() - 1) : " is",
+              remedy);
+}
 
 std::optional<Found> restore_newest(Comm& comm, std::string_view phase, const Search& search,
                                     const State& state, Selection selection, Scratch& scratch,
@@ -87,6 +116,7 @@ std::optional<Found> restore_newest(Comm& comm, std::string_view phase, const Se
           comm, phase, [&] { return tier.find(candidates[i].selector); }, fingerprint);
       if (!version) return std::nullopt;
       tried = version->manifest.version;
+      const auto diverged = diverged_by(version->manifest);
       const auto source = tier.open(listed ? *version : std::move(*version));
       // Carried components are linked, so they need one place that has the version whole.
       const bool may_stack = listed && i == 0 && selection.others != OtherComponents::carried;
@@ -108,6 +138,7 @@ std::optional<Found> restore_newest(Comm& comm, std::string_view phase, const Se
         log.warning("FELL BACK to version {} at step {}; the steps after it are lost",
                     found.restored.version, found.restored.step);
       }
+      if (comm.is_root()) warn_if_diverged(fmt::format("version {}", tried), diverged, search, log);
       found.restored.passed_over = std::move(damaged);
       return found;
     } catch (const Error& error) {

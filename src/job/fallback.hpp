@@ -17,6 +17,10 @@ struct Found {
   std::string started_from{};  ///< The folder of the pretrained model that it descends from.
 };
 
+/// For rank 0. Names the last good version, unless nothing has `diverged`.
+void warn_if_diverged(const std::string& subject, const std::vector<std::string>& diverged,
+                      const Search& search, const Log& log);
+
 /// Collective. Restores what an address names, or nothing if it names no version and the run has
 /// never saved. Where the current version is meant and is damaged, it tries the older versions and
 /// snapshots, newest first, and never one that was abandoned. Each is tried in one tier after the

@@ -25,7 +25,13 @@ OpenRun::OpenRun(Context& context, const fs::path& folder)
                     context.batch_job.restart_count},
         log_);
     if (load_from) writer_->catch_up(load_from->catalog());
-    return writer_->catalog().has_saved();
+    const bool has_saved = writer_->catalog().has_saved();
+    if (!has_saved) {
+      log_.info(
+          "{} has no version: this job starts a new run{}", writer_->paths().root().string(),
+          fs::exists(writer_->paths().local_lineage()) ? ", unless it finds a local save" : "");
+    }
+    return has_saved;
   });
   require_shared(comm, folder, writer_ ? &writer_->lock() : nullptr);
   profile_ = shared_profile(comm, RunPaths(folder).writer());
@@ -82,9 +88,9 @@ void OpenRun::draw_plots(const Catalog& run) try {
   const AlignedStats earlier = std::exchange(plotted_, {});
   const bool continues = stats && stats->continues(earlier);
   if (!continues) curves_ = Curves();
-  curves_.add(parse_stats(
-      stats ? stats->read_from(continues ? earlier.bytes : 0)
-            : stats_up_to(run.paths(), run.history().current, run.history().abandoned)));
+  curves_.add(parse_stats(stats ? stats->read_from(continues ? earlier.bytes : 0)
+                                : stats_up_to(run.paths(), run.history().current,
+                                              run.history().abandoned, run.history().stats)));
   plotted_ = stats.value_or(AlignedStats());
   draw_each({&curves_, 1}, {}, run.paths().plots());
 } catch (const std::exception& error) {

@@ -5,6 +5,8 @@
 #include <ranges>
 
 #include "base/json.hpp"
+#include "base/secrets.hpp"
+#include "catalog/divergence.hpp"
 #include "job/fallback.hpp"
 #include "policy/launcher.hpp"
 
@@ -14,7 +16,7 @@ namespace {
 std::vector<ConfigChange> config_changes(const Json& stored, const Json& current) {
   if (current.is_null()) return {};
   std::map<std::string, ConfigChange> all;
-  for (auto& [key, value] : flatten(stored)) all[key].stored = std::move(value);
+  for (auto& [key, value] : flatten(without_secrets(stored))) all[key].stored = std::move(value);
   for (auto& [key, value] : flatten(current)) all[key].current = std::move(value);
   std::vector<ConfigChange> changes;
   for (auto& [key, change] : all) {
@@ -64,6 +66,13 @@ std::optional<Restored> Restorer::resume_own(const State& state, const Load& loa
       context.options.carry_components ? OtherComponents::carried : OtherComponents::unexpected;
   const Selection selection{.load = load, .others = others, .before_loading = before_loading};
   auto restored = local.restore(state, selection);
+  if (restored && run.writer() != nullptr) {
+    // A slot does not say whether its tensors are finite, and the version before it does.
+    auto diverged = diverged_metrics(restored->metrics);
+    const auto before = run.writer()->pruner().summary_of(restored->version);
+    if (diverged.empty() && before) diverged = before->diverged;
+    warn_if_diverged("the local save", diverged, {run.tiers()}, context.log);
+  }
   if (!restored) restored = resume_version(state, selection);
   if (!restored) return std::nullopt;
   restored->config_changes = config_changes(restored->config, context.options.config);

@@ -36,7 +36,8 @@ std::vector<Listing> Run::list() const {
       if (!catalog.has_saved()) throw Error(*problem);
       Log(log_).warning("{}; the next writer will rebuild it", problem->what());
     }
-    return catalog.list();
+    const auto summaries = catalog.list();
+    return std::vector<Listing>(summaries.begin(), summaries.end());
   });
 }
 
@@ -81,7 +82,7 @@ std::vector<Json> Run::stats(const std::string& selector) const {
     const Located version = require(paths_of_run(folder_, s3_), selector);
     const Log log(log_);
     return parse_stats(stats_up_to(stats_home(version), version.manifest.version,
-                                   version.manifest.abandoned, &log));
+                                   version.manifest.abandoned, version.manifest.stats, &log));
   });
 }
 
@@ -89,10 +90,13 @@ std::vector<Version> Run::prunable(const Keep& keep) const {
   check_keep(keep);
   // While the current version is damaged, the older ones may be all that is left.
   (void)info();
-  auto versions = list();
-  std::erase_if(versions, [](const Listing& listing) { return !listing.snapshot.empty(); });
-  return Catalog(folder_).is_single_version() ? std::vector<Version>()
-                                              : expired(versions, keep, wall_seconds());
+  return at_site({}, [&] {
+    const Catalog catalog(paths_of_run(folder_, s3_));
+    auto versions = catalog.list();
+    std::erase_if(versions, [](const Listing& listing) { return !listing.snapshot.empty(); });
+    return catalog.is_single_version() ? std::vector<Version>()
+                                       : expired(versions, keep, wall_seconds());
+  });
 }
 
 bool Run::request_save(std::chrono::duration<double> wait) const {

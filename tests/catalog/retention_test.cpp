@@ -10,15 +10,15 @@ namespace {
 using namespace test;
 
 /// Version N is at step 30 N and time N.
-std::vector<Listing> six_versions() {
+std::vector<Summary> six_versions() {
   const std::vector<Json> losses{3, NAN, 1, -INFINITY, "low", 2};
-  std::vector<Listing> versions;
+  std::vector<Summary> versions;
   for (int i = 1; i <= 6; ++i) {
-    versions.push_back({.version = i,
-                        .current = i == 6,
-                        .step = 30L * i,
-                        .time_seconds = 1.0 * i,
-                        .metrics = {{"loss", losses[i - 1]}}});
+    versions.push_back({{.version = i,
+                         .current = i == 6,
+                         .step = 30L * i,
+                         .time_seconds = 1.0 * i,
+                         .metrics = {{"loss", losses[i - 1]}}}});
   }
   return versions;
 }
@@ -26,7 +26,7 @@ std::vector<Listing> six_versions() {
 TEST_CASE("retention keeps the union of its rules, and the current version") {
   const auto pruned = [](const Keep& keep) { return expired(six_versions(), keep, 7); };
   CHECK(pruned({}).empty());
-  CHECK(pruned({.best = Best{1, "typo"}}).empty());
+  CHECK(pruned({.last = 1, .best = Best{1, "typo"}}).empty());
   CHECK(pruned({.last = 2}) == Versions{1, 2, 3, 4});
   CHECK(pruned({.every_steps = 50}) == Versions{1, 3});
   CHECK(pruned({.best = Best{1, "loss"}}) == Versions{1, 2, 4, 5});

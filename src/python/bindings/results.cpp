@@ -51,7 +51,8 @@ Json to_json(const Listing& listing) {
           {"problem", listing.problem},      {"step", listing.step},
           {"epoch", or_null(listing.epoch)}, {"time_seconds", listing.time_seconds},
           {"ranks", listing.ranks},          {"bytes", listing.bytes},
-          {"metrics", listing.metrics},      {"pinned", listing.pinned}};
+          {"metrics", listing.metrics},      {"pinned", listing.pinned},
+          {"diverged", listing.diverged}};
 }
 
 Json to_json(const Verification& verification) {

@@ -55,8 +55,10 @@ class Listing:
     ranks: int
     bytes: int
     metrics: dict[str, Any] | None
-    """With those that readers have attached."""
+    """With the scores that were logged for its step, or attached by readers."""
     pinned: bool
+    diverged: list[str]
+    """The metrics that are not finite, and the tensors that have turned so."""
 
 
 @dataclass(frozen=True)

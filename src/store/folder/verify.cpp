@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "catalog/snapshots.hpp"
 
 namespace shardkeep {
 namespace {
@@ -17,6 +18,27 @@ std::int64_t total_bytes(const VersionInfo& version) {
 
 Damage damage_of(const Error& error) {
   return {error.site().path, error.site().tensor, error.cause()};
+}
+
+/// The history's seal also covers what was logged after the current version's commit.
+std::optional<Damage> damage_to_stats(const Located& version, const History& history) {
+  const Manifest& manifest = version.manifest;
+  const RunPaths home = stats_home(version);
+  const bool is_in_run = home.root() != version.folder;
+  const bool is_there = home.storage()->has_file(home.stats());
+  const bool is_current = is_in_run && manifest.id == history.current_id;
+  const auto seal = is_current && history.stats ? history.stats : manifest.stats;
+  // A version's folder that was copied alone has no stats, and a bucket has no abandoned ones.
+  const bool needs_none =
+      is_in_run ? home.storage()->is_remote() && history.abandoned.contains(manifest.version)
+                : !is_there && version.folder.parent_path().filename() != "snapshots";
+  if (!seal || needs_none) return std::nullopt;
+  const std::string lines = stats_up_to(home, manifest.version, manifest.abandoned, seal);
+  if (seal->holds_for(lines)) return std::nullopt;
+  return Damage{home.stats(), "",
+                fmt::format("{}; a restore does not need it",
+                            is_there ? "lines were changed or lost after they were saved"
+                                     : "the file is missing")};
 }
 
 struct TensorPart {
@@ -67,9 +89,15 @@ void check_parts(FolderSource& source, std::span<const TensorPart> parts,
 
 std::optional<Located> locate_to_verify(const RunPaths& run, const std::string& selector,
                                         std::vector<Damage>& damage) {
-  if (const auto problem = Catalog(run).history_problem()) damage.push_back(damage_of(*problem));
+  const Catalog catalog(run);
+  if (const auto& problem = catalog.history_problem()) damage.push_back(damage_of(*problem));
   try {
-    return require(run, selector);
+    Located version = require(run, selector);
+    // A second look, since a switch may have been moving the lines.
+    if (damage_to_stats(version, catalog.history())) {
+      if (auto found = damage_to_stats(version, Catalog(run).history())) damage.push_back(*found);
+    }
+    return version;
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::damaged) throw;
     damage.push_back(damage_of(error));

@@ -33,8 +33,8 @@ void verify_survivor(const Located& version, Share share);
 /// Prunes, and verifies a survivor first if there is one.
 std::vector<Version> verify_and_prune(Pruner& pruner, const Keep& keep);
 
-/// Finds the version that `verify` is to check. Damage to the history or the manifest goes into
-/// `damage`, and in the second case there is no version.
+/// Finds the version that `verify` is to check. Damage to the history, the stats or the manifest
+/// goes into `damage`, and in the last case there is no version.
 [[nodiscard]] std::optional<Located> locate_to_verify(const RunPaths& run,
                                                       const std::string& selector,
                                                       std::vector<Damage>& damage);

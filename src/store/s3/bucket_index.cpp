@@ -69,7 +69,7 @@ void BucketIndex::prune(const Catalog& run, const Keep& keep) {
     if (number && folder == there.version(number->version) && number->version <= history.current)
       files[number->version].push_back(address);
   }
-  std::vector<Listing> listings;
+  std::vector<Summary> listings;
   for (const auto& [version, addresses] : files) {
     if (!etags_.contains(there.version(version) / manifest_name)) {
       if (marks.pinned.contains(version)) continue;  // Another push may be uploading it.
@@ -84,11 +84,11 @@ void BucketIndex::prune(const Catalog& run, const Keep& keep) {
     if (manifest == nullptr || manifest->run_id != history.run_id ||
         history.damaged.contains(version))
       continue;
-    Listing& listing = listings.emplace_back(listing_of(*manifest));
+    Summary& listing = listings.emplace_back(listing_of(*manifest));
     place_listing(history, marks, listing);
     // A metric that an evaluator attached is only in a folder, and that may be lost.
-    listing.pinned =
-        listing.pinned || (version <= found_current_ && lacks_best_metric({listing}, keep));
+    listing.pinned = listing.pinned || (version <= found_current_ && keep.best &&
+                                        !flatten(listing.metrics).contains(keep.best->metric));
   }
   for (const Version version : expired(listings, keep, wall_seconds())) {
     const fs::path folder = there.version(version);
