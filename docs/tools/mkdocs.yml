@@ -71,6 +71,7 @@ nav:
       - docs/performance.md
       - docs/tested.md
       - docs/format.md
+      - CHANGELOG.md
   - Develop:
       - docs/architecture.md
       - CONTRIBUTING.md
