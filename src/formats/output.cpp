@@ -4,6 +4,15 @@
 #include "base/hash.hpp"
 
 namespace shardkeep {
+namespace {
+
+/// A file that was private stays so.
+void replace_keeping_mode(const fs::path& from, const fs::path& to) {
+  if (fs::exists(to)) fs::permissions(from, fs::status(to).permissions());
+  rename_path(from, to);
+}
+
+}  // namespace
 
 Output::Output(const fs::path& destination, Kind kind, bool force) : kind_(kind), force_(force) {
   if (destination.empty()) fail(ErrorKind::misuse, "the destination's name is empty");
@@ -15,6 +24,8 @@ Output::Output(const fs::path& destination, Kind kind, bool force) : kind_(kind)
   make_folders(home);
   aside_ = home / fmt::format(".shardkeep-{}.partial", random_id().substr(0, 8));
   claim_folder(aside_);
+  if (fs::exists(destination_))
+    fs::permissions(aside_, fs::perms::owner_all);  // It may be private.
 }
 
 Output::~Output() {
@@ -41,12 +52,16 @@ void Output::require_free() const {
 
 fs::path Output::add(const std::string& name) { return aside_ / names_.emplace_back(name); }
 
+bool Output::has(const std::string& name) const {
+  return std::ranges::find(names_, name) != names_.end();
+}
+
 void Output::publish() {
   require_free();
   if (kind_ == Kind::file) {
-    rename_path(aside_ / names_.at(0), destination_);
+    replace_keeping_mode(aside_ / names_.at(0), destination_);
   } else if (fs::exists(destination_)) {
-    for (const auto& name : names_) rename_path(aside_ / name, destination_ / name);
+    for (const auto& name : names_) replace_keeping_mode(aside_ / name, destination_ / name);
     sync_folder(destination_);
   } else {
     sync_folder(aside_);

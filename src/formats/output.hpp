@@ -25,6 +25,7 @@ class Output {
   /// Where to write, and sync, one file. In a folder that is there, they appear in this order, and
   /// other files stay.
   [[nodiscard]] fs::path add(const std::string& name);
+  [[nodiscard]] bool has(const std::string& name) const;
   void publish();
   /// As an absolute path.
   [[nodiscard]] const fs::path& destination() const { return destination_; }

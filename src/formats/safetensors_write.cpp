@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <regex>
 
 #include "base/buffer.hpp"
 #include "base/folder.hpp"
@@ -59,6 +60,16 @@ void write_shard(Copier& copier, Tensors tensors, const Json& metadata, const fs
   file.sync();
 }
 
+/// Loaders differ in which they prefer, so the weights that an export replaces must go.
+void remove_older_weights(const Output& output) {
+  const std::regex weights(R"(model(-\d{5}-of-\d{5})?\.safetensors(\.index\.json)?)");
+  for (const auto& name : names_in(output.destination())) {
+    if (std::regex_match(name, weights) && !output.has(name))
+      remove_path(output.destination() / name);
+  }
+  sync_folder(output.destination());
+}
+
 }  // namespace
 
 void write_safetensors(const Contents& version, const fs::path& destination, const Export& options,
@@ -102,18 +113,18 @@ void write_safetensors(const Contents& version, const fs::path& destination, con
   if (is_folder) add_model_files(info, options, destination, output);
   if (options.max_shard_bytes == 0) {
     write_shard(copier, shards[0], metadata, output.add("model.safetensors"));
-    return output.publish();
+  } else {
+    Json index{{"metadata", {{"total_size", total}}}};
+    for (std::size_t i = 0; i < shards.size(); ++i) {
+      const std::string name =
+          fmt::format("model-{:05}-of-{:05}.safetensors", i + 1, shards.size());
+      write_shard(copier, shards[i], metadata, output.add(name));
+      for (const TensorInfo* tensor : shards[i]) index["weight_map"][tensor->key.name] = name;
+    }
+    write_file(output.add("model.safetensors.index.json"), index.dump(2) + "\n");
   }
-  Json index{{"metadata", {{"total_size", total}}}};
-  for (std::size_t i = 0; i < shards.size(); ++i) {
-    const std::string name = fmt::format("model-{:05}-of-{:05}.safetensors", i + 1, shards.size());
-    write_shard(copier, shards[i], metadata, output.add(name));
-    for (const TensorInfo* tensor : shards[i]) index["weight_map"][tensor->key.name] = name;
-  }
-  write_file(output.add("model.safetensors.index.json"), index.dump(2) + "\n");
   output.publish();
-  // It is what the shards replace, and loaders would prefer it to them.
-  if (fs::remove(destination / "model.safetensors")) sync_folder(destination);
+  if (is_folder) remove_older_weights(output);
 }
 
 }  // namespace shardkeep

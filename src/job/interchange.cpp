@@ -37,6 +37,17 @@ Incoming read_source(const fs::path& source) {
   return incoming;
 }
 
+/// An import becomes the current version, so a resume would take it, and retention keep it first.
+void require_untrained(const fs::path& run) {
+  for (const Listing& one : Run(run).list()) {
+    if (one.snapshot.empty() && (one.step > 0 || !one.problem.empty())) {
+      fail_at(run, ErrorKind::misuse,
+              "the run has trained versions, whose place an import would take; import into a new "
+              "run");
+    }
+  }
+}
+
 /// Each rank takes an equal run of each tensor's elements.
 State state_of(const Incoming& incoming, const Comm& comm, const Progress& progress) {
   std::map<std::string, std::vector<const Incoming::Tensor*>> components;
@@ -105,6 +116,7 @@ Version import_version(MPI_Comm comm, const std::filesystem::path& source,
   options.save_without_restore = true;
   options.log.level = LogLevel::warning;
   Checkpointer ckpt(comm, run, std::move(options));
+  ranks.on_root("import", [&] { require_untrained(run); });
   for (std::int64_t line = 0; const Json& stats : incoming.stats) ckpt.log(line++, stats);
   const Version version =
       ckpt.save(state_of(incoming, ranks, progress), incoming.step, {}, {.extra = incoming.extra});

@@ -1,15 +1,24 @@
 """DCP's own save and load through our Writer and Reader, in one process."""
 
+import argparse
 import collections
 import datetime
+import io
+import pathlib
 import pickle
+import random
+import shutil
+import sys
+import threading
 
+import numpy as np
 import pytest
 import torch
 from support.models import Net, same, train
-from support.programs import cli, damage, version_folder
+from support.programs import call, cli, damage, version_folder
 from torch.distributed import checkpoint as dcp
 from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
+from torch.distributed.checkpoint.staging import DefaultStager, StagingOptions
 from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
 
 import shardkeep as sk
@@ -109,6 +118,164 @@ def test_a_writer_refuses_to_go_to_another_process(run):
         pickle.dumps(Writer(run))
 
 
+def history(run):
+    """Each version's step and weight."""
+    return [
+        (one.step, sk.load(f"{run}@{one.version}")["model"]["w"].item())
+        for one in sk.Run(run).list()
+    ]
+
+
+def weighing(number):
+    return {"model": {"w": torch.tensor(float(number))}}
+
+
+class Yielding(dcp.DefaultSavePlanner):
+    """Gives the later saves the time to overtake its own."""
+
+    def __init__(self, overtaken):
+        super().__init__()
+        self.overtaken = overtaken
+
+    def create_local_plan(self):
+        self.overtaken.wait(0.5)
+        return super().create_local_plan()
+
+
+@pytest.mark.parametrize("shared", ["nothing", "writer", "stager"])
+def test_saves_in_flight_commit_whole_and_in_the_order_of_the_calls(run, shared):
+    state, overtaken, saves = weighing(0), threading.Event(), []
+    writers = [Writer(run)] * 4 if shared == "writer" else [Writer(run) for _ in range(4)]
+    stager = DefaultStager(StagingOptions(*[False] * 4)) if shared == "stager" else None
+    for planner in (Yielding(overtaken), None, None):
+        state["model"]["w"] += 1
+        saves.append(
+            dcp.async_save(
+                state, storage_writer=writers.pop(), planner=planner, async_stager=stager
+            )
+        )
+    dcp.save(weighing(4), storage_writer=writers.pop())
+    overtaken.set()
+    for save in saves:
+        save.result()
+    assert history(run) == [(1, 1), (2, 2), (3, 3), (4, 4)]
+
+
+def test_a_save_that_fails_before_it_writes_holds_up_no_other(run):
+    class Failing(dcp.DefaultSavePlanner):
+        def create_local_plan(self):
+            raise ValueError("no plan")
+
+    first, second = (
+        dcp.async_save(weighing(number), storage_writer=Writer(run), planner=planner)
+        for number, planner in enumerate((Failing(), None))
+    )
+    second.result(60)
+    assert "no plan" in str(first.exception())
+    assert history(run) == [(1, 1)]
+
+
+def test_saves_that_nothing_waits_for_commit_or_fail_the_process(run):
+    program = """if True:
+        import sys, torch, torch.distributed.checkpoint as dcp
+        from shardkeep.dcp import Writer
+        for number, id in enumerate((None, "refused", None), 1):
+            state = {"model": {"w": torch.tensor(float(number))}}
+            dcp.async_save(state, storage_writer=Writer(sys.argv[1]), checkpoint_id=id)
+    """
+    assert "nothing asked for its result" in call(sys.executable, "-c", program, run, code=1).stderr
+    assert history(run) == [(1, 1), (2, 3)]
+
+
+@pytest.mark.parametrize("name", ["step-10", "global_step10", "checkpoint-10/model", "000010"])
+def test_a_folder_that_is_named_for_one_save_is_refused(run, name):
+    with pytest.raises(dcp.CheckpointException, match="is the name of one save"):
+        dcp.save(weighing(1), storage_writer=Writer(run / name, step=10))
+    with pytest.raises(sk.MisuseError, match="leave it out"):
+        dcp.save(weighing(1), storage_writer=Writer(run), checkpoint_id=run / name)
+    assert not run.exists()
+
+
+def test_a_run_may_have_numbers_in_its_name_and_an_existing_one_any_name(tmp_path):
+    for name in ("4711", "lr0.1_steps1000", "seed1"):
+        dcp.save(weighing(1), storage_writer=Writer(run := tmp_path / name), checkpoint_id=run)
+    dcp.save(weighing(2), storage_writer=Writer(run.rename(tmp_path / "step-1"), step=2))
+    assert history(tmp_path / "step-1") == [(1, 1), (2, 2)]
+
+
+@pytest.fixture
+def trained(run, tmp_path):
+    """A run that another job has saved."""
+    for step in (90, 100):
+        dcp.save(weighing(step), storage_writer=Writer(tmp_path / "other", step=step))
+    return shutil.move(tmp_path / "other", run)
+
+
+@pytest.mark.parametrize("step", [None, 10, 100])
+def test_a_job_that_has_not_loaded_a_run_cannot_take_its_place(trained, step):
+    with pytest.raises(dcp.CheckpointException, match="Missing key"):
+        dcp.load({"other": 1}, storage_reader=Reader(trained))
+    with pytest.raises(dcp.CheckpointException, match="up to step 100 that this job has not"):
+        dcp.save(weighing(0), storage_writer=Writer(trained, step=step))
+    assert history(trained) == [(90, 90), (100, 100)]
+
+
+@pytest.mark.parametrize("right", ["a load", "a roll-back", "a later step", "the option"])
+def test_a_job_goes_on_in_a_run_after(trained, right):
+    if address := {"a load": trained, "a roll-back": f"{trained}@step=90"}.get(right):
+        dcp.load(weighing(0), storage_reader=Reader(address))
+    step = 101 if right == "a later step" else 95
+    writer = Writer(trained, step=step, save_without_restore=right == "the option")
+    dcp.save(weighing(1), storage_writer=writer)
+    dcp.save(weighing(2), storage_writer=Writer(trained))
+    assert history(trained)[2:] == [(step, 1), (step + 1, 2)]
+
+
+def test_a_job_that_another_has_overtaken_cannot_take_its_place(run):
+    dcp.save(weighing(1), storage_writer=Writer(run, step=1))
+    with sk.Checkpointer(run, save_without_restore=True) as other:
+        other.save(weighing(100), 100)
+    with pytest.raises(dcp.CheckpointException, match="has not loaded"):
+        dcp.save(weighing(2), storage_writer=Writer(run, step=2))
+
+
+class Touching:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return pathlib.Path.touch, (self.path,)
+
+
+@pytest.mark.parametrize("around", [lambda one: one, lambda one: (1, collections.deque([one]))])
+def test_a_load_runs_code_from_the_run_only_with_trust(run, tmp_path, around):
+    mark = tmp_path / "mark"
+    dcp.save({"value": around(Touching(mark))}, storage_writer=Writer(run))
+    with pytest.raises(dcp.CheckpointException, match=r"value: it holds .*trust=True"):
+        dcp.load({"value": 0}, storage_reader=Reader(run))
+    assert not mark.exists()
+    dcp.load({"value": 0}, storage_reader=Reader(run, trust=True))
+    assert mark.exists()
+
+
+def test_ordinary_values_and_the_programs_safe_globals_load_without_trust(run):
+    values = [
+        *(None, 2**100, 1j, b"", b"\xff", {1}, frozenset([2]), range(3), (0.9, {"a": [1]})),
+        *(collections.deque([1, (2,)], 5), collections.deque(), pathlib.Path("a")),
+        *(np.float32(2), np.arange(3), np.random.RandomState(0).get_state(), random.getstate()),
+        *(torch.bfloat16, torch.device("cpu"), torch.Size([2]), (torch.ones(2),)),
+        *(datetime.datetime.now(datetime.UTC), argparse.Namespace(lr=1), Yielding),
+    ]
+    saved = {str(number): value for number, value in enumerate(values)}
+    dcp.save(saved | {"log": io.BytesIO(b"x")}, storage_writer=Writer(run))
+    state = dict.fromkeys([*saved, "log"], 0)
+    with torch.serialization.safe_globals([Yielding, argparse.Namespace]):
+        dcp.load(state, storage_reader=Reader(run))
+        assert argparse.Namespace in torch.serialization.get_safe_globals()
+    assert state.pop("log").getvalue() == b"x"
+    assert repr(state) == repr(saved)
+
+
 def test_what_dcp_has_saved_is_exported_as_dcp_would_have_written_it(run, tmp_path):
     dcp.save(sample(1), storage_writer=Writer(run))
     cli("export", run, tmp_path / "out", "--format", "dcp")
@@ -142,7 +309,9 @@ def test_a_run_of_our_own_is_exported_for_get_state_dict(run, tmp_path):
     assert torch.load(tmp_path / "whole.pt")["seen"] == {"a": 2, "b": 1}
 
     assert "--force" in cli("export", run, out, "--format", "dcp", code=1).stderr
+    out.chmod(0o700)
     cli("export", run, out, "--format", "dcp", "--force", "--component", "model")
+    assert out.stat().st_mode & 0o777 == 0o700
     assert "step" not in dcp.FileSystemReader(out).read_metadata().state_dict_metadata
     assert "not replaced" in cli("export", run, run, "--format", "dcp", "--force", code=2).stderr
 

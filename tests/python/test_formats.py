@@ -103,6 +103,7 @@ def test_an_export_overwrites_only_by_force_and_never_with_damage(tmp_path, run,
     mine = out / "config.json" if name == "pbg" else out
     mine.parent.mkdir(parents=True)
     mine.write_text("mine")
+    mine.chmod(0o600)
     assert "--force" in cli("export", run, out, "--format", name, code=1).stderr
     tensor = manifest_of(run, 1)["tensors"][-2]
     flip_bit(version_folder(run, 1) / tensor["file"], tensor["offset"])
@@ -111,6 +112,7 @@ def test_an_export_overwrites_only_by_force_and_never_with_damage(tmp_path, run,
     flip_bit(version_folder(run, 1) / tensor["file"], tensor["offset"])
     cli("export", run, out, "--format", name, "--force")
     assert mine.read_bytes() != b"mine"
+    assert mine.stat().st_mode & 0o777 == 0o600
 
 
 def test_a_state_dict_goes_in_and_out_of_a_torch_file(tmp_path, run):

@@ -165,6 +165,10 @@ def test_the_files_come_from_the_start_or_an_option_and_name_the_trained_dtype(h
     cli("export", run, out, "--force", "--config-from", moved, "--max-shard-size", "4KB")
     assert (out / "vocab.txt").read_text() == "words"
     assert not (out / "model.safetensors").exists()
+    (out / "adapter_model.safetensors").write_text("mine")
+    cli("export", run, out, "--force")
+    left = {path.name for path in out.glob("*.safetensors*")}
+    assert left == {"model.safetensors", "adapter_model.safetensors"}
 
 
 def test_a_later_import_does_not_get_the_config_of_an_earlier_one(hub, tmp_path, run):

@@ -16,6 +16,7 @@ import torch.distributed.checkpoint as dcp
 from safetensors.torch import save_file
 from support.models import same
 from support.programs import cli, cli_json
+from support.saving import Holder, restore, save
 from torch import nn
 from torch.distributed.checkpoint.state_dict import StateDictOptions, get_optimizer_state_dict
 
@@ -32,11 +33,12 @@ def imported(tmp_path, run, capsys):
             torch.save(source, source := tmp_path / "in.pt")
         verb = "import dcp" if (source / ".metadata").exists() else "import torch"
         order = {"verb": verb, "source": str(source), "target": str(run), "mapping": mapping}
+        existed = run.exists()
         status = _convert.main(
             json.dumps(order | {"trust": trust, "dry_run": False, "json": False})
         )
         said = capsys.readouterr().err
-        assert (status, run.exists()) == (code, code == 0), said
+        assert (status, run.exists()) == (code, existed or code == 0), said
         return said
 
     return call
@@ -268,6 +270,43 @@ def test_shards_of_torch_files_are_one_model_with_its_config(imported, tmp_path,
         "config.json",
         "model.safetensors",
     }
+
+
+def test_an_import_cannot_take_the_place_of_trained_versions(imported, tmp_path, run):
+    weights = {"w": torch.ones(2)}
+    save_file(weights, tmp_path / "w.safetensors")
+    imported(weights)
+    imported(weights)  # Nothing is trained yet.
+    with sk.Checkpointer(run) as ckpt:
+        ckpt.restore({"model": weights})
+        ckpt.save({"model": weights}, 5)
+    before = sk.Run(run).list()
+    for said in (
+        imported({"model": weights, "step": 9}, code=2),
+        cli("import", tmp_path / "w.safetensors", run, code=2).stderr,
+    ):
+        assert "has trained versions" in said
+    assert sk.Run(run).list() == before
+
+
+ODD = "a\x1b[2J\r\n\t\x7f\x9b\u202e\\é"
+SHOWN = r"a\x1b[2J\r\n\t\x7f\x9b\u202e\é"
+
+
+def test_names_are_escaped_in_errors_notes_and_warnings_as_the_core_does(imported, tmp_path, run):
+    assert SHOWN in cli("import", tmp_path / ODD, run, code=3).stderr
+    weights = {"model": {"w": torch.ones(1)}, ODD: 1}
+    assert SHOWN in imported(weights, "net=model", code=2)
+    assert SHOWN in imported(weights)
+    assert str(pickle.loads(pickle.dumps(sk.MisuseError(ODD)))) == SHOWN
+
+    class Choosy(Holder):
+        def load_state_dict(self, contents):
+            self.contents["w"].copy_(contents["w"])
+
+    save(tmp_path / "odd", {"it": Holder({"w": torch.ones(1), "\u202e": torch.ones(1)})})
+    with pytest.warns(UserWarning, match=r"did not take \\u202e"):
+        restore(tmp_path / "odd", {"it": Choosy({"w": torch.zeros(1), "\u202e": torch.zeros(1)})})
 
 
 def test_a_wrapper_around_python_may_close_the_commands_descriptors(tmp_path, run, monkeypatch):

@@ -174,6 +174,12 @@ def test_only_the_versions_that_were_validated_have_a_score(run):
     assert scored == [4, 8, 12]
 
 
+def test_keep_best_gets_each_validated_step_whatever_the_rule_for_saving(run):
+    fit(run, {"every_minutes": 60, "keep_best": (9, "val", "min")}, val_check_interval=2)
+    scored = [one.step for one in sk.Run(run).list() if "val" in one.metrics]
+    assert scored == [2, 4, 6, 8, 10, 12]
+
+
 def test_a_fit_that_has_stopped_early_stays_stopped(run):
     ends = [fit(run, more=[EarlyStopping("val", 100, 1)], max_epochs=9) for _ in range(2)]
     assert [trainer.global_step for trainer in ends] == [8, 8]

@@ -1,6 +1,8 @@
 """DCP on several ranks, as `dcp_worker.py JOB FOLDER`."""
 
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -12,7 +14,7 @@ from torch.distributed import checkpoint as dcp
 from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
-from torch.distributed.tensor import DTensor
+from torch.distributed.tensor import DTensor, Shard
 
 import shardkeep as sk
 from shardkeep.dcp import Reader, Writer
@@ -88,6 +90,46 @@ def load(folder):
     exported = App(4)
     dcp.load({"app": exported}, checkpoint_id=folder / "exported")
     assert same(whole(exported.state_dict()), whole(theirs.state_dict()))
+
+
+def in_flight(folder):
+    mesh, rank = init_device_mesh("cpu", (dist.get_world_size(),)), dist.get_rank()
+
+    def state(number):
+        return {"model": {"w": DTensor.from_local(torch.full((2,), number), mesh, [Shard(0)])}}
+
+    def stored(run):
+        versions = (sk.load(f"{run}@{one.version}") for one in sk.Run(run).list())
+        return [one["model"]["w"].unique().tolist() for one in versions]
+
+    # They share the process group, the planner and the Writer.
+    shared = {"storage_writer": Writer(folder / "async"), "planner": dcp.DefaultSavePlanner()}
+    saves = [dcp.async_save(state(number), **shared) for number in range(4)]
+    dcp.save(state(4), **shared)
+    assert all(save.result() for save in saves)
+    assert stored(folder / "async") == [[0], [1], [2], [3], [4]]
+
+    planned = threading.Barrier(2)
+
+    class Crossing(dcp.DefaultSavePlanner):
+        """Each save comes to write first on one of the ranks."""
+
+        def finish_plan(self, plan):
+            planned.wait()
+            if self.state_dict["model.w"].to_local()[0] != rank:
+                threading.Event().wait(0.3)
+            return super().finish_plan(plan)
+
+    writer, groups = Writer(folder / "threads"), [dist.new_group() for _ in range(2)]
+    with ThreadPoolExecutor(2) as threads:
+        saves = [
+            threads.submit(
+                dcp.save, state(n), storage_writer=writer, planner=Crossing(), process_group=group
+            )
+            for n, group in enumerate(groups)
+        ]
+    assert all(save.result() for save in saves)
+    assert sorted(stored(folder / "threads")) == [[0], [1]]
 
 
 def misuse(folder):

@@ -14,3 +14,7 @@ def test_saves_of_three_ranks_load_on_two_as_those_of_dcp_do(tmp_path):
 
 def test_an_error_on_one_rank_and_a_group_of_other_ranks_hang_nothing(tmp_path):
     torchrun(3, WORKER, "misuse", tmp_path)
+
+
+def test_saves_in_flight_commit_whole_and_in_order(tmp_path):
+    torchrun(2, WORKER, "in_flight", tmp_path)

@@ -5,12 +5,13 @@ import json
 import os
 import socket
 import struct
-import sys
+import traceback
 from typing import Any
 
 from ._errors import AbsentError, Error, MisuseError
 from ._import import import_version, plan_import
 from ._import_plan import Move
+from ._messages import Escaped, printable, printable_lines, say
 from ._torch_export import export_torch
 
 
@@ -37,8 +38,7 @@ class CommandBar:
 
 
 def line_of(move: Move) -> str:
-    text = f"{move.source} -> {move.target}" + (f": {move.note}" if move.note else "")
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
+    return printable(f"{move.source} -> {move.target}" + (f": {move.note}" if move.note else ""))
 
 
 def run_import(order: dict[str, Any], bar: CommandBar) -> tuple[dict[str, Any], str]:
@@ -47,11 +47,11 @@ def run_import(order: dict[str, Any], bar: CommandBar) -> tuple[dict[str, Any], 
     plan = plan_import(source, is_dcp, order["mapping"], order["trust"], bar.show)
     if order["dry_run"]:
         rows = [dict(zip(("from", "to", "note"), move, strict=True)) for move in plan.moves]
-        return {"mapping": rows}, "\n".join(map(line_of, plan.moves))
+        return {"mapping": rows}, Escaped("\n".join(map(line_of, plan.moves)))
     bar.pause()
     for move in plan.moves:
         if move.note:
-            print(f"shardkeep: {line_of(move)}", file=sys.stderr)
+            say(line_of(move))
     version = import_version(plan, source, order["target"])
     return {"version": version}, f"imported as version {version}"
 
@@ -74,8 +74,12 @@ def main(text: str) -> int:
             facts, words = run_import(order, bar)
     except (Error, OSError) as error:
         bar.pause()
-        print(f"shardkeep: {error}", file=sys.stderr)
+        say(printable_lines(str(error)))
         return 3 if isinstance(error, AbsentError) else 2 if isinstance(error, MisuseError) else 1
+    except Exception:  # PyTorch's messages quote the file too.
+        bar.pause()
+        say(printable_lines(traceback.format_exc().rstrip()))
+        return 1
     bar.pause()
-    print(json.dumps(facts) if order["json"] else words)
+    print(json.dumps(facts) if order["json"] else printable(words))
     return 0

@@ -1,6 +1,7 @@
 """Writes a version as a DCP folder, one tensor at a time."""
 
 import io
+import shutil
 import tempfile
 import warnings
 from collections.abc import Callable
@@ -107,5 +108,8 @@ def export_dcp(
             raise failure.failures[0][0] from None
         require_free()
         if destination.exists():
+            for old in (*destination.iterdir(), destination):
+                if (new := Path(folder, "new", old.relative_to(destination))).exists():
+                    shutil.copymode(old, new)
             destination.rename(Path(folder, "old"))
         Path(folder, "new").rename(destination)

@@ -1,8 +1,14 @@
 import threading
+from collections.abc import Callable
+
+from ._messages import Escaped, printable
 
 
 class Error(Exception):
     """Every failure of the library. A collective call raises the same one on all ranks."""
+
+    def __str__(self) -> str:
+        return " ".join(printable(one if isinstance(one, str) else str(one)) for one in self.args)
 
 
 class AbsentError(Error):
@@ -46,7 +52,7 @@ class UnreachableError(Error):
 
 
 # In the order of the core's ErrorKind.
-BY_KIND = (
+KINDS = (
     AbsentError,
     DamagedError,
     MismatchError,
@@ -59,6 +65,12 @@ BY_KIND = (
     UnreachableError,
 )
 
+
+def from_core(kind: type[Error]) -> Callable[[str], Error]:
+    return lambda text: kind(Escaped(text))
+
+
+BY_KIND = tuple(map(from_core, KINDS))  # The core makes its errors with these.
 
 INTERRUPTS = threading.local()
 
@@ -73,10 +85,10 @@ def describe(error: BaseException) -> tuple[int, str]:
     """The kind and the text under which the core passes an exception on to all ranks."""
     if not isinstance(error, Exception):
         INTERRUPTS.last = error
-    kinds = [kind for kind, known in enumerate(BY_KIND) if isinstance(error, known)]
+    kinds = [kind for kind, known in enumerate(KINDS) if isinstance(error, known)]
     text = str(error) if kinds else f"{type(error).__name__}: {error}"
     other = StorageError if isinstance(error, OSError | MemoryError) else MisuseError
-    return (kinds or [BY_KIND.index(other)])[0], text.encode(errors="backslashreplace").decode()
+    return (kinds or [KINDS.index(other)])[0], text.encode(errors="backslashreplace").decode()
 
 
 def first_line(error: Exception) -> str:

@@ -1,13 +1,13 @@
 """A version as the nested dicts that PyTorch programs save."""
 
 import re
-import sys
 from typing import Any
 
 import torch
 
 from ._errors import UnsupportedError
 from ._load import without_hints
+from ._messages import say
 from ._nesting import nest
 from ._optimizer_format import EXTRA, OTHER_STATE, fields_by_parameter, join_state
 from ._values import decode, encode
@@ -35,10 +35,7 @@ def optimizer_dict(component: str, flat: dict[str, Any], by_name: bool) -> dict[
         id(flat[whole]) in listed for one in fields.values() for whole in one.values()
     )
     if not ordered and not by_name:
-        print(
-            f"shardkeep: {component} is keyed by name, since its order is not stored",
-            file=sys.stderr,
-        )
+        say(f"{component} is keyed by name, since its order is not stored")
     members = "params" if ordered or by_name else "param_names"
     groups: list[dict[str, Any]] = []
     while (options := flat.get(f"groups/{len(groups)}")) is not None:

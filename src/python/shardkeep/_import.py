@@ -10,6 +10,8 @@ from ._errors import MismatchError, MisuseError, UnsupportedError
 from ._import_guess import place_usual
 from ._import_mapping import split_off
 from ._import_plan import Plan
+from ._messages import Escaped
+from ._reader import Run
 from ._streams import Streams
 from ._torch_read import Unstorable, read_torch
 
@@ -45,6 +47,15 @@ def model_folder_of(source: str) -> str:
     return str(folder) if (folder / "config.json").is_file() else ""
 
 
+def require_untrained(run: str) -> None:
+    """The same rule as in src/job/interchange.cpp."""
+    if any(one.step > 0 or one.problem for one in Run(run).list() if not one.snapshot):
+        raise MisuseError(
+            f"{run}: the run has trained versions, whose place an import would take; import into a "
+            "new run"
+        )
+
+
 def import_version(plan: Plan, source: str, run: str) -> int:
     from mpi4py import MPI
 
@@ -54,7 +65,8 @@ def import_version(plan: Plan, source: str, run: str) -> int:
     with Checkpointer(
         run, save_without_restore=True, log_level="warning", metadata=[origin.copy]
     ) as ckpt:
+        require_untrained(run)
         try:
             return ckpt.save(plan.state, **plan.notes())
         except (MisuseError, UnsupportedError) as error:
-            raise type(error)(f"{error}; --map KEY= leaves a key out") from error
+            raise type(error)(Escaped(f"{error}; --map KEY= leaves a key out")) from error

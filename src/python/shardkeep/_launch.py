@@ -2,13 +2,13 @@
 
 import os
 import sys
-import warnings
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
 from . import _core
 from ._bootstrap import connect
 from ._errors import MisuseError, UnreachableError
+from ._messages import warn
 from ._mpi_library import require_same_library
 from ._own_io import watch_own_io
 
@@ -87,7 +87,7 @@ class JoinBeforeImport:
             try:
                 join_workers()
             except UnreachableError as error:  # One rank alone may want h5py, and no MPI job.
-                warnings.warn(f"MPI starts with this process alone, since {error}", stacklevel=1)
+                warn(f"MPI starts with this process alone, since {error}")
 
 
 FINDER: Any = JoinBeforeImport()

@@ -7,7 +7,6 @@ done, so the loader then stands where it stood.
 
 import copy
 import math
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -16,6 +15,7 @@ import torch
 from . import RNG, Checkpointer, PerRank, Restored
 from ._kinds import is_stateful, items_of
 from ._loaded_modules import is_dtensor
+from ._messages import warn
 from ._random import current_streams, load_streams
 from ._tensors import memory_of
 
@@ -138,10 +138,9 @@ class Fit:
             self.load_shared(self.shared.contents)
             self.resume = self.own.contents | {"streams": current_streams()}
             if restored.saved_ranks != self.trainer.world_size and self.resume.pop("loaders", None):
-                warnings.warn(
+                warn(
                     "the loader's state is of another number of ranks, and is not loaded: the "
-                    "loader starts anew, and passes over the part of the epoch that is done",
-                    stacklevel=1,
+                    "loader starts anew, and passes over the part of the epoch that is done"
                 )
         if self.epoch == 0:  # Its loader starts before the epoch does.
             self.mark_beginning([])
@@ -222,11 +221,10 @@ class Fit:
             fetcher.fetched += done
         else:
             if self.skip_batches is None and self.shared.contents["keepers"].get("data"):
-                warnings.warn(
+                warn(
                     f"{done} batches of this epoch are done, and are passed over. If the data "
                     "module's state does that already, give Checkpoint `skip_batches=False`, and "
-                    "otherwise True",
-                    stacklevel=1,
+                    "otherwise True"
                 )
             for _ in range(done):
                 next(fetcher)

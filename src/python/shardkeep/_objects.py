@@ -1,6 +1,5 @@
 """Any object with `state_dict` and `load_state_dict`."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,6 +8,7 @@ from ._detour import Detour
 from ._errors import MismatchError
 from ._kinds import leaves_of
 from ._leaves import Leaves
+from ._messages import warn
 from ._nesting import ITSELF, join
 from ._rebuild import Rebuild, Rules
 from ._scope import Scope
@@ -77,9 +77,8 @@ def after_load(owner: Any, rebuild: Rebuild, detour: Detour) -> list[str]:
         # An object that takes none of its tensors counts on loading in place, as DCP does it.
         if in_place := detour.is_untouched(now):
             detour.fill()
-        warnings.warn(
+        warn(
             f"{type(owner).__name__}.load_state_dict did not take {', '.join(passed_over[:8])}, "
-            + ("so they were loaded in place" if in_place else "which keep their old values"),
-            stacklevel=1,
+            + ("so they were loaded in place" if in_place else "which keep their old values")
         )
     return [name for name in rebuild.lacking if name in now]

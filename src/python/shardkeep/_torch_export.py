@@ -6,6 +6,7 @@ with the bytes from the version.
 
 import bisect
 import os
+import shutil
 import struct
 import tempfile
 import zipfile
@@ -111,4 +112,6 @@ def export_torch(
             file.flush()
             os.fsync(file.fileno())
         require_free()
+        if destination.exists():
+            shutil.copymode(destination, whole)
         whole.replace(destination)

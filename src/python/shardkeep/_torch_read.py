@@ -3,7 +3,6 @@
 import json
 import pathlib
 import re
-import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +13,7 @@ import torch
 
 from ._errors import DamagedError, MisuseError, first_line
 from ._kinds import is_plain, is_stateful
+from ._messages import say
 from ._ordinary import fields_of, is_record
 from ._streams import Streams
 from ._tensors import Streamed, is_tensor
@@ -137,10 +137,7 @@ def weights_file(source: Path) -> Path:
         re.search(r"-\d{5}-of-(?!00001)\d{5}\.bin$", source.name)
         and (source.parent / INDEX).exists()
     ):
-        print(
-            f"shardkeep: {source} is only one shard; import its folder for the whole model",
-            file=sys.stderr,
-        )
+        say(f"{source} is only one shard; import its folder for the whole model")
     return source
 
 

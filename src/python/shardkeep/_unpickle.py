@@ -6,6 +6,7 @@ import pickle
 import re
 import types
 import zipfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -58,6 +59,18 @@ def harmless_globals() -> list[Any]:
     ]
 
 
+def load_weights_only(source: Any, more_globals: Sequence[Any] = (), **options: Any) -> Any:
+    # PyTorch has one list for the process, and would drop the program's own entries afterwards.
+    added = {*harmless_globals(), *more_globals} - set(torch.serialization.get_safe_globals())
+    with torch.serialization.safe_globals(list(added)):
+        return torch.load(source, weights_only=True, **options)
+
+
+def refused_name(error: Exception) -> str:
+    found = re.search(r"GLOBAL (\S+)", str(error))
+    return found[1] if found else "something"
+
+
 def check_archive(path: Path) -> None:
     """PyTorch writes checksums, unless it is told not to, and never reads them."""
     with zipfile.ZipFile(path) as archive:
@@ -76,23 +89,19 @@ def unpickle(path: Path, trust: bool) -> Any:
         raise DamagedError(f"{path}: it is a Git LFS pointer, so fetch the real file")
     if is_zip and not zipfile.is_zipfile(path):
         raise DamagedError(f"{path}: it is cut short: the end of its zip archive is missing")
-    how = (
-        {"weights_only": False, "pickle_module": LENIENT_PICKLE}
-        if trust
-        else {"weights_only": True}
-    )
+    options: dict[str, Any] = {"map_location": "cpu", "mmap": is_zip}
     try:
         if is_zip:
             check_archive(path)
-        with torch.serialization.safe_globals(harmless_globals()):
-            return torch.load(path, map_location="cpu", mmap=is_zip, **how)
+        if trust:
+            return torch.load(path, weights_only=False, pickle_module=LENIENT_PICKLE, **options)
+        return load_weights_only(path, **options)
     except Exception as error:
         if trust or not isinstance(error, pickle.UnpicklingError):
             raise DamagedError(
                 f"{path}: it is no whole torch.save file ({first_line(error)})"
             ) from error
-        found = re.search(r"GLOBAL (\S+)", str(error))
         raise UnsupportedError(
-            f"{path}: it holds {found[1] if found else 'something'}, and unpickling that can run "
+            f"{path}: it holds {refused_name(error)}, and unpickling that can run "
             "any code; pass --trust if you know who made it"
         ) from error

@@ -2,11 +2,9 @@
 
 import contextlib
 import dataclasses
-import functools
 import io
 import os
-import sys
-import threading
+import uuid
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NoReturn, Unpack
 
@@ -17,7 +15,23 @@ from torch.distributed.checkpoint.storage import WriteResult
 from . import Checkpointer, DamagedError, MismatchError, MisuseError, Restored, Run, Shard, load
 from . import Reader as VersionReader
 from ._dcp_names import FROM_DCP, PICKLE, Path, dcp_path, stored_path, tree_of
+from ._dcp_order import (
+    THIS_SAVE,
+    SaveIdentity,
+    queue_async_saves,
+    turn_to_write,
+    wait_for_queued_saves,
+)
 from ._dcp_plan import Packed
+from ._dcp_runs import (
+    known_version,
+    note_loaded,
+    note_saved,
+    require_later_step,
+    require_name_of_run,
+    require_same_run,
+)
+from ._dcp_values import without_code
 from ._kinds import leaves_of
 from ._launch import world
 from ._options import Options, ReaderOptions
@@ -28,13 +42,6 @@ if TYPE_CHECKING:
 __all__ = ["Reader", "Writer"]
 
 Location = str | os.PathLike[str]
-ONE_SAVE_AT_A_TIME = threading.Lock()
-
-
-@functools.cache
-def saving_world() -> "MPI.Intracomm":
-    """`async_save` runs on a thread, where a `Dup` could meet the program's own collectives."""
-    return world().Create_group(world().group)
 
 
 def finished(result: Any) -> Any:
@@ -43,26 +50,19 @@ def finished(result: Any) -> Any:
     return future
 
 
-class CommunicatorChoice:
-    """What a Writer and a Reader share: the MPI ranks must be those that DCP plans for."""
+def own_comm() -> "MPI.Intracomm":
+    """For a plan of one rank, as with `no_dist`."""
+    from mpi4py import MPI
 
-    def __init__(self, comm: "MPI.Comm | None") -> None:
-        self._given = self._comm = comm
-        self._size = (comm or world()).size
+    return MPI.COMM_SELF
 
-    def prepare_local_plan(self, plan: Any) -> Any:
-        self._comm = self._given
-        return plan
 
-    def prepare_global_plan(self, plans: list[Any]) -> list[Any]:
-        if len(plans) == 1:  # As with `no_dist`.
-            self._comm = sys.modules["mpi4py.MPI"].COMM_SELF
-        elif len(plans) != self._size:
-            raise MisuseError(
-                f"DCP plans for {len(plans)} of {self._size} ranks; with a `process_group` of some "
-                "ranks, pass those as `comm` too"
-            )
-        return plans
+def require_same_ranks(plans: list[Any], mpi_ranks: int) -> None:
+    if len(plans) not in (1, mpi_ranks):
+        raise MisuseError(
+            f"DCP plans for {len(plans)} of {mpi_ranks} ranks; with a `process_group` of some "
+            "ranks, pass those as `comm` too"
+        )
 
 
 class PickledBytes:
@@ -89,10 +89,12 @@ class RaisesOnAllRanks:
     load_state_dict = state_dict
 
 
-class Writer(CommunicatorChoice, dcp.StorageWriter):  # type: ignore[misc]
+class Writer(dcp.StorageWriter):  # type: ignore[misc]
     """Each save makes a version of the run. The keywords are those of `Checkpointer`.
 
-    `step` is by default one more than the current version's. The run is locked only during a save.
+    Saves commit in the order of the calls. `step` is by default one more than the current
+    version's. If the run has versions that this job has neither saved nor loaded with a `Reader`,
+    a save is refused unless `step` is above theirs. The run is locked only during a save.
     """
 
     def __init__(
@@ -104,23 +106,37 @@ class Writer(CommunicatorChoice, dcp.StorageWriter):  # type: ignore[misc]
         comm: "MPI.Comm | None" = None,
         **options: Unpack[Options],
     ) -> None:
-        self._run, self._step, self._metrics = run, step, metrics
-        self._options: Options = {"save_without_restore": True, **options}
-        super().__init__(comm)
+        self._run, self._step, self._metrics = os.fspath(run), step, metrics
+        self._may_replace = options.get("save_without_restore", False)
+        self._options: Options = {**options, "save_without_restore": True}
+        self._comm, self._mpi_ranks = comm, (comm or world()).size
 
     def __reduce__(self) -> NoReturn:
         raise MisuseError("a Writer cannot go to another process; let async_save use a thread")
 
     def reset(self, checkpoint_id: Location | None = None) -> None:
-        self._run = checkpoint_id or self._run
+        require_same_run(self._run, os.fspath(checkpoint_id or self._run))
 
     @classmethod
     def validate_checkpoint_id(cls, checkpoint_id: Location) -> bool:
         return "://" not in os.fspath(checkpoint_id)
 
+    def storage_meta(self) -> None:
+        """DCP calls this first, before it uses the planner or the process group."""
+        wait_for_queued_saves()
+
     def set_up_storage_writer(self, is_coordinator: bool, *_: Any, **kwargs: Any) -> None:
         if not kwargs.get("use_collectives", True):  # DCP looks for this name of the keywords.
             raise MisuseError("a save is collective, so `use_collectives=False` cannot be used")
+        require_name_of_run(self._run, self._step)
+
+    def prepare_local_plan(self, plan: Any) -> Any:
+        return plan
+
+    def prepare_global_plan(self, plans: list[Any]) -> list[Any]:
+        require_same_ranks(plans, self._mpi_ranks)
+        identity = SaveIdentity(uuid.uuid4().hex, len(plans))
+        return [dataclasses.replace(plan, storage_data=identity) for plan in plans]
 
     @staticmethod
     def _state(plan: Any, planner: Any) -> dict[str, Any]:
@@ -136,22 +152,29 @@ class Writer(CommunicatorChoice, dcp.StorageWriter):  # type: ignore[misc]
                 leaves[path] = Shard(data, item.tensor_data.size, item.tensor_data.chunk.offsets)
         return tree_of(leaves)
 
-    def _last_step(self, ckpt: Checkpointer) -> int:
+    def _current(self, ckpt: Checkpointer) -> tuple[int, int]:
+        """Collective. The current version and its step, or zeros."""
         try:
-            return info.step if (info := ckpt.info()) else 0
+            return (info.version, info.step) if (info := ckpt.info()) else (0, 0)
         except DamagedError:
-            return max(one.step for one in Run(self._run).list())
+            listed = Run(self._run).list()
+            return max(one.version for one in listed), max(one.step for one in listed)
 
     def write_data(self, plan: Any, planner: Any) -> Any:
-        try:
-            state = self._state(plan, planner)
-        except Exception as error:
-            state = {"state": RaisesOnAllRanks(error)}
-        with ONE_SAVE_AT_A_TIME:
-            comm = self._comm or saving_world()
-            with Checkpointer(self._run, comm=comm, **self._options) as ckpt:
-                step = self._last_step(ckpt) + 1 if self._step is None else self._step
-                version = ckpt.save(state, step, self._metrics, extra=FROM_DCP)
+        with (
+            turn_to_write(own_comm() if THIS_SAVE.ranks == 1 else self._comm) as comm,
+            Checkpointer(self._run, comm=comm, **self._options) as ckpt,
+        ):
+            current, last_step = self._current(ckpt)
+            try:
+                if comm.rank == 0 and current > known_version(self._run) and not self._may_replace:
+                    require_later_step(self._run, self._step)
+                state = self._state(plan, planner)
+            except Exception as error:
+                state = {"state": RaisesOnAllRanks(error)}
+            step = last_step + 1 if self._step is None else self._step
+            version = ckpt.save(state, step, self._metrics, extra=FROM_DCP)
+            note_saved(self._run, version)
         return finished(
             [
                 WriteResult(item.index, item.tensor_storage_size() or 0, version)
@@ -163,17 +186,29 @@ class Writer(CommunicatorChoice, dcp.StorageWriter):  # type: ignore[misc]
         """The version is committed already."""
 
 
-class Reader(CommunicatorChoice, dcp.StorageReader):  # type: ignore[misc]
+queue_async_saves(Writer)
+
+
+class Reader(dcp.StorageReader):  # type: ignore[misc]
     """Loads from a run, a version or a snapshot. The keywords are those of `shardkeep.Reader`.
+
+    DCP pickles all but tensors. Ordinary values load as they are. An object of any other class is
+    refused unless `trust` is set, which lets the run's maker run any code.
 
     After a load, `restored` has the version, its step, and any damaged one that was passed over.
     """
 
     def __init__(
-        self, address: Location, *, comm: "MPI.Comm | None" = None, **options: Unpack[ReaderOptions]
+        self,
+        address: Location,
+        *,
+        trust: bool = False,
+        comm: "MPI.Comm | None" = None,
+        **options: Unpack[ReaderOptions],
     ) -> None:
-        super().__init__(comm)
-        self._address, self._options = os.fspath(address), options
+        self._address, self._trust, self._options = os.fspath(address), trust, options
+        self._comm, self._mpi_ranks = comm, (comm or world()).size
+        self._is_alone = False
         self._stored: dict[str, tuple[Path, Any]] = {}  # By DCP's name.
         self.restored: Restored | None = None
 
@@ -221,7 +256,13 @@ class Reader(CommunicatorChoice, dcp.StorageReader):  # type: ignore[misc]
 
     def prepare_local_plan(self, plan: Any) -> Any:
         self._items = Packed(plan.items)  # It must live until the plan is back.
-        return dataclasses.replace(super().prepare_local_plan(plan), items=self._items)
+        self._is_alone = False
+        return dataclasses.replace(plan, items=self._items)
+
+    def prepare_global_plan(self, plans: list[Any]) -> list[Any]:
+        require_same_ranks(plans, self._mpi_ranks)
+        self._is_alone = len(plans) == 1
+        return plans
 
     def _rooms(self, plan: Any, planner: Any) -> dict[Path, tuple[Any, Any, Any]]:
         """For each entry: its item, the planner's tensor, and what the restore is to fill."""
@@ -248,7 +289,8 @@ class Reader(CommunicatorChoice, dcp.StorageReader):  # type: ignore[misc]
             state = tree_of({path: room for path, (*_, room) in rooms.items()})
         except Exception as error:
             rooms, state = {}, {"state": RaisesOnAllRanks(error)}
-        reader = VersionReader(self._address, comm=self._comm, **self._options)
+        comm = own_comm() if self._is_alone else self._comm or world()
+        reader = VersionReader(self._address, comm=comm, **self._options)
         try:
             restored = reader.restore(state)
         except MismatchError:  # Only a part is wanted. It comes second, since it reads twice.
@@ -261,9 +303,12 @@ class Reader(CommunicatorChoice, dcp.StorageReader):  # type: ignore[misc]
             )
         for item, target, room in rooms.values():
             if target is None:
-                planner.load_bytes(item, io.BytesIO(room.contents.numpy()))
+                pickled, name = io.BytesIO(room.contents.numpy()), item.storage_index.fqn
+                planner.load_bytes(item, pickled if self._trust else without_code(name, pickled))
                 continue
             if room.local is not target:
                 target.copy_(room.local)
             planner.commit_tensor(item, target)
+        if comm.rank == 0:
+            note_loaded(self._address)
         return finished(None)

@@ -26,7 +26,8 @@ class Checkpoint(_lightning.callbacks.Checkpoint):  # type: ignore[misc]
     """Takes the place of Lightning's own checkpoints. The keywords are those of `Checkpointer`.
 
     With none of `every_steps`, `every_seconds`, `every_minutes` and `mtbf_seconds`, it saves after
-    each epoch. It always saves when `fit` ends. `restored` is what the last `fit` resumed from.
+    each epoch. With `keep_best` it also saves after each validation, and it always saves when `fit`
+    ends. `restored` is what the last `fit` resumed from.
 
     A resume passes over the epoch's batches that are done, unless the loader has a state of its
     own. `skip_batches=False` is for a data module that finds its place itself.
@@ -42,6 +43,7 @@ class Checkpoint(_lightning.callbacks.Checkpoint):  # type: ignore[misc]
         self._run, self._options, self._skip_batches = run, options, skip_batches
         self.best_model_path = ""  # A Trainer asks only its first checkpoint callback.
         self._ckpt: Checkpointer | None = None
+        self._has_validated = False  # Since the last batch.
         self.restored: Restored | None = None
 
     def setup(self, trainer: Any, module: Any, stage: str) -> None:
@@ -65,6 +67,9 @@ class Checkpoint(_lightning.callbacks.Checkpoint):  # type: ignore[misc]
         if self._ckpt:
             self._ckpt.fence()
 
+    def on_validation_end(self, trainer: Any, module: Any) -> None:
+        self._has_validated = bool(self._ckpt)
+
     def _fit(self, trainer: Any) -> None:
         """No hook is called between two batches, so this wraps the loops' own methods."""
         epochs, batches = trainer.fit_loop, trainer.fit_loop.epoch_loop
@@ -79,7 +84,10 @@ class Checkpoint(_lightning.callbacks.Checkpoint):  # type: ignore[misc]
             step, metrics = trainer.global_step, dict(trainer.callback_metrics)
             # The score of an earlier validation is not that of these weights.
             new = {name: one for name, one in metrics.items() if one is not old_metrics.get(name)}
+            may_be_best = self._has_validated and bool(self._options.get("keep_best"))
+            self._has_validated = False
             if step != last_step:  # Otherwise gradients may be accumulating.
+                must_save |= may_be_best
                 last_step, old_metrics = step, metrics
                 stepped = ckpt.step(fit.state, step, new, epoch=fit.epoch)
                 if stepped.stop:
