@@ -2,7 +2,9 @@
 
 import argparse
 import collections
+import dataclasses
 import datetime
+import enum
 import io
 import pathlib
 import pickle
@@ -239,18 +241,37 @@ def test_a_job_that_another_has_overtaken_cannot_take_its_place(run):
         dcp.save(weighing(2), storage_writer=Writer(run, step=2))
 
 
-class Touching:
-    def __init__(self, path):
-        self.path = path
+class Calling:
+    def __init__(self, *call):
+        self.call = call
 
     def __reduce__(self):
-        return pathlib.Path.touch, (self.path,)
+        return self.call[0], self.call[1:]
 
 
-@pytest.mark.parametrize("around", [lambda one: one, lambda one: (1, collections.deque([one]))])
-def test_a_load_runs_code_from_the_run_only_with_trust(run, tmp_path, around):
+@dataclasses.dataclass(frozen=True)
+class Marked:
+    path: pathlib.Path
+
+    def __post_init__(self):
+        self.path.touch()
+
+
+Phase = enum.Enum("Phase", "warm cool")
+Span = collections.namedtuple("Span", "start stop")
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        lambda mark: Calling(pathlib.Path.touch, mark),
+        lambda mark: Span(1, collections.deque([Calling(pathlib.Path.touch, mark)])),
+        lambda mark: Calling(Marked, mark),
+    ],
+)
+def test_a_load_runs_code_from_the_run_only_with_trust(run, tmp_path, value):
     mark = tmp_path / "mark"
-    dcp.save({"value": around(Touching(mark))}, storage_writer=Writer(run))
+    dcp.save({"value": value(mark)}, storage_writer=Writer(run))
     with pytest.raises(dcp.CheckpointException, match=r"value: it holds .*trust=True"):
         dcp.load({"value": 0}, storage_reader=Reader(run))
     assert not mark.exists()
@@ -258,13 +279,14 @@ def test_a_load_runs_code_from_the_run_only_with_trust(run, tmp_path, around):
     assert mark.exists()
 
 
-def test_ordinary_values_and_the_programs_safe_globals_load_without_trust(run):
+def test_ordinary_values_and_the_programs_safe_globals_load_without_trust(run, tmp_path):
     values = [
         *(None, 2**100, 1j, b"", b"\xff", {1}, frozenset([2]), range(3), (0.9, {"a": [1]})),
         *(collections.deque([1, (2,)], 5), collections.deque(), pathlib.Path("a")),
         *(np.float32(2), np.arange(3), np.random.RandomState(0).get_state(), random.getstate()),
         *(torch.bfloat16, torch.device("cpu"), torch.Size([2]), (torch.ones(2),)),
         *(datetime.datetime.now(datetime.UTC), argparse.Namespace(lr=1), Yielding),
+        *(Phase.cool, Span(1, Phase.warm), Marked(tmp_path / "mark")),
     ]
     saved = {str(number): value for number, value in enumerate(values)}
     dcp.save(saved | {"log": io.BytesIO(b"x")}, storage_writer=Writer(run))

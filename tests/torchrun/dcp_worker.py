@@ -130,6 +130,19 @@ def in_flight(folder):
         ]
     assert all(save.result() for save in saves)
     assert sorted(stored(folder / "threads")) == [[0], [1]]
+    one_never_writes(folder)
+
+
+def one_never_writes(folder):
+    """It ends the job."""
+
+    class Failing(dcp.DefaultSavePlanner):
+        def finish_plan(self, plan):
+            assert dist.get_rank() == 0
+            return plan
+
+    writer = Writer(folder / "run", timeout_seconds=2)
+    dcp.save({"w": torch.ones(2)}, storage_writer=writer, planner=Failing())
 
 
 def misuse(folder):

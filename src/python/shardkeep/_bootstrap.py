@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 
 from . import _core
 from ._errors import MisuseError, UnreachableError
+from ._messages import printable
 from ._rendezvous import Rendezvous
 from ._servers import Server, start_pmi, start_pmix
 
@@ -35,7 +36,7 @@ def connect_timeout_seconds() -> float:
 
 def end_process(cause: object) -> NoReturn:
     """MPI_Init cannot be interrupted, and would wait for ever."""
-    print(f"{FAILED}: {cause}", file=sys.stderr, flush=True)
+    print(printable(f"{FAILED}: {cause}"), file=sys.stderr, flush=True)
     os._exit(1)
 
 

@@ -6,7 +6,9 @@ the calls is lost. So this wraps two methods that DCP calls on the caller's thre
 
 import contextlib
 import functools
+import os
 import threading
+import time
 from collections.abc import Callable, Iterator
 from concurrent import futures
 from typing import TYPE_CHECKING, Any
@@ -15,6 +17,7 @@ from torch.distributed.checkpoint import _async_thread_executor, staging
 
 from ._dcp_future import SaveFuture
 from ._launch import world
+from ._messages import say
 
 if TYPE_CHECKING:
     from mpi4py import MPI
@@ -24,11 +27,12 @@ class SaveOnThread(threading.local):
     """The save that this thread is making. One Writer may serve several."""
 
     is_queued = False
-    identity = ""
+    identity = b""
     ranks = 0
 
 
 HAS_STAGED = "_shardkeep_has_staged"  # Marks a stager.
+EXIT_STUCK = 70  # As when the core ends a job that makes no progress.
 THIS_SAVE = SaveOnThread()
 QUEUED: set[futures.Future[Any]] = set()  # The calls of `async_save` that have not ended.
 WRITING = threading.Condition()  # Held by the one save that may use MPI.
@@ -78,7 +82,7 @@ def waiting_before_reuse(stage: Callable[..., Any]) -> Callable[..., Any]:
     return stage_when_free
 
 
-def note_save(identity: str, ranks: int) -> None:
+def note_save(identity: bytes, ranks: int) -> None:
     THIS_SAVE.identity, THIS_SAVE.ranks = identity, ranks
 
 
@@ -88,7 +92,7 @@ class SaveIdentity:
     The plan itself cannot tell, since a planner that caches hands the writer an earlier one.
     """
 
-    def __init__(self, identity: str, ranks: int) -> None:
+    def __init__(self, identity: bytes, ranks: int) -> None:
         self._facts = identity, ranks
         note_save(*self._facts)  # With `no_dist` nothing is pickled.
 
@@ -102,12 +106,28 @@ def saving_world() -> "MPI.Intracomm":
     return world().Create_group(world().group)
 
 
+def saves_of_ranks(comm: "MPI.Comm", timeout_seconds: float) -> list[bytes]:
+    """Collective. A rank whose planner has failed at its last step never comes."""
+    size = len(THIS_SAVE.identity)
+    gathered, start = bytearray(size * comm.size), time.monotonic()
+    request = comm.Iallgather(THIS_SAVE.identity, gathered)
+    while not request.Test():
+        if 0 < timeout_seconds < time.monotonic() - start:  # The core refuses a bad timeout.
+            say(
+                f"rank {comm.rank} has waited {timeout_seconds:g} s to write a save: another rank "
+                "is stuck or dead, or its planner has failed (see timeout_seconds)"
+            )
+            os._exit(EXIT_STUCK)
+        time.sleep(0.0002)
+    return [bytes(gathered[at : at + size]) for at in range(0, len(gathered), size)]
+
+
 @contextlib.contextmanager
-def turn_to_write(comm: "MPI.Comm | None") -> Iterator["MPI.Comm"]:
+def turn_to_write(comm: "MPI.Comm | None", timeout_seconds: float) -> Iterator["MPI.Comm"]:
     """Collective. The program's own threads may come in any order, and rank 0's then counts."""
     with WRITING:
         comm = comm or saving_world()
-        while len(set(saves := comm.allgather(THIS_SAVE.identity))) > 1:
+        while len(set(saves := saves_of_ranks(comm, timeout_seconds))) > 1:
             if saves[0] != THIS_SAVE.identity:
                 WRITING.wait()
         try:

@@ -135,7 +135,7 @@ class Writer(dcp.StorageWriter):  # type: ignore[misc]
 
     def prepare_global_plan(self, plans: list[Any]) -> list[Any]:
         require_same_ranks(plans, self._mpi_ranks)
-        identity = SaveIdentity(uuid.uuid4().hex, len(plans))
+        identity = SaveIdentity(uuid.uuid4().bytes, len(plans))
         return [dataclasses.replace(plan, storage_data=identity) for plan in plans]
 
     @staticmethod
@@ -161,8 +161,9 @@ class Writer(dcp.StorageWriter):  # type: ignore[misc]
             return max(one.version for one in listed), max(one.step for one in listed)
 
     def write_data(self, plan: Any, planner: Any) -> Any:
+        ranks = own_comm() if THIS_SAVE.ranks == 1 else self._comm
         with (
-            turn_to_write(own_comm() if THIS_SAVE.ranks == 1 else self._comm) as comm,
+            turn_to_write(ranks, self._options.get("timeout_seconds", 1800)) as comm,
             Checkpointer(self._run, comm=comm, **self._options) as ckpt,
         ):
             current, last_step = self._current(ckpt)
