@@ -180,7 +180,8 @@ class CommandLine {
         "import", "Make a version from another program's checkpoint", import_from,
         {"shardkeep import distilgpt2/ runs/tuned", "shardkeep import last.ckpt --dry-run"}, "SRC",
         "safetensors, a torch.save file, or a folder of Hugging Face, DCP or PyTorch-BigGraph");
-    importing->add_option("RUN", arguments_.second, "The run to add it to, which may be new");
+    importing->add_option("RUN", arguments_.second,
+                          "The run to add it to, which is new or has no trained version");
     importing->add_flag("--dry-run", arguments_.dry_run,
                         "Only say what would go where; needs no RUN");
     importing

@@ -22,7 +22,7 @@ enum class Format { safetensors, torch, dcp, pbg };
 [[nodiscard]] std::map<std::string, int> preview_import(const std::filesystem::path& source);
 
 /// Collective. Adds a version to a run, from safetensors or PyTorch-BigGraph. `progress` hears of
-/// this rank's share.
+/// this rank's share. A run that has a version above step 0 is `misuse`.
 Version import_version(MPI_Comm comm, const std::filesystem::path& source,
                        const std::filesystem::path& run, const Progress& progress = {});
 

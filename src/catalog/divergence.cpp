@@ -19,7 +19,8 @@ NonFinite usual_in(const TensorInfo& tensor, const std::optional<Manifest>& pare
   if (before == nullptr) return infinities | has_nan;
   if (!parent->non_finite) return infinities | (before->digest == tensor.digest ? has_nan : 0);
   const auto earlier = parent->non_finite->find(tensor.key);
-  return earlier == parent->non_finite->end() ? 0 : earlier->second.usual;
+  const NonFinite usual = earlier == parent->non_finite->end() ? 0 : earlier->second.usual;
+  return (usual & has_nan) != 0 ? infinities | has_nan : usual;  // Nothing is worse than NaN.
 }
 
 }  // namespace

@@ -1,7 +1,10 @@
 """A credential is neither stored nor printed."""
 
+import argparse
+
 import numpy as np
 import pytest
+import torch
 from support.programs import cli
 
 import shardkeep as sk
@@ -60,6 +63,13 @@ def test_what_only_sounds_like_a_credential_is_stored(run):
     with sk.Checkpointer(run, config=config) as ckpt:
         ckpt.save(STATE, 1)
         assert ckpt.info().config == config
+
+
+def test_the_arguments_in_an_imported_file_lose_their_credentials(run, tmp_path):
+    args = argparse.Namespace(lr=0.5, hub_token=SECRET)
+    torch.save({"model": {"w": torch.ones(2)}, "args": args}, tmp_path / "old.pt")
+    cli("import", tmp_path / "old.pt", run)
+    assert sk.Reader(run).info().extra["torch"]["args"] == {"lr": 0.5, "hub_token": "<redacted>"}
 
 
 def test_an_error_does_not_repeat_the_credential_in_an_address(run):

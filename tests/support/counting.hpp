@@ -11,6 +11,7 @@ using Steps = std::vector<std::int64_t>;
 /// A job whose "training" sets its tensors and a counter from the step.
 struct Counting {
   Counting() {
+    sample.is_finite = true;
     sample.add("rows", {20, 30}, Layout::rows).add("columns", {20, 30}, Layout::columns);
     state.add("counter", counter);
   }

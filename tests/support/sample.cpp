@@ -69,7 +69,7 @@ void place_fused(Part& part, const sk::Shape& global, int rank, int ranks) {
   part.placement = sk::boxes(global, boxes);
 }
 
-std::vector<std::byte> expected_bytes(const Part& part, int generation) {
+std::vector<std::byte> expected_bytes(const Part& part, int generation, bool is_finite) {
   const auto size = sk::element_bytes(part.dtype);
   std::uint64_t seed = generation;
   for (const unsigned char letter : part.name) seed = seed * 131 + letter;
@@ -80,6 +80,10 @@ std::vector<std::byte> expected_bytes(const Part& part, int generation) {
       const std::uint64_t mixed = (seed * 1'000'003 + index * size + i) * 0x9E3779B97F4A7C15;
       *out++ = static_cast<std::byte>(mixed >> (part.dtype == sk::DType::boolean ? 63 : 56));
     }
+  }
+  if (is_finite && part.dtype >= sk::DType::float16 && part.dtype <= sk::DType::float8_e8m0fnu) {
+    // No exponent is all ones, and no byte is the NaN of an fnuz type.
+    for (std::byte& one : bytes) one = (one & std::byte{0xbf}) | std::byte{1};
   }
   return bytes;
 }
@@ -140,13 +144,15 @@ Sample& Sample::add_assorted(Layout layout) {
 }
 
 Sample& Sample::fill(int generation) {
-  for (Part& part : parts) std::ranges::copy(expected_bytes(part, generation), part.bytes.begin());
+  for (Part& part : parts)
+    std::ranges::copy(expected_bytes(part, generation, is_finite), part.bytes.begin());
   return *this;
 }
 
 bool Sample::holds(int generation) const {
-  return std::ranges::all_of(
-      parts, [&](const Part& part) { return part.bytes == expected_bytes(part, generation); });
+  return std::ranges::all_of(parts, [&](const Part& part) {
+    return part.bytes == expected_bytes(part, generation, is_finite);
+  });
 }
 
 sk::Component Sample::component() {

@@ -51,6 +51,8 @@ class Sample {
   [[nodiscard]] sk::State state();
 
   std::deque<Part> parts;
+  /// Otherwise floats have any bits, and retention may take a generation for one that has diverged.
+  bool is_finite = false;
 
  private:
   MPI_Comm comm_;

@@ -3,6 +3,7 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 
+#include "base/secrets.hpp"
 #include "keywords.hpp"
 #include "state.hpp"
 
@@ -89,6 +90,8 @@ void bind_readers(nb::module_& module) {
             });
           },
           nb::arg(), nb::arg(), nb::arg().noconvert());
+  module.def("without_secrets",
+             [](nb::handle config) { return to_python(without_secrets(to_json(config))); });
   module.def("parse_stored",
              [](const std::string& text) { return to_python(decode(Json::parse(text))); });
 }

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from . import _core
 from ._errors import MismatchError, MisuseError
 from ._import_components import as_component
 from ._kinds import SavedOptimizer, has_string_keys, is_plain, leaves_of
@@ -76,7 +77,8 @@ class Plan:
 
     def notes(self) -> dict[str, Any]:
         """What goes with the state into a save."""
-        extra: dict[str, Any] = {"bare_weights": True} if self.is_bare else {"torch": self.extra}
+        others = _core.without_secrets(self.extra)  # They often have the program's arguments.
+        extra: dict[str, Any] = {"bare_weights": True} if self.is_bare else {"torch": others}
         if self.bookkeeping:
             extra["bookkeeping"] = self.bookkeeping
         return {
