@@ -10,7 +10,7 @@ namespace {
 
 sk::Json json_of(const std::vector<sk::LocalRun>& runs) {
   sk::Json json = sk::Json::array();
-  for (const auto& [run, folder, bytes, in_use, saves] : runs) {
+  for (const auto& [run, folder, bytes, in_use, saves, freed] : runs) {
     sk::Json listed = sk::Json::array();
     for (const auto& [step, parent, time_seconds, ranks, held] : saves) {
       listed.push_back({{"step", step},
@@ -23,9 +23,16 @@ sk::Json json_of(const std::vector<sk::LocalRun>& runs) {
                     {"folder", sk::printable(folder)},
                     {"bytes", bytes},
                     {"in_use", in_use},
+                    {"freed", freed},
                     {"saves", std::move(listed)}});
   }
   return json;
+}
+
+const char* fate_of(const sk::LocalRun& slots) {
+  if (slots.freed) return "freed";
+  if (slots.in_use) return "kept, since a job is using them";
+  return "kept, since the run may need them; resume it, use `local commit`, or pass --force";
 }
 
 }  // namespace
@@ -37,7 +44,7 @@ int local_list(const Arguments& arguments) {
     return exit_fine;
   }
   if (runs.empty()) fmt::println("no slots");
-  for (const auto& [run, folder, bytes, in_use, saves] : runs) {
+  for (const auto& [run, folder, bytes, in_use, saves, freed] : runs) {
     fmt::println("{}: {}{}", sk::printable(run), size_text(bytes), in_use ? ", in use" : "");
     for (const auto& [step, parent, time_seconds, ranks, held] : saves) {
       fmt::println("  step {} at {}: ranks {} of {}", step, time_text(time_seconds),
@@ -48,18 +55,17 @@ int local_list(const Arguments& arguments) {
 }
 
 int local_free(const Arguments& arguments) {
-  const auto runs = sk::free_local(arguments.address, arguments.second);
+  const auto runs = sk::free_local(arguments.address, arguments.second, arguments.force);
   if (arguments.json) {
     print_json(json_of(runs));
   } else {
     if (runs.empty()) fmt::println("no slots");
     for (const sk::LocalRun& one : runs) {
-      fmt::println("{}: {} {}", sk::printable(one.run), size_text(one.bytes),
-                   one.in_use ? "kept, since a job is using them" : "freed");
+      fmt::println("{}: {} {}", sk::printable(one.run), size_text(one.bytes), fate_of(one));
     }
   }
   const bool refused =
-      !arguments.second.empty() && std::ranges::any_of(runs, &sk::LocalRun::in_use);
+      !arguments.second.empty() && !std::ranges::all_of(runs, &sk::LocalRun::freed);
   return refused ? exit_failed : exit_fine;
 }
 

@@ -29,7 +29,8 @@ class Checkpointer {
   Checkpointer(MPI_Comm comm, const std::filesystem::path& run, Options options = {});
   Checkpointer(Checkpointer&&) noexcept;
   Checkpointer& operator=(Checkpointer&&) noexcept;
-  /// Waits for work in progress and releases the run, but can only log an error; prefer `close`.
+  /// Waits for work in progress and releases the run; prefer `close`. If a save has failed and no
+  /// call has thrown its error, the process exits with 1 in place of 0.
   ~Checkpointer();
 
   /// Collective. Loads the run's current version into `state`, in place; if the run has never
@@ -84,7 +85,7 @@ class Checkpointer {
   void close();
 
   /// Local, and reads no file. A background save counts once it has been waited for, and a
-  /// local save never.
+  /// local save never, so call `restore` whatever this says.
   [[nodiscard]] bool has_checkpoint() const;
 
   /// Local. Adds an object to the stats of the next version. Rank 0's calls count.

@@ -29,6 +29,7 @@ struct LocalRun {
   std::int64_t bytes = 0;
   bool in_use = false;
   std::vector<LocalSave> saves{};  ///< The latest first.
+  bool freed = false;              ///< By `free_local`.
 };
 
 /// This user's slots under `dir`: of one run, or with an empty path of all. It needs no MPI.
@@ -36,12 +37,12 @@ struct LocalRun {
                                                const std::filesystem::path& run = {});
 
 /// Needs no MPI. Removes those of them that are not in use, and returns what `list_local` did
-/// before.
+/// before. Without `force`, it keeps those with a step that their run lacks or has damaged.
 std::vector<LocalRun> free_local(const std::filesystem::path& dir,
-                                 const std::filesystem::path& run = {});
+                                 const std::filesystem::path& run = {}, bool force = false);
 
 /// Collective, over ranks that between them see the slots. Makes the local save that a restore
-/// would take the run's current version, and frees the slots. `absent` if none is newer than that.
+/// would take the run's current version, and frees the slots. `absent` if the run has that whole.
 Version commit_local(MPI_Comm comm, const std::filesystem::path& dir,
                      const std::filesystem::path& run, const Transfer& transfer = {});
 

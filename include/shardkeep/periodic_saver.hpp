@@ -28,7 +28,8 @@ class PeriodicSaver {
         }) {}
   PeriodicSaver(const PeriodicSaver&) = delete;
   PeriodicSaver& operator=(const PeriodicSaver&) = delete;
-  /// Closes, and can only log an error.
+  /// Closes, as `MPI_Finalize` and `exit(0)` do. If the last save fails there, the process exits
+  /// with 1 in place of 0.
   ~PeriodicSaver();
 
   /// Collective. Saves once more when every rank has called it, and releases the run.

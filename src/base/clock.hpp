@@ -20,4 +20,14 @@ class Stopwatch {
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
 };
 
+/// Seconds since 1970 as they would be if no one had set the clock since this was made.
+class UnsetClock {
+ public:
+  [[nodiscard]] double seconds() const { return start_seconds_ + since_start_.seconds(); }
+
+ private:
+  double start_seconds_ = wall_seconds();
+  Stopwatch since_start_;
+};
+
 }  // namespace shardkeep

@@ -2,12 +2,13 @@
 
 #include <pthread.h>
 
-#include <condition_variable>
 #include <csignal>
 #include <functional>
 #include <mutex>
 #include <thread>
 #include <utility>
+
+#include "base/steady_condition.hpp"
 
 namespace shardkeep {
 
@@ -83,7 +84,7 @@ class Worker {
 
   Manner manner_ = Manner::gives_way;
   std::mutex mutex_;
-  std::condition_variable changed_;
+  SteadyCondition changed_;
   std::function<void()> next_;
   bool busy_ = false;
   bool ending_ = false;

@@ -3,20 +3,16 @@
 #include <algorithm>
 
 #include "base/client_cache.hpp"
-#include "base/clock.hpp"
 #include "base/error.hpp"
 #include "base/folder.hpp"
 
 namespace shardkeep {
-namespace {
 
-/// It is written in place and has one size, so that no cache of names or sizes hides a change.
-void beat(File file) {
-  file.write(0, fmt::format("{:016.3f}\n", wall_seconds()));
+// It is written in place and has one size, so that no cache of names or sizes hides a change.
+void Lease::beat(File file) const {
+  file.write(0, fmt::format("{:016.3f}\n", clock_.seconds()));
   file.close();
 }
-
-}  // namespace
 
 Lease::Lease(const RunPaths& paths, const std::string& token, double seconds)
     : folder_(paths.lease(token)), heartbeat_(paths.heartbeat(token)) {
@@ -48,7 +44,7 @@ void Lease::keep_beating(double seconds) {
     try {
       beat(File::open_existing(heartbeat_));
     } catch (const std::exception&) {
-      continue;  // The next may work. A lease that is revoked shows at the next commit.
+      missed_beat_ = true;  // The next may work.
     }
   }
 }

@@ -1,9 +1,10 @@
 #pragma once
 
-#include <condition_variable>
+#include <atomic>
 #include <mutex>
 #include <string>
 
+#include "base/clock.hpp"
 #include "base/process.hpp"
 #include "base/worker.hpp"
 #include "catalog/paths.hpp"
@@ -24,15 +25,21 @@ class Lease {
   Lease& operator=(const Lease&) = delete;
   ~Lease();
 
+  /// Whether a heartbeat has failed since the last call, as all do once the lease is revoked.
+  [[nodiscard]] bool take_missed_beat() { return missed_beat_.exchange(false); }
+
   HomeProcess home;
 
  private:
+  void beat(File file) const;
   void keep_beating(double seconds);
 
   fs::path folder_;
   fs::path heartbeat_;
+  UnsetClock clock_;
+  std::atomic<bool> missed_beat_ = false;
   std::mutex mutex_;  // Guards `ending_`.
-  std::condition_variable ended_;
+  SteadyCondition ended_;
   bool ending_ = false;
   Worker heart_;
 };

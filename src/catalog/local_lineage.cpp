@@ -22,15 +22,14 @@ LocalLineage::LocalLineage(const RunWriter& writer, Log log)
   }
 }
 
-bool LocalLineage::descends(const LocalLabel& save) const {
-  const History& history = writer_.history();
+bool descends(const LocalLabel& save, const History& history) {
   if (save.sequence == history.sequence) return save.parent_id == history.current_id;
   return save.sequence + 1 == history.sequence && save.pending_id == history.current_id;
 }
 
 std::string LocalLineage::objection(const LocalLabel& save) const {
   if (is_current(save)) return {};
-  if (!descends(save))
+  if (!descends(save, writer_.history()))
     return fmt::format("version {} has become current since", writer_.history().current);
   if (save.branch != branch_ && !ancestors_.contains(save.id))
     return "a later job went on without it";

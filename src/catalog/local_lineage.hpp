@@ -32,6 +32,9 @@ struct LocalLabel {
   }
 };
 
+/// Whether a save has steps that follow the current version.
+[[nodiscard]] bool descends(const LocalLabel& save, const History& history);
+
 /// Keeps `local.json` for the run's writer. A failure to write that is a warning.
 class LocalLineage {
  public:
@@ -42,8 +45,6 @@ class LocalLineage {
 
   /// Why the run cannot go on from a save, or nothing.
   [[nodiscard]] std::string objection(const LocalLabel& save) const;
-  /// Whether it has steps that follow the current version.
-  [[nodiscard]] bool descends(const LocalLabel& save) const;
   /// Whether the save went on to become the current version.
   [[nodiscard]] bool is_current(const LocalLabel& save) const {
     return save.id == writer_.history().current_id;

@@ -5,12 +5,14 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <limits>
 #include <map>
 #include <mutex>
 #include <thread>
 
+#include "base/cause.hpp"
 #include "base/client_cache.hpp"
 #include "base/clock.hpp"
 #include "base/error.hpp"
@@ -83,6 +85,10 @@ Locking ask_for_lock(const File& file, int command) {
   fail_system(file.path(), "lock");
 }
 
+bool is_lack_of_room(const Error& error) {
+  return is_caused_by(error, ENOSPC) || is_caused_by(error, EDQUOT);
+}
+
 }  // namespace
 
 Locking try_lock(const File& file) { return ask_for_lock(file, F_OFD_SETLK); }
@@ -105,6 +111,7 @@ bool has_no_writer(const RunPaths& paths) {
 WriterLock::WriterLock(RunPaths paths, LockRequest request, const Log& log)
     : paths_(std::move(paths)),
       request_(std::move(request)),
+      log_(log),
       folder_key_(folder_key(paths_.root())),
       token_(random_id()) {
   file_ = OwnLocks::instance().open(folder_key_, paths_.lock());
@@ -182,9 +189,24 @@ void WriterLock::revoke_others() {
 }
 
 void WriterLock::announce() {
+  const std::scoped_lock lock(mutex_);
+  owes_announcement_ = true;
+  try {
+    finish_announcing();
+  } catch (const Error& error) {
+    require_no_successor();
+    if (!is_lack_of_room(error)) throw;
+    log_.warning("the run can be read and pruned, but not saved to until there is room: {}",
+                 error.what());
+  }
+}
+
+void WriterLock::finish_announcing() const {
   if (!lease_) {
-    lease_ = std::make_unique<Lease>(paths_, token_, request_.lease_seconds);
-    revoke_others();
+    // Others could not see this writer so far. Whoever comes from here on revokes this lease.
+    auto lease = std::make_unique<Lease>(paths_, token_, request_.lease_seconds);
+    require_no_successor();
+    lease_ = std::move(lease);
   }
   const bool in_job = !request_.job_id.empty();
   // A command that is no job's must not pass for an earlier start of the job that it names.
@@ -195,28 +217,67 @@ void WriterLock::announce() {
                          in_job ? request_.job_id : before_.job_id,
                          in_job ? request_.restart_count : std::numeric_limits<int>::max(),
                          request_.lease_seconds};
-  replace(paths_.writer(), own.text());
+  replace_file(paths_.writer(), own.text(), paths_.lease(token_));
+  owes_announcement_ = false;
 }
 
-void WriterLock::note_lock_is_shared() const {
-  File::open_to_write(paths_.shared_lock_mark(token_)).close();
+bool WriterLock::has_lease() const {
+  const std::scoped_lock lock(mutex_);
+  return lease_ != nullptr;
 }
 
-void WriterLock::require_still_ours() const {
+void WriterLock::note_lock_is_shared() const try {
+  if (has_lease()) File::open_to_write(paths_.shared_lock_mark(token_)).close();
+} catch (const Error& error) {
+  if (!is_lack_of_room(error)) throw;  // Without the mark a successor only waits longer.
+}
+
+void WriterLock::require_no_successor() const {
   const WriterRecord writer = last_writer(paths_);
   // The record is still the one from before if announcing has failed.
   const bool has_successor =
       !writer.token.empty() && writer.token != token_ && writer.token != before_.token;
-  if (!has_successor && exists_now(paths_.lease(token_))) return;
+  const auto is_own = [&](const std::string& token) { return token == token_; };
+  if (!has_successor && (lease_ ? exists_now(paths_.lease(token_))
+                                : std::ranges::all_of(paths_.lease_tokens(), is_own))) {
+    return;
+  }
+  has_said_busy_ = true;
   fail_at(paths_.root(), ErrorKind::busy, "{} has taken the run over",
           (has_successor ? writer : WriterRecord()).name());
 }
 
+void WriterLock::require_still_ours() const {
+  std::unique_lock lock(mutex_);
+  if (!owes_announcement_ && lease_) lock.unlock();
+  require_no_successor();
+  if (!lock || !owes_announcement_) return;
+  try {
+    finish_announcing();
+  } catch (const Error& error) {
+    if (!is_lack_of_room(error)) throw;
+  }
+}
+
+void WriterLock::require_not_displaced() const try {
+  require_still_ours();
+} catch (const Error& error) {
+  if (error.kind() == ErrorKind::busy) throw;
+}
+
+void WriterLock::heed_heartbeat() const {
+  std::unique_lock lock(mutex_);
+  if (!lease_ || !lease_->take_missed_beat()) return;
+  lock.unlock();
+  require_not_displaced();
+}
+
 void WriterLock::replace(const fs::path& path, std::string_view text) const {
   try {
+    if (const std::scoped_lock lock(mutex_); owes_announcement_) finish_announcing();
     replace_file(path, text, paths_.lease(token_));
   } catch (const Error&) {
-    require_still_ours();
+    require_not_displaced();
     throw;
   }
 }

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 
@@ -35,17 +37,26 @@ class WriterLock {
   WriterLock& operator=(const WriterLock&) = delete;
   ~WriterLock();
 
-  /// Writes `writer.json`. It is apart from locking so that a full disk can be cleared first.
+  /// Writes `writer.json`. It is apart from locking so that a full disk can be cleared first. If
+  /// there is still no room, the writer has only its lock. It can then remove files but replace
+  /// none, gives way to any writer with a lease, and tries again at each check.
   void announce();
   /// Other hosts have been seen to respect the lock, so a successor may trust it.
   void note_lock_is_shared() const;
   /// `busy` if another writer has taken the run since.
   void require_still_ours() const;
+  /// The same, but a failure to find out is no error. It is for when something else has failed.
+  void require_not_displaced() const;
+  /// The same, and makes no call on a file unless a heartbeat has just failed.
+  void heed_heartbeat() const;
+  /// Whether one of these has thrown `busy`.
+  [[nodiscard]] bool has_said_busy() const { return has_said_busy_; }
   /// As `replace_file`, for a file of the run. It never happens once another writer has the run.
   void replace(const fs::path& path, std::string_view text) const;
 
   [[nodiscard]] const RunPaths& paths() const { return paths_; }
   [[nodiscard]] const std::string& token() const { return token_; }
+  [[nodiscard]] bool has_lease() const;
   /// Whether the writer before may still be running.
   [[nodiscard]] bool has_displaced() const { return has_displaced_; }
 
@@ -54,15 +65,22 @@ class WriterLock {
   /// Returns the writer before.
   WriterRecord wait_for_turn(const Log& log);
   void revoke_others();
+  // These two need `mutex_` until the writer is announced.
+  void finish_announcing() const;
+  void require_no_successor() const;
 
   RunPaths paths_;
   LockRequest request_;
+  Log log_;
   std::string folder_key_;
   std::optional<File> file_;
   std::string token_;
   WriterRecord before_;
   bool has_displaced_ = false;
-  std::unique_ptr<Lease> lease_;
+  mutable std::atomic<bool> has_said_busy_ = false;
+  mutable std::mutex mutex_;  // Guards what follows, which changes only until it is announced.
+  mutable std::unique_ptr<Lease> lease_;
+  mutable bool owes_announcement_ = false;
 };
 
 /// What taking the lock would come to, without taking it or needing write access.

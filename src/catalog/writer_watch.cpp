@@ -1,7 +1,6 @@
 #include "catalog/writer_watch.hpp"
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "base/client_cache.hpp"
 #include "base/file_system.hpp"
@@ -50,10 +49,8 @@ double WriterWatch::patience_seconds(Locking locking) const {
   const bool lock_would_show = locking == Locking::taken &&
                                (kind_of_file_system(paths_.root()) == FileSystemKind::local_disk ||
                                 exists_now(paths_.shared_lock_mark(writer_.token)));
-  // Clocks may differ, so an old heartbeat only counts where the lock is free too.
-  const double beaten = std::strtod(heartbeat_.value_or("").c_str(), nullptr);
-  const bool is_old = wall_seconds() - beaten > writer_.lease_seconds;
-  return lock_would_show || is_old ? few_beats_seconds(writer_) : writer_.lease_seconds;
+  // The time in the heartbeat says nothing, since either host's clock may have been set.
+  return lock_would_show ? few_beats_seconds(writer_) : writer_.lease_seconds;
 }
 
 }  // namespace shardkeep

@@ -11,8 +11,8 @@
 
 namespace shardkeep {
 
-/// Runs an action at the start of `MPI_Finalize`, if this still exists then. Of several, the one
-/// that was made last runs first.
+/// Runs an action at the start of `MPI_Finalize`, or of an `exit` with 0 that comes before that, if
+/// this still exists then. Of several, the one that was made last runs first.
 class BeforeFinalize {
  public:
   explicit BeforeFinalize(std::function<void()> action);
@@ -20,7 +20,13 @@ class BeforeFinalize {
   BeforeFinalize& operator=(const BeforeFinalize&) = delete;
   ~BeforeFinalize();
 
+  /// For a binding whose threads must give something up while they wait.
+  static void run_actions_with(void (*runner)(const std::function<void()>& action));
+
  private:
+  static void run_all_at_exit(int status, void* unused);
+  void run();
+
   std::function<void()> action_;
   int key_ = MPI_KEYVAL_INVALID;
   HomeProcess home_;

@@ -9,8 +9,12 @@
 namespace shardkeep {
 
 void require_shared(Comm& comm, const fs::path& run, const WriterLock* lock) {
-  const auto [token, roots_path] =
-      comm.broadcast(std::pair{lock == nullptr ? "" : lock->token(), fs::absolute(run).string()});
+  // On a full disk there may be no lease, and the lock's file is the best sign that is left.
+  const auto sign_of = [](const WriterLock& own) {
+    return (own.has_lease() ? own.paths().lease(own.token()) : own.paths().lock()).filename();
+  };
+  const auto [sign, roots_path] = comm.broadcast(
+      std::pair{lock == nullptr ? "" : sign_of(*lock).string(), fs::absolute(run).string()});
   const std::string roots_process = comm.broadcast(process_id());
   bool lock_is_seen = false;
   comm.run_phase("open: look for the folder", [&] {
@@ -18,7 +22,7 @@ void require_shared(Comm& comm, const fs::path& run, const WriterLock* lock) {
     for (const fs::path& path : {fs::absolute(run), fs::path(roots_path)}) {
       // A network file system may take a moment to show a new file, and a listing hurries it.
       constexpr double limit_seconds = 3;
-      for (const Stopwatch waited; !exists_now(RunPaths(path).lease(token)); (void)names_in(path)) {
+      for (const Stopwatch waited; !exists_now(path / sign); (void)names_in(path)) {
         if (waited.seconds() > limit_seconds) {
           fail_at(path, ErrorKind::misuse,
                   "this is not the folder that rank 0 has; a run must be on a file system that all "

@@ -1,11 +1,12 @@
 #pragma once
 
-#include <condition_variable>
 #include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <thread>
+
+#include "base/steady_condition.hpp"
 
 namespace shardkeep {
 
@@ -40,7 +41,7 @@ class Watchdog {
   void watch();
 
   std::mutex mutex_;  // Guards all but the thread.
-  std::condition_variable changed_;
+  SteadyCondition changed_;
   std::optional<double> seconds_left_;
   std::string why_;
   std::string trap_prefix_;

@@ -36,6 +36,9 @@ struct Binding {
   static Stepped step(Checkpointer& checkpointer, const std::function<const State&()>& state,
                       std::int64_t step, const Json& metrics, const Notes& notes);
 
+  /// Local. Waits for the saves in flight and throws their error, unless it is closed or inherited.
+  static void raise_background(Checkpointer& checkpointer);
+
   /// For the ways to end it that cannot throw.
   static void refuse_inside_hook(const Checkpointer& checkpointer);
 };

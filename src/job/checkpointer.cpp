@@ -27,18 +27,39 @@ Stepper& local_steps(Job& job) {
 
 }  // namespace
 
+void Job::as_writer(std::string_view call, const std::function<void()>& work) {
+  const auto require_run = [&] {
+    context.comm.on_root(call, [&] { run.writer()->lock().require_not_displaced(); });
+  };
+  steps.settle();
+  try {
+    require_run();
+    work();
+  } catch (const Error& error) {
+    using enum ErrorKind;
+    steps.excuse_background();
+    if (error.kind() == io || error.kind() == absent || error.kind() == damaged) require_run();
+    throw;
+  }
+}
+
 void Job::close() {
   steps.settle();
-  context.comm.agree("close");
-  steps.flush_stats();
-  steps.free_slots_if_saved();
-  if (local.lineage() != nullptr) local.lineage()->note_clean_end();
-  FirstError of_mirror;
-  of_mirror.attempt([&] { wait_for_mirror(*this); });
+  // A job that has lost the run leaves it alone, and need not hear of that again.
+  const bool is_lost =
+      context.comm.from_root("close", [&] { return run.writer()->lock().has_said_busy(); });
+  const auto leave_in_order = [&] {
+    steps.flush_stats();
+    steps.free_slots_if_saved();
+    if (local.lineage() != nullptr) local.lineage()->note_clean_end();
+    wait_for_mirror(*this);
+  };
+  FirstError outcome;
+  if (!is_lost) outcome.attempt([&] { as_writer("close", leave_in_order); });
   context.comm.on_root("close: release", [&] { run.release(); });
   steps.raise_background();
   steps.raise_deferred("close");
-  if (of_mirror.get()) throw Error(*of_mirror.get());
+  if (outcome.get()) throw Error(*outcome.get());
 }
 
 Version SaveResult::wait() const {
@@ -68,6 +89,13 @@ void Binding::refuse_inside_hook(const Checkpointer& checkpointer) {
   if (checkpointer.job_) CallScope::refuse_if_inside(&checkpointer.job_->context);
 }
 
+void Binding::raise_background(Checkpointer& checkpointer) {
+  forget_if_inherited(checkpointer.job_);
+  if (!checkpointer.job_) return;
+  const CallScope scope(&checkpointer.job_->context);
+  checkpointer.job_->steps.raise_background();
+}
+
 Checkpointer::Checkpointer(MPI_Comm comm, const std::filesystem::path& run, Options options)
     : job_(std::make_unique<Job>(comm, run, std::move(options))) {}
 Checkpointer::Checkpointer(Checkpointer&&) noexcept = default;
@@ -87,8 +115,11 @@ std::optional<Restored> Checkpointer::restore(const State& state, const Resume& 
   steps.lazy = lazy_members(state);
   try {
     const Stopwatch stopwatch;
-    auto restored =
-        Restorer{context, run, local, [&] { steps.note_loading(); }}.restore(state, resume);
+    std::optional<Restored> restored;
+    job().as_writer("restore", [&] {
+      restored =
+          Restorer{context, run, local, [&] { steps.note_loading(); }}.restore(state, resume);
+    });
     steps.note_restore(restored);
     if (restored) {
       steps.costs.add_restore(stopwatch.seconds());
@@ -128,9 +159,11 @@ std::optional<Version> Checkpointer::wait() {
 void Checkpointer::finish(const State& state) {
   const CallScope scope(&job().context);
   Stepper& steps = job().steps;
-  steps.save_last_step(state);
-  steps.free_slots_if_saved();
-  steps.flush_stats();
+  job().as_writer("finish", [&] {
+    steps.save_last_step(state);
+    steps.flush_stats();
+    steps.free_slots_if_saved();
+  });
   steps.raise_background();
   steps.raise_deferred("finish");
   const Stopwatch stopwatch;
@@ -145,7 +178,8 @@ void Checkpointer::snapshot(const std::string& name) {
   const CallScope scope(&context);
   steps.raise_background();
   context.comm.agree("snapshot", {}, printable(name));
-  context.comm.on_root("snapshot", [&] { run.snapshot(name); });
+  job().as_writer("snapshot",
+                  [&] { context.comm.on_root("snapshot", [&] { run.snapshot(name); }); });
 }
 
 void Checkpointer::switch_to(Version version) { switch_to(std::to_string(version)); }
@@ -158,7 +192,7 @@ void Checkpointer::switch_to(const std::string& selector) {
   comm.agree("switch", {}, printable(selector));  // Nothing changes until all ranks want it.
   HeldComponents held(comm, steps.lazy);
   held.exclude_reads();
-  comm.on_root("switch", [&] { run.switch_to(selector); });
+  job().as_writer("switch", [&] { comm.on_root("switch", [&] { run.switch_to(selector); }); });
   try {
     if (!steps.lazy.empty()) held.adopt(comm, run.current_version(comm), {});
   } catch (const Error& error) {
@@ -170,7 +204,8 @@ void Checkpointer::switch_to(const std::string& selector) {
 std::optional<VersionInfo> Checkpointer::info() {
   const CallScope scope(&job().context);
   job().steps.raise_background();
-  const auto source = job().run.current_version(job().context.comm);
+  std::shared_ptr<BlockSource> source;
+  job().as_writer("info", [&] { source = job().run.current_version(job().context.comm); });
   return source ? std::optional(source->info()) : std::nullopt;
 }
 

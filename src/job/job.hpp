@@ -15,6 +15,9 @@ class Job {
         local(context, run),
         steps(context, rules, run, local) {}
 
+  /// Collective. Waits for the saves in flight, and runs collective `work`. If another writer has
+  /// taken the run, before or meanwhile, that is `busy`, whatever else it has made fail.
+  void as_writer(std::string_view call, const std::function<void()>& work);
   /// Collective. Waits for all work, and releases the run.
   void close();
 

@@ -1,13 +1,16 @@
+#include "job/local_commit.hpp"
+
 #include <numeric>
 
 #include <shardkeep/local.hpp>
 
-#include "job/committer.hpp"
+#include "job/search.hpp"
 
 namespace shardkeep {
 namespace {
 
-/// Collective. Each block comes from a rank that sees a slot with it.
+/// Collective. Each block comes from a rank that sees a slot with it, or else from what the source
+/// is stacked on.
 SavePlan plan_from_slots(const SlotSource& source, Context& context, const OpenRun& run) {
   const Description& description = source.description();
   SavePlan plan{.layouts = {},
@@ -17,7 +20,7 @@ SavePlan plan_from_slots(const SlotSource& source, Context& context, const OpenR
                 .files = {},
                 .rounds = {}};
   WholeBlocks whole{{}, [&, block_bytes = plan.block_bytes](BlockId block) {
-                      return source.reader_of(block.tensor, block.block * block_bytes);
+                      return std::max(0, source.reader_of(block.tensor, block.block * block_bytes));
                     }};
   for (int tensor = 0; tensor < std::ssize(source.info().tensors); ++tensor) {
     const TensorInfo& stored = source.info().tensors[tensor];
@@ -51,7 +54,82 @@ LocalTiles tiles_of(SlotSource& source, const std::vector<Checksums>& checksums)
   return LocalTiles(pieces);
 }
 
+/// Collective. Writes all of a local save as the next version.
+Version commit_found(const LocalSaves::Found& found, Context& context, OpenRun& run,
+                     LocalSaves& saves, Committer& committer) {
+  SlotSource& source = *found.source;
+  const auto checksums = context.comm.from_root("commit: read checksums", [&] {
+    if (found.unsaved) run.writer()->stats().assign(saves.stats()->expand(found.unsaved->stats));
+    std::vector<int> tensors(source.info().tensors.size());
+    std::iota(tensors.begin(), tensors.end(), 0);
+    return source.checksums(tensors);
+  });
+  Options& options = context.options;
+  auto chosen =
+      std::tie(options.transfer.block_bytes, options.carry_components, options.incremental.enabled);
+  const std::tuple<std::int64_t, bool, bool> given = chosen;
+  chosen = std::tuple(source.info().block_bytes, source.description().carries_components, false);
+  Version version = 0;
+  FirstError outcome;
+  outcome.attempt([&] {
+    SaveOrder order{.manifest = source.info(),
+                    .plan = std::make_shared<SavePlan>(plan_from_slots(source, context, run)),
+                    .tiles = tiles_of(source, checksums)};
+    order.manifest.tensors.clear();
+    order.manifest.id.clear();  // Another version may have it.
+    if (found.unsaved) order.manifest.snapshot = found.unsaved->due.snapshot;
+    SaveOperation save(std::move(order));
+    committer.commit(save);
+    version = save.version();
+  });
+  chosen = given;
+  if (outcome.get()) throw Error(*outcome.get());
+  return version;
+}
+
+/// Collective. What is wrong with the current version, if anything.
+std::optional<Error> damage_of_current(Comm& comm, const OpenRun& run) {
+  try {
+    const auto current = share_version(comm, "verify the current version", [&] {
+      return std::optional(run.writer()->catalog().locate({}));
+    });
+    comm.run_phase("verify the current version",
+                   [&] { require_stored_whole(*current, {comm.rank(), comm.size()}); });
+    return std::nullopt;
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::damaged && error.kind() != ErrorKind::absent) throw;
+    return error;
+  }
+}
+
 }  // namespace
+
+void require_stored_whole(const Located& version, Share share) {
+  std::set<std::string> files;
+  for (const auto& [name, file] : version.manifest.files) {
+    files.insert(name);
+    // The check itself says what is wrong with a file that cannot be opened.
+    FirstError().attempt([&] { File::open_to_read(version.folder / name).forget_cached(); });
+  }
+  require_whole(version.folder, version.manifest, files, share);
+}
+
+void free_slots(Context& context, OpenRun& run, LocalSaves& saves, Committer& committer) {
+  if (const auto damage =
+          saves.has_current() ? damage_of_current(context.comm, run) : std::nullopt) {
+    context.log.warning("the current version is DAMAGED, and is written anew from its slots: {}",
+                        damage->what());
+    const auto commit = [&](const LocalSaves::Found& found) {
+      commit_found(found, context, run, saves, committer);
+    };
+    if (!saves.use_newest(true, commit)) {
+      throw Error(ErrorKind::damaged,
+                  damage->cause() + "; the slots are kept, since other hosts may have the rest",
+                  damage->site());
+    }
+  }
+  saves.free();
+}
 
 Version commit_local(MPI_Comm comm, const std::filesystem::path& dir,
                      const std::filesystem::path& run, const Transfer& transfer) {
@@ -64,34 +142,16 @@ Version commit_local(MPI_Comm comm, const std::filesystem::path& dir,
   OpenRun open(context, run);
   LocalSaves saves(context, open);
   const auto found = saves.use_newest(true, [](const auto&) {});
-  if (!found || !found->unsaved) {
+  if (!found || (!found->unsaved && !damage_of_current(context.comm, open))) {
     fail_at(run, ErrorKind::absent,
             "these ranks see no whole local save that is newer than the current version");
   }
-  SlotSource& source = *found->source;
-  const Description& description = source.description();
-  context.options.transfer.block_bytes = source.info().block_bytes;
-  context.options.carry_components = description.carries_components;
-
-  const auto checksums = context.comm.from_root("commit: read checksums", [&] {
-    open.writer()->stats().assign(found->unsaved->stats);
-    std::vector<int> tensors(source.info().tensors.size());
-    std::iota(tensors.begin(), tensors.end(), 0);
-    return source.checksums(tensors);
-  });
-  SaveOrder order{.manifest = source.info(),
-                  .plan = std::make_shared<SavePlan>(plan_from_slots(source, context, open)),
-                  .tiles = tiles_of(source, checksums)};
-  order.manifest.tensors.clear();
-  order.manifest.id.clear();  // A version that was never committed may have it.
-  order.manifest.snapshot = found->unsaved->due.snapshot;
-  SaveOperation save(std::move(order));
   LocalWriter local(context, open, saves);
   Committer committer(context, open, local);
-  committer.commit(save);
-  saves.tier()->free();
+  const Version version = commit_found(*found, context, open, saves, committer);
+  saves.free();
   context.comm.on_root("close: release", [&] { open.release(); });
-  return save.version();
+  return version;
 }
 
 }  // namespace shardkeep

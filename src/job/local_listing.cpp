@@ -1,5 +1,6 @@
 #include <shardkeep/local.hpp>
 
+#include "job/local_commit.hpp"
 #include "store/local/slot_folder.hpp"
 
 namespace shardkeep {
@@ -24,7 +25,25 @@ LocalRun listing_in(const SlotFolder& folder) {
   return listing;
 }
 
-std::vector<LocalRun> visit_folders(const fs::path& dir, const fs::path& run, bool free) {
+/// Whether a restore might need these slots, as far as this host can tell.
+bool has_what_run_lacks(const SlotFolder& folder) try {
+  if (folder.run().empty() || !fs::exists(folder.run())) return false;
+  const Catalog run(folder.run());
+  if (!folder.has_run_id(run.history().run_id)) return false;
+  std::vector<std::string> unusable;
+  bool has_current = false;
+  for (const SealedSlot& slot : folder.sealed(unusable)) {
+    if (descends(slot.seal().save, run.history())) return true;
+    has_current = has_current || slot.seal().save.id == run.history().current_id;
+  }
+  if (has_current) require_stored_whole(run.locate({}), {});
+  return false;
+} catch (const std::exception&) {
+  return true;
+}
+
+std::vector<LocalRun> visit_folders(const fs::path& dir, const fs::path& run,
+                                    const std::function<bool(const SlotFolder&)>& should_free) {
   return at_site({.path = dir}, [&] {
     if (!fs::is_directory(dir)) fail(ErrorKind::absent, "there is no such folder");
     // The run may be gone. An empty last part is from a slash at the end.
@@ -34,8 +53,9 @@ std::vector<LocalRun> visit_folders(const fs::path& dir, const fs::path& run, bo
     for (SlotFolder& folder : SlotFolder::all_in(dir)) {
       if (!run.empty() && !folder.is_of(wanted)) continue;
       listings.push_back(listing_in(folder));
-      if (!free || listings.back().in_use) continue;
+      if (listings.back().in_use || !should_free(folder)) continue;
       folder.free();
+      listings.back().freed = true;
       if (fs::exists(folder.path())) fail_at(folder.path(), ErrorKind::io, "it cannot be removed");
     }
     return listings;
@@ -45,11 +65,12 @@ std::vector<LocalRun> visit_folders(const fs::path& dir, const fs::path& run, bo
 }  // namespace
 
 std::vector<LocalRun> list_local(const fs::path& dir, const fs::path& run) {
-  return visit_folders(dir, run, false);
+  return visit_folders(dir, run, [](const SlotFolder&) { return false; });
 }
 
-std::vector<LocalRun> free_local(const fs::path& dir, const fs::path& run) {
-  return visit_folders(dir, run, true);
+std::vector<LocalRun> free_local(const fs::path& dir, const fs::path& run, bool force) {
+  return visit_folders(
+      dir, run, [&](const SlotFolder& folder) { return force || !has_what_run_lacks(folder); });
 }
 
 }  // namespace shardkeep

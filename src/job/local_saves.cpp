@@ -10,7 +10,29 @@ LocalSaves::LocalSaves(Context& context, OpenRun& run) : context_(context), run_
   const RunWriter* writer = run.writer();
   tier_.emplace(context.comm, options.dir, options.copies,
                 writer != nullptr ? &writer->catalog() : nullptr, context.log);
-  if (writer != nullptr) lineage_.emplace(*writer, context.log);
+  if (writer == nullptr) return;
+  lineage_.emplace(*writer, context.log);
+  stats_.emplace(writer->lock(), context.log);
+}
+
+bool LocalSaves::has_any() {
+  const auto counts = [&](const LocalLabel& save) { return lineage_->objection(save).empty(); };
+  return tier_ && context_.comm.broadcast(std::ranges::any_of(tier_->list(context_.comm), counts));
+}
+
+bool LocalSaves::has_current() {
+  const auto is_it = [&](const LocalLabel& save) { return lineage_->is_current(save); };
+  return tier_ && context_.comm.broadcast(std::ranges::any_of(tier_->list(context_.comm), is_it));
+}
+
+void LocalSaves::free() {
+  // A successor on these hosts has its slots in the same folders.
+  context_.comm.on_root("free the slots", [&] {
+    run_.writer()->lock().require_not_displaced();
+    stats_->start_file();
+    stats_->remove_earlier_files();
+  });
+  tier_->free();
 }
 
 LocalSaves::Found LocalSaves::open(const LocalLabel& label, const std::string& current_id,
@@ -61,7 +83,7 @@ std::optional<LocalSaves::Found> LocalSaves::use_newest(
   passed_over_work_ = false;
   const auto pass_over = [&](const LocalLabel& save, const std::string& why) {
     reasons.push_back(fmt::format("step {}: {}", save.step, why));
-    passed_over_work_ = passed_over_work_ || (lineage_ && lineage_->descends(save));
+    passed_over_work_ = passed_over_work_ || (lineage_ && descends(save, run_.writer()->history()));
   };
   std::string current_id;
   std::tie(candidates_, current_id) = comm.from_root("restore: list the local saves", [&] {
@@ -121,13 +143,14 @@ std::optional<Restored> LocalSaves::restore(const State& state, Selection select
     restored = restore_state(comm, found.source, state, own, context_.scratch);
   };
   // Without a version nothing would overwrite a failed attempt, so all is checked before it.
-  const auto found = lazy_members(state).empty() ? use_newest(current == 0, load) : std::nullopt;
+  const bool can_look = lazy_members(state).empty();
+  const auto found = can_look ? use_newest(current == 0, load) : std::nullopt;
   if (!found && touched && current == 0) {
     fail(ErrorKind::damaged,
          "a local save changed while it was being read; the tensors' contents are now unspecified");
   }
   if (found) unsaved_ = found->unsaved;
-  is_redundant_ = comm.all(!unsaved_ && !passed_over_work_);
+  is_redundant_ = comm.all(can_look && !unsaved_ && !passed_over_work_);
   if (!unsaved_) candidates_.clear();
   if (lineage_) lineage_->start_from(candidates_, unsaved_ && unsaved_->lacks_copies);
   tier_->keep(found ? found->label.id : "");

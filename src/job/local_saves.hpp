@@ -1,5 +1,6 @@
 #pragma once
 
+#include "catalog/local_stats.hpp"
 #include "engine/restore.hpp"
 #include "job/open_run.hpp"
 #include "store/local/local_tier.hpp"
@@ -14,7 +15,7 @@ class LocalSaves {
   /// What a local save has that the run folder lacks.
   struct Unsaved {
     VersionDue due;
-    std::string stats;  ///< On rank 0.
+    std::string stats;  ///< On rank 0, as `LocalStats` has shortened them.
     bool lacks_copies = false;
   };
   struct Found {
@@ -30,6 +31,15 @@ class LocalSaves {
   [[nodiscard]] LocalTier* tier() { return tier_ ? &*tier_ : nullptr; }
   /// Null without `Options::local`, and on every rank but 0.
   [[nodiscard]] LocalLineage* lineage() { return lineage_ ? &*lineage_ : nullptr; }
+  /// The same.
+  [[nodiscard]] LocalStats* stats() { return stats_ ? &*stats_ : nullptr; }
+
+  /// Collective. Whether some host has a slot of a save that counts, whole or not.
+  [[nodiscard]] bool has_any();
+  /// Collective. The same, of the save that became the current version.
+  [[nodiscard]] bool has_current();
+  /// Collective. Removes all slots, and their stats.
+  void free();
 
   /// Collective. Gives `use` the newest save that counts and is whole, and then the next for as
   /// long as it throws `damaged`. With `check`, each is read once before. If none does, it logs
@@ -52,6 +62,7 @@ class LocalSaves {
   OpenRun& run_;
   std::optional<LocalTier> tier_;
   std::optional<LocalLineage> lineage_;
+  std::optional<LocalStats> stats_;
   std::vector<LocalLabel> candidates_;  // The save that was last tried, and the older ones.
   bool passed_over_work_ = false;       // In the last search, on rank 0.
   std::optional<Unsaved> unsaved_;

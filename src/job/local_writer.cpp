@@ -31,6 +31,10 @@ void LocalWriter::give_up(const std::string& why) {
 bool LocalWriter::reserve(SaveOrder& order) {
   if (on_ && !order.lazy.members().empty()) give_up("they cannot hold a PartitionStore");
   if (!on_) return false;
+  // The first slot takes the place of other jobs' slots, which must not be a successor's.
+  if (slots_ == nullptr)
+    context_.comm.on_root("local save: reserve",
+                          [&] { run_.writer()->lock().require_not_displaced(); });
   if (planned_ != order.plan) {
     planned_.reset();
     whole_blocks_.reset();
@@ -48,6 +52,19 @@ bool LocalWriter::reserve(SaveOrder& order) {
   return on_;
 }
 
+void LocalWriter::start_version(const SaveOrder& order) {
+  if (saves_.tier() == nullptr) return;
+  if (saves_.stats() != nullptr) saves_.stats()->start_file();
+  if (!order.in_slot) expand_stats(context_.comm);
+}
+
+void LocalWriter::expand_stats(Comm& comm) {
+  comm.on_root("save: read the stats of local saves", [&] {
+    UnsavedStats& stats = run_.writer()->stats();
+    stats.assign(saves_.stats()->expand(stats.lines()));
+  });
+}
+
 void LocalWriter::capture(SaveOperation& save) {
   SaveOrder& order = save.order();
   comm_->run_phase("save: capture", [&] {
@@ -60,21 +77,22 @@ void LocalWriter::capture(SaveOperation& save) {
   order.manifest.values = gather_values(*comm_, std::move(order.values));
 }
 
-Description LocalWriter::describe(const SaveOrder& order) const {
+Description LocalWriter::describe(const SaveOrder& order) {
   const SavePlan& plan = *order.plan;
   Description description{.manifest = order.manifest,
                           .components = {plan.components.begin(), plan.components.end()},
                           .carries_components = context_.options.carry_components,
                           .due = {order.is_version, order.manifest.snapshot, order.waited_seconds}};
   description.list_tensors(plan.layouts, plan.twins);
+  if (order.beside_version) description.due = {true, pending_.due.snapshot, order.waited_seconds};
+  if (!comm_->is_root()) return description;
   if (order.beside_version) {
-    description.due = {true, pending_.due.snapshot, order.waited_seconds};
-    description.stats = pending_.stats;
+    description.stats = pending_.stats + saves_.stats()->shorten(order.later_stats);
     description.pending_stats_bytes = std::ssize(pending_.stats);
-  } else if (run_.writer() != nullptr) {
-    description.stats = run_.writer()->stats().lines();
+  } else {
+    description.stats = saves_.stats()->shorten(run_.writer()->stats().lines());
+    if (!order.is_version) run_.writer()->stats().assign(description.stats);
   }
-  description.stats += order.later_stats;
   return description;
 }
 
@@ -111,7 +129,10 @@ void LocalWriter::seal(SaveOperation& save) {
     if (!sink.is_filled()) throw;
     give_up(error.what());
   }
-  if (order.is_version) read_from_slot(order, sink.index());
+  if (order.is_version) {
+    expand_stats(comm);
+    read_from_slot(order, sink.index());
+  }
   if (on_) save.note_sealed();
 }
 
@@ -136,6 +157,7 @@ void LocalWriter::read_from_slot(SaveOrder& order, const std::vector<SlotEntry>&
 }
 
 void LocalWriter::tidy(bool after_commit) {
+  if (after_commit && saves_.stats() != nullptr) saves_.stats()->remove_earlier_files();
   // Until a slot is reserved, no one has said which of an earlier job's saves to keep.
   if (on_ || saves_.tier() == nullptr || (!after_commit && slots_ == nullptr)) return;
   if (after_commit) saves_.tier()->keep({});

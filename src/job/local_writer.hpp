@@ -23,6 +23,8 @@ class LocalWriter {
   [[nodiscard]] std::pair<const Capture*, std::span<std::byte>> staging() const {
     return {&plan_->capture, slots_->own.memory()};
   }
+  /// Collective. It is for each version, once it is known whether that is `in_slot`.
+  void start_version(const SaveOrder& order);
   /// Collective, on the thread that runs the save. Ends its capture, gathers its values, and makes
   /// it a local save. If it is to become a version, its order then reads the slot's blocks.
   void seal(SaveOperation& save);
@@ -38,7 +40,9 @@ class LocalWriter {
   };
 
   void capture(SaveOperation& save);
-  [[nodiscard]] Description describe(const SaveOrder& order) const;
+  [[nodiscard]] Description describe(const SaveOrder& order);
+  /// Collective. Gives the run's writer all its lines of stats again, for a version.
+  void expand_stats(Comm& comm);
   void read_from_slot(SaveOrder& order, const std::vector<SlotEntry>& index);
   void give_up(const std::string& why);
 

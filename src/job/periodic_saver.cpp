@@ -2,6 +2,8 @@
 
 #include <shardkeep/periodic_saver.hpp>
 
+#include "base/exit_code.hpp"
+#include "job/call_scope.hpp"
 #include "job/job.hpp"
 #include "store/hdf5/gate.hpp"
 
@@ -29,15 +31,30 @@ class PeriodicSaver::Impl {
   void close() {
     closing_ = true;
     worker_.wait_until_idle();
+    note_seen_error(std::exchange(unseen_number_, 0));
     if (const auto error = std::exchange(outcome_, {}).get()) throw Error(*error);
   }
 
+  /// For the ways to end that cannot throw. A later `close` still can.
   void close_or_log() {
-    try {
-      close();
-    } catch (const Error& error) {
-      logger().error("{}", error.what());
+    if (std::exchange(has_logged_, true)) return;
+    closing_ = true;
+    worker_.wait_until_idle();
+    if (!outcome_.get()) return;
+    logger().error("{}", outcome_.get()->what());
+    if (!failed_)
+      unseen_number_ = note_unseen_error(*outcome_.get(), !job_->context.comm.is_root());
+  }
+
+  /// Unlike a destructor, `exit` may come from a hook, or while the program holds its lock.
+  void close_before_finalize() {
+    if (CallScope::background_owner() == &job_->context) return;
+    closing_ = true;
+    for (bool waited = false; !worker_.wait_until_idle(std::chrono::seconds(10));) {
+      if (std::exchange(waited, wants_lock_) && waited)
+        abort_job("the program is ending, and holds the lock that its last save needs");
     }
+    close_or_log();
   }
 
   /// Makes every rank's thread leave without a last save.
@@ -52,6 +69,7 @@ class PeriodicSaver::Impl {
 
  private:
   void serve() {
+    CallScope::background_owner() = &job_->context;
     Comm& comm = job_->context.comm;
     const std::chrono::duration<double> tick(std::min(period_seconds_, 0.1));
     for (Stopwatch since_save; !comm.all(closing_); std::this_thread::sleep_for(tick)) {
@@ -73,13 +91,16 @@ class PeriodicSaver::Impl {
   }
 
   void save() {
+    const CallScope scope(&job_->context);
     job_->steps.save({[&] { return capture(); }}, false, job_->steps.saved_step() + 1, {}, {});
   }
 
   /// Copies all that this rank has, since finding out which part it must write takes a collective.
   Walked capture() {
     Walked walked;
+    wants_lock_ = true;
     locked_([&] {
+      wants_lock_ = false;
       walked = walk_to_save(state_, job_->context.comm.rank());
       std::vector<std::pair<std::shared_ptr<Piece>*, std::int64_t>> pieces;
       std::int64_t total = 0;
@@ -106,10 +127,13 @@ class PeriodicSaver::Impl {
   Buffer copy_;
   std::atomic<bool> closing_ = false;
   std::atomic<bool> failed_ = false;
+  std::atomic<bool> wants_lock_ = false;
+  bool has_logged_ = false;
+  std::uint64_t unseen_number_ = 0;
   int exceptions_at_start_ = std::uncaught_exceptions();
   FirstError outcome_;
   Worker worker_;
-  BeforeFinalize before_finalize_{[this] { close_or_log(); }};
+  BeforeFinalize before_finalize_{[this] { close_before_finalize(); }};
 };
 
 PeriodicSaver::PeriodicSaver(Checkpointer checkpointer, const State& state,

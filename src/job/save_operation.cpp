@@ -1,6 +1,7 @@
 #include "job/save_operation.hpp"
 
 #include "base/clock.hpp"
+#include "base/exit_code.hpp"
 
 namespace shardkeep {
 
@@ -119,9 +120,10 @@ void SaveOperation::note_commit(Version version) {
   version_ = version;
 }
 
-void SaveOperation::end(std::optional<Error> error) {
+void SaveOperation::end(std::optional<Error> error, bool is_root) {
   order_.lazy = {};
   const std::scoped_lock lock(mutex_);
+  if (error && in_background_) unseen_number_ = note_unseen_error(*error, !is_root);
   error_ = std::move(error);
   done_ = true;
   needs_tensors_ = false;
@@ -165,7 +167,13 @@ bool SaveOperation::has_unreported_error() {
   return error_ && !reported_;
 }
 
+void SaveOperation::excuse_error() {
+  const std::scoped_lock lock(mutex_);
+  if (unseen_number_ > 0) note_seen_error(std::exchange(unseen_number_, 0));
+}
+
 void SaveOperation::report_error() {
+  excuse_error();
   const std::scoped_lock lock(mutex_);
   if (error_ && !std::exchange(reported_, true)) throw Error(*error_);
 }

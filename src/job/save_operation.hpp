@@ -24,7 +24,7 @@ struct SaveOrder {
   bool in_slot = false;         ///< It is a local save first.
   bool beside_version = false;  ///< The save before is sealed, and is becoming a version.
   double waited_seconds = 0;    ///< Since the last version was started.
-  std::string later_stats{};    ///< The lines that the run's writer has not been given.
+  std::string later_stats{};    ///< With `beside_version`, the lines since that started.
   /// The caller waits until the files are laid out, since it may use an HDF5 that has no lock.
   bool holds_caller = false;
   LocalTiles live_tiles{};  ///< Once a slot stands in for them. The caller's thread lets them go.
@@ -82,6 +82,8 @@ class SaveOperation {
   [[nodiscard]] bool has_unreported_error();
   /// Throws it, if there is one.
   void report_error();
+  /// The error no longer changes the exit code, since the program is being told of another.
+  void excuse_error();
 
   // These are for the thread that runs the save.
 
@@ -93,7 +95,8 @@ class SaveOperation {
   void note_sealed();
   void note_written(std::int64_t bytes);
   void note_commit(Version version);
-  void end(std::optional<Error> error);
+  /// A background save's error counts against the exit code until it is reported.
+  void end(std::optional<Error> error, bool is_root);
 
  private:
   void give_fence(std::optional<Error> objection);
@@ -123,6 +126,7 @@ class SaveOperation {
   Version version_ = 0;
   std::optional<Error> error_;
   bool reported_ = false;
+  std::uint64_t unseen_number_ = 0;
 };
 
 }  // namespace shardkeep

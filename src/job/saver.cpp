@@ -1,6 +1,7 @@
 #include "job/saver.hpp"
 
 #include "job/call_scope.hpp"
+#include "job/local_commit.hpp"
 
 namespace shardkeep {
 namespace {
@@ -35,13 +36,21 @@ Walk walk_of(const State& state, int rank) {
 Saver::Saver(Context& context, OpenRun& run, LocalSaves& local)
     : context_(context),
       run_(run),
+      local_saves_(local),
       local_writer_(context, run, local),
       committer_(context, run, local_writer_),
       replicas_(context.options.always_check_replicas, context.log) {}
 
 Saver::~Saver() { end(); }
 
+void Saver::free_slots() { shardkeep::free_slots(context_, run_, local_saves_, committer_); }
+
 void Saver::end() {
+  try {
+    CallScope::refuse_if_inside(&context_);
+  } catch (const Error&) {
+    return;  // A hook has called `exit`, and its save cannot go on.
+  }
   end(local_lane_);
   end(version_lane_);
 }
@@ -49,7 +58,7 @@ void Saver::end() {
 void Saver::end(Lane& lane) {
   if (!lane.last) return;
   const bool unwinding_before_fence = lane.last->awaits_fence() && std::uncaught_exceptions() > 0;
-  lane.last->miss_fence();
+  unwinding_before_fence ? lane.last->miss_fence() : lane.last->fence();
   // The other ranks reach their fences only if this one goes on training, which it never will.
   if (unwinding_before_fence && !lane.worker.wait_until_idle(std::chrono::seconds(20))) {
     abort_job(
@@ -58,6 +67,7 @@ void Saver::end(Lane& lane) {
   }
   lane.worker.wait_until_idle();
   lane.last->wait();
+  if (unwinding_before_fence) lane.last->excuse_error();
 }
 
 std::shared_ptr<SaveOperation> Saver::start(const Walk& walk, SaveOrder order, bool background,
@@ -83,11 +93,12 @@ std::shared_ptr<SaveOperation> Saver::start(const Walk& walk, SaveOrder order, b
     prepare(walk, save.order(), background ? of_capture : of_blocking, admit);
     save.order().in_slot =
         (background || !save.is_version()) && local_writer_.reserve(save.order());
+    if (save.is_version()) local_writer_.start_version(save.order());
   } catch (...) {
     run(save, [] { throw; });
     return lane.last;
   }
-  if (!save.is_version()) {
+  if (save.order().beside_version) {
     save.order().later_stats = stats.lines();
   } else if (run_.writer() != nullptr) {
     run_.writer()->stats().take_from(stats);
@@ -119,7 +130,7 @@ void Saver::run(SaveOperation& save, const std::function<void()>& work) noexcept
     if (save.in_background()) context_.log.error("{}", error->what());
     context_.tell_failure(*error);
   }
-  save.end(outcome.get());
+  save.end(outcome.get(), context_.comm.is_root());
 }
 
 void Saver::prepare(const Walk& walk, SaveOrder& order, ReplicaCheck::Stall stall,

@@ -29,6 +29,9 @@ class Saver {
                                                      bool background, UnsavedStats& stats,
                                                      const std::function<void()>& admit);
 
+  /// Collective. See `free_slots` in local_commit.hpp. No save may be in flight.
+  void free_slots();
+
   void note_resume(const Restored& restored) { replicas_.trust(restored.loaded); }
 
   /// The last version that was started, or null.
@@ -51,6 +54,7 @@ class Saver {
 
   Context& context_;
   OpenRun& run_;
+  LocalSaves& local_saves_;
   LocalWriter local_writer_;
   Committer committer_;
   SavePlanner planner_;

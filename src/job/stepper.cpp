@@ -8,7 +8,9 @@ namespace {
 
 SaveSchedule::Time now() {
   static const Stopwatch since_start;
-  return {since_start.seconds(), wall_seconds()};
+  static const UnsetClock unset;
+  // Setting the clock back does not put off the job's end.
+  return {since_start.seconds(), std::max(wall_seconds(), unset.seconds())};
 }
 
 }  // namespace
@@ -31,7 +33,7 @@ Stepper::Stepper(Context& context, StepRules& rules, OpenRun& run, LocalSaves& l
       local_saves_(local),
       saver_(context, run, local),
       has_checkpoint_(run.had_saved()),
-      may_save_(!run.had_saved()) {}
+      may_save_(!run.had_saved() && !local.has_any()) {}
 
 void Stepper::note_restore(const std::optional<Restored>& restored) {
   may_save_ = true;
@@ -72,8 +74,8 @@ bool Stepper::has_right_to_save() const {
 void Stepper::require_right_to_save() const {
   if (!has_right_to_save()) {
     fail(ErrorKind::misuse,
-         "the run has versions that this job has not restored from, or its restore failed; call "
-         "restore, use another folder, or set save_without_restore");
+         "the run has versions or local saves that this job has not restored from, or its restore "
+         "failed; call restore, use another folder, or set save_without_restore");
   }
 }
 
@@ -108,6 +110,7 @@ Stepped Stepper::step(const std::function<const State&()>& state, std::int64_t s
   pace_.note_save(saver_.committer().last_seconds());
   require_right_to_save();
   arrive(step, metrics, notes);
+  if (run_.writer() != nullptr) deferred_.attempt([&] { run_.writer()->lock().heed_heartbeat(); });
   vote::Votes raised = triggers_.take(run_.writer());
   if (context_.comm.is_root())
     raised |= schedule_.read_clocks(now(), pace_, unsettled_ && !unsettled_->is_done());
@@ -231,12 +234,13 @@ void Stepper::save_point(const Walk& walk, HeldComponents held, bool background,
   unsettled_ = save;
   if (save->in_background()) return;
   settle();
+  if (save->error()) excuse_background();
   save->report_error();
 }
 
 void Stepper::free_slots_if_saved() {
   if (local_saves_.tier() != nullptr && (point_ ? point_->saved : local_saves_.is_redundant()))
-    local_saves_.tier()->free();
+    saver_.free_slots();
 }
 
 void Stepper::fence() {
@@ -252,7 +256,9 @@ void Stepper::settle() {
     one->wait();
     costs.add(*one);
     pace_.leave_out(one->waited_seconds().value_or(0));
-    if (one->in_background() && one->error()) failed_ = one;
+    if (!one->in_background() || !one->has_unreported_error()) continue;
+    excuse_background();
+    failed_ = one;
   }
   saver_.local().tidy(save && save->version() > 0);
   if (!save) return;
@@ -266,6 +272,10 @@ void Stepper::raise_background() {
   stop_if_orphaned();
   settle();
   if (failed_) std::exchange(failed_, nullptr)->report_error();
+}
+
+void Stepper::excuse_background() {
+  if (failed_) failed_->excuse_error();
 }
 
 void Stepper::raise_deferred(std::string_view phase, std::string_view fingerprint) {

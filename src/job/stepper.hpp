@@ -37,14 +37,16 @@ class Stepper {
   /// Collective. Stores what was logged since the last save, if that was of the last step.
   void flush_stats();
 
-  /// Frees the local tier if the run folder has all that this job has done. No save may be in
-  /// flight.
+  /// Collective. Frees the local tier if the run folder has all that this job has done. No save may
+  /// be in flight.
   void free_slots_if_saved();
 
   /// Waits for the saves in flight, and keeps their error.
   void settle();
   /// Settles, and throws the error of a background save, which all ranks have.
   void raise_background();
+  /// The program is being told of a later error, so that one no longer changes the exit code.
+  void excuse_background();
   /// Throws, on all ranks, an error that one rank has had to keep to itself.
   void raise_deferred(std::string_view phase, std::string_view fingerprint = {});
 

@@ -4,6 +4,8 @@
 //   FAULT_STRIPES  a count; files then show so many of Lustre's stripes, of 1 MiB each
 //   FAULT_SYSTEM  a magic number and a block size, which `statfs` then gives
 //   FAULT_UNSAFE_HDF5  if set, HDF5 says that it is not thread-safe
+//   FAULT_CLOCK  seconds that are added to the wall clock; a wait until a time on it then ends that
+//                much later, as when the clock is set back
 //   FAULTS       rules, separated by `;`: RANK CALL PATH_END NTH ACTION
 //
 // RANK, CALL and PATH_END may be `*`. NTH counts the matching calls from 1, and with a `+` means
@@ -31,6 +33,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <ctime>
 #include <mutex>
 #include <sstream>
 #include <string>
@@ -214,6 +217,14 @@ int statfs(const char* path, struct statfs* system) noexcept {
 }
 int fstatfs(int file, struct statfs* system) noexcept {
   return disguised(REAL(fstatfs)(file, system), system, path_of(file));
+}
+
+int clock_gettime(clockid_t clock, timespec* now) noexcept {
+  static const auto real = REAL(clock_gettime);
+  static const long shift = std::strtol(variable("FAULT_CLOCK").c_str(), nullptr, 10);
+  const int result = real(clock, now);
+  if (result == 0 && clock == CLOCK_REALTIME) now->tv_sec += shift;
+  return result;
 }
 
 // NOLINTNEXTLINE(readability-identifier-naming)

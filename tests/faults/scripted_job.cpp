@@ -1,12 +1,14 @@
 // scripted-job RUN WORD...: a job that does what it is told, and prints each rank's outcome as
 // JSON. Words of the form option=value come first. The state at step N follows from N alone.
 #include <fmt/format.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <fstream>
 #include <map>
 #include <optional>
 
+#include <shardkeep/periodic_saver.hpp>
 #include <shardkeep/reader.hpp>
 
 #include "support/sample.hpp"
@@ -25,6 +27,7 @@ sk::Options options_from(const std::map<std::string, std::string>& given) {
   options.keep.last = static_cast<int>(number("keep", 2));
   if (given.contains("best")) options.keep.best = {1, given.at("best")};
   options.incremental.enabled = given.contains("incremental");
+  options.background.overlap = given.contains("overlap");
   options.lock_wait_seconds = number("lock_wait", 10);
   options.lease_seconds = number("lease", 30);
   options.transfer = {.budget_bytes = 1 << 16,
@@ -76,10 +79,20 @@ class ScriptedJob {
     if (verb == "absent")
       return test::rank_in() == std::stoi(argument) ? await("never") : sk::Json();
     if (verb == "follow") return follow(std::stoi(argument));
+    if (verb == "finalize") return MPI_Finalize();
+    if (verb == "exit") std::exit(std::stoi(argument));  // NOLINT(concurrency-mt-unsafe)
+    if (verb == "fork") return exit_code_of_child();
     if (!ckpt_) ckpt_.emplace(MPI_COMM_WORLD, run_, options_);
     if (verb == "restore") return restore();
     if (verb == "save" || verb == "async") return save(std::stoi(argument), verb == "async");
     if (verb == "step") return step_to(std::stoi(argument));
+    if (verb == "start") {
+      changing_.fill(std::stoi(argument));
+      ckpt_->save_async(state_, std::stoi(argument), {{"loss", std::stoi(argument)}});
+    }
+    if (verb == "wait") ckpt_->wait();
+    if (verb == "drop") ckpt_.reset();
+    if (verb == "serve") server_.emplace(std::move(*ckpt_), state_, mutex_, std::chrono::hours(1));
     if (verb == "snapshot") ckpt_->snapshot(argument);
     if (verb == "switch") ckpt_->switch_to(argument);
     if (verb == "close") ckpt_->close();
@@ -107,6 +120,14 @@ class ScriptedJob {
     if (test::rank_in() == 0) fs::remove(fs::path(run_).parent_path() / "ballast");
     MPI_Barrier(MPI_COMM_WORLD);
     return {};
+  }
+
+  static sk::Json exit_code_of_child() {
+    const pid_t child = fork();
+    if (child == 0) std::exit(0);  // NOLINT(concurrency-mt-unsafe)
+    int status = 0;
+    waitpid(child, &status, 0);
+    return status;
   }
 
   sk::Json await(const std::string& name) const {
@@ -203,6 +224,8 @@ class ScriptedJob {
   std::optional<sk::PartitionStore> store_;
   sk::State state_;
   std::optional<sk::Checkpointer> ckpt_;
+  std::mutex mutex_;
+  std::optional<sk::PeriodicSaver> server_;
 };
 
 void follow(const std::vector<std::string>& words) {
@@ -212,8 +235,9 @@ void follow(const std::vector<std::string>& words) {
     given[word->substr(0, word->find('='))] = word->substr(word->find('=') + 1);
   }
   ScriptedJob job(words[0], given);
+  const int rank = test::rank_in();
   for (; word != words.end(); ++word) {
-    sk::Json outcome{{"rank", test::rank_in()}, {"did", *word}};
+    sk::Json outcome{{"rank", rank}, {"did", *word}};
     try {
       const auto colon = word->find(':');
       outcome["result"] = job.perform(word->substr(0, colon),
@@ -237,5 +261,7 @@ int main(int argc, char** argv) {
     std::fprintf(stderr, "%s\n", error.what());
     MPI_Abort(MPI_COMM_WORLD, 1);
   }
-  MPI_Finalize();
+  int finalized = 0;
+  MPI_Finalized(&finalized);
+  if (finalized == 0) MPI_Finalize();
 }

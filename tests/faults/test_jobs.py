@@ -139,6 +139,7 @@ def test_without_working_locks_a_silent_writer_gives_way(run, locks):
     "place",
     [
         "mkdir v00000003.partial 1",
+        "open v00000003.partial/model.h5 1",
         "rename v00000003.partial 1",
         "open stats.jsonl 1",
         "write stats.jsonl 1",
@@ -161,7 +162,75 @@ def test_a_requeued_job_takes_over_and_a_call_of_the_old_one_that_lands_late_doe
         assert perform(run, "lock_wait=0 restore save:3", before=start(1))[0] == 2
         run.with_suffix(".healed").touch()
         assert old.finish() == 0
-    assert "error" in outcomes_in(old.output)[1]
+    assert "taken the run over" in outcomes_in(old.output)[1]["error"]
+    require_recovery(run, {3})
+
+
+def alone(run, words, faults, code, *variables):
+    """Without mpirun, which answers an exit before MPI_Finalize with a code of its own."""
+    hooked = injected(run, faults, run.with_suffix(".trace"))
+    return call(*hooked, *variables, JOB, run, *words.split(), code=code, timeout=30)
+
+
+def test_the_heartbeat_and_the_timeout_do_not_wait_for_the_wall_clock(run):
+    stuck = "* open v00000003.partial/model.h5 2+ hold"
+    alone(run, "lease=1 timeout=1 restore save:3", stuck, 70, "FAULT_CLOCK=3600")
+    assert run.with_suffix(".trace").read_text().count("heartbeat") > 10
+
+
+ENDINGS = ["", "drop", "exit:0", "finalize", "finalize exit:0"]
+FULL = f"* mkdir v00000003.partial 1 {errno.ENOSPC}"
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_a_program_that_ends_with_a_save_in_flight_has_it_committed_or_fails(run, ending):
+    words = f"overlap=1 restore start:3 {ending}"
+    assert "no call has reported this" in alone(run, words, FULL, 1).stderr
+    alone(run, words, "* mkdir v00000003.partial 1 sleep200", 0)
+    require_recovery(run, {3})
+
+
+@pytest.mark.parametrize(("ending", "code"), [("wait", 0), ("close", 0), ("drop exit:7", 7)])
+def test_an_error_that_was_caught_or_a_code_of_the_program_stands(run, ending, code):
+    alone(run, f"restore start:3 {ending}", FULL, code)
+
+
+def test_an_unseen_error_fails_an_mpi_job_and_not_a_forked_child(run):
+    result = launch(run, "restore start:3 drop fork", faults=FULL, code=1)
+    assert outcomes_in(result.stdout)[-1]["result"] == 0
+
+
+@pytest.mark.parametrize("ending", ["", "exit:0", "finalize"])
+def test_a_periodic_saver_makes_its_last_save_at_any_end_or_fails(run, ending):
+    alone(run, f"restore serve {ending}", "", 0)
+    assert cli_json("show", run)["step"] == 4
+    alone(run, f"restore serve {ending}", f"* mkdir v00000006.partial 1 {errno.ENOSPC}", 1)
+
+
+@pytest.mark.parametrize("calls", [("mkdir", "write", "allocate"), ("write",)])
+def test_a_run_on_a_full_disk_can_be_pruned_and_opened_and_saves_once_there_is_room(run, calls):
+    full = ";".join(f"* {name} * 1+ {errno.ENOSPC}" for name in calls)
+    cli("prune", run, "--keep-last", 1, before=injected(run, full))
+    assert [version["step"] for version in cli_json("ls", run)] == [2]
+    restored, failed, _, saved = outcomes_in(
+        launch(run, "restore save:3 heal save:3", faults=full).stdout
+    )
+    assert (restored["result"], "No space left" in failed["error"], "error" in saved) == (
+        2,
+        True,
+        False,
+    )
+    require_recovery(run, {3})
+
+
+def test_a_writer_that_had_no_room_for_a_lease_gives_way_to_one_that_has(run):
+    faults = f"* lock * 1+ drop;* mkdir .lease 1+ {errno.ENOSPC}"
+    with Job(1, *injected(run, faults), JOB, run, "restore", "await:go", "heal", "save:7") as first:
+        first.read_until("restore")
+        perform(run, "restore save:3", ranks=1)
+        run.with_suffix(".go").touch()
+        assert first.finish() == 0
+    assert "taken the run over" in outcomes_in(first.output)[-1]["error"]
     require_recovery(run, {3})
 
 

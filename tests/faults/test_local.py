@@ -95,10 +95,8 @@ def test_a_job_that_cannot_record_its_branch_leaves_no_abandoned_save_valid(run)
     assert perform(run, local(run, "restore")) == [1]
 
 
-def test_a_writer_that_has_lost_the_run_goes_on_saving_locally_in_vain(run):
-    with Job(
-        2, JOB, run, *local(run, "save:1 step:2 await:taken step:3 step:4 step:5 step:6").split()
-    ) as old:
+def test_a_writer_that_has_lost_the_run_and_only_saves_locally_is_told_so(run):
+    with Job(2, JOB, run, *local(run, "lease=3 save:1 step:2 await:taken train").split()) as old:
         old.read_until('"step:2"')
         second = outcomes_in(launch(run, local(run, "lock_wait=0 restore")).stdout)
         assert "has the run" in second[0]["error"]
@@ -108,7 +106,7 @@ def test_a_writer_that_has_lost_the_run_goes_on_saving_locally_in_vain(run):
         assert perform(run, local(run, "restore step:3")) == [2, True]
         run.with_suffix(".taken").touch()
         assert old.finish() == 0
-    assert '"step:6","rank":0,"result":true' in old.output
+    assert "taken the run over" in outcomes_in(old.output)[-1]["error"]
     assert perform(run, local(run, "restore")) == [3]
 
 
@@ -135,6 +133,7 @@ def test_the_commands_list_commit_and_free_what_a_killed_job_has_left(run):
     assert steps_in_stats(run) == [1, 2, 3]
 
     assert cli("local", "free", hosts[0], run).stdout.count("freed") == 1
-    assert len(cli_json("local", "free", hosts[0])) == 1
+    assert "--force" in cli("local", "free", hosts[0], other, code=1).stdout
+    assert [slots["freed"] for slots in cli_json("local", "free", hosts[0], "--force")] == [True]
     assert cli("local", "ls", hosts[0]).stdout == "no slots\n"
     assert "no such folder" in cli("local", "ls", run / "nowhere", code=3).stderr

@@ -5,6 +5,7 @@
 
 #include <numeric>
 
+#include "base/exit_code.hpp"
 #include "support/claim.hpp"
 
 namespace test {
@@ -210,6 +211,7 @@ TEST_CASE_METHOD(LocalJob,
       holding_back = false;
     }
     mkdir_fails = false;
+    REQUIRE(sk::take_unseen_errors().size() == (commits ? 0 : 1));
     auto ckpt = open();
     REQUIRE(resume(ckpt).step == last);
     advance(ckpt, last + 1, last + 1);

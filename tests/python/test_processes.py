@@ -49,6 +49,51 @@ def test_a_forked_child_obeys_signals_ends_promptly_and_leaves_the_run_alone(run
     assert said.split("\n")[:6] == ["0 1", "-15 2", "0 3", "-15 4", "0 5", "-15 6"]
 
 
+SAVER = """
+import gc
+ending, fails = sys.argv[1], sys.argv[2] == "fails"
+def before_the_end(version, step):
+    time.sleep(0.2)
+    print("committed", flush=True)
+def start(ckpt):
+    if fails:
+        os.rmdir(run + "/versions")
+    return ckpt.save_async({"w": np.ones(9)}, 1)
+def opened():
+    return sk.Checkpointer(run, overlap=True, on_commit=before_the_end)
+exec(ending)
+"""
+ENDINGS = [
+    "with opened() as ckpt: start(ckpt); exit()",
+    "ckpt = opened(); start(ckpt)",
+    "start(opened()); gc.collect(); sys.exit(0)",
+    "ckpt = opened(); start(ckpt); from mpi4py import MPI; MPI.Finalize()",
+]
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_a_program_that_ends_with_a_save_in_flight_has_it_committed_or_fails(run, ending):
+    script = script_of(run, SAVER)
+    assert "No such file" in call(sys.executable, script, ending, "fails", code=1).stderr
+    assert call(sys.executable, script, ending, "works", timeout=30).stdout == "committed\n"
+
+
+@pytest.mark.parametrize(
+    ("ending", "code"),
+    [
+        ("with opened() as ckpt: start(ckpt); sys.exit(75)", 75),
+        ("try: start(opened()).wait()\nexcept sk.StorageError: pass", 0),
+        ("try:\n with opened() as ckpt: start(ckpt); exit()\nexcept sk.StorageError: pass", 0),
+        (
+            "try:\n with opened() as ckpt: start(ckpt); ckpt.fence(); 1 / 0\nexcept: pass",
+            1,
+        ),
+    ],
+)
+def test_only_an_error_that_was_not_caught_changes_the_exit_code_and_only_0(run, ending, code):
+    call(sys.executable, script_of(run, SAVER), ending, "fails", code=code)
+
+
 def test_the_lock_outlasts_a_copy_of_the_run_and_not_a_writer_that_leaves_a_child(run):
     script = """
     import shutil

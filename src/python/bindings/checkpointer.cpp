@@ -24,6 +24,13 @@ struct PythonCheckpointer : Checkpointer {
     const Checkpointer last(std::move(*this));
   }
 
+  /// The same for a program that means to succeed, and so must hear of a save that has failed.
+  void leave() {
+    Binding::refuse_inside_hook(*this);
+    Checkpointer last(std::move(*this));
+    Binding::raise_background(last);
+  }
+
   /// Ends it as a C++ exception would, without counting on the other ranks.
   void abandon() {
     Binding::refuse_inside_hook(*this);
@@ -119,6 +126,7 @@ void bind_checkpointer(nb::module_& module) {
            })
       .def("close", &Checkpointer::close, Unlocked())
       .def("release", &Self::release, Unlocked())
+      .def("leave", &Self::leave, Unlocked())
       .def("abandon", &Self::abandon, Unlocked())
       .def("has_checkpoint", &Checkpointer::has_checkpoint)
       .def("log",

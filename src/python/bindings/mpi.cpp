@@ -5,7 +5,9 @@
 #include <chrono>
 #include <thread>
 
+#include "base/clock.hpp"
 #include "bridge.hpp"
+#include "comm/mpi_runtime.hpp"
 #include "store/hdf5/gate.hpp"
 
 namespace shardkeep::python {
@@ -13,11 +15,11 @@ namespace {
 
 /// Of all ranks. Returns whether it was passed in time.
 bool barrier(double timeout_seconds) {
-  const double deadline = MPI_Wtime() + timeout_seconds;
+  const Stopwatch waited;
   MPI_Request request = MPI_REQUEST_NULL;
   MPI_Ibarrier(MPI_COMM_WORLD, &request);
   int passed = 0;
-  while (passed == 0 && MPI_Wtime() < deadline) {
+  while (passed == 0 && waited.seconds() < timeout_seconds) {
     std::this_thread::sleep_for(std::chrono::microseconds(200));
     MPI_Test(&request, &passed, MPI_STATUS_IGNORE);
   }
@@ -34,9 +36,17 @@ bool progress() {
   return ended == 0;
 }
 
+/// mpi4py keeps the GIL in `Finalize`, and a save that is waited for there may need it.
+void run_without_gil(const std::function<void()>& action) {
+  if (Py_IsInitialized() == 0) return action();
+  const nb::gil_scoped_acquire held;
+  without_gil(action);
+}
+
 }  // namespace
 
 void bind_mpi(nb::module_& module) {
+  BeforeFinalize::run_actions_with(run_without_gil);
 #ifdef OPEN_MPI
   module.attr("IS_OPEN_MPI") = true;
 #else

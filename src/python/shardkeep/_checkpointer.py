@@ -64,7 +64,8 @@ class Checkpointer:
     are those of `Options`.
 
     All ranks make the collective calls in the same order, and get the same result or error. Only
-    rank 0's metrics are kept. The end of a `with` block calls `close`.
+    rank 0's metrics are kept. The end of a `with` block calls `close`. If a background save fails
+    and no call raises its error, the process exits with 1 in place of 0.
     """
 
     def __init__(
@@ -102,8 +103,10 @@ class Checkpointer:
         # After an exception the other ranks may never come, so nothing collective is done.
         if error is None:
             self.close()
+        elif not isinstance(error, SystemExit):
+            self._end(self._core.abandon)
         else:
-            self._end(self._core.release if isinstance(error, SystemExit) else self._core.abandon)
+            self._end(self._core.leave if error.code in (None, 0) else self._core.release)
 
     def _end(self, how: Callable[[], None]) -> None:
         try:

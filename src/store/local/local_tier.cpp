@@ -60,10 +60,12 @@ SlotSet& LocalTier::reserve(Comm& comm, std::int64_t bytes) {
   auto& [slots, id] = turns_[turn_];
   id.clear();
   comm.run_phase("local save: reserve", [&] {
-    folder_->use();
+    despite_wiping([&] { folder_->use(); });
     remove_others();
     if (!slots) {
-      const auto slot_of = [&](int rank) { return OpenSlot(folder_->slot(job_, rank, turn_)); };
+      const auto slot_of = [&](int rank) {
+        return OpenSlot(folder_->slot(job_, rank, turn_), [this] { folder_->use(); });
+      };
       auto partners = groups_.partners_of(comm.rank(), copies_);
       std::ranges::sort(partners);
       slots.emplace(slot_of(comm.rank()), std::move(partners));

@@ -15,6 +15,8 @@ class LocalTier {
   /// Collective. Finds out which ranks share a folder. `dir` is each rank's own, and may be empty
   /// or unusable. `run` is null but on rank 0.
   LocalTier(Comm& comm, const fs::path& dir, int copies, const Catalog* run, Log log);
+  LocalTier(const LocalTier&) = delete;
+  LocalTier& operator=(const LocalTier&) = delete;
 
   /// Why the first rank that has no folder has none; otherwise nothing.
   [[nodiscard]] const std::optional<Error>& problem() const { return problem_; }

@@ -7,6 +7,7 @@
 #include <atomic>
 #include <cstring>
 
+#include "base/cause.hpp"
 #include "base/copy.hpp"
 #include "base/file_system.hpp"
 #include "base/hash.hpp"
@@ -42,6 +43,18 @@ void take_space(File& file, std::int64_t bytes) {
 }
 
 }  // namespace
+
+void despite_wiping(const std::function<void()>& work) {
+  constexpr int attempts = 100;
+  for (int attempt = 1;; ++attempt) {
+    try {
+      return at_site({}, work);
+    } catch (const Error& error) {
+      const bool is_gone = error.kind() == ErrorKind::absent || is_caused_by(error, ENOENT);
+      if (!is_gone || attempt == attempts) throw;
+    }
+  }
+}
 
 std::string Seal::text() const {
   return seal(members_text({{"slot_format", slot_format},
@@ -80,11 +93,17 @@ Seal Seal::parse(std::string_view text) {
 
 OpenSlot::OpenSlot(OpenSlot&& other) noexcept
     : path_(std::move(other.path_)),
+      make_folder_(std::move(other.make_folder_)),
       memory_(std::exchange(other.memory_, {})),
       inode_(other.inode_) {}
 
 std::span<std::byte> OpenSlot::open(std::int64_t bytes) {
-  if (!fits(bytes)) create(with_slack(bytes));
+  if (!fits(bytes)) {
+    despite_wiping([&] {
+      make_folder_();
+      create(with_slack(bytes));
+    });
+  }
   std::memset(memory_.data(), 0, seal_bytes);
   std::atomic_thread_fence(std::memory_order_seq_cst);
   return memory_.first(bytes);
@@ -119,9 +138,7 @@ void OpenSlot::create(std::int64_t bytes) {
   }
 }
 
-void OpenSlot::close(const Seal& seal, std::string_view trailer) {
-  // A slot that has been wiped since it was opened is made anew the next time.
-  if (!fs::exists(path_)) return;
+void OpenSlot::close(const Seal& seal, std::string_view trailer) try {
   File file = File::open_existing(path_);
   file.write(seal.trailer_offset, trailer);
   // The first byte is the last to be set, so a kill leaves a seal that is whole or broken.
@@ -129,6 +146,8 @@ void OpenSlot::close(const Seal& seal, std::string_view trailer) {
   file.write(1, std::string_view(text).substr(1));
   file.write(0, std::string_view(text).substr(0, 1));
   file.close();
+} catch (const Error&) {
+  if (fs::exists(path_)) throw;  // Or else it is made anew the next time.
 }
 
 void OpenSlot::remove() {

@@ -3,6 +3,7 @@
 // that.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -43,10 +44,15 @@ struct Seal {
   [[nodiscard]] static Seal parse(std::string_view text);
 };
 
+/// Repeats `work`, which makes something in a folder, if that is being wiped under it.
+void despite_wiping(const std::function<void()>& work);
+
 /// A slot that is being written.
 class OpenSlot {
  public:
-  explicit OpenSlot(fs::path path) : path_(std::move(path)) {}
+  /// `make_folder` is called before the file is made, since the folder may be wiped at any time.
+  OpenSlot(fs::path path, std::function<void()> make_folder)
+      : path_(std::move(path)), make_folder_(std::move(make_folder)) {}
   OpenSlot(OpenSlot&& other) noexcept;
   OpenSlot& operator=(OpenSlot&&) = delete;
   /// The file stays.
@@ -56,7 +62,7 @@ class OpenSlot {
   /// is made anew if it does not fit, or has been removed.
   std::span<std::byte> open(std::int64_t bytes);
   [[nodiscard]] std::span<std::byte> memory() const { return memory_; }
-  /// Writes the trailer, and the seal last.
+  /// Writes the trailer, and the seal last. A slot that has been wiped meanwhile stays so.
   void close(const Seal& seal, std::string_view trailer);
   void remove();
 
@@ -66,6 +72,7 @@ class OpenSlot {
   void unmap();
 
   fs::path path_;
+  std::function<void()> make_folder_;
   std::span<std::byte> memory_;
   std::uint64_t inode_ = 0;
 };

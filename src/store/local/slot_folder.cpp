@@ -46,8 +46,9 @@ std::vector<SlotFolder> SlotFolder::all_in(const fs::path& dir) {
 }
 
 void SlotFolder::use() {
-  if (lock_ && fs::exists(tag())) return;
   const fs::path own = path_.parent_path();
+  // After a wipe, someone else may have put a folder of that name there.
+  if (lock_ && fs::exists(tag())) return require_private(own);
   if (::mkdir(own.parent_path().c_str(), ACCESSPERMS) != 0 && errno != EEXIST)
     fail_system(own.parent_path(), "create");
   make_private(own);
@@ -87,6 +88,10 @@ void SlotFolder::free_predecessors() const {
 
 bool SlotFolder::is_of(const std::string& run) const {
   return path_.filename().string().starts_with(to_hex(checksum(run)));
+}
+
+bool SlotFolder::has_run_id(const std::string& run_id) const {
+  return path_.filename().string().ends_with("-" + run_id);
 }
 
 bool SlotFolder::is_in_use() const {

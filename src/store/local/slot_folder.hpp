@@ -23,6 +23,7 @@ class SlotFolder {
   void free_predecessors() const;
   /// Whether it is of a run that has or had this canonical path.
   [[nodiscard]] bool is_of(const std::string& run) const;
+  [[nodiscard]] bool has_run_id(const std::string& run_id) const;
   [[nodiscard]] bool is_in_use() const;
   /// Removes it with all its slots.
   void free();
