@@ -160,8 +160,9 @@ class CommandLine {
     for (CLI::App* command :
          {add_verb(local, "ls", "List your slots on this host", local_list,
                    {"shardkeep local ls /dev/shm"}),
-          add_verb(local, "free", "Remove your slots on this host, unless a job is using them",
-                   local_free, {"shardkeep local free /dev/shm runs/lm"}),
+          add_verb(local, "free",
+                   "Remove your slots on this host, unless a job or its run needs them", local_free,
+                   {"shardkeep local free /dev/shm runs/lm"}),
           add_verb(
               local, "commit", "With a rank on each host, make the newest local save a version",
               local_commit,
@@ -170,6 +171,8 @@ class CommandLine {
           ->required();
       command->add_option("RUN", arguments_.second, "Only this run");
     }
+    local.get_subcommand("free")->add_flag("--force", arguments_.force,
+                                           "Also those with a step that their run lacks");
     CLI::App* committing = local.get_subcommand("commit");
     committing->get_option("RUN")->required()->description("The run");
     common::add_writer_flag(*committing, arguments_.writer);

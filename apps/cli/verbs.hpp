@@ -29,6 +29,7 @@ struct Arguments {
   bool all = false;
   bool csv = false;
   bool dry_run = false;
+  bool force = false;
   double wait_seconds = 30;
   View view;
   shardkeep::Plot plotting;

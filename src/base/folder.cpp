@@ -8,6 +8,7 @@
 #include <cstdio>
 
 #include "base/error.hpp"
+#include "base/permissions.hpp"
 #include "base/system_call.hpp"
 
 namespace shardkeep {
@@ -21,20 +22,24 @@ bool try_rename(const fs::path& from, const fs::path& to) {
   fail_system(from, fmt::format("rename to {}", to.filename().string()));
 }
 
-}  // namespace
-
-void write_file(const fs::path& path, std::string_view text) {
-  ::unlink(path.c_str());  // What is there may be a hard link to some other file.
-  File file = File::open_to_write(path);
+void fill_durably(File file, std::string_view text) {
   file.write(0, text);
   file.sync();
   file.close();
 }
 
+}  // namespace
+
+void write_file(const fs::path& path, std::string_view text) {
+  ::unlink(path.c_str());  // What is there may be a hard link to some other file.
+  fill_durably(File::open_to_write(path), text);
+}
+
 void replace_file(const fs::path& path, std::string_view text, const fs::path& via) {
   const fs::path partial = (via.empty() ? path : via / path.filename()).string() + ".partial";
   try {
-    write_file(partial, text);
+    ::unlink(partial.c_str());
+    fill_durably(create_like(partial, path), text);
     if (try_rename(partial, path)) return;
     if (errno == ENOENT) {
       outwait_cache(path.parent_path());

@@ -73,7 +73,10 @@ void Committer::commit(SaveOperation& save) {
       writer->commit(manifest);
     });
   } catch (const Error&) {
-    comm_.on_root("save: discard", [&] { writer->discard(version); });
+    comm_.on_root("save: discard", [&] {
+      writer->discard(version);
+      writer->lock().require_not_displaced();
+    });
     throw;
   }
   committed_ = manifest.version = version;
@@ -92,6 +95,7 @@ void Committer::commit(SaveOperation& save) {
     follow_up(order);
   } catch (const Error& error) {
     unchanged_.distrust_files();
+    comm_.on_root("save: follow up", [&] { writer->lock().require_not_displaced(); });
     run_.announce();
     throw Error(error.kind(),
                 fmt::format("{}; version {} itself is committed", error.cause(), version),
