@@ -1,6 +1,5 @@
 #pragma once
 
-#include <condition_variable>
 #include <mutex>
 #include <string>
 #include <thread>
@@ -8,6 +7,7 @@
 #include <shardkeep/version.hpp>
 
 #include "base/clock.hpp"
+#include "base/steady_condition.hpp"
 
 namespace cli {
 
@@ -33,7 +33,7 @@ class ProgressBar {
   shardkeep::Stopwatch since_start_;
 
   std::mutex mutex_;  // Guards what follows, and the line.
-  std::condition_variable ended_;
+  shardkeep::SteadyCondition ended_;
   bool has_ended_ = false;
   bool is_drawn_ = false;
   std::int64_t done_bytes_ = 0;

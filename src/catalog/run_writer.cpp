@@ -47,10 +47,14 @@ RunWriter::RunWriter(const fs::path& run, const LockRequest& request, Log log,
     if (error.kind() != ErrorKind::damaged) throw;  // Damage is for `restore` to report.
   }
   follow_history(current ? &*current : nullptr, true);
-  // A writer that sealed no stats has attached no scores either.
-  if (const auto& lines = catalog_.aligned_stats_;
-      lines && current && !current->stats && !history().stats)
-    attach_scores(lines->read_from(0), history().current);
+  try {
+    // A writer that sealed no stats has attached no scores either.
+    if (const auto& lines = catalog_.aligned_stats_;
+        lines && current && !current->stats && !history().stats)
+      attach_scores(lines->read_from(0), history().current);
+  } catch (const Error& error) {
+    log_.warning("the scores that were logged earlier do not count for now: {}", error.what());
+  }
   try {
     make_due_snapshots();
   } catch (...) {

@@ -2,6 +2,7 @@
 
 #include "base/client_cache.hpp"
 #include "base/folder.hpp"
+#include "base/permissions.hpp"
 
 namespace shardkeep {
 
@@ -26,6 +27,8 @@ AlignedStats StatsFile::align(const History& history, const std::optional<StatsS
   const auto known = taken_ ? std::nullopt : seal_ ? seal_ : of_manifest;
   const DividedStats stats(paths, history.current, history.abandoned, known, &log_);
   if (!stats.is_as_stored) {
+    if (!stats.rest.empty() && !fs::exists(fs::symlink_status(paths.abandoned_stats())))
+      create_like(paths.abandoned_stats(), paths.stats()).close();
     // In this order no line is ever in neither file.
     if (!stats.rest.empty()) put(paths.abandoned_stats(), stats.rest + stats.live);
     put(paths.stats(), stats.live);

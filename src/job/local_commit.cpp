@@ -5,6 +5,7 @@
 #include <shardkeep/local.hpp>
 
 #include "job/search.hpp"
+#include "store/folder/verify.hpp"
 
 namespace shardkeep {
 namespace {
@@ -103,16 +104,6 @@ std::optional<Error> damage_of_current(Comm& comm, const OpenRun& run) {
 }
 
 }  // namespace
-
-void require_stored_whole(const Located& version, Share share) {
-  std::set<std::string> files;
-  for (const auto& [name, file] : version.manifest.files) {
-    files.insert(name);
-    // The check itself says what is wrong with a file that cannot be opened.
-    FirstError().attempt([&] { File::open_to_read(version.folder / name).forget_cached(); });
-  }
-  require_whole(version.folder, version.manifest, files, share);
-}
 
 void free_slots(Context& context, OpenRun& run, LocalSaves& saves, Committer& committer) {
   if (const auto damage =

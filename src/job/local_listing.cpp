@@ -1,6 +1,6 @@
 #include <shardkeep/local.hpp>
 
-#include "job/local_commit.hpp"
+#include "store/folder/verify.hpp"
 #include "store/local/slot_folder.hpp"
 
 namespace shardkeep {

@@ -33,7 +33,8 @@ Stepper::Stepper(Context& context, StepRules& rules, OpenRun& run, LocalSaves& l
       local_saves_(local),
       saver_(context, run, local),
       has_checkpoint_(run.had_saved()),
-      may_save_(!run.had_saved() && !local.has_any()) {}
+      may_save_(!run.had_saved() && !local.has_any()),
+      late_score_(context, run.writer() != nullptr ? run.writer()->paths() : RunPaths({})) {}
 
 void Stepper::note_restore(const std::optional<Restored>& restored) {
   may_save_ = true;
@@ -48,6 +49,8 @@ void Stepper::note_restore(const std::optional<Restored>& restored) {
   stats_.resume();
   saver_.note_resume(*restored);
   const auto& unsaved = local_saves_.unsaved();
+  late_score_.note_save(restored->step,
+                        [version = unsaved ? 0 : restored->version] { return version; });
   if (!unsaved) return;
   point_ = {restored->step, restored->metrics, {restored->epoch, restored->extra}};
   if (run_.writer() != nullptr) run_.writer()->stats().assign(unsaved->stats);
@@ -58,6 +61,7 @@ void Stepper::note_restore(const std::optional<Restored>& restored) {
 
 void Stepper::note_switch() {
   has_checkpoint_ = true;
+  late_score_.note_save(0, {});
   point_.reset();
   stats_.clear();
 }
@@ -107,6 +111,7 @@ Stepped Stepper::step(const std::function<const State&()>& state, std::int64_t s
                       const Json& metrics, const Notes& notes) {
   if (unsettled_ && unsettled_->waited_seconds()) settle();  // Through its own result.
   pace_.end_step();
+  late_score_.attach_if_committed();
   pace_.note_save(saver_.committer().last_seconds());
   require_right_to_save();
   arrive(step, metrics, notes);
@@ -230,6 +235,10 @@ void Stepper::save_point(const Walk& walk, HeldComponents held, bool background,
     pace_.note_stall(stall.seconds());
     point_->saved = true;
     saved_step_ = point_->step;
+    late_score_.note_save(saved_step_, [weak = std::weak_ptr(save)] {
+      const auto saved = weak.lock();
+      return saved ? saved->version() : 0;
+    });
   }
   unsettled_ = save;
   if (save->in_background()) return;
@@ -260,6 +269,8 @@ void Stepper::settle() {
     excuse_background();
     failed_ = one;
   }
+  late_score_.attach_if_committed();
+  late_score_.wait();
   saver_.local().tidy(save && save->version() > 0);
   if (!save) return;
   has_checkpoint_ = has_checkpoint_ || save->version() > 0;
@@ -284,7 +295,9 @@ void Stepper::raise_deferred(std::string_view phase, std::string_view fingerprin
 
 void Stepper::log(std::int64_t step, const Json& stats) {
   try {
-    if (context_.comm.is_root()) stats_.add(step, std::nullopt, stats);
+    if (!context_.comm.is_root()) return;
+    stats_.add(step, std::nullopt, stats);
+    late_score_.note_logged(step, stats);
   } catch (...) {
     deferred_.keep_current();
   }

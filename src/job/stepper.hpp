@@ -2,6 +2,7 @@
 
 #include "comm/step_consensus.hpp"
 #include "job/cost_summary.hpp"
+#include "job/late_score.hpp"
 #include "job/saver.hpp"
 #include "job/triggers.hpp"
 
@@ -96,6 +97,7 @@ class Stepper {
   std::int64_t saved_step_ = 0;
   std::optional<Point> point_;
   UnsavedStats stats_;
+  LateScore late_score_;
   FirstError deferred_;
   std::shared_ptr<SaveOperation> unsettled_;
   std::shared_ptr<SaveOperation> unsettled_local_;  // If both are set, it started after that.

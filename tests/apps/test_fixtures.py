@@ -26,7 +26,7 @@ def test_a_run_with_increments_a_snapshot_and_a_switch_goes_on(stored):
         (3, True, None),
         (2, False, "epoch_2"),
     ]
-    assert perform(run, "incremental=1 restore save:3 restore", ranks=3) == [2, 4, 3]
+    assert perform(run, "any_bits=1 incremental=1 restore save:3 restore", ranks=3) == [2, 4, 3]
 
 
 @pytest.mark.skipif(not TRAINER.exists(), reason="this build has no LibTorch")

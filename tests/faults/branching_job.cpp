@@ -31,6 +31,7 @@ void train(const std::vector<std::string>& words) {
   options.local = {words.at(7 + test::rank_in()), 2, std::stoi(words[4])};
 
   test::Sample sample(MPI_COMM_WORLD);
+  sample.is_finite = true;
   sample.add_assorted(test::all_layouts.at(std::stoi(words[2]))).fill(0);
   Mark mark;
   Mark own;

@@ -54,6 +54,7 @@ class ScriptedJob {
   ScriptedJob(std::string run, const std::map<std::string, std::string>& given)
       : run_(std::move(run)), options_(options_from(given)) {
     const std::int64_t rows = given.contains("rows") ? std::stoi(given.at("rows")) : 10;
+    changing_.is_finite = frozen_.is_finite = !given.contains("any_bits");
     changing_.add("columns", {rows, 50}, test::Layout::columns)
         .add("copied", {300}, test::Layout::replicated);
     frozen_.add("frozen", {40, 100}, test::Layout::rows).fill(0);

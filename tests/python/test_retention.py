@@ -1,11 +1,12 @@
 """Retention keeps what a person would go back to."""
 
 import math
+import sys
 
 import numpy as np
 import pytest
 import torch
-from support.programs import cli, cli_json
+from support.programs import call, cli, cli_json
 
 import shardkeep as sk
 
@@ -90,6 +91,29 @@ def test_a_score_that_is_logged_for_a_version_s_step_counts(run, delay, spell):
     assert steps_in(run) == [2, 20]
     assert np.ravel(sk.Run(run).list()[0].metrics["val"]["loss"]) == 0.25
     assert sk.Run(run).list()[0].metrics["val"]["other"] == 1
+
+
+KILLED_AFTER_VALIDATION = """
+import os, pathlib, sys, time, numpy, shardkeep as sk
+state = {"model": {"w": numpy.ones(4)}}
+ckpt = sk.Checkpointer(sys.argv[1], every_steps=1000, keep_best=(1, "val/loss", "min"))
+ckpt.step(state, 1000)
+ckpt.log(1000, {"val/loss": 0.1})
+for step in range(1001, 2000):
+    ckpt.step(state, step)
+    if list(pathlib.Path(sys.argv[1]).glob("marks/*.json")):
+        break
+    time.sleep(0.02)
+os._exit(9)
+"""
+
+
+def test_a_score_counts_if_its_job_is_killed_before_the_next_save(run):
+    call(sys.executable, "-c", KILLED_AFTER_VALIDATION, run, code=9)
+    with sk.Checkpointer(run, keep_best=BEST) as ckpt:
+        ckpt.restore(small_state())
+        ckpt.save(small_state(), 2000, {"val/loss": 0.5})
+    assert steps_in(run) == [1000, 2000]
 
 
 def test_versions_wait_for_an_evaluator_that_is_behind(run, capfd):

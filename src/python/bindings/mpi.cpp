@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "base/clock.hpp"
+#include "base/exit_code.hpp"
 #include "bridge.hpp"
 #include "comm/mpi_runtime.hpp"
 #include "store/hdf5/gate.hpp"
@@ -52,6 +53,8 @@ void bind_mpi(nb::module_& module) {
 #else
   module.attr("IS_OPEN_MPI") = false;
 #endif
+  module.def("fail_at_exit",
+             [](const std::string& cause) { note_unseen_error(Error(ErrorKind::io, cause)); });
   module.def("mpi_library", [] {
     std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> text{};
     int length = 0;

@@ -1,12 +1,11 @@
 """The future of an `async_save`, whose error cannot go unseen."""
 
 import atexit
-import ctypes
 import os
 from concurrent.futures import Future
 from typing import Any
 
-from ._messages import printable_lines, say
+from . import _core
 
 UNSEEN: dict["SaveFuture", BaseException] = {}
 os.register_at_fork(after_in_child=UNSEEN.clear)
@@ -41,8 +40,4 @@ class SaveFuture(Future[Any]):
 def fail_if_unseen() -> None:
     """Python has joined the saves' threads by now."""
     for error in UNSEEN.values():
-        say(printable_lines(f"an async_save has failed, and nothing asked for its result: {error}"))
-    if UNSEEN:
-        # Python's handlers cannot set the code. This one of C runs after them and MPI_Finalize.
-        libc = ctypes.CDLL(None)
-        libc["__cxa_atexit"](libc._exit, ctypes.c_void_p(1), None)
+        _core.fail_at_exit(f"an async_save failed, and nothing asked for its result: {error}")

@@ -159,15 +159,19 @@ void require_whole(const fs::path& folder, const Manifest& manifest,
               {.path = damage[0].path, .tensor = damage[0].tensor});
 }
 
-void verify_survivor(const Located& version, Share share) {
+void require_stored_whole(const Located& version, Share share) {
   std::set<std::string> files;
+  for (const auto& [name, file] : version.manifest.files) {
+    files.insert(name);
+    // The check itself says what is wrong with a file that cannot be opened.
+    FirstError().attempt([&] { File::open_to_read(version.folder / name).forget_cached(); });
+  }
+  require_whole(version.folder, version.manifest, files, share);
+}
+
+void verify_survivor(const Located& version, Share share) {
   try {
-    for (const auto& [name, file] : version.manifest.files) {
-      files.insert(name);
-      // The check itself says what is wrong with a file that cannot be opened.
-      FirstError().attempt([&] { File::open_to_read(version.folder / name).forget_cached(); });
-    }
-    require_whole(version.folder, version.manifest, files, share);
+    require_stored_whole(version, share);
   } catch (const Error& error) {
     throw Error(error.kind(),
                 fmt::format("{}; no version is pruned, since none would be left to fall back on",

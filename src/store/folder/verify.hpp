@@ -28,7 +28,9 @@ struct Share {
 void require_whole(const fs::path& folder, const Manifest& manifest,
                    const std::set<std::string>& files, Share share);
 
-/// Throws unless this share of a `Pruner`'s survivor is whole in storage, whatever caches have.
+/// Throws unless this share of a version is whole in storage, whatever caches have.
+void require_stored_whole(const Located& version, Share share);
+/// The same for a `Pruner`'s survivor.
 void verify_survivor(const Located& version, Share share);
 /// Prunes, and verifies a survivor first if there is one.
 std::vector<Version> verify_and_prune(Pruner& pruner, const Keep& keep);
