@@ -18,7 +18,8 @@ export SHARDKEEP_RANK_WAIT=${SHARDKEEP_RANK_WAIT:-10}
 # ---- End of the site settings. ----
 
 set -eu
-# Slurm runs a copy of this script, and remembers where it came from.
-submitted=$(scontrol show job "${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}" | grep -m1 -oP '^\s*Command=\K.*?\.sbatch(?=\s|$)') ||
+# Slurm runs a copy of this script, and remembers where it came from. The job's name is free text.
+shown=$(scontrol show job "${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}")
+submitted=$(grep -m1 -oP '^\s*Command=\K.*?\.sbatch(?=\s|$)' <<<"${shown//"JobName=${SLURM_JOB_NAME:-}"/}") ||
   { echo 'cannot find train.sbatch: submit this script by its path, as NAME.sbatch' >&2; exit 1; }
 exec bash "$(dirname "$submitted")/train.sbatch" "$@"

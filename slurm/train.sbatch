@@ -25,8 +25,16 @@ say() { echo "train.sbatch: $*" >&2; }
 # The plain id of an array's last task stands for the whole array.
 job=${SLURM_ARRAY_TASK_ID:+${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID}
 job=${job:-${SLURM_JOB_ID:-}}
-field() { scontrol show job "$job" | grep -m1 -oP "(^|\s)$1=\K\S+"; }
-current_version() { cat "$run/latest" 2>/dev/null || echo 0; }
+# The job's name, and all from its command on, are free text that may look like fields.
+field() {
+  local shown
+  shown=$(scontrol show job "$job") || return
+  sed -e 's/JobName=.*//' -e '/^ *Command=/,$d' <<<"${shown/"JobName=${SLURM_JOB_NAME:-/}"/}" |
+    grep -m1 -oP "(^|\s)$1=\K\S+"
+}
+# Bash's arithmetic runs commands that it finds in a variable, so only what passes this may go there.
+is_count() { [[ $1 =~ ^[1-9][0-9]{0,8}$ ]]; }
+current_version() { grep -sm1 -oE '^[0-9]+' "$run/latest" || echo 0; }
 
 chain='' # In a chain from chain.sh, the next link takes the place of a requeue.
 [[ ! ${SLURM_JOB_NAME:-} =~ ^chain-[0-9]+-[0-9]+$ ]] || chain=$SLURM_JOB_NAME
@@ -34,17 +42,23 @@ cancel_links() { [[ -z $chain ]] || scancel --user="$UID" --name="$chain" --stat
 end_for_good() {
   say "$2"
   cancel_links
-  [[ -z ${record:-} ]] || rm -f "$record"
+  [[ -z $record ]] || rm -f "$record"
   exit "$1"
 }
+record=''
 
 [[ $# -ge 2 && -n $job ]] || end_for_good 2 "usage: sbatch train.sbatch RUN PROGRAM [ARGUMENT...]"
-[[ $max_attempts =~ ^[1-9][0-9]*$ ]] || end_for_good 2 "max_attempts must be 1 or more"
+is_count "$max_attempts" || end_for_good 2 "max_attempts must be 1 or more"
 in_place=${SHARDKEEP_RESTARTS_IN_PLACE:-0} min_nodes=${SHARDKEEP_MIN_NODES:-1} # Set by no-kill.sbatch.
-[[ $in_place =~ ^(0|[1-9][0-9]*)$ && $min_nodes =~ ^[1-9][0-9]*$ ]] ||
-  end_for_good 2 "restarts_in_place must be 0 or more, and min_nodes 1 or more"
+[[ $in_place == 0 ]] || is_count "$in_place" || end_for_good 2 "restarts_in_place must be 0 or more"
+is_count "$min_nodes" || end_for_good 2 "min_nodes must be 1 or more"
+is_count "${SHARDKEEP_TASKS_PER_NODE:-1}" || end_for_good 2 "tasks_per_node must be 1 or more"
 run=$1
 shift
+if [[ $run == '~'* || $run == *://* || (! -d $run && -f ${run%@*}/history.json) ]]; then
+  end_for_good 2 "RUN must be the path of a folder, with no ~ and no @VERSION, and is $run"
+fi
+[[ $run == /* ]] || run=$PWD/$run
 
 # The ranks cannot tell scancel from a time limit, preemption or a dead node. Only Slurm can.
 fate() {
@@ -74,14 +88,15 @@ trap on_term TERM
 mkdir -p "$run" || end_for_good 1 "cannot create $run"
 record=$run/attempts.${chain:-$job}
 version=$(current_version) seen='' attempt=0
-[[ ! -f $record ]] || read -r seen attempt <"$record"
-[[ $seen == "$version" ]] || attempt=0
+[[ ! -f $record ]] || IFS=$' \t\r' read -r seen attempt _ <"$record"
+if [[ $seen != "$version" ]] || ! is_count "$attempt" || ((attempt > max_attempts)); then attempt=0; fi
 give_up="giving up after $max_attempts attempts that committed nothing new"
 ((++attempt <= max_attempts)) || end_for_good 1 "$give_up"
 echo "$version $attempt" >"$record" || end_for_good 1 "cannot write $record"
 
 # After a resize SLURM_NTASKS is stale, and older Slurm does not tell a job when it ends.
-tasks=$(field NumTasks) || tasks=${SLURM_NTASKS:-1}
+tasks=$(field NumTasks)
+is_count "$tasks" || tasks=${SLURM_NTASKS:-1}
 if [[ -n ${SHARDKEEP_TASKS_PER_NODE:-} ]]; then # Set by elastic.sbatch.
   export SLURM_NTASKS_PER_NODE=$SHARDKEEP_TASKS_PER_NODE
   tasks=$((SLURM_JOB_NUM_NODES * SLURM_NTASKS_PER_NODE))
@@ -93,28 +108,84 @@ if end=$(SLURM_TIME_FORMAT=%s field EndTime) && [[ $end =~ ^[0-9]+$ ]]; then
   export SLURM_JOB_END_TIME=$end
 fi
 [[ $launcher =~ ^(srun|mpirun)$ ]] || end_for_good 2 "the launcher must be srun or mpirun, and is $launcher"
+if [[ $launcher == mpirun ]]; then
+  unset SLURM_GPUS # The srun that starts its daemons would ask for all GPUs on the other nodes alone.
+  # It would bind all threads of a rank to one core.
+  [[ ${SLURM_CPUS_PER_TASK:-1} == 1 ]] ||
+    export PRTE_MCA_hwloc_default_binding_policy=${PRTE_MCA_hwloc_default_binding_policy:-none}
+fi
 
 # The warning reaches every process of a task, and would kill a script around the program. So they
 # all start out ignoring it, unless one names it: a shell cannot trap what it was started ignoring.
-shield=()
-if [[ $* != *USR1* ]] && ! grep -qsI USR1 -- "$(command -v -- "$1")" "${2:-/dev/null}"; then
-  shield=(bash -c 'trap "" USR1; exec "$@"' shardkeep)
+usr1=ignore
+if [[ $* == *USR1* ]] || grep -qsI USR1 -- "$(command -v -- "$1")" "${2:-/dev/null}"; then
+  usr1=leave
 fi
+
+# run_task FOLDER ignore|leave PROGRAM...: each task is this function, in a bash of its own. It puts
+# a file in FOLDER if the program exits with 0. Launchers signal a task's every process, so it has
+# nothing to pass on.
+# shellcheck disable=SC2329
+run_task() {
+  export SHARDKEEP_EXIT_FILE=$1/exit SHARDKEEP_TASK_PID=$$
+  if [[ $2 == ignore ]]; then trap '' USR1; else trap : USR1; fi
+  trap 'task_got_term=1' TERM
+  exec {task_pipe}<> <(:) # The program's processes inherit it.
+  (exec -- "${@:3}")
+  local code=$? readable
+  if ((code == 0)); then
+    mktemp "$1/task.XXXXXXXX" >/dev/null
+  elif [[ $code == 143 && -n ${task_got_term:-} ]]; then
+    # TERM has ended a script around the program, which may still be saving.
+    trap '' TERM USR1
+    exec {readable}<"/dev/fd/$task_pipe" {task_pipe}>&-
+    read -r -u "$readable"
+  fi
+  exit "$code"
+}
+
+# The launcher's 0 proves nothing: mpirun exits with it when it has lost a host, and a script around
+# the program may drop the program's code. Corrects `code` by what the tasks have left in a folder.
+check_end() {
+  local tries ended said
+  [[ -d $run ]] || end_for_good 1 "$run is gone, so nothing shows whether the program has finished"
+  for tries in 2 1 0; do
+    touch -c "$1" # This host may have an old listing in its cache.
+    ended=$(find "$1" -name 'task.*' | wc -l)
+    ((ended < tasks && tries > 0)) || break
+    sleep 1
+  done
+  said=$(cat "$1/exit" 2>/dev/null) # By shardkeep, in a program that has a script around it.
+  if ((ended < tasks)); then
+    say "$launcher exited with 0, but only $ended of $tasks tasks did"
+    code=1
+  elif is_count "$said"; then
+    say "the program exited with $said, which a script around it did not pass on"
+    code=$said
+  elif [[ $said == open ]]; then
+    say "the program died with its run open, and a script around it exited with 0"
+    code=1
+  fi
+}
 
 # Runs the program once, and sets `code`.
 launch() {
-  local launcher_words=(mpirun -n "$tasks") tenths owed=$warned
+  local launcher_words=(mpirun -n "$tasks") tenths owed=$warned ends
   # If srun killed the other ranks as soon as one had exited with 75, the exit code would be theirs.
   [[ $launcher == mpirun ]] || launcher_words=(srun --mpi="$srun_mpi" --ntasks="$tasks"
-    --kill-on-bad-exit=0 --wait="$rank_wait" ${nodes_left:+"--nodelist=$nodes_left"})
+    --kill-on-bad-exit=0 --wait="$rank_wait" ${nodes_left:+"--nodelist=$nodes_left"}
+    ${SLURM_CPUS_PER_TASK:+"--cpus-per-task=$SLURM_CPUS_PER_TASK"})
+  rm -rf "$record".ends.* # Of a start that was killed.
+  ends=$(mktemp -d "$record.ends.XXXXXX") || end_for_good 1 "cannot write in $run"
   say "job $job, restart $restarts: $tasks tasks on $SLURM_JOB_NUM_NODES nodes"
-  "${launcher_words[@]}" "${shield[@]}" "$@" &
+  "${launcher_words[@]}" bash -c "$(declare -f run_task)"$'\nrun_task "$@"\n' shardkeep \
+    "$ends" "$usr1" "$@" &
   ranks_pid=$!
   # A trap interrupts `wait`. Only the last one has the launcher's own exit code.
   for ((tenths = 1; ; ++tenths)); do
     kill -0 "$ranks_pid" 2>/dev/null || break
     # The program may not have been listening yet, and a launcher that is just starting would die.
-    if [[ -n $owed || (-n $warned && -n ${shield[*]}) ]]; then
+    if [[ -n $owed || (-n $warned && $usr1 == ignore) ]]; then
       sleep 0.1
       ((tenths % 50 != 0)) || { owed='' && kill -USR1 "$ranks_pid"; }
     else
@@ -123,6 +194,8 @@ launch() {
   done
   wait "$ranks_pid"
   code=$? ranks_pid=''
+  ((code != 0)) || check_end "$ends"
+  rm -rf "$ends"
 }
 
 # Each node's name, and how many tasks it had room for at the start. Slurm writes 2,2,2,1 as 2(x3),1.
@@ -134,6 +207,7 @@ first_tasks() {
 # minutes to give a silent node up, so each is asked.
 use_nodes_left() {
   local answers node count nodes=() counts=() room=0 first_room=0
+  unset SLURM_GPUS # Each srun would ask for all of the job's GPUs, on fewer nodes.
   answers=$(scontrol show hostnames "$(field NodeList)" | xargs -P 64 -I NODE timeout -k 1 15 \
     srun --mpi=none --overlap --quiet --nodes=1 --ntasks=1 --nodelist=NODE echo NODE)
   while read -r node count; do

@@ -14,5 +14,15 @@ srun_mpi=${SHARDKEEP_SRUN_MPI:-pmix} # one that `srun --mpi=list` shows and your
 # ---- End of the site settings. ----
 
 run=${1:?usage: sbatch --dependency=afterany:JOB verify.sbatch RUN}
-[[ $launcher != mpirun ]] || exec mpirun shardkeep verify "$run"
-exec srun --mpi="$srun_mpi" shardkeep verify "$run"
+unset SLURM_GPUS # Each srun, mpirun's too, would ask for all of them.
+launcher_words=(srun --mpi="$srun_mpi" ${SLURM_CPUS_PER_TASK:+"--cpus-per-task=$SLURM_CPUS_PER_TASK"})
+[[ $launcher != mpirun ]] || launcher_words=(mpirun)
+verdict=$("${launcher_words[@]}" shardkeep verify "$run")
+code=$?
+echo "$verdict"
+# mpirun exits with 0 when it has lost a host. The verdict comes only when all ranks have read their share.
+if ((code == 0)) && [[ $verdict != *' is whole ('* ]]; then
+  echo "verify.sbatch: $launcher exited with 0 before the check had ended; submit it again" >&2
+  code=1
+fi
+exit "$code"

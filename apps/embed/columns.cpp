@@ -10,8 +10,8 @@
 namespace embed {
 namespace {
 
-/// A `label` is the relation unless another column is.
-enum class Role { head, relation, label, tail, other, unknown };
+/// A `type` is the relation unless another column is. A `label` may be anything.
+enum class Role { head, relation, type, label, tail, other, unknown };
 
 std::string lowered(std::string word) {
   std::ranges::transform(word, word.begin(),
@@ -19,42 +19,54 @@ std::string lowered(std::string word) {
   return word;
 }
 
-struct Name {
-  Role role = Role::unknown;
-  std::string stem{};  // `source`, of `Source_ID`.
-};
-
-Name look_up(const std::string& name) {
-  constexpr std::array<std::string_view, 5> words{
-      " h head source src from subject s lhs node1 entity1 fromnodeid start ",
-      " r relation rel predicate p edgetype relationship ", " type label ",
-      " t tail target dst dest destination to object o rhs node2 entity2 tonodeid end ",
-      " weight score value time timestamp rating count "};
-  std::string word = lowered(name.substr(0, name.find('(')));  // As in Neo4j's `:END_ID(Film)`.
-  std::erase_if(word, [](char letter) {
-    return std::string_view("_ #:~").find(letter) != std::string_view::npos;
-  });
+/// Single letters are the names of nodes too, so they count only in a triple of them.
+Role role_of(const std::string& name, bool with_letters) {
+  constexpr std::array<std::string_view, 6> words{
+      " h s head source src from subject lhs node1 entity1 fromnode startid startnode ",
+      " r p relation rel predicate property edgetype relationtype relationship ",
+      " type ",
+      " label ",
+      " t o tail target dst dest destination to object rhs node2 entity2 tonode endid endnode ",
+      " id weight score value time timestamp rating count "};
+  std::string word = lowered(name.substr(0, name.find('(')));  // As in Neo4j's `a:END_ID(Film)`.
+  if (const auto colon = word.find(':'); colon != std::string::npos) {
+    const std::string kind = word.substr(colon + 1);
+    word = kind == "start_id" || kind == "end_id" || kind == "type" ? kind : word.substr(0, colon);
+  }
+  std::erase_if(word, [](char letter) { return letter == '_' || letter == ' ' || letter == '~'; });
   for (const std::string_view ending : {"", "id", "name", "entity", "node"}) {
     if (!word.ends_with(ending)) continue;
     const auto stem = word.substr(0, word.size() - ending.size());
+    if (stem.size() == 1 && !with_letters) continue;
     for (std::size_t role = 0; role < words.size(); ++role) {
       if (words.at(role).find(" " + stem + " ") != std::string_view::npos)
-        return {static_cast<Role>(role), stem};
+        return static_cast<Role>(role);
     }
   }
-  return {};
+  return Role::unknown;
 }
 
-/// The columns with a name for the role. A name that may mean a time counts only if none is
-/// clearer.
 std::vector<std::size_t> places_of(Role role, const Row& header) {
-  std::array<std::vector<std::size_t>, 2> places;
+  const auto is_letter = [](const std::string& name) { return name.size() == 1; };
+  const bool with_letters = header.size() == 3 && std::ranges::all_of(header, is_letter) &&
+                            std::ranges::none_of(header, [](const std::string& name) {
+                              return role_of(name, true) == Role::unknown;
+                            });
+  std::vector<std::size_t> places;
   for (std::size_t i = 0; i < header.size(); ++i) {
-    const auto [named, stem] = look_up(header[i]);
-    const bool is_vague = stem.size() == 1 || stem == "start" || stem == "end";
-    if (!header[i].empty() && named == role) places.at(is_vague ? 1 : 0).push_back(i);
+    if (!header[i].empty() && role_of(header[i], with_letters) == role) places.push_back(i);
   }
-  return places[0].empty() ? places[1] : places[0];
+  return places;
+}
+
+/// Not a number, a date or NetworkX's dict of attributes.
+bool is_word(std::string_view text) {
+  const auto is_letter = [](unsigned char letter) {
+    return letter > 127 || std::isalpha(letter) != 0;
+  };
+  const bool is_quantity = text.find_first_of("0123456789+-.") == 0 &&
+                           text.find_first_not_of("0123456789+-.,:/eETZUC ") == std::string::npos;
+  return std::ranges::any_of(text, is_letter) && !is_quantity && !text.starts_with('{');
 }
 
 }  // namespace
@@ -63,7 +75,16 @@ bool is_whole_number(std::string_view text) {
   return !text.empty() && text.find_first_not_of("0123456789") == std::string_view::npos;
 }
 
-bool is_usual_name(const std::string& word) { return look_up(word).role != Role::unknown; }
+bool is_plain_triple(const Row& row) {
+  return is_word(row[1]) && ((is_word(row[0]) && is_word(row[2])) ||
+                             (is_whole_number(row[0]) && is_whole_number(row[2])));
+}
+
+bool is_known_header(const Row& row) {
+  return !places_of(Role::head, row).empty() && !places_of(Role::tail, row).empty();
+}
+
+bool has_only_usual_names(const Row& row) { return places_of(Role::unknown, row).empty(); }
 
 std::string Columns::describe(const Row& header, std::size_t width) const {
   Row parts;
@@ -82,35 +103,32 @@ std::string Columns::describe(const Row& header, std::size_t width) const {
 std::optional<Columns> columns_named_in(const Row& header) {
   const auto heads = places_of(Role::head, header);
   const auto tails = places_of(Role::tail, header);
-  if (heads.empty() || tails.empty()) return std::nullopt;
+  const auto relations = places_of(Role::relation, header);
+  const auto types = places_of(Role::type, header);
+  const auto& best = relations.empty() ? types : relations;
+  if (heads.size() > 1 || tails.size() > 1 || best.size() > 1) return std::nullopt;
   Columns columns{.head = heads[0], .tail = tails[0]};
-  for (const auto& places : {heads, tails}) {
-    for (const std::size_t place : places)
-      columns.has_twins |= look_up(header[place]).stem != look_up(header[places[0]]).stem;
-  }
-  for (const Role role : {Role::relation, Role::label, Role::unknown}) {
-    const auto places = places_of(role, header);
-    if (places.empty()) continue;
-    columns.relation = places[0];
-    columns.is_guess = role == Role::unknown;
-    if (role != Role::relation) columns.rivals.assign(places.begin() + 1, places.end());
-    break;
-  }
+  if (!best.empty()) columns.relation = best[0];
+  if (relations.empty()) columns.rivals = places_of(Role::label, header);
+  if (best.empty())
+    std::ranges::copy(places_of(Role::unknown, header), std::back_inserter(columns.rivals));
   return columns;
 }
 
 std::optional<Columns> columns_chosen_in(const Row& row, const Row& choice) {
   std::vector<std::size_t> places;
   for (const auto& word : choice) {
-    const auto named = std::ranges::find(row, lowered(word), lowered);
-    places.push_back(is_whole_number(word) ? std::stoul(word.substr(0, 9)) - 1
-                                           : named - row.begin());
-    if (places.back() >= row.size()) return std::nullopt;
+    if (is_whole_number(word)) {
+      places.push_back(std::stoul(word.substr(0, 9)) - 1);
+      if (places.back() >= row.size()) return std::nullopt;
+    } else {
+      if (std::ranges::count(row, lowered(word), lowered) != 1) return std::nullopt;
+      places.push_back(std::ranges::find(row, lowered(word), lowered) - row.begin());
+    }
   }
   return Columns{.head = places.front(),
                  .relation = places.size() == 3 ? std::optional(places[1]) : std::nullopt,
-                 .tail = places.back(),
-                 .is_chosen = true};
+                 .tail = places.back()};
 }
 
 }  // namespace embed

@@ -13,20 +13,20 @@ struct Columns {
   std::size_t tail = 1;
   /// Other columns that may be the relation, and so must be empty.
   std::vector<std::size_t> rivals{};
-  bool is_chosen = false;  ///< By the user, and so beyond doubt.
-  bool is_guess = false;   ///< Nothing names the relation, so the values must bear it out.
-  bool has_twins = false;  ///< Two columns are named like the head, or two like the tail.
 
   /// `header` may be empty.
   [[nodiscard]] std::string describe(const Row& header, std::size_t width) const;
 };
 
-/// Whether the word is a usual name for a column.
-[[nodiscard]] bool is_usual_name(const std::string& word);
-/// By a header that has usual names for the head and the tail. Empty for any other row.
+/// Whether the row has usual names for the head and the tail.
+[[nodiscard]] bool is_known_header(const Row& row);
+[[nodiscard]] bool has_only_usual_names(const Row& row);
+/// By a known header. Empty if it has two names for one role.
 [[nodiscard]] std::optional<Columns> columns_named_in(const Row& header);
-/// By `--columns`. Empty if the row lacks one of the names or numbers.
+/// By `--columns`. Empty if the row lacks one of the names or numbers, or has a name twice.
 [[nodiscard]] std::optional<Columns> columns_chosen_in(const Row& row, const Row& choice);
+/// Whether the middle of three fields is a word, and its ends are both words or both whole numbers.
+[[nodiscard]] bool is_plain_triple(const Row& row);
 [[nodiscard]] bool is_whole_number(std::string_view text);
 
 }  // namespace embed

@@ -86,6 +86,7 @@ Graph load_graph(const Settings& settings, const Vocabulary& known) {
   // This shuffle brings an edge's repeats together, so none of a held-out edge is trained on.
   const auto key = [](const Edge& edge) { return mix(mix(edge.head, edge.relation), edge.tail); };
   std::ranges::sort(graph.edges, {}, key);
+  for (const Edge& edge : graph.edges) graph.digest += key(edge);
   const auto wanted = std::min(settings.held_out, std::ssize(graph.edges) / 10);
   while (std::ssize(graph.held_out) < wanted && !graph.edges.empty()) {
     graph.held_out.push_back(graph.edges.back());

@@ -24,7 +24,8 @@ struct Vocabulary {
 /// Every rank has all of it.
 struct Graph {
   Vocabulary names;
-  std::string columns;  ///< What each column of its file was taken for.
+  std::string columns;       ///< What each column of its file was taken for.
+  std::uint64_t digest = 0;  ///< Of all edges by their rows, in any order. Runs store it.
   std::int64_t entities = 0;
   std::int64_t relations = 0;
   std::vector<Edge> edges;

@@ -7,6 +7,7 @@
 #include <shardkeep/shardkeep.hpp>
 
 #include "../common/mpi_program.hpp"
+#include "../common/same_model.hpp"
 #include "pbg_edges.hpp"
 #include "trainer.hpp"
 
@@ -41,20 +42,27 @@ sk::Component names_component(Vocabulary& names) {
   };
 }
 
+/// What a version keeps of the edges, by which a resume knows them.
+sk::Json extra_of(const Graph& graph) { return {{"edges", fmt::format("{:016x}", graph.digest)}}; }
+
 Graph open_graph(const Settings& settings, bool resuming) {
   Vocabulary known;
+  sk::Restored stored;
   if (const auto& address = resuming ? settings.dir : settings.init_from; !address.empty()) {
     sk::State state;
     state.add("names", names_component(known));
-    sk::Reader(MPI_COMM_WORLD, address).restore(state);
+    stored = sk::Reader(MPI_COMM_WORLD, address).restore(state).value_or(sk::Restored());
   }
+  common::require_same(stored.config, {{"dim", settings.dim}});
+  // With another count, it would evaluate on edges that it has trained on.
+  if (resuming) common::require_same(stored.config, {{"held_out", settings.held_out}});
   Graph graph = load_graph(settings, known);
   if (resuming &&
-      (graph.names.entities != known.entities || graph.names.relations != known.relations)) {
-    throw sk::Error(
-        sk::ErrorKind::mismatch,
-        "the graph has entities or relations that the run lacks; give the same --edges, or "
-        "start another run with --init-from");
+      (graph.names.entities != known.entities || graph.names.relations != known.relations ||
+       (stored.extra.contains("edges") && stored.extra != extra_of(graph)))) {
+    throw sk::Error(sk::ErrorKind::mismatch,
+                    "the run was trained on another graph; give the same --edges and --columns, or "
+                    "start another run with --init-from");
   }
   return graph;
 }
@@ -83,6 +91,7 @@ int export_edges(Settings settings, int rank) {
   const auto info = sk::Reader(MPI_COMM_WORLD, settings.dir).info();
   if (!info)
     throw sk::Error(sk::ErrorKind::absent, "there is no checkpoint here", {.path = settings.dir});
+  settings.dim = info->config.value("dim", settings.dim);
   settings.held_out = info->config.value("held_out", settings.held_out);
   const Graph graph = open_graph(settings, true);
   if (rank == 0) {
@@ -132,9 +141,10 @@ int train(const Settings& settings, int rank) {
       if (rank == 0) fmt::println("{}", report);
       at = {.epochs = at.epochs + 1, .rounds = at.rounds};
     }
-    const auto stepped = ckpt.step(state, step, metrics, {.epoch = at.epochs});
+    const sk::Notes notes{.epoch = at.epochs, .extra = extra_of(graph)};
+    const auto stepped = ckpt.step(state, step, metrics, notes);
     if (stepped.stop && at.epochs < settings.epochs) return stepped.exit_code;
-    if (at.round == 0 && !stepped.saving) ckpt.save(state, step, metrics, {.epoch = at.epochs});
+    if (at.round == 0 && !stepped.saving) ckpt.save(state, step, metrics, notes);
   }
   ckpt.finish(state);
   if (rank == 0 && !settings.export_to.empty())

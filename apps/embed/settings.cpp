@@ -1,5 +1,8 @@
 #include "settings.hpp"
 
+#include <filesystem>
+#include <map>
+
 namespace embed {
 
 void add_flags(CLI::App& app, Settings& settings) {
@@ -16,6 +19,19 @@ void add_flags(CLI::App& app, Settings& settings) {
                  "HEAD,TAIL or HEAD,RELATION,TAIL: the list's columns, by name or by number from 1")
       ->delimiter(',')
       ->expected(2, 3)
+      ->needs("--edges");
+  const std::map<std::string, char> separators{
+      {"tab", '\t'}, {"comma", ','}, {"semicolon", ';'}, {"bar", '|'}, {"space", ' '}, {"\t", '\t'},
+      {"\\t", '\t'}, {",", ','},     {";", ';'},         {"|", '|'},   {" ", ' '}};
+  app.add_option_function<std::string>(
+         "--separator",
+         [&settings, separators](const std::string& name) {
+           if (!separators.contains(name))
+             throw CLI::ValidationError("--separator",
+                                        "must be tab, comma, semicolon, bar or space");
+           settings.edges.separator = separators.at(name);
+         },
+         "What splits the list's columns: tab, comma, semicolon, bar or space")
       ->needs("--edges");
   app.add_flag("--header,!--no-header", settings.edges.has_header,
                "Whether the list's first line is a header, whatever it says");
@@ -61,6 +77,9 @@ void add_flags(CLI::App& app, Settings& settings) {
                "Print each transfer's bytes, seconds and rate");
   app.callback([&] {
     if (settings.dim % 2 != 0) throw CLI::ValidationError("--dim", "must be even");
+    if (std::error_code absent;
+        std::filesystem::equivalent(settings.export_to, settings.edges.path, absent))
+      throw CLI::ValidationError("--export", "would overwrite the list of --edges");
     if (settings.store.folder.empty()) settings.store.folder = settings.dir;
   });
 }

@@ -12,7 +12,8 @@ namespace embed {
 
 struct EdgeFile {
   std::string path;
-  std::optional<bool> has_header;    ///< Empty if the file is to tell.
+  std::optional<char> separator;     ///< A space stands for any run of blanks.
+  std::optional<bool> has_header;    ///< This and the separator are empty if the file is to tell.
   std::vector<std::string> columns;  ///< Head, relation if any, and tail: names, or numbers from 1.
 };
 

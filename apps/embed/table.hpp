@@ -1,21 +1,25 @@
+// Reads a text file as rows of fields.
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "settings.hpp"
+
 namespace embed {
 
 using Row = std::vector<std::string>;
+using RowTest = std::function<bool(const Row&)>;
+using RowSink = std::function<void(std::int64_t line, const Row&)>;
 
-/// The first of tab, comma, semicolon and bar that the line has outside quotes, or else a space.
-[[nodiscard]] char separator_of(std::string_view line);
+/// Gives `sink` each row that is not empty, without the blanks around its fields. All rows have as
+/// many fields. Comments are skipped, but for one at the top that `is_header`, which comes first.
+void read_table(const EdgeFile& file, const RowTest& is_header, const RowSink& sink);
 
-/// The fields of one line of CSV, without the blanks around them. A space as the separator stands
-/// for any run of blanks. A line that is not UTF-8, or whose quotes are wrong, is `misuse`.
-[[nodiscard]] Row split(std::string line, char separator);
-
-[[nodiscard]] std::string_view trimmed(std::string_view text, std::string_view blanks = " \t");
+/// Throws `misuse`.
+[[noreturn]] void refuse_line(std::int64_t line, std::string_view cause);
 
 }  // namespace embed

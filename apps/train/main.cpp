@@ -1,4 +1,4 @@
-// A language model that trains under mpirun, and resumes on any number of ranks. `train` has all
+// A language model that trains under mpirun, and resumes on any number of ranks. This file has all
 // of its checkpoint code.
 #include <ATen/Parallel.h>
 #include <fmt/format.h>
@@ -9,6 +9,7 @@
 #include <shardkeep/torch.hpp>
 
 #include "../common/mpi_program.hpp"
+#include "../common/same_model.hpp"
 #include "data_parallel.hpp"
 #include "text.hpp"
 
@@ -17,10 +18,35 @@ namespace sk = shardkeep;
 namespace train {
 namespace {
 
+/// The settings that the weights make sense with.
+sk::Json shape_of(const ModelSize& size) {
+  return {{"layers", size.layers},
+          {"width", size.width},
+          {"heads", size.heads},
+          {"context", size.context}};
+}
+
 sk::Json config_of(const Settings& settings) {
-  return {{"layers", settings.size.layers}, {"width", settings.size.width},
-          {"heads", settings.size.heads},   {"context", settings.size.context},
-          {"batch", settings.batch},        {"dropout", settings.size.dropout}};
+  sk::Json config = shape_of(settings.size);
+  config.update({{"batch", settings.batch}, {"dropout", settings.size.dropout}});
+  return config;
+}
+
+/// Only the restore knows which save it takes, and another count of heads changes no tensor's
+/// shape.
+std::optional<sk::Restored> restore_same_model(sk::Checkpointer& ckpt, const sk::State& state,
+                                               const Settings& settings) {
+  std::optional<sk::Restored> resumed;
+  try {
+    resumed = ckpt.restore(state, {.init_from = settings.init_from});
+  } catch (const sk::Error& error) {
+    if (error.kind() != sk::ErrorKind::mismatch) throw;
+    // The flag says more than the tensors that it has changed.
+    if (const auto info = ckpt.info()) common::require_same(info->config, shape_of(settings.size));
+    throw;
+  }
+  if (resumed) common::require_same(resumed->config, shape_of(settings.size));
+  return resumed;
 }
 
 int train(const Settings& settings, int rank, int ranks) {
@@ -65,7 +91,7 @@ int train(const Settings& settings, int rank, int ranks) {
   state.add("sampler", sampler);
   state.add("rng", sk::rng());
 
-  const auto resumed = ckpt.restore(state, {.init_from = settings.init_from});
+  const auto resumed = restore_same_model(ckpt, state, settings);
 
   for (auto step = resumed ? resumed->step + 1 : 1; step <= settings.steps; ++step) {
     const auto predicted = sampler.next_size(settings.batch) * context;

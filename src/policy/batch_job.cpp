@@ -1,10 +1,59 @@
 #include "policy/batch_job.hpp"
 
-#include <cstdlib>
+#include <unistd.h>
 
+#include <cstdlib>
+#include <fstream>
+#include <mutex>
+
+#include "base/process.hpp"
 #include "base/text.hpp"
 
 namespace shardkeep {
+
+/// The file says `open` while the process has a run open, nothing afterwards, and at last its code.
+class ExitRecord {
+ public:
+  explicit ExitRecord(const char* path) : file_(file_at(path)) { file_.count_runs(1); }
+  ExitRecord(const ExitRecord&) = delete;
+  ExitRecord& operator=(const ExitRecord&) = delete;
+  ~ExitRecord() { file_.count_runs(-1); }
+
+ private:
+  struct SharedFile {
+    void count_runs(int change) {
+      if (home.in_forked_child()) return;
+      const std::scoped_lock lock(mutex);
+      open_runs += change;
+      if (!has_exited) std::ofstream(path) << (open_runs > 0 ? "open" : "");
+    }
+    void note_exit(int status) {
+      if (home.in_forked_child()) return;
+      const std::scoped_lock lock(mutex);
+      has_exited = true;
+      std::ofstream(path) << (status & 0xFF);
+    }
+
+    std::string path;
+    HomeProcess home{};
+    std::mutex mutex{};  // Guards the two below.
+    int open_runs = 0;
+    bool has_exited = false;
+  };
+
+  /// It is never destroyed, since a static Checkpointer outlives the exit handlers.
+  static SharedFile& file_at(const char* path) {
+    static SharedFile* const only = [path] {
+      auto* made = new SharedFile{.path = path};
+      ::on_exit([](int status, void* self) { static_cast<SharedFile*>(self)->note_exit(status); },
+                made);
+      return made;
+    }();
+    return *only;
+  }
+
+  SharedFile& file_;
+};
 
 BatchJob batch_job(const Log& log) {
   const auto number = [&](const char* name, std::int64_t most) -> std::optional<std::int64_t> {
@@ -26,6 +75,9 @@ BatchJob batch_job(const Log& log) {
   if (const auto end = number("SLURM_JOB_END_TIME", any); end > 0) {
     job.end_time_seconds = static_cast<double>(*end);
   }
+  const char* exit_file = secure_getenv("SHARDKEEP_EXIT_FILE");
+  if (exit_file != nullptr && number("SHARDKEEP_TASK_PID", any) != ::getppid())
+    job.exit_record = std::make_shared<ExitRecord>(exit_file);
   return job;
 }
 

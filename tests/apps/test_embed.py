@@ -76,10 +76,35 @@ def test_it_learns_a_real_graph_that_then_grows(tmp_path):
     assert np.array_equal(list(after.values()), list(before.values()))
 
 
+def test_a_run_resumes_only_with_its_own_model_and_graph(tmp_path):
+    rows = [f"n{i % 7}\tr{i % 2}\tn{i % 11}\n" for i in range(40)]
+
+    def train(rows, *flags, run="run", code=1):
+        (tmp_path / "edges").write_text("".join(rows))
+        files = ("--dir", tmp_path / run, "--edges", tmp_path / "edges")
+        return call(EMBED, *files, "--partitions", 1, *flags, code=code)
+
+    train(rows, "--epochs", 1, code=0)
+    assert "with --dim 32, and this job has --dim 8" in train(rows, "--dim", 8).stderr
+    assert "--dim 32" in train(rows, "--dim", 8, "--init-from", tmp_path / "run", run="new").stderr
+    assert "with --held-out 1000" in train(rows, "--held-out", 1).stderr
+    assert "another graph" in train(rows[:-1]).stderr
+    assert "another graph" in train(rows, "--columns", "3,2,1").stderr
+    assert "another graph" in train(rows[:-1], "--pbg-edges", tmp_path).stderr
+    assert "overwrite" in train(rows, "--export", tmp_path / "edges", code=2).stderr
+    assert len(cli_json("ls", tmp_path / "run")) == 1
+    assert train(rows[::-1], "--epochs", 2, code=0).stdout.count("epoch ") == 1
+
+
 def read_edges(tmp_path, data, *flags, code=0):
     (tmp_path / "edges").write_bytes(data.encode() if isinstance(data, str) else data)
     files = ("--dir", tmp_path / "run", "--edges", tmp_path / "edges", "--export", tmp_path / "out")
     return call(EMBED, *files, "--epochs", 0, "--keep-order", *flags, code=code)
+
+
+def require_graph(tmp_path, text, flags, names, relations):
+    assert f" {relations} relations" in read_edges(tmp_path, text, *flags.split()).stdout
+    assert "|".join(exported(tmp_path / "out")) == names
 
 
 @pytest.mark.parametrize(
@@ -87,123 +112,99 @@ def read_edges(tmp_path, data, *flags, code=0):
     [
         ("\ufeff東京\tin\t日本\r\n\r\n# note\r\nNew York\tnear\t東京", "東京|日本|New York", 2),
         ("# source,target,weight\n1,2,5\n2,3,6\n", "1|2|3", 1),
+        ("# target source\n1,2\n", "2|1", 1),
         (
             "subject,property,object\nمی\u200cرود,p,a\u00a0b\nx,q,1.85\n",
             "می\u200cرود|a\u00a0b|x|1.85",
             2,
         ),
         ("a\tr\tb\rb\tr\tc\r", "a|b|c", 1),
+        ("Paris, France\tb\nb\tc;d\n", "Paris, France|b|c;d", 1),
         ('head,relation,tail\n"a, ""x""", r ,b\n,,\n', 'a, "x"|b', 1),
-        ("Source;Target;Type;Weight\na;b;r;0.5\nb;c;q;1\n", "a|b|c", 2),
+        ("Source;Target;Type;Weight\na;b;r;0,5\nb;c;q;1\n", "a|b|c", 2),
         ("% konect\n#FromNodeId\tToNodeId\n 1   2 \n2 3\n", "1|2|3", 1),
         ('"#tag"\tb\nb\t#other\n', "#tag|b|#other", 1),
         ('a, "b, c" \n5" disk, a\n', 'a|b, c|5" disk', 1),
-        ('"New York"  near "a b"\n', "New York|a b", 1),
+        ('"New York"  near "a b"\nc in "a b"\n', "New York|a b|c", 2),
         (":START_ID(P),:END_ID(M),:TYPE\na,b,r\nb,c,q\n", "a|b|c", 2),
+        (":TYPE|a:START_ID(A)|b:END_ID(B)\nr|x|y\nq|y|z\n", "x|y|z", 2),
         ("Source,Target,Type,Id,Label,Weight\na,b,Directed,0,,1\n", "a|b", 1),
         ("head,relation,tail,label\na,r,b,1\nb,q,c,1\n", "a|b|c", 2),
-        ("0 0 1\n1 0 2\n2 1 3\n3 1 0\n", "0|1|2|3", 2),
-        ("ann born 1990\nbob born 1985\n", "ann|1990|bob|1985", 1),
-        ("a born 1990-01-02\nb bought 9780000000078\n", "a|1990-01-02|b|9780000000078", 2),
-        ("a likes b\nlikes type Property\n", "a|b|likes|Property", 2),
-        ("".join(f"{'ab'[i % 2]} r{i} {'ba'[i % 2]}\n" for i in range(12)), "a|b", 12),
-        ("t,src,dst\n17,a,b\n", "a|b", 1),
-        ("source_id,source_name,target_id,start,end\na,x,b,1,2\n", "a|b", 1),
-        ("sep=;\na,b;c\n", "a,b|c", 1),
+        (",source,target\n0,a,b\n,source,target\n0,b,c\n", "a|b|c", 1),
+        ("h,t,r\na,b,0\n", "a|b", 1),
+        ("s t\nt u\n", "s|t|u", 1),
+        ("1 r 2\n3 q 4\n", "1|2|3|4", 2),
+        ("e0,e1,,\ne2,e3,,\n", "e0|e1|e2|e3", 1),
+        ("a likes b\nlikes type a\n", "a|b|likes", 2),
+        ("sep=;\na,b;c\nc;d\n", "a,b|c|d", 1),
     ],
 )
 def test_edge_lists_are_read_as_people_save_them(tmp_path, text, names, relations):
-    assert f" {relations} relations" in read_edges(tmp_path, text).stdout
-    assert "|".join(exported(tmp_path / "out")) == names
+    require_graph(tmp_path, text, "", names, relations)
 
 
 @pytest.mark.parametrize(
     ("data", "cause"),
     [
-        ("a\tr\tb\n\na\tb\n", "line 3: it has 2 columns"),
+        ("a\tr\tb\n\na\tb\n", "line 3: it has 2 columns, and line 1 has 3"),
         ("a\t\tb\n", "line 1: a name is empty"),
         ("1 2 {'a': 1, 'b': 2}\n", "line 1: it has 6 columns"),
         ("1::2::5\n", "line 1: it has one column"),
         ("a b c d\n", "line 1: it has 4 columns"),
-        ('a,b\n"c,d\n', "line 2: a quote"),
-        ("1 2 0.5\n", "line 1: the third column looks like a weight"),
-        ('"a" b,c\n', "line 1: there is text after"),
-        ("user,item\nu1,i2\nu2,i3\nu3,i4\n", "line 1: it has words"),
+        ("a,b,\nb,c,r\n", "line 2: it has a value in column 3"),
+        ('a,b\n"c,d\ne,f\n', "line 2: a quote"),
+        ('a,b\nc,"d\ne,f\n', "line 2: a quote"),
+        ('"a" b,c\nd,c\n', "line 1: there is text after"),
         ("a\tb\n#c\td\n", "line 2: it could be a comment"),
-        ("user,item\n1,2\n2,3\n3,4\n", "line 1: it has words"),
+        ("a,b\nb,c\td\n", "line 2: the name"),
         ("a\tb\n".encode("utf-16"), "line 1: the file is UTF-16"),
-        ("a\tb\né\tb\n".encode("latin-1"), "line 2: "),
+        ("a\tb\né\tb\n".encode("latin-1"), "line 2: it is not UTF-8"),
         ("# only this\n", "no edges"),
     ],
 )
-def test_an_edge_list_that_is_not_clear_is_refused_with_its_line(tmp_path, data, cause):
+def test_a_faulty_edge_list_is_refused_with_its_line(tmp_path, data, cause):
     assert cause in read_edges(tmp_path, data, code=1).stderr
 
 
-def test_any_header_can_be_named_as_one(tmp_path):
-    assert "2 entities" in read_edges(tmp_path, "user,item\n1,2\n", "--header").stdout
-
-
-def table(header, row):
-    return "\n".join(
-        [*header.split(), *(row(i, f"u{i % 12}", f"i{5 * i % 13}") for i in range(40))]
-    )
-
-
 @pytest.mark.parametrize(
-    ("text", "columns", "relations"),
+    ("text", "flags", "names", "relations"),
     [
-        (table("", lambda i, a, b: f"{a} {b} {(i % 4 + 4) / 4:g}"), "1,2", 1),
-        (table("", lambda i, a, b: f"{a} {b} {i % 5 + 1}"), "1,2", 1),
-        (table("", lambda i, a, b: f"{a}\t{b}\t{1700000000 + i}"), "1,2", 1),
-        (table("", lambda i, a, b: f"{a},{b},2020-01-{i % 28 + 1:02}"), "1,2", 1),
-        (table("", lambda i, a, b: f"{a} {b} {{'weight': {i}}}"), "1,2", 1),
-        (table("", lambda i, a, b: f"{a},{i / 8},{b}"), "1,3", 1),
-        (table("", lambda i, a, b: f"{a} {b} r{i % 3}"), "1,3,2", 3),
-        (table("", lambda i, a, b: f"{a},{b},{i / 8 if i != 7 else 'NA'}"), "1,2", 1),
-        (table("", lambda i, a, b: f"{a},{b},2020-01-03 10:{i:02}:00 UTC"), "1,2", 1),
-        (table("source,target,label", lambda i, a, b: f"{a},{b},{i / 7}"), "1,2", 1),
-        (table("source,target,made", lambda i, a, b: f"{a},{b},Jan {i}"), "1,2", 1),
-        (table("subject,source,object", lambda i, a, b: f"{a},web,{b}"), "1,3", 1),
-        (table("source,target,km", lambda i, a, b: f"{a},{b},{i}"), "source,2", 1),
-        (table("user,item,rating,time", lambda i, a, b: f"{a},{b},{i % 5},{i}"), "user,Item", 1),
-        (
-            table("Source,Target,Type,Id,Label", lambda i, a, b: f"{a},{b},Directed,{i},r{i % 3}"),
-            "Source,Label,Target",
-            3,
-        ),
+        ("1 50 7\n2 50 130\n", "--columns 1,2", "1|50|2", 1),
+        ("0 0 1\n1 1 2\n", "--columns 1,2,3", "0|1|2", 2),
+        ("a b 0.5\nb c 1e-3\n", "--columns 1,2", "a|b|c", 1),
+        ("a b NA\nb c 4\n", "--columns 1,2", "a|b|c", 1),
+        ("a,b,2020-01-03T10:00Z\nb,c,2020-01-04T10:00Z\n", "--columns 1,2", "a|b|c", 1),
+        ("a b {}\nb c {}\n", "--columns 1,2", "a|b|c", 1),
+        ("a b {'x': 1, 'y': 2}\nb c {'x': 1, 'y': 3}\n", "--columns 1,2", "a|b|c", 1),
+        ("a,0.5,b\nb,1,c\n", "--columns 1,3", "a|b|c", 1),
+        ("1 2 r\n2 3 q\n", "--columns 1,3,2", "1|2|3", 2),
+        ("source,target,label\na,b,0\nb,c,1\n", "--columns 1,2", "a|b|c", 1),
+        ("source,target,p\na,b,0.1\n", "--columns source,2", "a|b", 1),
+        ("subject,source,object\na,web,b\n", "--columns 1,3", "a|b", 1),
+        ("user,item,rating,time\na,b,5,17\n", "--columns user,Item", "a|b", 1),
+        ("# Votes\n# Voter\tFor\tSign\n1\t2\t-1\n", "--columns Voter,For", "1|2", 1),
+        ("Source,Target,Type,Label\na,b,D,r\nb,c,D,q\n", "--columns 1,Label,2", "a|b|c", 2),
+        ("a;b;3,6\nb;c;1,5\n", "--separator semicolon --columns 1,2", "a|b|c", 1),
+        ("1 2 3,6\n2 3 1,5\n", "--separator space --columns 1,2", "1|2|3", 1),
+        ("A B,C D\nC D,E F\n", "--separator ,", "A B|C D|E F", 1),
+        ("person,friend\nann,bob\nbob,eve\n", "--header", "ann|bob|eve", 1),
+        ("person,friend\nann,bob\nperson,friend\nbob,eve\n", "--header", "ann|bob|eve", 1),
+        ("user,item\nuser1,item2\n", "--header", "user1|item2", 1),
+        ("id_1,id_2\n1,2\n", "--header", "1|2", 1),
+        ("0,1\nann,bob\n", "--header", "ann|bob", 1),
+        ("who does what\nann likes tea\n", "--header", "ann|tea", 1),
+        ("ann,bob\neve,joe\n", "--no-header", "ann|bob|eve|joe", 1),
     ],
-    ids=range(15),
 )
-def test_ambiguous_columns_are_refused_with_the_first_row_until_they_are_named(
-    tmp_path, text, columns, relations
+def test_what_is_unclear_is_refused_with_the_option_that_settles_it(
+    tmp_path, text, flags, names, relations
 ):
-    refusal = read_edges(tmp_path, text, code=1).stderr
-    assert "--columns" in refusal
-    assert 'first row is ["' + re.match(r"\w+", text)[0] in refusal
-    printed = read_edges(tmp_path, text, "--columns", columns).stdout
-    assert f"25 entities, {relations} relations" in printed
-    assert re.match(r'column 1( "\w+")? is the head, 2', printed)
-
-
-def test_ids_with_a_whole_weight_are_not_taken_for_triples(tmp_path):
-    graph = networkx.karate_club_graph()
-    text = "\n".join(networkx.generate_edgelist(graph, data=["weight"]))
-    assert "looks like a weight" in read_edges(tmp_path, text, code=1).stderr
-
-
-def test_a_header_over_words_is_told_by_a_column_that_is_not_used(tmp_path):
-    text = "person,friend,since\nann,bob,1990\nbob,eve,1991\neve,ann,1992\n"
-    assert "--header" in read_edges(tmp_path, text, "--columns", "1,2", code=1).stderr
-
-
-def test_a_comment_has_the_names_that_are_chosen(tmp_path):
-    text = "# Votes\n# Voter\tCandidate\tSign\n1\t2\t-1\n"
-    assert "2 entities" in read_edges(tmp_path, text, "--columns", "Voter,Candidate").stdout
+    assert flags.split()[0] in read_edges(tmp_path, text, code=1).stderr
+    require_graph(tmp_path, text, flags, names, relations)
 
 
 def test_chosen_columns_must_be_there_and_take_no_header_for_an_edge(tmp_path):
-    text = table("user,item,rating", lambda i, a, b: f"{a},{b},{i}")
+    text = "user,item,rating\nann,tea,5\nbob,tea,4\n"
     for columns, cause in {
         "user,film": "lacks",
         "0,1": "lacks",
@@ -211,4 +212,10 @@ def test_chosen_columns_must_be_there_and_take_no_header_for_an_edge(tmp_path):
         "1,2": "--header",
     }.items():
         assert cause in read_edges(tmp_path, text, "--columns", columns, code=1).stderr
-    assert "27 entities" in read_edges(tmp_path, text, "--columns", "1,2", "--no-header").stdout
+    printed = read_edges(tmp_path, text, "--columns", "2,1", "--header").stdout
+    assert 'column 1 "user" is the tail, 2 "item" is the head, 3 "rating" is not used' in printed
+
+
+def test_a_fault_far_into_a_list_is_told_with_its_line(tmp_path):
+    text = "".join(f"entity{i},entity{i + 1}\n# note\n" for i in range(10, 100_010))
+    assert "line 200001: a name is empty" in read_edges(tmp_path, text + "a,\n", code=1).stderr

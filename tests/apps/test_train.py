@@ -88,8 +88,19 @@ def test_bad_input_gets_a_clear_error(tmp_path):
     assert "needs at least 17" in train(2, run, 1, "--text", tmp_path / "short.txt", code=1).stderr
     assert "--shard" in train(2, run, 1, "--shard", "columns", code=2).stderr
     assert not run.exists()
-    train(1, run, 1)
-    assert "missing: model/layers.2" in train(2, run, 2, "--layers", 3, code=1).stderr
+
+
+def test_weights_are_refused_under_another_model_shape(tmp_path):
+    def alone(run, *flags, code=1):
+        return call(TRAINER, "--dir", tmp_path / run, "--steps", 2, *flags, code=code).stderr
+
+    call(TRAINER, "--dir", tmp_path / "run", "--steps", 1)
+    for flag, was, now in [("heads", 4, 2), ("layers", 2, 3), ("width", 64, 32)]:
+        said = alone("run", f"--{flag}", now)
+        assert f"with --{flag} {was}, and this job has --{flag} {now};" in said
+    assert "--heads 4" in alone("tuned", "--init-from", tmp_path / "run", "--heads", 2)
+    assert [version["step"] for version in cli_json("ls", tmp_path / "run")] == [1]
+    assert "config batch" in alone("run", "--batch", 4, code=0)
 
 
 def test_warm_start_retention_snapshots_and_plots(tmp_path):

@@ -28,6 +28,7 @@ def test_the_last_task_of_an_array_requeues_itself_alone(run):
     [
         ("", "2 tasks on 1 nodes"),
         ("--ntasks=1", "1 tasks on 1 nodes"),
+        ("--ntasks=2 --cpus-per-task=2", "2 tasks on 2 nodes"),
         ("--ntasks=5", "5 tasks on 3 nodes"),
         ("--nodes=3 --ntasks-per-node=1", "3 tasks on 3 nodes"),
         ("--nodes=2 --ntasks-per-node=2", "4 tasks on 2 nodes"),
@@ -65,6 +66,15 @@ def test_a_script_around_the_program_outlives_a_warning_even_an_early_one(run, l
     job.warn()
     job.wait_for_log("restart 1")
     assert re.search(r"a signal came.*exit code 75", job.log(), re.DOTALL), job.log()
+
+
+def test_a_program_saves_although_term_ends_the_script_around_it(run):
+    words = ["sh", "-c", '"$@"; exit $?', "-", *trainer(run, FOR_EVER)]
+    job = submit("train.sbatch", run, *words)
+    job.wait_for_training()
+    call("scancel", job.id)
+    assert job.outcome()[0] == "CANCELLED"
+    assert len(saves(run)) == 1, job.log()
 
 
 def test_a_script_that_traps_the_warning_still_gets_it(run):

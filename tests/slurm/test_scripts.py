@@ -1,0 +1,165 @@
+"""The scripts beside a stand-in for Slurm, for what the private cluster lacks: hosts and GPUs."""
+
+import os
+import sys
+
+import pytest
+from support.programs import call, write_sample
+from support.slurm import SCRIPTS
+from support.torchrun import LOOPBACK, TORCHRUN
+
+# Each notes its call. A launcher runs the tasks one after another, and exits with 0.
+NOTE = 'echo "${0##*/} gpus=${SLURM_GPUS:-} ${*:1:8}" | head -1 >>calls\n'
+TASKS = 'for ((i = 0; i < SLURM_NTASKS - ${LOST:-0}; ++i)); do "$@"; done; exit 0\n'
+STAND_INS = {
+    "scancel": "",
+    "scontrol": """
+        [[ $2 != hostnames ]] || exec tr , '\\n' <<<"$3"
+        echo "JobId=7 JobName=$SLURM_JOB_NAME"
+        echo "   JobState=RUNNING Reason=None Restarts=0 NodeList=n1,n2 NumTasks=$SLURM_NTASKS"
+        echo "   Command=$SUBMITTED"
+    """,
+    "mpirun": "shift 2; " + TASKS,
+    "srun": "while [[ $1 == -* ]]; do shift; done; " + TASKS,
+}
+PROGRAM = """
+import os, sys, numpy, shardkeep as sk
+ckpt = sk.Checkpointer("run")
+state = {"x": numpy.ones(3)}
+if not ckpt.restore(state):
+    ckpt.save(state, 1)
+"""
+
+
+@pytest.fixture(autouse=True)
+def site(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "bin").mkdir()
+    for name, text in STAND_INS.items():
+        (tmp_path / "bin" / name).write_text(f"#!/bin/bash\n{NOTE}{text}")
+        (tmp_path / "bin" / name).chmod(0o755)
+    (tmp_path / "calls").touch()
+    return tmp_path
+
+
+def start(*words, script="train.sbatch", run="run", code=0, before=(), **variables):
+    """Returns the log, and the calls of Slurm's commands."""
+    env = os.environ | {
+        "PATH": f"{os.getcwd()}/bin:{os.environ['PATH']}",
+        "SUBMITTED": str(SCRIPTS / script),
+        "SLURM_JOB_ID": "7",
+        "SLURM_JOB_NAME": "train",
+        "SLURM_JOB_NODELIST": "n1,n2",
+        "SLURM_JOB_NUM_NODES": "2",
+        "SLURM_NTASKS": "1",
+        "SLURM_TASKS_PER_NODE": "1(x2)",
+        "SHARDKEEP_LAUNCHER": "mpirun",
+    }
+    done = call(*before, "bash", SCRIPTS / script, run, *words, env=env | variables, code=code)
+    with open("calls") as calls:
+        return done.stdout + done.stderr, calls.read()
+
+
+def careless(ending):
+    """A program behind a script that exits with 0 whatever happens."""
+    return ["sh", "-c", '"$@"; echo done', "-", sys.executable, "-c", PROGRAM + ending]
+
+
+@pytest.mark.parametrize("script", ["train.sbatch", "elastic.sbatch"])
+def test_a_launcher_s_0_does_not_finish_a_run_that_has_lost_a_task(script):
+    log, calls = start("true", script=script, code=1, SLURM_NTASKS="2", LOST="1")
+    assert "only 1 of 2 tasks" in log
+    assert "requeue 7" in calls
+
+
+def test_a_launcher_s_0_does_not_pass_a_check_that_has_not_ended(site):
+    write_sample(site / "run", 1, ranks=1)
+    assert "before the check had ended" in start(script="verify.sbatch", code=1, LOST="1")[0]
+    assert "is whole" in start(script="verify.sbatch", SHARDKEEP_LAUNCHER="srun")[0]
+
+
+@pytest.mark.parametrize(
+    ("ending", "code", "requeues"),
+    [("sys.exit(75)", 75, 1), ("sys.exit(76)", 76, 0), ("os.kill(os.getpid(), 9)", 1, 1)],
+)
+def test_a_script_around_the_program_cannot_hide_how_that_ended(ending, code, requeues):
+    assert start(*careless(ending), code=code)[1].count("requeue") == requeues
+
+
+def test_a_finished_program_is_not_requeued_however_it_leaves(site):
+    (site / "program.py").write_text(PROGRAM)
+    for words in (
+        careless(""),
+        careless("ckpt.close(); os._exit(0)"),  # From here on it has nothing to save.
+        [sys.executable, "-c", PROGRAM + "os._exit(0)"],
+        [*TORCHRUN, "--nproc-per-node", 2, "program.py"],
+    ):
+        log, calls = start(*words, before=LOOPBACK)
+        assert "train.sbatch: finished" in log
+        assert "requeue" not in calls
+        assert not list(site.glob("run/attempts*"))
+
+
+def test_a_run_that_has_been_moved_away_is_not_started_afresh():
+    log, calls = start("mv", "run", "elsewhere", code=1)
+    assert "is gone" in log
+    assert "requeue" not in calls
+
+
+def test_srun_gets_the_cpus_and_asks_for_all_gpus_only_on_all_nodes():
+    job = {"SLURM_CPUS_PER_TASK": "4", "SLURM_GPUS": "8", "SHARDKEEP_LAUNCHER": "srun"}
+    _, calls = start("sh", "-c", "! mkdir once", script="no-kill.sbatch", **job)
+    first, *probes, second = (line for line in calls.splitlines() if line.startswith("srun"))
+    assert first.startswith("srun gpus=8 ")
+    assert all(line.startswith("srun gpus= ") for line in [*probes, second])
+    assert "--cpus-per-task=4" in first
+    assert "--cpus-per-task=4" in second
+    last = start(script="verify.sbatch", code=1, LOST="1", **job)[1].splitlines()[-1]
+    assert last.startswith("srun gpus= --mpi=pmix --cpus-per-task=4 ")
+
+
+def test_mpirun_does_not_bind_a_task_of_several_cpus_to_one(site):
+    (site / "bin/mpirun").unlink()
+    job = {"SLURM_CPUS_PER_TASK": "2", "SLURM_GPUS": "8"}
+    alone = ["env", "-u", "SLURM_JOB_ID", "SLURM_ARRAY_JOB_ID=7", "SLURM_ARRAY_TASK_ID=1"]
+    log, _ = start("sh", "-c", 'echo "$(nproc) CPUs, gpus=$SLURM_GPUS."', before=alone, **job)
+    assert f"{call('nproc').stdout.strip()} CPUs, gpus=." in log
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["a NumTasks=in_place[$(>evaluated)]", "a JobState=CANCELLED", "a\n   Command=/no/b.sbatch"],
+)
+def test_a_job_s_name_is_only_text(site, name):
+    once = {"SHARDKEEP_RESTARTS_IN_PLACE": "0", "SLURM_JOB_NAME": name}
+    log, calls = start("sh", "-c", "exit 3", script="no-kill.sbatch", code=1, **once)
+    assert ": 1 tasks on" in log
+    assert "requeue 7" in calls
+    assert not (site / "evaluated").exists()
+
+
+@pytest.mark.parametrize(
+    ("text", "attempt"),
+    [
+        ("0 1\r\n", 2),
+        ("0 in_place[$(>evaluated)]\n", 1),
+        ("0 08", 1),
+        ("0 -5\n", 1),
+        ("0 99999999999999999999\n", 1),
+        ("\0\0\0\0", 1),
+        ("", 1),
+    ],
+)
+def test_a_damaged_count_of_attempts_starts_over(site, text, attempt):
+    (site / "run").mkdir()
+    (site / "run/attempts.7").write_text(text)
+    assert f"0 {attempt}\n" in start("cat", "run/attempts.7")[0]
+    assert not (site / "evaluated").exists()
+
+
+@pytest.mark.parametrize("run", ["~/run", "run@1", "s3://bucket/run"])
+def test_no_folder_is_made_of_what_is_no_path(site, run):
+    (site / "run").mkdir()
+    (site / "run/history.json").touch()
+    assert "RUN must be the path of a folder" in start("true", run=run, code=2)[0]
+    assert sorted(path.name for path in site.iterdir()) == ["bin", "calls", "run"]
