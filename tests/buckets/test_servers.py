@@ -2,13 +2,12 @@
 
 import secrets
 import shutil
-import threading
 
 import pytest
 import servers
 from support.faults import perform
 from support.programs import cli, cli_json
-from support.s3 import Proxy
+from support.s3 import proxy_for
 
 LARGE = "rows=60000"  # Three parts.
 
@@ -23,13 +22,11 @@ def server(request, tmp_path_factory):
 
 @pytest.fixture
 def proxy(server, monkeypatch):
-    with Proxy(server[1]) as running:
-        threading.Thread(target=running.serve_forever, args=(0.01,)).start()
+    with proxy_for(server[1]) as running:
         monkeypatch.setenv("AWS_ENDPOINT_URL", running.url)
         monkeypatch.setenv("AWS_ACCESS_KEY_ID", servers.KEY)
         monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", servers.SECRET)
         yield running
-        running.shutdown()
 
 
 @pytest.fixture
@@ -66,24 +63,26 @@ def test_only_new_stats_are_sent(tmp_path, address, proxy):
     assert cli("stats", address).stdout == cli("stats", run).stdout
 
 
-def test_of_two_writers_that_race_one_loses_unless_conditions_are_ignored(
-    tmp_path, address, proxy, server
-):
+def test_of_two_writers_that_race_one_loses(tmp_path, address, proxy, server):
     run = tmp_path / "run"
     perform(run, f"save_to={address} save:1 finish save:2 close")
     rival = shutil.copytree(run, tmp_path / "rival")
     cli("switch", f"{rival}@1")
     perform(run, "restore save:3")
+    pushes = []
 
-    def rival_comes_first(request):
-        if request.method == "PUT" and "history" in request.path:
-            cli("push", rival, address, "--endpoint", server[1])
+    def rival_comes_between(request):
+        if request.method == "PUT" and "history" in request.path and not pushes:
+            pushes.append(cli("push", rival, address, "--endpoint", server[1], code=None))
 
-    proxy.fault_for = rival_comes_first
-    checks_conditions = server[0] != "garage"
-    said = cli("push", run, address, code=1 if checks_conditions else 0).stderr
-    assert ("another job has written it" in said) == checks_conditions
-    assert cli_json("show", address)["version"] == (1 if checks_conditions else 3)
+    proxy.fault_for = rival_comes_between
+    pushes.append(cli("push", run, address, code=None))
+    # Under conditions the first to write wins, and under claims the first to claim.
+    uses_claims = server[0] == "garage"
+    assert [push.returncode for push in pushes] == ([1, 0] if uses_claims else [0, 1])
+    assert "another job has written it" in pushes[0].stderr + pushes[1].stderr
+    assert cli_json("show", address)["version"] == (3 if uses_claims else 1)
+    cli("verify", address, "--all")
 
 
 def test_only_ceph_needs_an_etag_without_quotes(tmp_path, address, proxy, server):

@@ -47,6 +47,8 @@ class Bucket {
   [[nodiscard]] int connections() const { return connections_; }
   /// Makes all requests fail at once, those under way too.
   void cancel();
+  /// A count that rises whenever bytes are sent or received.
+  [[nodiscard]] std::int64_t traffic() const;
 
   [[nodiscard]] std::optional<Object> head(const std::string& address) const;
   [[nodiscard]] std::optional<std::string> get(const std::string& address) const;

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "catalog/catalog.hpp"
+#include "store/s3/bucket_marks.hpp"
 #include "store/s3/remote_run.hpp"
 
 namespace shardkeep {
@@ -12,10 +13,12 @@ class BucketIndex {
  public:
   explicit BucketIndex(RemoteRun remote) : remote_(std::move(remote)) {}
 
-  /// Removes what `keep` no longer keeps of `run`, and its unfinished versions, among the objects
-  /// that are known.
-  void prune(const Catalog& run, const Keep& keep);
+  /// Removes unfinished versions of `run`, and whole ones that are no longer kept, among the
+  /// objects that are known. What the folder has stays. What it has `pruned` of this job's
+  /// versions goes. All else is judged by `keep`, among the versions that the bucket has.
+  void prune(const Catalog& run, const Keep& keep, const std::set<Version>& pruned);
 
+  [[nodiscard]] const RemoteRun& run() const { return remote_; }
   [[nodiscard]] const RunPaths& paths() const { return remote_.paths; }
   [[nodiscard]] Bucket& bucket() const { return *remote_.bucket; }
   /// Learns of all objects anew.
@@ -26,6 +29,7 @@ class BucketIndex {
   void note_version(const fs::path& folder, const Manifest& manifest);
   /// Versions up to the first that this is told of are from before this job.
   void note_found(Version current) { found_current_ = found_current_.value_or(current); }
+  [[nodiscard]] bool was_found(Version version) const { return version <= found_current_; }
 
   /// Empty if the object is not known.
   [[nodiscard]] std::string etag_of(const fs::path& address) const;
@@ -33,15 +37,26 @@ class BucketIndex {
   [[nodiscard]] const Manifest* manifest_at(const fs::path& folder);
   /// The same, and null too unless all its files are there.
   [[nodiscard]] const Manifest* whole_at(const fs::path& folder);
+  [[nodiscard]] const BucketMarks& marks();
 
  private:
+  struct Known {
+    std::string etag;
+    Summary listing;
+    Manifest manifest;
+  };
+
   void remember(const fs::path& folder, std::string etag, Manifest manifest);
   void remove(const std::string& address);
+  void remove_unfinished(Version version, const std::vector<std::string>& addresses,
+                         const std::string& run_id);
 
   RemoteRun remote_;
   std::optional<Version> found_current_;
   std::map<std::string, std::string> etags_;
-  std::map<std::string, std::pair<std::string, Manifest>> manifests_;  // With their etags.
+  std::map<std::string, Known> manifests_;
+  BucketMarks marks_;
+  std::string marks_etag_;
 };
 
 }  // namespace shardkeep

@@ -1,8 +1,12 @@
 #include "store/s3/bucket_tier.hpp"
 
+#include "store/s3/claims.hpp"
 #include "store/s3/pull.hpp"
 
 namespace shardkeep {
+
+BucketTier::BucketTier(RemoteRun remote)
+    : FolderTier(as_claimed(remote).paths), remote_(std::move(remote)) {}
 
 void BucketTier::fetch(const Located& version, RunWriter& writer) const {
   pull_version(remote_, version, writer);

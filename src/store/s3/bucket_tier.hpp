@@ -8,7 +8,7 @@ namespace shardkeep {
 /// The copy of a job's run in a bucket.
 class BucketTier final : public FolderTier {
  public:
-  explicit BucketTier(RemoteRun remote) : FolderTier(remote.paths), remote_(std::move(remote)) {}
+  explicit BucketTier(RemoteRun remote);
 
   void fetch(const Located& version, RunWriter& writer) const override;
   void resume_from(const Restored& restored, const std::string& selector, bool needs_files,

@@ -5,24 +5,49 @@
 #include "base/folder.hpp"
 #include "base/parallel.hpp"
 #include "store/folder/verify.hpp"
+#include "store/s3/bucket_marks.hpp"
+#include "store/s3/claims.hpp"
 #include "store/s3/parts.hpp"
 
 namespace shardkeep {
 namespace {
+
+/// Nothing unless a file or folder is there.
+std::optional<fs::perms> mode_of(const fs::path& path) {
+  std::error_code absent;
+  const auto status = fs::symlink_status(path, absent);
+  if (!fs::is_regular_file(status) && !fs::is_directory(status)) return std::nullopt;
+  return status.permissions();
+}
 
 class Downloader {
  public:
   Downloader(const Bucket& bucket, Progress progress)
       : bucket_(bucket), progress_(std::move(progress)) {}
 
-  /// What `RunWriter::install` needs.
-  [[nodiscard]] RunWriter::Fill fill_from(const Located& version) {
-    return [this, &version](const fs::path& folder) { fill(version, folder); };
-  }
-
-  /// The files of this folder can be linked.
-  void note_present(const fs::path& folder, const Manifest& manifest) {
-    for (const auto& [name, file] : manifest.files) present_[file.identity()] = folder / name;
+  /// As `RunWriter::install`. What takes the place of a damaged folder or file gets its mode.
+  void install(const Located& version, RunWriter& writer, const std::string& snapshot = {}) {
+    const RunPaths& here = writer.paths();
+    const fs::path place =
+        snapshot.empty() ? here.version(version.manifest.version) : here.snapshot(snapshot);
+    const auto manifest_mode = mode_of(place / manifest_name);
+    const auto folder_mode = mode_of(place);
+    writer.install(
+        version,
+        [&](const fs::path& folder) {
+          // Until all modes are set, no one else can look in.
+          if (folder_mode)
+            fs::permissions(folder, fs::perms::owner_all | (*folder_mode & fs::perms::set_gid));
+          fill(version, folder);
+          for (const auto& [name, file] : version.manifest.files) {
+            if (const auto mode = mode_of(place / name)) fs::permissions(folder / name, *mode);
+          }
+        },
+        snapshot);
+    if (manifest_mode) fs::permissions(place / manifest_name, *manifest_mode);
+    if (folder_mode) fs::permissions(place, *folder_mode);
+    for (const auto& [name, file] : version.manifest.files)
+      present_[file.identity()] = place / name;
   }
 
  private:
@@ -75,38 +100,42 @@ class Downloader {
 
   const Bucket& bucket_;
   Progress progress_;
-  std::map<std::string, fs::path> present_;
+  std::map<std::string, fs::path> present_;  // Files that can be linked, by their identity.
 };
 
 }  // namespace
 
 void pull_version(const RemoteRun& remote, const Located& version, RunWriter& writer) {
-  Downloader downloader(*remote.bucket, {});
-  writer.install(version, downloader.fill_from(version));
+  const BucketMarks marks = BucketMarks::read(remote.paths);
+  Downloader(*remote.bucket, {}).install(version, writer);
+  marks.give_to(writer.paths(), version.manifest.version);
 }
 
 void pull_run(const RemoteRun& remote, RunWriter& writer, bool all, const Progress& progress) {
-  const Catalog there(remote.paths);
+  const Catalog there(as_claimed(remote).paths);
   writer.catch_up(there);
   const RunPaths& here = writer.paths();
+  const BucketMarks marks = BucketMarks::read(remote.paths);
   Downloader downloader(*remote.bucket, progress);
-  const auto pull = [&](const Located& version, const std::string& snapshot) {
-    const fs::path folder =
-        snapshot.empty() ? here.version(version.manifest.version) : here.snapshot(snapshot);
-    const auto own = sound_manifest(folder);
-    if (own && own->id == version.manifest.id) return;
-    if (!snapshot.empty() && fs::exists(folder)) return;  // The name is the user's.
-    writer.install(version, downloader.fill_from(version), snapshot);
-    downloader.note_present(folder, version.manifest);
-  };
   const History history = writer.history();
-  const auto versions = there.versions();
-  if (history.current_id == there.history().current_id)
-    pull(there.load_version(history.current), {});
-  for (const Version version : all ? versions : std::vector<Version>()) {
-    if (history.is_live(version)) pull(there.load_version(version), {});
+  const auto pull = [&](Version number) {
+    const Located version = there.load_version(number);
+    const auto own = sound_manifest(here.version(number));
+    if (!own || own->id != version.manifest.id) {
+      // A save that was never committed here may have the number.
+      if (own && history.abandoned.contains(number)) return;
+      downloader.install(version, writer);
+    }
+    marks.give_to(here, number);
+  };
+  if (history.current_id == there.history().current_id) pull(history.current);
+  for (const Version version : all ? there.versions() : std::vector<Version>()) {
+    if (!history.damaged.contains(version)) pull(version);
   }
-  for (const auto& name : remote.paths.snapshot_names()) pull(there.load_snapshot(name), name);
+  for (const auto& name : remote.paths.snapshot_names()) {
+    if (!fs::exists(here.snapshot(name)))  // Or the name is the user's.
+      downloader.install(there.load_snapshot(name), writer, name);
+  }
   writer.store_caught_up();
 }
 

@@ -84,11 +84,17 @@ std::string bucket_in(const std::string& address) {
   const std::string rest = is_s3_address(address) ? address.substr(s3_scheme.size()) : "";
   std::string name = rest.substr(0, rest.find('/'));
   const auto has = [&](const char* part) { return (rest + "/").find(part) != std::string::npos; };
+  if (const auto query = rest.find('?');
+      query != std::string::npos && rest.find('=', query) != std::string::npos) {
+    fail(ErrorKind::misuse,
+         "the address of a run in a bucket is s3://BUCKET/PREFIX, with no query or signature");
+  }
   if (name.empty() || has("/./") || has("/../") || rest.find("//") != std::string::npos ||
       !std::ranges::all_of(name, [](unsigned char letter) {
         return std::isalnum(letter) != 0 || letter == '-' || letter == '.' || letter == '_';
       })) {
-    fail(ErrorKind::misuse, "the address of a run in a bucket is s3://BUCKET/PREFIX");
+    fail(ErrorKind::misuse,
+         "the address of a run in a bucket is s3://BUCKET/PREFIX, with no key or password");
   }
   return name;
 }

@@ -1,7 +1,9 @@
 #include "store/s3/transfer_pool.hpp"
 
+#include <future>
 #include <thread>
 
+#include "base/progress.hpp"
 #include "base/wire.hpp"
 #include "comm/wire_error.hpp"
 
@@ -27,8 +29,11 @@ Reply work_on(const Bucket& bucket, const UploadBatch& batch, Share share) {
 }  // namespace
 
 TransferPool::TransferPool(MPI_Comm comm, const Bucket& bucket, bool threads,
-                           double timeout_seconds)
-    : comm_(comm, timeout_seconds), bucket_(bucket), size_(threads ? comm_.size() : 1) {}
+                           double timeout_seconds, double report_seconds)
+    : comm_(comm, timeout_seconds),
+      bucket_(bucket),
+      size_(threads ? comm_.size() : 1),
+      report_seconds_(report_seconds) {}
 
 TransferPool::~TransferPool() {
   if (gave_up_) comm_.abandon(outgoing_);
@@ -78,7 +83,13 @@ Receipts TransferPool::run(const UploadBatch& batch) {
     shares[i % count].parts.push_back(batch.parts[i]);
   for (int rank = 1; rank < count; ++rank) send(rank, wire::pack(std::pair{shares[rank], count}));
   std::vector replies{work_on(bucket_, shares[0], {0, count})};
-  for (int rank = 1; rank < count; ++rank) replies.push_back(wire::unpack<Reply>(receive(rank)));
+  for (int rank = 1; rank < count;) {
+    const std::string reply = receive(rank);
+    note_progress();
+    if (reply.empty()) continue;  // It is still at work.
+    replies.push_back(wire::unpack<Reply>(reply));
+    ++rank;
+  }
   for (int rank = 0; const Reply& reply : replies) {
     if (const auto& error = reply.error)
       throw Error(error->kind, error->cause,
@@ -91,23 +102,29 @@ Receipts TransferPool::run(const UploadBatch& batch) {
   return receipts;
 }
 
+void TransferPool::tell_all(std::string_view literal) {
+  for (int rank = 1; rank < size_; ++rank) {
+    MPI_Request request = MPI_REQUEST_NULL;
+    MPI_Isend(literal.data(), static_cast<int>(literal.size()), MPI_BYTE, rank, consensus_tag,
+              comm_.handle(), &request);
+    MPI_Request_free(&request);
+  }
+}
+
 void TransferPool::call_off(double seconds) {
   if (size_ == 1 || std::exchange(called_off_, true)) return;
-  MPI_Request request = MPI_REQUEST_NULL;
-  if (comm_.is_root()) {
-    for (int rank = 1; rank < size_; ++rank) {
-      MPI_Isend(nullptr, 0, MPI_BYTE, rank, consensus_tag, comm_.handle(), &request);
-      MPI_Request_free(&request);
-    }
-    return;
-  }
-  MPI_Irecv(nullptr, 0, MPI_BYTE, 0, consensus_tag, comm_.handle(), &request);
-  int done = 0;
-  for (const Stopwatch waited; done == 0 && waited.seconds() < seconds;
+  if (comm_.is_root()) return tell_all({});
+  for (Stopwatch waited; waited.seconds() < seconds;
        std::this_thread::sleep_for(std::chrono::milliseconds(2))) {
-    MPI_Test(&request, &done, MPI_STATUS_IGNORE);
+    int found = 0;
+    MPI_Iprobe(0, consensus_tag, comm_.handle(), &found, MPI_STATUS_IGNORE);
+    if (found == 0) continue;
+    char word = 0;
+    MPI_Recv(&word, 1, MPI_BYTE, 0, consensus_tag, comm_.handle(), MPI_STATUS_IGNORE);
+    if (word == 0) return;
+    waited.restart();
   }
-  if (done == 0) gave_up_ = true;
+  gave_up_ = true;
 }
 
 void TransferPool::dismiss() {
@@ -118,8 +135,16 @@ void TransferPool::serve() {
   while (size_ > 1) {
     const std::string order = receive(0);
     if (order.empty()) return;
-    const auto [batch, count] = wire::unpack<std::pair<UploadBatch, int>>(order);
-    send(0, wire::pack(work_on(bucket_, batch, {comm_.rank(), count})));
+    auto reply = std::async(std::launch::async, [&] {
+      const ProgressListener listener([this] { note_progress(); });
+      const auto [batch, count] = wire::unpack<std::pair<UploadBatch, int>>(order);
+      return work_on(bucket_, batch, {comm_.rank(), count});
+    });
+    const std::chrono::duration<double> interval(report_seconds_);
+    for (auto told = progress(); reply.wait_for(interval) == std::future_status::timeout;) {
+      if (const auto now = progress(); std::exchange(told, now) != now) send(0, {});
+    }
+    send(0, wire::pack(reply.get()));
   }
 }
 

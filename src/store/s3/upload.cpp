@@ -50,6 +50,24 @@ void Uploader::upload_data(const Located& version, const fs::path& folder) {
   note_present(folder, version.manifest);
 }
 
+bool Uploader::has_data(const Manifest& manifest, const fs::path& folder) const {
+  std::vector<std::string> addresses;
+  addresses.reserve(manifest.files.size());
+  for (const auto& [name, file] : manifest.files) addresses.push_back(folder / name);
+  std::atomic<bool> has_all = true;
+  in_parallel(addresses.size(), bucket_.connections(), [&](std::size_t i) {
+    if (!bucket_.head(addresses[i])) has_all = false;
+  });
+  return has_all;
+}
+
+bool Uploader::goes_in_parts(const Manifest& manifest) const {
+  return std::ranges::any_of(manifest.files, [&](const auto& file) {
+    return present_.contains(label_of(manifest, file.second)) ||
+           parts_of(file.second.bytes, part_bytes_).size() > 1;
+  });
+}
+
 bool Uploader::try_upload(const Located& version, const fs::path& folder) {
   std::vector<Item> small;
   std::vector<Item> large;

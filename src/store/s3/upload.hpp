@@ -27,6 +27,10 @@ class Uploader {
   /// Goes on from an earlier attempt. A folder that has other files of these names is `busy`, and
   /// is left as it is.
   void upload_data(const Located& version, const fs::path& folder);
+  /// Whether the folder has all of the version's data files now.
+  [[nodiscard]] bool has_data(const Manifest& manifest, const fs::path& folder) const;
+  /// Whether a file of the version may be sent or copied in parts.
+  [[nodiscard]] bool goes_in_parts(const Manifest& manifest) const;
 
  private:
   struct Item {

@@ -1,12 +1,10 @@
 import os
-import secrets
 import shutil
-import threading
 from unittest import mock
 
 import pytest
 from minio import minio
-from support.s3 import Proxy, signed
+from support.s3 import new_address, proxy_for
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -19,21 +17,15 @@ def server(tmp_path_factory):
 
 @pytest.fixture
 def address():
-    """A prefix in a new bucket."""
-    bucket = f"s3://b{secrets.token_hex(6)}"
-    signed("PUT", bucket)
-    return f"{bucket}/runs/lm"
+    return new_address()
 
 
 @pytest.fixture
 def proxy(server, monkeypatch):
     """Jobs and commands go through it, and rclone does not."""
-    with Proxy(server) as running:
-        threading.Thread(target=running.serve_forever, args=(0.01,)).start()
+    with proxy_for(server) as running:
         monkeypatch.setenv("AWS_ENDPOINT_URL", running.url)
         yield running
-        running.released.set()
-        running.shutdown()
 
 
 @pytest.fixture

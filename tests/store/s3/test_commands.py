@@ -16,13 +16,13 @@ from support.programs import (
     mpirun,
     version_folder,
 )
-from support.s3 import keys, rclone
+from support.s3 import Refusal, keys, rclone
 
 
 @pytest.fixture
 def pushed(run, address):
     perform(run, "keep=9 snapshots=2 save:1 save:2 save:3")
-    cli("push", run, address)
+    cli("push", run, address, "--current")
     return address
 
 
@@ -30,7 +30,7 @@ def test_push_and_pull_take_the_current_version_and_snapshots_or_all(run, pushed
     copy = run.with_name("copy")
     assert cli_json("pull", pushed, copy) == {"current": 3}
     assert [v["version"] for v in cli_json("ls", copy)] == [3, 2]
-    cli("push", run, f"{pushed}/", "--all")
+    cli("push", run, f"{pushed}/")
     cli("pull", pushed, copy, "--all")
     assert cli_json("ls", copy) == cli_json("ls", pushed) == cli_json("ls", run)
     for name in (
@@ -118,12 +118,66 @@ def test_no_metadata_service_is_asked_by_default(address, proxy, monkeypatch):
     assert not proxy.requests
 
 
-def test_a_password_in_an_address_is_refused_and_not_shown(address, server):
+def test_a_secret_in_an_address_is_refused_and_neither_shown_nor_stored(run, address, server):
+    perform(run, "save:1")
     for words in (
         ["s3://key:hunter2@bucket/run"],
+        ["s3://key:hunter2@bucket"],
+        ["s3://key:a/hunter2@bucket/run"],
+        [f"{address}?X-Amz-Signature=hunter2"],
         [address, "--endpoint", server.replace("//", "//key:hunter2@")],
+        [address, "--endpoint", f"{server}/?sig=hunter2"],
+        [address, "--credentials", server.replace("//", "//key:hunter2@")],
     ):
-        assert "hunter2" not in cli("ls", *words, code=2).stderr
+        for verb in (["ls"], ["push", run]):
+            result = cli(*verb, *words, code=2)
+            assert "hunter2" not in result.stdout + result.stderr
+    assert not keys(address.rpartition("/")[0])
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "http://key:hunter2@127.0.0.1:{}",
+        "http://key:hunter2@127.0.0.1:{}x",
+        "key:hunter2 hunter2@127.0.0.1:{}",
+        "wrong://key:hunter2@127.0.0.1:{}",
+    ],
+)
+def test_the_password_of_a_proxy_that_fails_is_not_shown(address, monkeypatch, form):
+    monkeypatch.setenv("http_proxy", form.format(free_port()))
+    said = cli("ls", address, code=1).stderr
+    assert "cannot reach" in said
+    assert "hunter2" not in said
+
+
+def test_a_signed_address_in_a_servers_answer_is_not_shown(address, proxy):
+    message = "Go to https://mirror.example/lm?X-Amz-Signature=hunter2 instead"
+    proxy.fault_for = lambda r: Refusal(400, "Moved", message=message)
+    said = cli("ls", address, code=1).stderr
+    assert "Go to" in said
+    assert "hunter2" not in said
+
+
+def test_a_version_that_a_pull_replaces_keeps_its_modes(run, pushed):
+    folder = version_folder(run, 3)
+    (folder / "manifest.json").write_text("damaged")
+    modes = {folder: 0o750, folder / "manifest.json": 0o600, folder / "model.h5": 0o640}
+    for path, mode in modes.items():
+        path.chmod(mode)
+    cli("pull", pushed, run)
+    cli("verify", run)
+    assert {path: path.stat().st_mode & 0o777 for path in modes} == modes
+
+
+@pytest.mark.parametrize("name", ["config.json", "history.json", "latest", "stats.jsonl"])
+def test_a_push_overwrites_no_object_of_the_users(run, address, tmp_path, name):
+    perform(run, "save:1", ranks=1)
+    (tmp_path / "own").write_text("mine")
+    rclone("copyto", tmp_path / "own", f"{address}/{name}")
+    assert "use another prefix" in cli("push", run, address, code=2).stderr
+    assert keys(address) == {name}
+    assert rclone("cat", f"{address}/{name}") == "mine"
 
 
 def test_a_pull_keeps_numbers_that_the_bucket_has_used_from_coming_again(run, pushed):

@@ -47,7 +47,7 @@ def test_each_request_fails_once_and_the_run_gets_there_and_back(
 @pytest.mark.parametrize("fault", ["503", "corrupt"])
 def test_a_part_that_never_arrives_fails_only_close(run, address, server, proxy, fault):
     proxy.fault_for = lambda r: fault if "2/model.h5?partNumber=2" in r.path else None
-    words = "keep=1 mirror_wait=4 save:1 finish save:2 mirrored close"
+    words = "keep=1 attempts=2 mirror_wait=4 save:1 finish save:2 mirrored close"
     outcomes = outcomes_in(launch(run, f"{LARGE} save_to={address} {words}").stdout)
     assert [o.get("result") for o in outcomes[2:4]] == [2, [1, 2, True]]
     assert "version 2 is committed in the folder, and is not in the bucket" in outcomes[4]["error"]
@@ -92,7 +92,7 @@ def test_numbers_go_on_above_an_upload_whose_job_and_folder_are_lost(run, addres
     assert not [key for key in keys(address) if "v00000002" in key]
 
 
-def test_a_stuck_server_stalls_no_save_and_the_mirror_skips_all_but_snapshots(run, address, proxy):
+def test_a_stuck_server_stalls_no_save_and_the_mirror_skips_what_is_not_kept(run, address, proxy):
     proxy.fault_for = lambda r: r.method == "PUT" and "hang"
     words = "keep=1 snapshots=3 save:1 await:stuck save:2 save:3 save:4 save:5 await:free close"
     with Job(2, JOB, run, f"save_to={address}", *words.split()) as job:

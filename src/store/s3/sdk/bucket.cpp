@@ -70,6 +70,7 @@ Bucket::Bucket(const std::string& name, const S3& options)
 Bucket::~Bucket() = default;
 
 void Bucket::cancel() { client_->cancel(); }
+std::int64_t Bucket::traffic() const { return client_->traffic(); }
 
 std::optional<Bucket::Object> Bucket::head(const std::string& address) const {
   auto outcome =

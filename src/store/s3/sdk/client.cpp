@@ -5,6 +5,25 @@
 #include "base/error.hpp"
 
 namespace shardkeep {
+namespace {
+
+/// A message of curl, the SDK or a server, up to where it may start to quote an address. That may
+/// have a password or a signature, and may be too malformed for its end to be found.
+std::string before_any_address(const std::string& message) {
+  std::size_t end = std::min(message.find("://"), message.find('@'));
+  if (const auto query = message.find('?'); message.find('=', query) != std::string::npos)
+    end = std::min(end, query);
+  if (end != std::string::npos) {
+    const auto space = message.rfind(' ', end);
+    end = space == std::string::npos ? 0 : space;
+  }
+  // What curl says about a proxy can have any part of its address.
+  if (message.find("proxy") != std::string::npos || message.find("Proxy") != std::string::npos)
+    end = std::min({end, message.find("; Details"), message.find(" '")});
+  return message.substr(0, end);
+}
+
+}  // namespace
 
 BucketClient::BucketClient(std::string bucket, Connection connection)
     : name_(std::move(bucket)),
@@ -74,7 +93,8 @@ void BucketClient::rewind(const Aws::AmazonWebServiceRequest& request) {
 void BucketClient::fail_with(const Aws::S3::S3Error& error, const std::string& address) const {
   const int status = status_of(error);
   const std::string& code = error.GetExceptionName();
-  std::string said = fmt::format("{}{}{:.300}", code, code.empty() ? "" : ": ", error.GetMessage());
+  std::string said = fmt::format("{}{}{:.300}", code, code.empty() ? "" : ": ",
+                                 before_any_address(error.GetMessage()));
   const auto keys = connection_.credentials->GetAWSCredentials();
   for (const std::string& secret : {keys.GetAWSSecretKey(), keys.GetSessionToken()}) {
     if (!secret.empty() && error.GetMessage().find(secret) != std::string::npos) said = code;

@@ -23,10 +23,12 @@ class BucketClient {
   [[nodiscard]] std::string address_of(const std::string& key) const;
 
   template <class Request>
-  [[nodiscard]] Request about(const std::string& address) const {
+  [[nodiscard]] Request about(const std::string& address) {
     Request request;
     request.SetBucket(name_);
     request.SetKey(key_of(address));
+    request.SetDataSentEventHandler([this](auto&&...) { ++traffic_; });
+    request.SetDataReceivedEventHandler([this](auto&&...) { ++traffic_; });
     return request;
   }
 
@@ -36,6 +38,7 @@ class BucketClient {
     const auto client = current();
     Outcome outcome = (*client.*call)(request);
     ProgressListener::note();
+    if (outcome.IsSuccess()) ++traffic_;
     if (outcome.IsSuccess() || !move_region(*client, outcome.GetError())) return outcome;
     rewind(request);
     return (*current().*call)(request);
@@ -68,6 +71,7 @@ class BucketClient {
 
   /// Makes all requests fail at once, those under way too.
   void cancel();
+  [[nodiscard]] std::int64_t traffic() const { return traffic_; }
 
   [[nodiscard]] static int status_of(const Aws::S3::S3Error& error) {
     return static_cast<int>(error.GetResponseCode());
@@ -87,6 +91,7 @@ class BucketClient {
   const std::string name_;
   const Connection connection_;
   std::atomic<bool> bare_etags_ = false;
+  std::atomic<std::int64_t> traffic_ = 0;
   std::mutex mutex_;
   /// By `mutex_`, as are the next two. The last is for `region_`; the others may still be in use.
   std::vector<std::shared_ptr<Aws::S3::S3Client>> clients_;

@@ -88,10 +88,10 @@ Connection connection_for(const S3& options) {
   const std::string endpoint =
       first_of(options.endpoint, {"AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"});
   if (!endpoint.empty()) {
-    if (endpoint.find_first_of("@? ") != std::string::npos ||
+    if (endpoint.find_first_of("@?# ") != std::string::npos ||
         !(endpoint.starts_with("http://") || endpoint.starts_with("https://"))) {
       fail(ErrorKind::misuse,
-           "an endpoint is like https://HOST:PORT, with no user name or password");
+           "an endpoint is like https://HOST:PORT, with no user name, password or query");
     }
     configuration.endpointOverride = endpoint;
     configuration.useVirtualAddressing = options.virtual_host;

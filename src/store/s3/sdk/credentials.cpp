@@ -79,6 +79,8 @@ Provider credentials_for(const S3& options, Aws::Client::ClientConfiguration con
   settings.region = configuration.region;
   settings.allowSystemProxy = configuration.allowSystemProxy;
   const std::string& file = options.credentials_file;
+  if (file.find("://") != std::string::npos)
+    fail(ErrorKind::misuse, "the credentials file must be a file, and not an address");
   Provider provider;
   if (!file.empty()) {
     provider = std::make_shared<FileCredentials>(file, settings.profile);

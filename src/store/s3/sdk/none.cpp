@@ -16,6 +16,7 @@ Bucket::~Bucket() = default;
 
 using Name = const std::string&;
 void Bucket::cancel() { std::abort(); }
+std::int64_t Bucket::traffic() const { std::abort(); }
 std::optional<Bucket::Object> Bucket::head(Name) const { std::abort(); }
 std::optional<std::string> Bucket::get(Name) const { std::abort(); }
 void Bucket::get(Name, std::int64_t, std::span<std::byte>) const { std::abort(); }
