@@ -230,14 +230,16 @@ class CommandLine {
 
   void add_copying() {
     constexpr const char* bucket = "s3://BUCKET/PREFIX";
-    CLI::App* pushing = verb("push", "Upload a run's current version and snapshots", push,
+    CLI::App* pushing = verb("push", "Upload a run's versions and snapshots", push,
                              {"shardkeep push runs/lm s3://bucket/lm"}, "RUN", "The run");
     pushing->add_option("BUCKET", arguments_.second, bucket)->required();
     CLI::App* pulling = verb("pull", "Download a run's current version and snapshots", pull,
                              {"shardkeep pull s3://bucket/lm runs/lm"}, "BUCKET", bucket);
     pulling->add_option("RUN", arguments_.second, "The run's folder, which may be new")->required();
-    for (CLI::App* command : {pushing, pulling})
-      command->add_flag("--all", arguments_.all, "Every version that is not abandoned");
+    pushing->preparse_callback([this](std::size_t) { arguments_.all = true; });
+    pushing->add_flag("--all,!--current", arguments_.all,
+                      "Every version, which is the default, or only the current one");
+    pulling->add_flag("--all", arguments_.all, "Every version");
   }
 
   /// Throws for a verb or an option that does not exist, which says more than what then went wrong.

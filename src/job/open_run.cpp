@@ -69,7 +69,8 @@ void OpenRun::prune(Comm& comm) {
   }
   comm.on_root("save: prune", [&] {
     if (survivor) writer_->pruner().note_whole(survivor->manifest);
-    writer_->pruner().prune(options_.keep);
+    const auto pruned = writer_->pruner().prune(options_.keep);
+    if (mirror_) mirror_->note_pruned(pruned);
   });
 }
 
@@ -129,8 +130,9 @@ void OpenRun::wait_for_mirror(Version committed) {
   if (writer_->make_due_snapshots()) announce();
   mirror_->wait();
   // The version that was being uploaded at the last save has been passed over by its pruning.
-  if (committed > 0 && committed == writer_->history().current)
-    verify_and_prune(writer_->pruner(), options_.keep);
+  if (committed == 0 || committed != writer_->history().current) return;
+  mirror_->note_pruned(verify_and_prune(writer_->pruner(), options_.keep));
+  mirror_->wait();
 }
 
 }  // namespace shardkeep

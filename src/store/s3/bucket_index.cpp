@@ -25,7 +25,7 @@ void BucketIndex::note_version(const fs::path& folder, const Manifest& manifest)
 }
 
 void BucketIndex::remember(const fs::path& folder, std::string etag, Manifest manifest) {
-  Listing listing = listing_of(manifest);
+  Summary listing = listing_of(manifest);
   manifest.tensors = std::vector<TensorInfo>();  // Thousands of these may be kept.
   manifest.checksum_offsets = std::vector<std::int64_t>();
   manifest.values.clear();

@@ -66,7 +66,7 @@ void BucketMarks::take_from(const RunPaths& folder, const std::vector<Version>& 
     }
   }
   for (const auto& [version, metrics] : read_marks(folder).metrics)
-    metrics_[version].update(metrics);
+    metrics_[version].update(metrics, true);
   const auto is_gone = [&](const auto& mark) {
     return !is_here(mark) && !is_in_bucket(mark.first);
   };

@@ -1,5 +1,6 @@
 #include "store/s3/mirror.hpp"
 
+#include "base/exit_code.hpp"
 #include "base/progress.hpp"
 
 namespace shardkeep {
@@ -41,6 +42,7 @@ void Mirror::end() noexcept {
     if (is_root_ && !unwinding && !waited_) wait();
   } catch (const std::exception& error) {
     log_.error("{}", error.what());
+    note_unseen_error(current_error());
   }
   {
     const std::scoped_lock lock(mutex_);
@@ -93,7 +95,7 @@ void Mirror::wait() {
   const Stopwatch waited;
   Stopwatch quiet;
   for (auto progress = pool_.progress(); asked_ != done_;
-       changed_.wait_for(lock, std::chrono::milliseconds(100))) {
+       changed_.wait_for(lock, std::chrono::milliseconds(100), [&] { return asked_ == done_; })) {
     if (const auto now = pool_.progress(); std::exchange(progress, now) != now) quiet.restart();
     if (quiet.seconds() >= patience_seconds_) give_up(patience_seconds_);
     ProgressListener::note();

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <condition_variable>
 #include <mutex>
 
 #include "base/worker.hpp"
@@ -56,7 +55,7 @@ class Mirror {
   int overtaken_ = 0;  // How many changes in a row have gone ahead of older versions.
 
   std::mutex mutex_;  // It guards all from here to `ending_`.
-  std::condition_variable changed_;
+  SteadyCondition changed_;
   std::optional<Catalog> run_;
   std::set<Version> pruned_;
   std::int64_t changes_ = 0;

@@ -34,7 +34,8 @@ StatsText stats_of(const Catalog& run) {
   if (const auto& stats = run.aligned_stats())
     return {stats->bytes,
             [lines = *stats](std::int64_t offset) { return lines.read_from(offset); }};
-  return StatsText::of(stats_up_to(run.paths(), run.history().current, run.history().abandoned));
+  return StatsText::of(stats_up_to(run.paths(), run.history().current, run.history().abandoned,
+                                   run.history().stats));
 }
 
 StatsText stats_file_of(const RunPaths& run) {

@@ -40,7 +40,7 @@ TransferPool::~TransferPool() {
 }
 
 void TransferPool::pause(const Stopwatch& waited) {
-  if (wall_seconds() > deadline_) {
+  if (since_start_.seconds() > deadline_) {
     gave_up_ = true;
     fail(ErrorKind::io, "the mirror of another rank does not answer");
   }

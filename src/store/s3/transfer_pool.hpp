@@ -36,7 +36,7 @@ class TransferPool {
   /// Rank 0 says that the work is over, and the others wait up to `seconds` for that.
   void call_off(double seconds);
   /// Waiting for other ranks ends after this long.
-  void give_up_in(double seconds) { deadline_ = wall_seconds() + seconds; }
+  void give_up_in(double seconds) { deadline_ = since_start_.seconds() + seconds; }
 
  private:
   /// The bytes of `literal` must last for ever.
@@ -50,6 +50,7 @@ class TransferPool {
   int size_;
   double report_seconds_;
   std::atomic<std::int64_t> steps_ = 0;
+  Stopwatch since_start_;
   std::atomic<double> deadline_ = std::numeric_limits<double>::infinity();
   std::atomic<bool> gave_up_ = false;
   bool called_off_ = false;
