@@ -46,9 +46,10 @@ class ClaimedStorage final : public Storage {
  private:
   [[nodiscard]] fs::path place_of(const fs::path& path) const {
     if (path != run_.history() && path != run_.stats()) return path;
-    const fs::path claim = claim_();
+    fs::path claim = claim_();
     if (claim.empty()) return path;
-    return path == run_.history() ? claim : stats_of_claim(claim);
+    if (path == run_.stats()) return stats_of_claim(claim);
+    return claim;
   }
 
   RunPaths run_;

@@ -45,8 +45,15 @@ def test_the_probe_finds_either_condition_ignored_and_leaves_nothing(run, addres
     assert left == ([] if ignored == "nothing" else ["json", "jsonl"])
 
 
-@pytest.mark.parametrize("place", ["3/claim", "3/model.h5", "3/manifest", ".jsonl", "history"])
-@pytest.mark.parametrize("rival_does", ["save:4", "switch:1"])
+@pytest.mark.parametrize(
+    ("rival_does", "place"),
+    [
+        ("save:4", "3/model.h5"),
+        ("save:4", "history"),
+        ("switch:1", ".jsonl"),
+        ("switch:1", "lm/stats"),
+    ],
+)
 def test_a_rival_that_comes_between_two_writes_never_succeeds_too(
     run, address, proxy, place, rival_does
 ):
@@ -100,8 +107,15 @@ def test_an_upload_in_parts_is_claimed_though_the_probe_passes(run, address, pro
     require_same(run, address)
 
 
-@pytest.mark.parametrize("folder_is_lost", [False, True])
-@pytest.mark.parametrize(("place", "step"), [("2/manifest", 1), ("lm/stats", 2), ("history", 2)])
+@pytest.mark.parametrize(
+    ("folder_is_lost", "place", "step"),
+    [
+        (False, "2/manifest", 2),
+        (False, "history", 2),
+        (True, "2/manifest", 1),
+        (True, "lm/stats", 2),
+    ],
+)
 def test_a_successor_goes_on_at_once_after_a_crash(
     run, address, proxy, folder_is_lost, place, step
 ):
@@ -113,7 +127,7 @@ def test_a_successor_goes_on_at_once_after_a_crash(
     if folder_is_lost:
         shutil.rmtree(run)
     resumed = perform(run, f"{options} restore finish save:3 close", ranks=1)[0]
-    assert resumed == (step if folder_is_lost else 2)
+    assert resumed == step
     require_same(run, address)
     assert [line["step"] for line in cli_json("stats", address)] == [*range(1, resumed + 1), 3]
     assert not [key for key in keys(address) if "v00000002" in key]

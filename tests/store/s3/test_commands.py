@@ -31,6 +31,7 @@ def test_push_and_pull_take_the_current_version_and_snapshots_or_all(run, pushed
     assert cli_json("pull", pushed, copy) == {"current": 3}
     assert [v["version"] for v in cli_json("ls", copy)] == [3, 2]
     cli("push", run, f"{pushed}/")
+    cli("push", run, pushed, "--all")
     cli("pull", pushed, copy, "--all")
     assert cli_json("ls", copy) == cli_json("ls", pushed) == cli_json("ls", run)
     for name in (

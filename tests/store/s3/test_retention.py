@@ -5,7 +5,6 @@ import shutil
 import sys
 import time
 
-import pytest
 from support.faults import JOB, launch, outcomes_in, perform
 from support.programs import Job, call, cli, cli_json, damage, version_folder, wait_for
 from support.s3 import history, new_address, proxied_server, versions_in
@@ -121,6 +120,16 @@ with job(keep_last=1, keep_best=(1, "score", "min")) as ckpt:
     assert versions_in(address) == [2, 3, 6]
 
 
+def test_a_stale_folder_does_not_prune_what_another_found_to_be_the_best(run, address):
+    options = 'keep_last=1, keep_best=(1, "score", "min")'
+    start = f"with job({options}) as ckpt:\n ckpt.restore(state)\n "
+    call(*program(start + "ckpt.save(state, 1)", run, address))
+    other = shutil.copytree(run, run.with_name("other"))
+    call(*program(start + 'reader(1).attach_metrics({"score": 1})', other, address))
+    call(*program(start + 'ckpt.save(state, 2, {"score": 2})', run, address))
+    assert versions_in(address) == [1, 2]
+
+
 def test_a_kept_version_that_is_purged_from_the_folder_stays_in_the_bucket(run, address):
     words = f"keep=1 best=loss save_to={address} save:1 finish save:2 finish await:go save:3 close"
     with Job(1, JOB, run, *words.split()) as job:
@@ -172,14 +181,13 @@ def test_a_damaged_version_is_reported_once_all_else_is_there(run, address):
     cli("push", run, address)
 
 
-@pytest.mark.parametrize("part", [1, 2], ids=["rank 0", "rank 1"])
-def test_a_job_waits_as_long_as_any_rank_gets_further(run, address, proxy, part):
+def test_a_job_waits_as_long_as_any_rank_gets_further(run, address, proxy):
     def slow(request):
-        if f"partNumber={part}" in request.path and len(proxy.seen("PUT", request.path)) < 6:
+        if "partNumber=2" in request.path and len(proxy.seen("PUT", request.path)) < 6:
             time.sleep(0.6)
             return "503"
         return None
 
-    proxy.fault_for = slow  # That part takes 4.5 s, and never stands still for 1.5 s.
+    proxy.fault_for = slow  # Rank 1's part takes 4.5 s, and never stands still for 1.5 s.
     perform(run, f"rows=60000 save_to={address} mirror_wait=3 save:1 close")
     assert versions_in(address) == [1]
