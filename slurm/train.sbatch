@@ -133,11 +133,11 @@ run_task() {
   exec {task_pipe}<> <(:) # The program's processes inherit it.
   (exec -- "${@:3}")
   local code=$? readable
+  trap '' TERM USR1
   if ((code == 0)); then
     mktemp "$1/task.XXXXXXXX" >/dev/null
   elif [[ $code == 143 && -n ${task_got_term:-} ]]; then
     # TERM has ended a script around the program, which may still be saving.
-    trap '' TERM USR1
     exec {readable}<"/dev/fd/$task_pipe" {task_pipe}>&-
     read -r -u "$readable"
   fi

@@ -43,11 +43,11 @@ class EdgeReader {
           if (!has_header_ || row != first_) take_edge(line, row);
         });
     if (!has_edges_) throw sk::Error(sk::ErrorKind::misuse, "it has no edges");
-    if (!is_first_clear_) {
+    if (needs_comparing_ && first_is_like_an_edge_ == has_header_) {
       refuse_line(first_line_,
-                  fmt::format("{:.300} could be a header or an edge, since no other line has its "
-                              "names; pass --header or --no-header",
-                              fmt::to_string(first_)));
+                  fmt::format("{:.300} could be a header or an edge, since {} line has such names; "
+                              "pass --header or --no-header",
+                              fmt::to_string(first_), has_header_ ? "another" : "no other"));
     }
     return columns_.describe(has_header_ ? first_ : Row(), width_);
   }
@@ -75,7 +75,6 @@ class EdgeReader {
     width_ = width_of(row);
     const bool is_known = file_.has_header.value_or(true) && is_known_header(row);
     has_header_ = file_.has_header.value_or(is_known) || chooses_by_name();
-    is_first_clear_ = has_header_ || file_.has_header.has_value();
     if (width_ == 1) {
       refuse_line(line,
                   "it has one column; an edge's separator is a tab, a comma, a semicolon, a bar or "
@@ -102,6 +101,9 @@ class EdgeReader {
       ask_for_columns(line,
                       fmt::format("it has {} columns, and no header with usual names", width_));
     }
+    // Of the usual names, those like `node1` could as well be an entity's.
+    needs_comparing_ = !file_.has_header && !chooses_by_name() &&
+                       (!has_header_ || pattern_of(row[columns_.head]).ends_with('0'));
   }
 
   void take_edge(std::int64_t line, const Row& row) {
@@ -128,11 +130,11 @@ class EdgeReader {
       ask_for_columns(first_line_,
                       fmt::format("the column {:.100?} may be the relation", first_[rival]));
     }
-    if (!is_first_clear_ && row != first_) {
-      for (const std::string_view end : ends) {
-        is_first_clear_ = is_first_clear_ || pattern_of(end) == pattern_of(first_[columns_.head]) ||
-                          pattern_of(end) == pattern_of(first_[columns_.tail]);
-      }
+    if (needs_comparing_ && !first_is_like_an_edge_ && row != first_) {
+      first_is_like_an_edge_ = std::ranges::any_of(ends, [this](std::string_view end) {
+        return pattern_of(end) == pattern_of(first_[columns_.head]) ||
+               pattern_of(end) == pattern_of(first_[columns_.tail]);
+      });
     }
     sink_(ends[0], relation, ends[1]);
     has_edges_ = true;
@@ -144,8 +146,8 @@ class EdgeReader {
   std::int64_t first_line_ = 0;
   std::size_t width_ = 0;
   bool has_header_ = false;
-  /// A row of unknown names is an edge once a later edge has one of its ends, but for the numbers.
-  bool is_first_clear_ = false;
+  bool needs_comparing_ = false;  // Only the later rows can bear out what the first was taken for.
+  bool first_is_like_an_edge_ = false;  // A later edge has one of its ends, but for the digits.
   bool needs_plain_triples_ = false;
   bool has_edges_ = false;
   Columns columns_;

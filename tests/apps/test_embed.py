@@ -131,6 +131,7 @@ def require_graph(tmp_path, text, flags, names, relations):
         ("Source,Target,Type,Id,Label,Weight\na,b,Directed,0,,1\n", "a|b", 1),
         ("head,relation,tail,label\na,r,b,1\nb,q,c,1\n", "a|b|c", 2),
         (",source,target\n0,a,b\n,source,target\n0,b,c\n", "a|b|c", 1),
+        ("node1,node2\na,b\n", "a|b", 1),
         ("h,t,r\na,b,0\n", "a|b", 1),
         ("s t\nt u\n", "s|t|u", 1),
         ("1 r 2\n3 q 4\n", "1|2|3|4", 2),
@@ -193,6 +194,7 @@ def test_a_faulty_edge_list_is_refused_with_its_line(tmp_path, data, cause):
         ("id_1,id_2\n1,2\n", "--header", "1|2", 1),
         ("0,1\nann,bob\n", "--header", "ann|bob", 1),
         ("who does what\nann likes tea\n", "--header", "ann|tea", 1),
+        ("node1,node2\nnode2,node3\n", "--no-header", "node1|node2|node3", 1),
         ("ann,bob\neve,joe\n", "--no-header", "ann|bob|eve|joe", 1),
     ],
 )
