@@ -133,7 +133,7 @@ endif()
 set(cost 1000)
 foreach(name faults-table python-formats python-jobs large-2-ranks faults-jobs python-dcp s3-faults
     faults-power_loss core-4-ranks faults-local setup python-lightning faults-table-others python-processes
-    s3-dialects core-1-ranks s3-commands)
+    s3-dialects core-1-ranks s3-commands s3-claims s3-retention s3-survival)
   math(EXPR cost "${cost} - 1")
   if(TEST ${name})
     set_tests_properties(${name} PROPERTIES LABELS long COST ${cost})

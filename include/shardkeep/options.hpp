@@ -148,9 +148,10 @@ struct S3 {
 
 /// Each commit, switch and snapshot is mirrored to a bucket, in the background.
 struct SaveTo {
-  std::string address{};      ///< `s3://BUCKET/PREFIX`. Empty means none.
-  S3 s3{};                    ///< How to reach it.
-  double wait_seconds = 600;  ///< How long `finish` and `close` wait for the mirror.
+  std::string address{};  ///< `s3://BUCKET/PREFIX`. Empty means none.
+  S3 s3{};                ///< How to reach it.
+  /// How long `finish` and `close` wait for a mirror that makes no progress.
+  double wait_seconds = 600;
   /// Of an upload. It is kept within S3's limits.
   std::int64_t part_bytes = std::int64_t{16} << 20;
 };

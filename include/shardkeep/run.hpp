@@ -122,9 +122,9 @@ class Run {
   /// The versions that `prune` would remove.
   [[nodiscard]] std::vector<Version> prunable(const Keep& keep) const;
 
-  /// Uploads the current version and the snapshots, with `all` every live version too, and then the
-  /// history. It deletes nothing, and a job may be writing the folder. Returns the current version.
-  Version push(const std::string& address, bool all = false, const Progress& progress = {}) const;
+  /// Uploads the current version and the history, and then the snapshots and, with `all`, the other
+  /// versions. It deletes nothing, and a job may be writing the run. Returns the current version.
+  Version push(const std::string& address, bool all = true, const Progress& progress = {}) const;
 
   /// Asks the job that is writing the run to save. Returns whether it has taken the request within
   /// `wait`. If not, the request stands, for that job alone. With no job there, it is an `io` error

@@ -91,7 +91,7 @@ class Options(Transfer, total=False):
     stop_margin_seconds: float
     """What should be left of the job after the last commit. Default: 30."""
     config: Any
-    """Stored with each version. Only rank 0's is used. Default: none."""
+    """Stored with each version, without its credentials. Only rank 0's is used. Default: none."""
     metadata: Sequence[Callable[[], Mapping[str, Any]]]
     """Called on rank 0 at each save. What they return becomes attributes. Default: none."""
     on_save_start: Callable[[int], object]
@@ -140,7 +140,7 @@ class Options(Transfer, total=False):
     save_to_s3: S3
     """How to reach `save_to`. Default: none."""
     save_to_wait_seconds: float
-    """How long `finish` and `close` wait for the mirror. Default: 600."""
+    """How long `finish` and `close` wait for a mirror that makes no progress. Default: 600."""
     save_to_part_bytes: int
     """The size of an upload's parts, within S3's limits. Default: 16 MiB."""
     load_from: str | None

@@ -117,7 +117,8 @@ def test_a_stuck_server_stalls_no_save_and_the_mirror_skips_what_is_not_kept(run
 @pytest.mark.parametrize("ending", ["close", "finish", ""])
 def test_a_job_gives_up_on_a_server_that_never_answers(run, address, proxy, ending):
     proxy.fault_for = lambda r: "partNumber" in r.path and "hang"
-    result = launch(run, f"{LARGE} save_to={address} mirror_wait=2 patience=999 save:1 {ending}")
+    words = f"{LARGE} save_to={address} mirror_wait=2 patience=999 save:1 {ending}"
+    result = launch(run, words, code=0 if ending else 1)
     assert len(proxy.seen("PUT", "partNumber")) == 3
     assert "not in the bucket after a wait of 2 s" in (result.stdout if ending else result.stderr)
 

@@ -1,4 +1,4 @@
-"""Saves, scores, NaNs, roll-backs, prunes and a slow mirror at random, and what must survive them."""
+"""Saves, scores, NaNs, roll-backs, prunes and a slow mirror at random, and what survives."""
 
 import math
 import random
