@@ -133,13 +133,14 @@ run_task() {
   exec {task_pipe}<> <(:) # The program's processes inherit it.
   (exec -- "${@:3}")
   local code=$? readable
-  trap '' TERM USR1
   if ((code == 0)); then
+    trap '' TERM USR1
     mktemp "$1/task.XXXXXXXX" >/dev/null
-  elif [[ $code == 143 && -n ${task_got_term:-} ]]; then
-    # TERM has ended a script around the program, which may still be saving.
+  elif ((code == 143)); then
+    # TERM may have ended only a script around the program, which is still saving. If that TERM was
+    # Slurm's, it comes here too, perhaps a moment later.
     exec {readable}<"/dev/fd/$task_pipe" {task_pipe}>&-
-    read -r -u "$readable"
+    while read -r -t 5 -u "$readable"; (($? > 128)) && [[ -n ${task_got_term:-} ]]; do :; done
   fi
   exit "$code"
 }
