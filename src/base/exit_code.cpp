@@ -36,6 +36,11 @@ class UnseenErrors {
     const std::scoped_lock lock(mutex_);
     entries_.erase(number);
   }
+  bool has_any() {
+    if (owner_ != ::getpid()) return false;
+    const std::scoped_lock lock(mutex_);
+    return !entries_.empty();
+  }
   Entries take() {
     if (owner_ != ::getpid()) return {};  // A child may have inherited the mutex locked.
     const std::scoped_lock lock(mutex_);
@@ -50,10 +55,8 @@ class UnseenErrors {
 };
 
 void judge_exit(int status, void* /*unused*/) {
-  if ((status & 0xFF) != 0) return;
-  const auto unseen = UnseenErrors::instance().take();
-  if (unseen.empty()) return;
-  for (const auto& [number, entry] : unseen) {
+  if (final_exit_code(status) == (status & 0xFF)) return;
+  for (const auto& [number, entry] : UnseenErrors::instance().take()) {
     if (entry.quiet) continue;
     std::fprintf(stderr, "[shardkeep error] exiting with 1, since no call has reported this: %s\n",
                  entry.message.c_str());
@@ -77,6 +80,10 @@ std::uint64_t note_unseen_error(const Error& error, bool quiet) {
 }
 
 void note_seen_error(std::uint64_t number) { UnseenErrors::instance().remove(number); }
+
+int final_exit_code(int status) {
+  return (status & 0xFF) == 0 && UnseenErrors::instance().has_any() ? 1 : status & 0xFF;
+}
 
 std::vector<std::string> take_unseen_errors() {
   std::vector<std::string> messages;

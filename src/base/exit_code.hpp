@@ -16,6 +16,9 @@ namespace shardkeep {
 std::uint64_t note_unseen_error(const Error& error, bool quiet = false);
 void note_seen_error(std::uint64_t number);
 
+/// The code that the process ends with, if the program exits with `status` now.
+[[nodiscard]] int final_exit_code(int status);
+
 /// The messages of all that are left, which count as seen from then on.
 [[nodiscard]] std::vector<std::string> take_unseen_errors();
 

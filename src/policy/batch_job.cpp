@@ -6,6 +6,7 @@
 #include <fstream>
 #include <mutex>
 
+#include "base/exit_code.hpp"
 #include "base/process.hpp"
 #include "base/text.hpp"
 
@@ -31,7 +32,7 @@ class ExitRecord {
       if (home.in_forked_child()) return;
       const std::scoped_lock lock(mutex);
       has_exited = true;
-      std::ofstream(path) << (status & 0xFF);
+      std::ofstream(path) << final_exit_code(status);
     }
 
     std::string path;
