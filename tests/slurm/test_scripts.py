@@ -78,9 +78,17 @@ def test_a_launcher_s_0_does_not_pass_a_check_that_has_not_ended(site):
     assert "is whole" in start(script="verify.sbatch", SHARDKEEP_LAUNCHER="srun")[0]
 
 
+UNSEEN_FAILURE = "os.rename('run/versions', 'gone'); ckpt.save_async(state, 2)"
+
+
 @pytest.mark.parametrize(
     ("ending", "code", "requeues"),
-    [("sys.exit(75)", 75, 1), ("sys.exit(76)", 76, 0), ("os.kill(os.getpid(), 9)", 1, 1)],
+    [
+        ("sys.exit(75)", 75, 1),
+        ("sys.exit(76)", 76, 0),
+        ("os.kill(os.getpid(), 9)", 1, 1),
+        (UNSEEN_FAILURE, 1, 1),
+    ],
 )
 def test_a_script_around_the_program_cannot_hide_how_that_ended(ending, code, requeues):
     assert start(*careless(ending), code=code)[1].count("requeue") == requeues
