@@ -5,6 +5,7 @@
 
 #include "../common/s3_flags.hpp"
 #include "../common/writer_flag.hpp"
+#include "base/secrets.hpp"
 #include "base/suggestion.hpp"
 #include "output.hpp"
 #include "verbs.hpp"
@@ -41,7 +42,10 @@ class CommandLine {
       app_.parse(argc, argv);
     } catch (const CLI::ParseError& error) {
       if (error.get_exit_code() != 0) refuse_unknown_word(app_, app_.get_name());
-      return app_.exit(error) == 0 ? exit_fine : exit_usage;
+      std::ostringstream complaint;
+      const int code = app_.exit(error, std::cout, complaint);
+      std::cerr << sk::without_credentials(complaint.str());
+      return code == 0 ? exit_fine : exit_usage;
     }
     if (keep_best_)
       arguments_.keep.best = {*keep_best_, metric_, goal_ == "min" ? sk::Goal::min : sk::Goal::max};

@@ -57,7 +57,7 @@ sk::Json info_json(const sk::VersionInfo& info, const std::vector<sk::Sharer>& s
           {"block_bytes", info.block_bytes},
           {"config", sk::encode(sk::without_secrets(info.config))},
           {"metrics", sk::encode(info.metrics)},
-          {"extra", sk::encode(info.extra)},
+          {"extra", sk::encode(sk::without_secrets(info.extra))},
           {"attributes", sk::encode(sk::without_secrets(info.attributes))},
           {"cost", std::move(cost)},
           {"shares", std::move(shares)},

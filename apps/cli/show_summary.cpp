@@ -134,7 +134,7 @@ void print_summary(const sk::VersionInfo& info, const std::vector<sk::Sharer>& s
   facts.push_back({"shares", sharing_text(sharers)});
   if (!info.metrics.empty()) facts.push_back({"metrics", metrics_text(info.metrics)});
   for (const auto& [name, value] : {std::pair{"config", sk::without_secrets(info.config)},
-                                    {"extra", info.extra},
+                                    {"extra", sk::without_secrets(info.extra)},
                                     {"attributes", sk::without_secrets(info.attributes)}}) {
     if (!value.empty()) facts.push_back({name, sk::encode(value).dump()});
   }

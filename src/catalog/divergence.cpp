@@ -23,6 +23,18 @@ NonFinite usual_in(const TensorInfo& tensor, const std::optional<Manifest>& pare
   return (usual & has_nan) != 0 ? infinities | has_nan : usual;  // Nothing is worse than NaN.
 }
 
+NonFiniteValues judged_values(NonFinite held, const TensorInfo& tensor,
+                              const std::optional<Manifest>& parent) {
+  const auto usual = static_cast<NonFinite>(held & usual_in(tensor, parent));
+  const bool is_listed = parent && parent->non_finite && parent->non_finite->contains(tensor.key);
+  const NonFinite before = is_listed ? parent->non_finite->at(tensor.key).held : 0;
+  return {held, usual, static_cast<NonFinite>(held & ~usual & ~before)};
+}
+
+bool is_doubtful(const NonFiniteValues& values) {
+  return (values.held & ~values.usual) == has_minus_infinity && values.fresh == 0;
+}
+
 }  // namespace
 
 void judge_tensors(Manifest& manifest, const std::map<TensorKey, NonFinite>& found,
@@ -35,11 +47,10 @@ void judge_tensors(Manifest& manifest, const std::map<TensorKey, NonFinite>& fou
   const auto before = manifest.parent > 0 ? parent() : Manifest();
   for (const TensorInfo& tensor : manifest.tensors) {
     if (const auto written = found.find(tensor.key); written != found.end()) {
-      const NonFinite held = written->second;
-      judged[tensor.key] = {held, static_cast<NonFinite>(held & usual_in(tensor, before))};
+      judged[tensor.key] = judged_values(written->second, tensor, before);
     } else if (before && before->non_finite && before->non_finite->contains(tensor.key) &&
                is_linked(tensor)) {
-      judged[tensor.key] = before->non_finite->at(tensor.key);
+      judged[tensor.key] = judged_values(before->non_finite->at(tensor.key).held, tensor, before);
     }
   }
 }
@@ -57,9 +68,15 @@ std::vector<std::string> diverged_by(const Manifest& manifest) {
   auto names = diverged_metrics(manifest.metrics);
   if (!manifest.non_finite) return names;
   for (const auto& [key, values] : *manifest.non_finite) {
-    if (values.held != values.usual) names.push_back(key.text());
+    if (values.held != values.usual && !is_doubtful(values)) names.push_back(key.text());
   }
   return names;
+}
+
+std::size_t doubtful_tensors(const Manifest& manifest) {
+  if (!manifest.non_finite) return 0;
+  return std::ranges::count_if(*manifest.non_finite,
+                               [](const auto& entry) { return is_doubtful(entry.second); });
 }
 
 }  // namespace shardkeep

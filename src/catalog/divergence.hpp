@@ -16,5 +16,7 @@ void judge_tensors(Manifest& manifest, const std::map<TensorKey, NonFinite>& fou
 [[nodiscard]] std::vector<std::string> diverged_metrics(const Json& metrics);
 /// Those, and then the tensors by which the version has diverged.
 [[nodiscard]] std::vector<std::string> diverged_by(const Manifest& manifest);
+/// How many other tensors have gained -inf in an earlier version. They may well be masks.
+[[nodiscard]] std::size_t doubtful_tensors(const Manifest& manifest);
 
 }  // namespace shardkeep

@@ -105,7 +105,8 @@ Json non_finite_json(const std::map<TensorKey, NonFiniteValues>& tensors) {
     Json entry{{"component", key.component}, {"name", key.name}};
     if (!key.holder.empty()) entry["holder"] = key.holder;
     for (const auto& [name, bit] : non_finite_names) {
-      if ((values.held & bit) != 0) entry[name] = (values.usual & bit) != 0 ? "usual" : "new";
+      if ((values.held & bit) != 0) entry[name] = (values.usual & bit) != 0 ? "usual" : "kept";
+      if ((values.fresh & bit) != 0) entry[name] = "new";
     }
     stored.push_back(std::move(entry));
   }
@@ -119,6 +120,7 @@ std::map<TensorKey, NonFiniteValues> parse_non_finite(const Json& stored) {
     for (const auto& [name, bit] : non_finite_names) {
       if (entry.contains(name)) values.held |= bit;
       if (entry.value(name, "") == "usual") values.usual |= bit;
+      if (entry.value(name, "") == "new") values.fresh |= bit;
     }
   }
   return tensors;

@@ -49,10 +49,11 @@ struct DataFile {
   }
 };
 
-/// A tensor has diverged if it holds more than is usual for it.
+/// A tensor may have diverged if it holds more than is usual for it.
 struct NonFiniteValues {
   NonFinite held = 0;
   NonFinite usual = 0;  ///< Those of them that it has had since it was first saved.
+  NonFinite fresh = 0;  ///< Those of the others that the version before lacked.
 };
 
 /// All that is known about a version.

@@ -50,9 +50,13 @@ void require_outside_runs(const fs::path& run) {
 }
 
 void require_our_names_free(const RunPaths& paths) {
-  for (const fs::path& path :
-       {paths.history(), paths.latest(), paths.config(), paths.stats(), paths.abandoned_stats(),
-        paths.local_lineage(), paths.plots(), paths.marks(), paths.versions(), paths.snapshots()}) {
+  std::vector ours{paths.history(),         paths.latest(),        paths.config(), paths.stats(),
+                   paths.abandoned_stats(), paths.local_lineage(), paths.plots(),  paths.marks(),
+                   paths.versions(),        paths.snapshots()};
+  // A writer that was killed at its start may have left these.
+  if (!fs::exists(paths.lock()))
+    ours.insert(ours.end(), {paths.writer(), paths.save_request(), paths.stop_request()});
+  for (const fs::path& path : ours) {
     if (!fs::exists(fs::symlink_status(path)) || (is_real_folder(path) && fs::is_empty(path)))
       continue;
     fail_at(paths.root(), ErrorKind::misuse,
@@ -121,6 +125,8 @@ void check_run_folder(const fs::path& run) {
   require_expanded(folder);
   if (folder.native().ends_with('\r') || folder.native().ends_with('\n'))
     fail_at(run, ErrorKind::misuse, "its name ends in a line break, as from a script with CRLF");
+  if (std::ranges::find(folder, "s3:") != folder.end())
+    fail(ErrorKind::misuse, "this needs a folder, and not an address; see save_to and load_from");
   require_no_selector(folder);
   require_outside_runs(folder);
   try {

@@ -6,6 +6,7 @@
 #include "catalog/debris.hpp"
 #include "catalog/marks.hpp"
 #include "catalog/retention.hpp"
+#include "catalog/scores.hpp"
 
 namespace shardkeep {
 
@@ -52,12 +53,25 @@ std::vector<Summary> Pruner::listings() {
   for (const Version version : versions) {
     result.push_back(
         summary_of(version).value_or(Summary{{.version = version, .problem = "damaged"}}));
-    place_listing(catalog_.history(), marks, result.back());
+    Summary& one = result.back();
+    place_listing(catalog_.history(), marks, one);
+    if (!one.abandoned && one.step < scored_step_ && !flatten(one.metrics).contains(metric_))
+      one.metrics[metric_] = nullptr;
   }
   return result;
 }
 
 void Pruner::warn_of_waiting(const std::vector<Summary>& all, const Keep& keep) {
+  const auto has_score = [&](const Summary& one) {
+    return score_of(flatten(one.metrics)[metric_]).has_value();
+  };
+  if (scored_step_ && !told_of_missed_scores_ && std::ranges::none_of(all, has_score)) {
+    told_of_missed_scores_ = true;
+    log_.warning(
+        "keep.best has nothing to keep: {:?} came for step {}, which is not saved; call "
+        "save at the steps that get a score",
+        metric_, *scored_step_);
+  }
   const auto waiting = awaiting_score(all, keep);
   if (!keep.best || waiting.size() < waiting_to_tell_of_ + keep.last.value_or(0)) return;
   waiting_to_tell_of_ *= 2;
@@ -65,6 +79,11 @@ void Pruner::warn_of_waiting(const std::vector<Summary>& all, const Keep& keep) 
       "keep.best waits for the metric {:?}, and keeps all {} versions since {} until one "
       "of them has it",
       keep.best->metric, waiting.size(), waiting[0]);
+}
+
+void Pruner::note_stats(std::string_view lines) {
+  if (const auto step = metric_.empty() ? std::nullopt : last_step_with(metric_, lines))
+    scored_step_ = step;
 }
 
 void Pruner::note_commit(const Manifest& manifest) {

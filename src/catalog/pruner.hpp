@@ -31,6 +31,12 @@ class Pruner {
   /// What the version's manifest says, or nothing if that cannot be read.
   [[nodiscard]] std::optional<Summary> summary_of(Version version);
 
+  /// Once the job has logged this metric for a step, earlier versions no longer wait for it.
+  void follow_metric(std::string metric) { metric_ = std::move(metric); }
+  /// These lines of stats are stored, and their scores attached.
+  void note_stats(std::string_view lines);
+  void note_switch() { scored_step_.reset(); }
+
   void note_commit(const Manifest& manifest);
   /// The version's folder is about to be replaced.
   void forget(Version version);
@@ -55,6 +61,9 @@ class Pruner {
   const WriterLock& lock_;
   Log log_;
   std::optional<Files> whole_;  // Verified since the last commit.
+  std::string metric_;
+  std::optional<std::int64_t> scored_step_;
+  bool told_of_missed_scores_ = false;
   std::size_t waiting_to_tell_of_ = 4;
   std::set<Version> told_of_removal_;
   std::optional<Error> failure_;

@@ -15,6 +15,8 @@ namespace {
 /// Versions of which each descends from those before it.
 using Line = std::vector<const Summary*>;
 
+bool is_good(const Summary* one) { return one->diverged.empty(); }
+
 Line live_line(const std::vector<Summary>& versions) {
   Line line;
   for (const Summary& one : versions) {
@@ -68,19 +70,37 @@ Line awaiting_in(const Line& line, const Keep& keep) {
 }
 
 /// The newest version that has not diverged. A run may also have a value that is never finite, or
-/// that turns infinite on purpose. So the version before each later turn for the worse counts too.
+/// that turns infinite on purpose. So the versions before its first turns for the worse count too.
 void add_last_good(const Line& line, Line& kept) {
-  constexpr std::size_t most = 3;
+  constexpr std::size_t most_turns = 2;
   Line better_than_later;
   for (const Summary* one : line | std::views::reverse) {
-    if (better_than_later.empty() ||
-        one->diverged.size() < better_than_later.back()->diverged.size())
+    if (better_than_later.empty() || one->flaws() < better_than_later.back()->flaws())
       better_than_later.push_back(one);
   }
   // The first is the line's end, which is kept only if it is current.
   for (const Summary* one :
-       better_than_later | std::views::drop(1) | std::views::reverse | std::views::take(most))
+       better_than_later | std::views::drop(1) | std::views::reverse | std::views::take(most_turns))
     kept.push_back(one);
+  const auto good = std::find_if(line.rbegin(), line.rend(), is_good);
+  if (good != line.rbegin() && good != line.rend()) kept.push_back(*good);
+}
+
+/// A version that lacks a metric so far only looks good. So where a metric's last value is not
+/// finite, this keeps the version that shows it, and the last good one that has the metric.
+void add_last_good_by_metric(const Line& line, Line& kept) {
+  if (std::ranges::all_of(line, is_good)) return;
+  std::set<std::string> seen;
+  std::map<std::string, const Summary*> open;
+  for (const Summary* one : line | std::views::reverse) {
+    for (const auto& [name, value] : flatten(one->metrics)) {
+      if (seen.insert(name).second && std::ranges::count(one->diverged, name) > 0) open[name] = one;
+      if (!is_good(one) || !open.contains(name)) continue;
+      if (open[name] != line.back()) kept.push_back(open[name]);
+      kept.push_back(one);
+      open.erase(name);
+    }
+  }
 }
 
 /// What a person would go back to, however long ago it was saved.
@@ -89,6 +109,7 @@ Line landmarks_of(const Line& line, const Keep& keep) {
   if (keep.every_steps) add_milestones(line, *keep.every_steps, kept);
   if (keep.best) add_best(line, *keep.best, kept);
   add_last_good(line, kept);
+  add_last_good_by_metric(line, kept);
   return kept;
 }
 
@@ -121,8 +142,12 @@ std::vector<Version> awaiting_score(const std::vector<Summary>& versions, const 
 
 std::vector<Version> expired(const std::vector<Summary>& versions, const Keep& keep,
                              double now_seconds) {
-  if (keeps_everything(keep)) return {};
   const Line live = live_line(versions);
+  Keep usable = keep;
+  Line ranked;
+  if (keep.best) add_best(live, *keep.best, ranked);
+  if (ranked.empty()) usable.best.reset();
+  if (keeps_everything(usable)) return {};
   std::set<Version> kept;
   for (const Summary* one : live | std::views::reverse | std::views::take(keep.last.value_or(0)))
     kept.insert(one->version);

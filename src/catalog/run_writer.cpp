@@ -139,18 +139,17 @@ void RunWriter::attach_scores(std::string_view lines, Version newest) {
 
 void RunWriter::store_with_stats(History next, std::string_view lines) {
   next.stats = stats_file_.seal().extended_by(lines);
-  catalog_.aligned_stats_.reset();
   const auto note_stored = [&] {
     stats_.clear();
     stats_file_.expect(next.stats);
+    pruner_.note_stats(lines);
   };
   try {
     attach_scores(lines, next.current);
-    stats_file_.append(lines);
-    if (next.current == history().current) note_stored();  // These count without a new history.
     store(next);
   } catch (const Error&) {
-    if (history() == next) note_stored();
+    // The current version's lines count without a new history.
+    if (history().current == next.current) note_stored();
     throw;
   }
   note_stored();
@@ -201,7 +200,15 @@ void RunWriter::commit(Manifest& manifest) {
   manifest.stats = stats_file_.seal().extended_by(lines);
   write_file(partial / manifest_name, manifest_text(manifest));
   sync_folder(partial);
-  rename_path(partial, paths().version(manifest.version));
+  // A whole folder has its stats, even if it is never committed.
+  catalog_.aligned_stats_.reset();
+  try {
+    stats_file_.append(lines);
+    rename_path(partial, paths().version(manifest.version));
+  } catch (const Error&) {
+    stats_file_.take_back();  // The next writer may use the number again.
+    throw;
+  }
   sync_folder(paths().versions());
 
   History next = next_history();
@@ -216,7 +223,10 @@ void RunWriter::commit(Manifest& manifest) {
 
 void RunWriter::flush_stats() {
   align_stats_file();
-  store_with_stats(history(), stats_.stamped(history().current));
+  const std::string lines = stats_.stamped(history().current);
+  catalog_.aligned_stats_.reset();
+  stats_file_.append(lines);
+  store_with_stats(history(), lines);
   align_stats_file();
 }
 
@@ -267,7 +277,7 @@ void RunWriter::catch_up(const Catalog& other) {
   History next = ahead ? other.history() : history();
   if (ahead)
     stats_file_.take_next(
-        stats_up_to(other.paths(), next.current, next.abandoned, next.stats, &log_));
+        divide_stats(other.paths(), next.current, next.abandoned, next.stats, &log_));
   // A save that was never committed here may have a number that the other copy has used since.
   for (const Version version : catalog_.versions()) {
     if (!history().abandoned.contains(version) || !next.is_live(version)) continue;
@@ -310,6 +320,7 @@ Version RunWriter::switch_to(const std::string& selector, const std::vector<Pass
   stats_.clear();
   catalog_.aligned_stats_.reset();
   stats_file_.expect({});
+  pruner_.note_switch();
   store(next);
   started_from_ = started_from(manifest);
   follow_history(&manifest, false);

@@ -77,7 +77,7 @@ class RunWriter {
   /// The history as this writer's next change starts it.
   [[nodiscard]] History next_history() const;
   void align_stats_file(const std::optional<StatsSeal>& of_manifest = {});
-  /// Appends the waiting stats as `lines` of `next.current`, and then stores that history.
+  /// Stores a history, for which the waiting stats have been appended as these `lines`.
   void store_with_stats(History next, std::string_view lines);
   /// Gives the versions up to `newest` the scores that these lines have for their steps.
   void attach_scores(std::string_view lines, Version newest);

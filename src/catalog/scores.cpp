@@ -22,6 +22,20 @@ Json new_scores(const Json& metrics, const Json& known) {
   return scores;
 }
 
+std::optional<std::int64_t> last_step_with(const std::string& metric, std::string_view lines) {
+  // Only lines that have the metric's outermost key are parsed.
+  std::string key = Json(metric.substr(0, metric.find('/'))).dump();
+  key.pop_back();
+  for (auto at = lines.rfind(key); at != std::string_view::npos; at = lines.rfind(key)) {
+    const auto start = lines.rfind('\n', at) + 1;
+    for (const Json& row : parse_stats(lines.substr(start, lines.find('\n', at) - start))) {
+      if (score_of(flatten(row["metrics"])[metric])) return row["step"];
+    }
+    lines = lines.substr(0, start);
+  }
+  return std::nullopt;
+}
+
 std::map<Version, Json> logged_scores(std::string_view lines,
                                       const std::function<std::optional<Summary>()>& next_older) {
   std::vector<Summary> versions;

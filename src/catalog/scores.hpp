@@ -17,6 +17,10 @@ namespace shardkeep {
 /// The scores among some metrics, nested as they are there, that `known` does not have already.
 [[nodiscard]] Json new_scores(const Json& metrics, const Json& known = {});
 
+/// The step of the last of these lines of stats that has the metric.
+[[nodiscard]] std::optional<std::int64_t> last_step_with(const std::string& metric,
+                                                         std::string_view lines);
+
 /// By version, the new scores in lines of stats. `next_older` gives the versions that the lines
 /// lead up to, newest first, and then nothing; it is asked for no more than the lines' steps call
 /// for.

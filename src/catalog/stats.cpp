@@ -17,7 +17,7 @@ void for_each_line(std::string_view text, Visit visit) {
         text.begin();
     const auto line = text.substr(0, end);
     if (const auto last = line.find_last_not_of(" \t"); last != std::string_view::npos) {
-      visit(line.substr(0, last + 1));
+      visit(line.substr(0, last + 1).substr(line.find_first_not_of(" \t")));
     }
     text.remove_prefix(std::min(end + 1, text.size()));
   }
@@ -115,8 +115,12 @@ std::string AlignedStats::read_from(std::int64_t offset) const {
   return text;
 }
 
-DividedStats::DividedStats(const RunPaths& paths, Version version, const VersionSet& abandoned,
-                           const std::optional<StatsSeal>& seal, const Log* log) {
+namespace {
+
+DividedStats divide_once(const RunPaths& paths, Version version, const VersionSet& abandoned,
+                         const std::optional<StatsSeal>& seal, const Log* log) {
+  DividedStats stats;
+  auto& [live, rest, is_as_stored] = stats;
   const auto read = [&](const fs::path& path) {
     return paths.storage()->read(path, max_stats_bytes).value_or("");
   };
@@ -136,7 +140,7 @@ DividedStats::DividedStats(const RunPaths& paths, Version version, const Version
   // They go first, where they stay when the lines are divided again.
   rest.insert(0, unreadable);
   is_as_stored = live == old_live && rest == old_rest;
-  if (log == nullptr) return;
+  if (log == nullptr) return stats;
   if (!unreadable.empty()) {
     log->warning(
         "{}: lines that are torn, or are not one JSON object with integers for version and step, "
@@ -145,11 +149,32 @@ DividedStats::DividedStats(const RunPaths& paths, Version version, const Version
   }
   if (seal && !holds && !seal->holds_for(live))
     log->warning("{}: lines were changed or lost after they were saved", paths.stats().string());
+  return stats;
+}
+
+}  // namespace
+
+DividedStats divide_stats(const RunPaths& paths, Version version, const VersionSet& abandoned,
+                          const std::optional<StatsSeal>& seal, const Log* log) {
+  // Bytes from a bucket may have been changed on their way.
+  for (int spare = seal && paths.storage()->is_remote() ? 2 : 0; spare > 0; --spare) {
+    DividedStats stats = divide_once(paths, version, abandoned, seal, nullptr);
+    if (seal && seal->holds_for(stats.live)) return stats;
+  }
+  return divide_once(paths, version, abandoned, seal, log);
+}
+
+std::string merged_stats(std::string_view own, std::string_view other) {
+  ByVersion lines = by_version(own);
+  lines.merge(by_version(other));
+  std::string text;
+  for (const auto& [stamp, some] : lines) text += some;
+  return text;
 }
 
 std::string stats_up_to(const RunPaths& paths, Version version, const VersionSet& abandoned,
                         const std::optional<StatsSeal>& seal, const Log* log) {
-  return DividedStats(paths, version, abandoned, seal, log).live;
+  return divide_stats(paths, version, abandoned, seal, log).live;
 }
 
 std::vector<Json> parse_stats(std::string_view lines) {

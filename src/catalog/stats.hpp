@@ -49,17 +49,21 @@ struct AlignedStats {
   [[nodiscard]] std::string read_from(std::int64_t offset) const;
 };
 
-/// Both files of a run, divided anew: the lines that lead up to a version, given the versions that
-/// were abandoned as of it, and the rest. Lines for which the `seal` holds need not be parsed. A
-/// `log` is warned of lines that cannot be read, and of a seal that does not hold.
 struct DividedStats {
-  DividedStats(const RunPaths& paths, Version version, const VersionSet& abandoned,
-               const std::optional<StatsSeal>& seal, const Log* log);
-
   std::string live;
   std::string rest;
   bool is_as_stored = false;
 };
+
+/// Both files of a run, divided anew: the lines that lead up to a version, given the versions that
+/// were abandoned as of it, and the rest. Lines for which the `seal` holds need not be parsed. A
+/// `log` is warned of lines that cannot be read, and of a seal that does not hold.
+[[nodiscard]] DividedStats divide_stats(const RunPaths& paths, Version version,
+                                        const VersionSet& abandoned,
+                                        const std::optional<StatsSeal>& seal, const Log* log);
+
+/// The `own` lines, and the `other` ones of the versions that those lack.
+[[nodiscard]] std::string merged_stats(std::string_view own, std::string_view other);
 
 /// The `live` lines of those.
 [[nodiscard]] std::string stats_up_to(const RunPaths& paths, Version version,

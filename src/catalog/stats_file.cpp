@@ -25,7 +25,8 @@ AlignedStats StatsFile::align(const History& history, const std::optional<StatsS
   const RunPaths& paths = lock_.paths();
   ++alignment_;
   const auto known = taken_ ? std::nullopt : seal_ ? seal_ : of_manifest;
-  const DividedStats stats(paths, history.current, history.abandoned, known, &log_);
+  DividedStats stats = divide_stats(paths, history.current, history.abandoned, known, &log_);
+  if (taken_) stats = {taken_->live, merged_stats(stats.rest, taken_->rest)};
   if (!stats.is_as_stored) {
     if (!stats.rest.empty() && !fs::exists(fs::symlink_status(paths.abandoned_stats())))
       create_like(paths.abandoned_stats(), paths.stats()).close();
@@ -38,10 +39,19 @@ AlignedStats StatsFile::align(const History& history, const std::optional<StatsS
       put(paths.abandoned_stats(), stats.rest);
     }
   }
-  if (taken_) put(paths.stats(), *taken_);
-  seal_ = StatsSeal().extended_by(taken_ ? *taken_ : stats.live);
+  seal_ = StatsSeal().extended_by(stats.live);
   taken_.reset();
   return as_it_is();
+}
+
+void StatsFile::take_back() const noexcept try {
+  const fs::path path = lock_.paths().stats();
+  if (!fs::exists(path) || std::cmp_less_equal(fs::file_size(path), seal().bytes)) return;
+  File file = File::open_existing(path);
+  lock_.require_still_ours();
+  file.resize(seal().bytes);
+} catch (...) {
+  return;  // The next alignment sets the lines aside.
 }
 
 void StatsFile::detach() const {

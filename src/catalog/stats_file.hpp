@@ -14,7 +14,7 @@ class StatsFile {
   /// The history has changed. If it has a seal, the file may have just those lines.
   void expect(const std::optional<StatsSeal>& seal) { seal_ = seal; }
   /// The next alignment takes these lines, which are another copy's.
-  void take_next(std::string lines) { taken_ = std::move(lines); }
+  void take_next(DividedStats lines) { taken_ = std::move(lines); }
 
   /// Leaves in the file exactly the lines that lead up to the current version. The rest go to
   /// `stats.abandoned.jsonl`, from where a switch can bring them back. `of_manifest` is the current
@@ -26,6 +26,8 @@ class StatsFile {
 
   /// Appends and syncs.
   void append(std::string_view lines) const;
+  /// Cuts off what has been appended since the last alignment, if that can be done.
+  void take_back() const noexcept;
   /// Moves the lines to a new file of the same name, which no one else has open or linked.
   void detach() const;
 
@@ -36,7 +38,7 @@ class StatsFile {
   const WriterLock& lock_;
   Log log_;
   std::optional<StatsSeal> seal_;
-  std::optional<std::string> taken_;
+  std::optional<DividedStats> taken_;
   int alignment_ = 0;
 };
 

@@ -12,7 +12,8 @@ Summary listing_of(const Manifest& manifest) {
                    .ranks = manifest.ranks,
                    .metrics = manifest.metrics,
                    .diverged = diverged_by(manifest)},
-                  manifest.abandoned};
+                  manifest.abandoned,
+                  doubtful_tensors(manifest)};
   for (const auto& [name, file] : manifest.files) {
     summary.bytes += std::min(file.bytes, std::numeric_limits<std::int64_t>::max() - summary.bytes);
   }

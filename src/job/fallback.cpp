@@ -1,7 +1,8 @@
 #include "job/fallback.hpp"
 
 #include "base/text.hpp"
-#include "catalog/divergence.hpp"
+#include "catalog/marks.hpp"
+#include "catalog/snapshots.hpp"
 #include "formats/safetensors.hpp"
 #include "store/folder/folder_tier.hpp"
 
@@ -51,6 +52,13 @@ const Candidate* stack_copy(Comm& comm, const Search& search,
                 version.manifest};
   source.stack_on(tier.open(std::move(there)));
   return &*copy;
+}
+
+/// With the metrics that have been attached since.
+std::vector<std::string> diverged_now(const Located& version) {
+  Summary summary = listing_of(version.manifest);
+  FirstError().attempt([&] { place_listing({}, read_marks(stats_home(version)), summary); });
+  return std::move(summary.diverged);
 }
 
 std::string remedy_for_divergence(const Search& search) {
@@ -116,7 +124,7 @@ std::optional<Found> restore_newest(Comm& comm, std::string_view phase, const Se
           comm, phase, [&] { return tier.find(candidates[i].selector); }, fingerprint);
       if (!version) return std::nullopt;
       tried = version->manifest.version;
-      const auto diverged = diverged_by(version->manifest);
+      const auto diverged = comm.is_root() ? diverged_now(*version) : std::vector<std::string>();
       const auto source = tier.open(listed ? *version : std::move(*version));
       // Carried components are linked, so they need one place that has the version whole.
       const bool may_stack = listed && i == 0 && selection.others != OtherComponents::carried;
@@ -138,7 +146,7 @@ std::optional<Found> restore_newest(Comm& comm, std::string_view phase, const Se
         log.warning("FELL BACK to version {} at step {}; the steps after it are lost",
                     found.restored.version, found.restored.step);
       }
-      if (comm.is_root()) warn_if_diverged(fmt::format("version {}", tried), diverged, search, log);
+      warn_if_diverged(fmt::format("version {}", tried), diverged, search, log);
       found.restored.passed_over = std::move(damaged);
       return found;
     } catch (const Error& error) {

@@ -1,6 +1,7 @@
 #include <shardkeep/checkpointer.hpp>
 #include <shardkeep/formats.hpp>
 
+#include "base/secrets.hpp"
 #include "catalog/manifest.hpp"
 #include "comm/comm.hpp"
 #include "formats/detect.hpp"
@@ -12,7 +13,8 @@ namespace {
 
 Incoming read_safetensors(const fs::path& path) {
   const auto source = open_safetensors(path);
-  Incoming incoming{.extra = source->info().extra, .attributes = source->info().attributes};
+  Incoming incoming{.extra = without_secrets(source->info().extra),
+                    .attributes = source->info().attributes};
   for (int index = 0; const TensorInfo& tensor : source->info().tensors) {
     incoming.tensors.push_back(
         {tensor.key, tensor.dtype, tensor.shape,

@@ -24,6 +24,7 @@ OpenRun::OpenRun(Context& context, const fs::path& folder)
         LockRequest{options_.lock_wait_seconds, options_.lease_seconds, context.batch_job.id,
                     context.batch_job.restart_count},
         log_);
+    if (options_.keep.best) writer_->pruner().follow_metric(options_.keep.best->metric);
     if (load_from) writer_->catch_up(load_from->catalog());
     const bool has_saved = writer_->catalog().has_saved();
     if (!has_saved) {

@@ -12,7 +12,7 @@ namespace {
 
 void write_sample(const std::string& run, int generation, std::int64_t mebibytes) {
   test::Sample sample(MPI_COMM_WORLD);
-  sample.is_finite = generation > 1;
+  sample.is_finite = generation > 2;
   for (int dtype = 0; dtype <= static_cast<int>(sk::DType::int7); ++dtype) {
     const auto type = static_cast<sk::DType>(dtype);
     sample.add(std::string(sk::dtype_name(type)), {7, 50}, test::Layout::columns, type);

@@ -271,7 +271,7 @@ TEST_CASE_METHOD(Counting, "an evaluator waits for versions, pins them and attac
   REQUIRE(versions_in(run) == Versions{1, 2, 3});
   evaluator.pin(1us);
   save(4);
-  REQUIRE(versions_in(run) == Versions{1, 4});
+  REQUIRE(versions_in(run) == Versions{1, 3, 4});  // The score of 3 may still come.
   require_shared_error(Kind::absent, {"pruned"}, [&] { evaluator.pin(1h); });
 }
 

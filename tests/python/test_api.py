@@ -413,6 +413,7 @@ def test_a_reader_warns_of_a_path_that_is_no_run_and_not_of_a_run_that_has_not_s
     assert sk.Reader(run).restore({}) is None
     assert f"there is no run at {run}" in capfd.readouterr().err
     with sk.Checkpointer(run):
+        assert "starts a new run" in capfd.readouterr().err
         assert sk.Reader(run).restore({}) is None
     assert capfd.readouterr().err == ""
 

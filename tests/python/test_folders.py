@@ -23,7 +23,15 @@ def save(run, step=1, **options):
     "name",
     [
         *("config.json", "latest", "history.json", "stats.jsonl", "local.json", "plots/loss.png"),
-        *("snapshots/notes", "versions/1.txt", "marks/a.json", "last.ckpt", "model.safetensors"),
+        *(
+            "writer.json",
+            "stop.request",
+            "snapshots/notes",
+            "versions/1.txt",
+            "marks/a.json",
+            "last.ckpt",
+            "model.safetensors",
+        ),
         *("step-20/.metadata", "checkpoint/step-20/__0_0.distcp", "checkpoint-5/optimizer.pt"),
         "lightning_logs/version_0/checkpoints/epoch=1.ckpt",
     ],
@@ -56,6 +64,7 @@ def test_other_files_are_no_obstacle_and_a_new_run_is_logged(run, capfd, monkeyp
         *((name, "no shell has expanded") for name in ("~/run", "~me/run", "a/$SCRATCH/run")),
         *((name, "a part of the run") for name in ("run/versions/v00000009", "run/snapshots/x")),
         ("run\r", "CRLF"),
+        ("s3:/bucket/run", "not an address"),
     ],
 )
 def test_a_name_that_meant_something_else_is_refused(run, monkeypatch, name, remedy):

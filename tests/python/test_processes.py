@@ -68,6 +68,8 @@ ENDINGS = [
     "ckpt = opened(); start(ckpt)",
     "start(opened()); gc.collect(); sys.exit(0)",
     "ckpt = opened(); start(ckpt); from mpi4py import MPI; MPI.Finalize()",
+    "import atexit; ckpt = opened(); atexit.register(ckpt.close); start(ckpt); ckpt.fence()",
+    "import threading; threading.Thread(target=start(opened()).wait).start()",
 ]
 
 

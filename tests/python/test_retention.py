@@ -67,6 +67,39 @@ def test_a_mask_is_no_divergence_and_hides_none(run, options):
     assert diverged_in(run) == {3: [], 6: ["model/mask"]}
 
 
+def test_a_mask_that_is_built_late_marks_one_version_and_hides_no_divergence(run):
+    state = {"model": {"w": np.ones(4), "mask": np.zeros(4)}}
+    with sk.Checkpointer(run, keep_last=2) as ckpt:
+        for step in range(1, 10):
+            state["model"]["mask"][0] = -np.inf if step >= 2 else 0
+            state["model"]["w"][0] = np.nan if step >= 6 else 1
+            ckpt.save(state, step)
+            if step == 3:
+                assert diverged_in(run) == {1: [], 2: ["model/mask"], 3: []}
+    assert diverged_in(run) == {1: [], 5: [], 8: ["model/w"], 9: ["model/w"]}
+
+
+def test_a_nan_that_is_logged_after_the_save_counts(run, capfd):
+    with sk.Checkpointer(run, keep_last=2) as ckpt:
+        for step in range(1, 11):
+            ckpt.save(small_state(), step)
+            ckpt.log(step, {"val_loss": math.nan if step > 4 else 1})
+    assert steps_in(run) == [4, 9, 10]
+    sk.Reader(run).restore(small_state())
+    assert "val_loss is not finite; the last good one is version 4" in capfd.readouterr().err
+
+
+@pytest.mark.parametrize(("keep_last", "left"), [(2, [91, 98]), (None, [*range(7, 99, 7)])])
+def test_no_version_waits_for_a_score_that_has_passed_it_by(run, capfd, keep_last, left):
+    with sk.Checkpointer(run, every_steps=7, keep_last=keep_last, keep_best=BEST) as ckpt:
+        for step in range(1, 101):
+            ckpt.step(small_state(), step, {"loss": 1})
+            if step % 30 == 0:
+                ckpt.log(step, {"val": {"loss": 1}})
+    assert steps_in(run) == left
+    assert "came for step 30, which is not saved" in capfd.readouterr().err
+
+
 def test_a_value_that_is_never_finite_again_hides_no_later_divergence(run):
     state = small_state()
     with sk.Checkpointer(run, keep_last=1) as ckpt:

@@ -5,6 +5,7 @@ import argparse
 import numpy as np
 import pytest
 import torch
+from safetensors.numpy import save_file
 from support.programs import cli
 
 import shardkeep as sk
@@ -29,6 +30,14 @@ SECRET = "made4up0value0for0this0test"
         {"data": f"https://{SECRET}@example.org/a.git"},
         {"data": f"https://example.org/a?part=1&X-Amz-Signature={SECRET}"},
         {"login": f"hf_{SECRET}"},
+        *({name: "SEC" + SECRET} for name in ("hf_token_write", "db_pass", "bot_token")),
+        {"pairs": [["lr", 1], ["api_key", SECRET]]},
+        {"env": [{"name": "HF_TOKEN", "value": SECRET}]},
+        {"report_kwargs": f'{{"api_key":"{SECRET}"}}'},
+        {"odbc": f"Server=a;Pwd={SECRET};"},
+        {"mix": {f"https://me:{SECRET}@example.org/a": 0.5}},
+        {"data": f"s3:/id:{SECRET}@bucket/a"},
+        {"slack_webhook_url": f"https://example.org/services/{SECRET}"},
     ],
     ids=str,
 )
@@ -58,6 +67,10 @@ def test_what_only_sounds_like_a_credential_is_stored(run):
         "password_file": "/etc/password",
         "data": ["s3://bucket/run@3", "ssh://git@example.org:22/a@b", "http://[::1]:80/a?b=c@d"],
         "argv": ["--use_auth_token", "--lr", "1", "--eos_token=</s>"],
+        "label2id": {"O": 0, "B-PASSWORD": 1},
+        "columns": ["token", "label"],
+        "image": "docker://trainer:1.0@sha256:abc",
+        "kwargs": '{"a":  [1]}',
         "model": "hf_internal_testing_tiny_random_2",
     }
     with sk.Checkpointer(run, config=config) as ckpt:
@@ -67,12 +80,18 @@ def test_what_only_sounds_like_a_credential_is_stored(run):
 
 def test_the_arguments_in_an_imported_file_lose_their_credentials(run, tmp_path):
     args = argparse.Namespace(lr=0.5, hub_token=SECRET)
-    torch.save({"model": {"w": torch.ones(2)}, "args": args}, tmp_path / "old.pt")
-    cli("import", tmp_path / "old.pt", run)
-    assert sk.Reader(run).info().extra["torch"]["args"] == {"lr": 0.5, "hub_token": "<redacted>"}
+    others = {"args": args, "hparams": {"api_key": SECRET}}
+    torch.save({"model": {"w": torch.ones(2)}, **others}, tmp_path / "old.pt")
+    save_file({"w": np.ones(2)}, tmp_path / "old.safetensors", {"hub_token": SECRET})
+    for name, count in (("old.pt", 2), ("old.safetensors", 1)):
+        cli("import", tmp_path / name, run)
+        extra = str(sk.Reader(run).info().extra)
+        assert extra.count("<redacted>") == count
+    assert not [path for path in run.rglob("*.json") if SECRET in path.read_text()]
 
 
 def test_an_error_does_not_repeat_the_credential_in_an_address(run):
     with sk.Checkpointer(run) as ckpt, pytest.raises(sk.Error) as refusal:
         ckpt.restore(STATE, init_from=f"ftp://me:{SECRET}@127.0.0.1/weights")
     assert SECRET not in str(refusal.value) + repr(vars(refusal.value))
+    assert SECRET not in cli("ls", run, f"s3://me:{SECRET}@bucket", code=2).stderr

@@ -13,6 +13,7 @@ from ._nearest_json import nearest_json
 from ._options import Load, Options, WarmStart
 from ._results import Info, Mirrored, Restored, restored_from
 from ._survey import State
+from ._swallowed import watch_swallowed_errors
 from ._walk import NO_STATE, core_state
 
 if TYPE_CHECKING:
@@ -92,6 +93,7 @@ class Checkpointer:
         signals = _core.default_stop_signals() if signals is None else signals
         self._stop_signals = signals if options.get("stop_on_signal") else ()
         OPEN.add(self)
+        watch_swallowed_errors()
         shield_workers()
 
     def __enter__(self) -> Self:

@@ -28,7 +28,7 @@ std::optional<Damage> damage_to_stats(const Located& version, const History& his
   const bool is_there = home.storage()->has_file(home.stats());
   const bool is_current = is_in_run && manifest.id == history.current_id;
   const auto seal = is_current && history.stats ? history.stats : manifest.stats;
-  // A version's folder that was copied alone has no stats, and a bucket has no abandoned ones.
+  // A version's folder that was copied alone has no stats, and a bucket gets abandoned ones late.
   const bool needs_none =
       is_in_run ? home.storage()->is_remote() && history.abandoned.contains(manifest.version)
                 : !is_there && version.folder.parent_path().filename() != "snapshots";

@@ -176,6 +176,7 @@ void Pusher::write_history(const Catalog& remote, const History& history,
 bool Pusher::push_rest(const Catalog& local, const std::function<bool()>& may_go_on) {
   left_out_.reset();
   push_marks(local);
+  push_abandoned_stats(local);
   if (!push_snapshots(local, false, may_go_on)) return false;
   // The oldest go first. They are those that retention keeps for good, and not for a while.
   for (const Version version : local.versions()) {
@@ -206,6 +207,19 @@ void Pusher::push_marks(const Catalog& local) {
   index_.look_at(address);  // A `push` beside the job may have written it.
   put_text(bucket_, address, merged_text(), index_.etag_of(address));
   index_.look_at(address);
+}
+
+void Pusher::push_abandoned_stats(const Catalog& local) {
+  std::error_code absent;
+  const auto time = fs::last_write_time(local.paths().abandoned_stats(), absent);
+  if (absent || time == abandoned_stats_time_) return;
+  const std::string own = read_file(local.paths().abandoned_stats(), max_stats_bytes).value_or("");
+  const fs::path address = index_.paths().abandoned_stats();
+  index_.look_at(address);
+  const std::string there = index_.paths().storage()->read(address, max_stats_bytes).value_or("");
+  if (const std::string all = merged_stats(own, there); all != there)
+    put_text(bucket_, address, all, index_.etag_of(address));
+  abandoned_stats_time_ = time;
 }
 
 bool Pusher::is_left_out(const fs::path& folder) {

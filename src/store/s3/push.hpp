@@ -65,6 +65,7 @@ class Pusher {
   void write_history(const Catalog& remote, const History& history,
                      const std::optional<StatsText>& stats);
   void push_marks(const Catalog& local);
+  void push_abandoned_stats(const Catalog& local);
 
   bool push_snapshots(const Catalog& local, bool only_current,
                       const std::function<bool()>& may_go_on);
@@ -83,6 +84,7 @@ class Pusher {
   Bucket& bucket_;
   Uploader uploader_;
   StatsUploader stats_;
+  fs::file_time_type abandoned_stats_time_ = fs::file_time_type::min();  // Of what was last pushed.
   std::string pin_owner_;
   Log log_;
   std::string probe_name_ = "probe." + random_id();

@@ -14,8 +14,8 @@ LARGE = "rows=60000"  # Three parts.
 
 
 def give_long_stats(run):
-    line = (run / "stats.jsonl").read_text().replace('"loss"', f'"{"x" * 1000}"')
-    (run / "stats.jsonl").write_text(line * 6000)
+    line = (run / "stats.jsonl").read_text()
+    (run / "stats.jsonl").write_text(line + line.replace('"loss"', f'"{"x" * 1000}"') * 6000)
 
 
 def require_mirror(run, address):

@@ -100,6 +100,8 @@ def test_a_push_and_a_pull_move_a_whole_run_with_its_marks(run, address):
     listed = cli_json("ls", run.with_name("copy"))
     assert listed == cli_json("ls", run)
     assert (listed[0]["metrics"]["score"], listed[2]["pinned"]) == (3, True)
+    cli("verify", run.with_name("copy"), "--all")
+    assert cli_json("stats", f"{run.with_name('copy')}@3") == cli_json("stats", f"{run}@3")
 
 
 def test_versions_that_only_the_bucket_has_are_judged_with_their_marks(run, address):
