@@ -2,13 +2,17 @@
 
 import atexit
 import os
+from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any
+from contextvars import ContextVar
+from typing import Any, Self
 
 from . import _core
 
 UNSEEN: dict["SaveFuture", BaseException] = {}
 os.register_at_fork(after_in_child=UNSEEN.clear)
+# In a done-callback, the futures whose result it has asked for.
+ASKED: ContextVar[list["SaveFuture"]] = ContextVar("asked")
 
 
 class SaveFuture(Future[Any]):
@@ -32,8 +36,26 @@ class SaveFuture(Future[Any]):
         return error
 
     def result(self, timeout: float | None = None) -> Any:
-        self.exception(timeout)
+        if (asked := ASKED.get(None)) is None:
+            self.exception(timeout)
+        elif super().exception(timeout):
+            asked.append(self)
         return super().result()
+
+    def add_done_callback(self, fn: Callable[[Self], object]) -> None:
+        """What a callback raises is lost, so it has seen an error only if it returns."""
+
+        def call(_: object) -> None:
+            asked: list[SaveFuture] = []
+            outer = ASKED.set(asked)
+            try:
+                fn(self)
+            finally:
+                ASKED.reset(outer)
+            for future in asked:
+                UNSEEN.pop(future, None)
+
+        super().add_done_callback(call)
 
 
 @atexit.register
