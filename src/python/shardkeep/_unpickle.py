@@ -67,7 +67,9 @@ def load_weights_only(source: Any, more_globals: Sequence[Any] = (), **options: 
 
 
 def refused_name(error: Exception) -> str:
-    found = re.search(r"GLOBAL (\S+)", str(error))
+    if f"Unsupported operand {pickle.LONG4[0]}" in str(error):
+        return "an int of 2040 bits or more"
+    found = re.search(r"(?:GLOBAL |but got <class ')([^\s']+)", str(error))
     return found[1] if found else "something"
 
 
