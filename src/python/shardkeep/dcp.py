@@ -5,7 +5,7 @@ import dataclasses
 import io
 import os
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NoReturn, Unpack
 
 import torch
@@ -24,12 +24,12 @@ from ._dcp_order import (
 )
 from ._dcp_plan import Packed
 from ._dcp_runs import (
-    known_version,
     note_loaded,
     note_saved,
     require_later_step,
     require_name_of_run,
     require_same_run,
+    versions_of,
 )
 from ._dcp_values import without_code
 from ._kinds import leaves_of
@@ -93,8 +93,9 @@ class Writer(dcp.StorageWriter):  # type: ignore[misc]
     """Each save makes a version of the run. The keywords are those of `Checkpointer`.
 
     Saves commit in the order of the calls. `step` is by default one more than the current
-    version's. If the run has versions that this job has neither saved nor loaded with a `Reader`,
-    a save is refused unless `step` is above theirs. The run is locked only during a save.
+    version's. If the run or its `load_from` has versions that this job has neither saved nor
+    loaded with a `Reader`, a save is refused unless `step` is above theirs. The run is locked only
+    during a save.
     """
 
     def __init__(
@@ -128,7 +129,7 @@ class Writer(dcp.StorageWriter):  # type: ignore[misc]
     def set_up_storage_writer(self, is_coordinator: bool, *_: Any, **kwargs: Any) -> None:
         if not kwargs.get("use_collectives", True):  # DCP looks for this name of the keywords.
             raise MisuseError("a save is collective, so `use_collectives=False` cannot be used")
-        require_name_of_run(self._run, self._step)
+        require_name_of_run(self._run, self._step, self._options)
 
     def prepare_local_plan(self, plan: Any) -> Any:
         return plan
@@ -157,7 +158,7 @@ class Writer(dcp.StorageWriter):  # type: ignore[misc]
         try:
             return (info.version, info.step) if (info := ckpt.info()) else (0, 0)
         except DamagedError:
-            listed = Run(self._run).list()
+            listed = versions_of(self._run, self._options)
             return max(one.version for one in listed), max(one.step for one in listed)
 
     def write_data(self, plan: Any, planner: Any) -> Any:
@@ -168,8 +169,8 @@ class Writer(dcp.StorageWriter):  # type: ignore[misc]
         ):
             current, last_step = self._current(ckpt)
             try:
-                if comm.rank == 0 and current > known_version(self._run) and not self._may_replace:
-                    require_later_step(self._run, self._step)
+                if comm.rank == 0 and not self._may_replace:
+                    require_later_step(self._run, self._step, self._options, current, last_step)
                 state = self._state(plan, planner)
             except Exception as error:
                 state = {"state": RaisesOnAllRanks(error)}
@@ -235,6 +236,7 @@ class Reader(dcp.StorageReader):  # type: ignore[misc]
     def read_metadata(self) -> Any:
         """Local."""
         facts, paths = {}, {}
+        self._stored.clear()
         for path, like in leaves_of(self._outline()):
             if not isinstance(like, torch.Tensor):
                 continue
@@ -284,6 +286,11 @@ class Reader(dcp.StorageReader):  # type: ignore[misc]
                 rooms[path] = item, target, Shard(room, like.shape, item.storage_offsets)
         return rooms
 
+    def _is_resume(self, wanted: Iterable[Path], comm: "MPI.Comm") -> bool:
+        """Collective. Whether any rank loads a tensor, or a value of a version with no tensors."""
+        has_tensors = any(path[-1] != PICKLE for path, _ in self._stored.values())
+        return bool(comm.allreduce(any(path[-1] != PICKLE or not has_tensors for path in wanted)))
+
     def read_data(self, plan: Any, planner: Any) -> Any:
         try:
             rooms = self._rooms(plan, planner)
@@ -296,7 +303,7 @@ class Reader(dcp.StorageReader):  # type: ignore[misc]
             restored = reader.restore(state)
         except MismatchError:  # Only a part is wanted. It comes second, since it reads twice.
             restored = reader.restore(state, strict=False)
-        self.restored = restored
+        self.restored, is_resume = restored, self._is_resume(rooms, comm)
         if restored is None or restored.missing:
             lacking = restored.missing[0] if restored else "anything"
             raise MismatchError(
@@ -310,6 +317,6 @@ class Reader(dcp.StorageReader):  # type: ignore[misc]
             if room.local is not target:
                 target.copy_(room.local)
             planner.commit_tensor(item, target)
-        if comm.rank == 0:
-            note_loaded(self._address)
+        if comm.rank == 0 and is_resume:
+            note_loaded(self._address, self._options.get("s3"))
         return finished(None)
