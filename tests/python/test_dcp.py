@@ -12,6 +12,7 @@ import random
 import shutil
 import sys
 import threading
+import zoneinfo
 
 import numpy as np
 import pytest
@@ -189,6 +190,41 @@ def test_saves_that_nothing_waits_for_commit_or_fail_the_process(run):
     assert history(run) == [(1, 1), (2, 3)]
 
 
+@pytest.mark.parametrize(
+    ("callback", "code"),
+    [
+        ("future.result()", 1),
+        ("future.exception()", 0),
+        ("with suppress(BaseException): future.result()", 0),
+    ],
+)
+def test_an_error_that_escapes_from_a_done_callback_fails_the_process(run, callback, code):
+    program = f"""if True:
+        import sys, threading, torch.distributed.checkpoint as dcp
+        from contextlib import suppress
+        from shardkeep.dcp import Writer
+        added = threading.Event()
+        class Late(Writer):
+            def prepare_local_plan(self, _):
+                added.wait()
+                raise ValueError("no room")
+        def done(future):
+            {callback}
+        dcp.async_save({{"a": 1}}, storage_writer=Late(sys.argv[1])).add_done_callback(done)
+        added.set()
+    """
+    said = call(sys.executable, "-c", program, run, code=code).stderr
+    assert ("nothing asked for its result" in said) == bool(code)
+
+
+@pytest.mark.parametrize(
+    "name", ["000125", "100", "step-1k", "step=100-last", "step-100-loss-0.31", "ep1-ba100"]
+)
+def test_the_name_of_one_save_is_refused_with_no_step_too(run, name):
+    with pytest.raises(dcp.CheckpointException, match="is the name of one save"):
+        dcp.save(weighing(1), storage_writer=Writer(run / name))
+
+
 @pytest.mark.parametrize("name", ["step-10", "global_step10", "checkpoint-10/model", "000010"])
 def test_a_folder_that_is_named_for_one_save_is_refused(run, name):
     with pytest.raises(dcp.CheckpointException, match="is the name of one save"):
@@ -198,8 +234,10 @@ def test_a_folder_that_is_named_for_one_save_is_refused(run, name):
     assert not run.exists()
 
 
-def test_a_run_may_have_numbers_in_its_name_and_an_existing_one_any_name(tmp_path):
-    for name in ("4711", "lr0.1_steps1000", "seed1"):
+def test_a_run_may_have_numbers_in_its_name_and_an_existing_one_any_name(tmp_path, monkeypatch):
+    monkeypatch.setenv("SLURM_JOB_ID", "4700")
+    usual = ("run1", "gpt2", "exp-2026-12-31", "001", "step1-sft", "epoch10-lr0.1")
+    for name in (*usual, "4700", "4711", "lr0.1_steps1000", "seed1"):
         dcp.save(weighing(1), storage_writer=Writer(run := tmp_path / name), checkpoint_id=run)
     dcp.save(weighing(2), storage_writer=Writer(run.rename(tmp_path / "step-1"), step=2))
     assert history(tmp_path / "step-1") == [(1, 1), (2, 2)]
@@ -220,6 +258,24 @@ def test_a_job_that_has_not_loaded_a_run_cannot_take_its_place(trained, step):
     with pytest.raises(dcp.CheckpointException, match="up to step 100 that this job has not"):
         dcp.save(weighing(0), storage_writer=Writer(trained, step=step))
     assert history(trained) == [(90, 90), (100, 100)]
+
+
+@pytest.mark.parametrize("wanted", [{}, {"module.w": torch.ones(())}, {"step": 0}])
+def test_a_load_of_no_tensor_is_no_load_of_the_run(run, wanted):
+    dcp.save(weighing(90) | {"step": 90}, storage_writer=Writer(run.with_name("other"), step=90))
+    run.with_name("other").rename(run)
+    planner = dcp.DefaultLoadPlanner(allow_partial_load=True)
+    dcp.load(dict(wanted), storage_reader=Reader(run), planner=planner)
+    with pytest.raises(dcp.CheckpointException, match="has not loaded"):
+        dcp.save(weighing(1), storage_writer=Writer(run, step=1))
+
+
+def test_a_run_with_no_tensors_is_loaded_by_its_values(run):
+    dcp.save({"step": 90}, storage_writer=Writer(run.with_name("other"), step=90))
+    run.with_name("other").rename(run)
+    dcp.load({"step": 0}, storage_reader=Reader(run))
+    dcp.save({"step": 91}, storage_writer=Writer(run))
+    assert [one.step for one in sk.Run(run).list()] == [90, 91]
 
 
 @pytest.mark.parametrize("right", ["a load", "a roll-back", "a later step", "the option"])
@@ -261,12 +317,33 @@ Phase = enum.Enum("Phase", "warm cool")
 Span = collections.namedtuple("Span", "start stop")
 
 
+class Trainer:
+    class Mode(enum.Enum):
+        fit = 1
+
+    class Hook:
+        pass
+
+    @dataclasses.dataclass(frozen=True, slots=True)
+    class Config:
+        rate: float
+
+        @dataclasses.dataclass
+        class Data:
+            name: str
+
+    @staticmethod
+    def touch(path):
+        path.touch()
+
+
 @pytest.mark.parametrize(
     "value",
     [
         lambda mark: Calling(pathlib.Path.touch, mark),
         lambda mark: Span(1, collections.deque([Calling(pathlib.Path.touch, mark)])),
         lambda mark: Calling(Marked, mark),
+        lambda mark: Calling(Trainer.touch, mark),
     ],
 )
 def test_a_load_runs_code_from_the_run_only_with_trust(run, tmp_path, value):
@@ -279,6 +356,31 @@ def test_a_load_runs_code_from_the_run_only_with_trust(run, tmp_path, value):
     assert mark.exists()
 
 
+class OwnReducer:
+    """Loads as a namespace whose own pickling would import a module."""
+
+    def __reduce__(self):
+        return argparse.Namespace, (), {"__reduce_ex__": str, "__module__": "this"}
+
+
+@pytest.mark.parametrize(
+    ("value", "name"),
+    [
+        (2**2039, "an int of 2040 bits or more"),
+        (np.zeros(2, dtype=[("a", "i4")]), "VoidDType"),
+        (Trainer(), "Trainer"),
+        (Trainer.Hook(), "Trainer.Hook"),
+        (collections.defaultdict(Marked), "Marked"),
+        (OwnReducer(), "Namespace.__reduce_ex__"),
+    ],
+    ids=lambda one: one if isinstance(one, str) else "",
+)
+def test_a_refusal_names_the_value_and_the_remedy(run, value, name):
+    dcp.save({"value": (value,)}, storage_writer=Writer(run))
+    with pytest.raises(dcp.CheckpointException, match=rf"value: it holds \S*{name}, .*trust=True"):
+        dcp.load({"value": 0}, storage_reader=Reader(run))
+
+
 def test_ordinary_values_and_the_programs_safe_globals_load_without_trust(run, tmp_path):
     values = [
         *(None, 2**100, 1j, b"", b"\xff", {1}, frozenset([2]), range(3), (0.9, {"a": [1]})),
@@ -287,6 +389,12 @@ def test_ordinary_values_and_the_programs_safe_globals_load_without_trust(run, t
         *(torch.bfloat16, torch.device("cpu"), torch.Size([2]), (torch.ones(2),)),
         *(datetime.datetime.now(datetime.UTC), argparse.Namespace(lr=1), Yielding),
         *(Phase.cool, Span(1, Phase.warm), Marked(tmp_path / "mark")),
+        *(Trainer.Mode.fit, Trainer.Config(0.1), Trainer.Config.Data("a"), torch.__version__),
+        *(np.datetime64("2020-01-01"), np.arange(2).astype("m8[s]"), np.array([b"a"]), ...),
+        *(datetime.datetime.now(zoneinfo.ZoneInfo("Europe/Oslo")), 2**2039 - 1),
+        # In a tuple, since DCP takes a mapping apart.
+        (collections.defaultdict(list, a=[Phase.warm]), collections.defaultdict(int, a=1, b=2)),
+        (collections.defaultdict(), collections.ChainMap({1: 2}, {3: 4})),
     ]
     saved = {str(number): value for number, value in enumerate(values)}
     dcp.save(saved | {"log": io.BytesIO(b"x")}, storage_writer=Writer(run))

@@ -208,3 +208,53 @@ def test_a_pull_of_many_files_raises_the_limit_on_descriptors(run, address):
     cli("push", run, address)
     cli("pull", address, run.with_name("copy"), before=("prlimit", "--nofile=64:4096"))
     cli("diff", run, run.with_name("copy"))
+
+
+def test_a_dcp_job_that_has_lost_its_folder_must_load_the_mirror(run, address):
+    program = """if True:
+        import shutil, sys, pytest, torch, torch.distributed.checkpoint as dcp, shardkeep as sk
+        from shardkeep.dcp import Reader, Writer
+        run, bucket = sys.argv[1:]
+        state = {"w": torch.zeros(2)}
+        def save(step):
+            writer = Writer(run, step=step, keep_last=2, save_to=bucket, load_from=bucket)
+            dcp.save(state, storage_writer=writer)
+        def steps():
+            return [one.step for one in sk.Run(bucket).list()]
+
+        assert steps() == []
+        for step in (800, 900):
+            with sk.Checkpointer(run, save_to=bucket, save_without_restore=True) as other:
+                other.save({"model": {"w": torch.full((2,), float(step))}}, step)
+            if step == 800:
+                shutil.copytree(run, run + "-stale")
+        state = {"model": state}
+        shutil.rmtree(run)
+        for step in (1, 900, None):
+            with pytest.raises(dcp.CheckpointException, match="up to step 900 that this job"):
+                save(step)
+        shutil.rmtree(run)
+        shutil.move(run + "-stale", run)
+        dcp.load(state, storage_reader=Reader(run))
+        with pytest.raises(dcp.CheckpointException, match="up to step 900 that this job"):
+            save(801)
+        assert steps() == [800, 900]
+
+        shutil.rmtree(run)
+        dcp.load(state, storage_reader=Reader(bucket + "@step=800"))
+        save(801)
+        save(None)
+        assert steps() == [801, 802]
+
+        shutil.rmtree(run)
+        state["model"]["w"].zero_()
+        def newest(place):
+            return max((one.version for one in sk.Run(place).list()), default=0)
+
+        if newest(later := max(run, bucket, key=newest)):
+            dcp.load(state, storage_reader=Reader(later))
+
+        dcp.save(state, storage_writer=Writer(run, step=1000, save_to=bucket, load_from=bucket))
+        assert sk.load(bucket + "@step=1000")["model"]["w"].tolist() == [800, 800]
+    """
+    call(sys.executable, "-c", program, run, address)
