@@ -83,10 +83,10 @@ def test_the_arguments_in_an_imported_file_lose_their_credentials(run, tmp_path)
     others = {"args": args, "hparams": {"api_key": SECRET}}
     torch.save({"model": {"w": torch.ones(2)}, **others}, tmp_path / "old.pt")
     save_file({"w": np.ones(2)}, tmp_path / "old.safetensors", {"hub_token": SECRET})
-    for name, count in (("old.pt", 2), ("old.safetensors", 1)):
+    for name in ("old.pt", "old.safetensors"):
         cli("import", tmp_path / name, run)
-        extra = str(sk.Reader(run).info().extra)
-        assert extra.count("<redacted>") == count
+        assert "<redacted>" in str(sk.Reader(run).info().extra)
+    assert sk.load(f"{run}@1")["hparams"] == {"api_key": "<redacted>"}
     assert not [path for path in run.rglob("*.json") if SECRET in path.read_text()]
 
 

@@ -14,7 +14,7 @@ from ._module import EXTRA_STATE
 from ._nearest_json import nearest_json
 from ._tensors import Streamed
 from ._torch_read import Unstorable
-from ._values import encode
+from ._values import decode, encode
 from ._wrappers import unwrapped_names
 
 USUAL_NAMES = {
@@ -71,6 +71,9 @@ class Plan:
         model = self.state.get("model", {})
         names = unwrapped_names(model) if has_string_keys(model) else {}
         self.state = {name: as_component(value, names) for name, value in self.state.items()}
+        for name, value in self.state.items():
+            if is_plain(value):  # Such as the program's arguments.
+                self.state[name] = decode(_core.without_secrets(encode(value, name)))
         if is_plain(self.state):
             raise MismatchError(f"{source}: it is not a dict with tensors in it")
         self.annotate(chosen)

@@ -70,8 +70,12 @@ class Trial:
         return {*line[-self.last :], *last_good, *self.unscored()} | self.milestones_and_best()
 
     def check(self):
-        reached = max((one.step for one in self.line() if one.is_good), default=0)
-        self.left_behind = {one for one in self.left_behind if one.step >= reached}
+        for new in self.line():
+            self.left_behind -= {
+                old
+                for old in self.left_behind
+                if old.step < new.step and new.is_good >= old.is_good
+            }
         wanted = self.wanted_on_line() | (self.left_behind - {*self.line()})
         listed = {one.version: one for one in sk.Run(self.run).list()}
         assert {one.version for one in wanted} <= {*listed}
@@ -116,9 +120,7 @@ class Trial:
         np.testing.assert_equal(self.state["model"]["w"], self.current.weight)
         self.left_behind |= before - {*self.line()}
 
-    def close_and_prune(self):
-        self.ckpt.finish(self.state)
-        self.ckpt.close()
+    def prune(self):
         rules = ("--keep-last", self.last, "--keep-every", self.every, "--keep-best", self.best)
         if any(one.score for one in self.there.values()):
             cli("prune", self.run, *rules, "--metric", "val")
@@ -131,7 +133,8 @@ def test_what_a_person_would_go_back_to_survives(run, address, proxy, seed):
 
     def restart():
         proxy.release()
-        trial.close_and_prune()
+        trial.ckpt.close()
+        trial.prune()
         trial.open()
 
     chances = {
@@ -150,7 +153,8 @@ def test_what_a_person_would_go_back_to_survives(run, address, proxy, seed):
         trial.save_with_score()
     finally:
         proxy.release()
-    trial.close_and_prune()
+        trial.ckpt.close()
+    trial.prune()
 
     assert {*trial.line()} == trial.wanted_on_line()
     assert {*trial.there} <= {*versions_in(address)}
