@@ -156,15 +156,16 @@ check_end() {
     ((ended < tasks && tries > 0)) || break
     sleep 1
   done
-  said=$(cat "$1/exit" 2>/dev/null) # By shardkeep, in a program that has a script around it.
+  # By shardkeep, in the process that opened the run last, or else in any that has failed before.
+  said=$(cat "$1/exit" 2>/dev/null || grep -rhvx 0 "$1" | sort | head -1)
   if ((ended < tasks)); then
     say "$launcher exited with 0, but only $ended of $tasks tasks did"
     code=1
   elif is_count "$said"; then
     say "the program exited with $said, which a script around it did not pass on"
     code=$said
-  elif [[ $said == open ]]; then
-    say "the program died with its run open, and a script around it exited with 0"
+  elif [[ $said == running ]]; then
+    say "the program was killed or left by _exit, and a script around it exited with 0"
     code=1
   fi
 }

@@ -61,7 +61,7 @@ Context::Context(MPI_Comm parent, const fs::path& run, Options given)
         check_options(options);
         hdf5::start_library();
         if (!comm.is_root()) return;
-        batch_job = shardkeep::batch_job(log);
+        batch_job = shardkeep::batch_job(run, log);
         options.config = without_secrets(from_text(to_text(options.config)));
         for (auto& provider : options.metadata)
           provider = [given = provider] { return without_secrets(decode(encode(given()))); };

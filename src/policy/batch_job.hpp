@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <memory>
 #include <optional>
 #include <string>
@@ -14,12 +15,12 @@ struct BatchJob {
   std::string id;  ///< Empty outside Slurm.
   int restart_count = 0;
   std::optional<double> end_time_seconds;
-  /// Set if `train.sbatch` has started this process through another program, which may drop its
-  /// exit code. The script then learns that code, or that the process has died while this was held.
+  /// Set if `train.sbatch` was given this run. The script then learns how this process ends, even
+  /// through another program that drops its exit code.
   std::shared_ptr<ExitRecord> exit_record;
 };
 
 /// What Slurm's variables say of this process's job. One that makes no sense gets a warning.
-[[nodiscard]] BatchJob batch_job(const Log& log);
+[[nodiscard]] BatchJob batch_job(const std::filesystem::path& run, const Log& log);
 
 }  // namespace shardkeep

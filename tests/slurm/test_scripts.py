@@ -1,10 +1,11 @@
 """The scripts beside a stand-in for Slurm, for what the private cluster lacks: hosts and GPUs."""
 
 import os
+import shlex
 import sys
 
 import pytest
-from support.programs import call, write_sample
+from support.programs import BUILD, call, write_sample
 from support.slurm import SCRIPTS
 from support.torchrun import LOOPBACK, TORCHRUN
 
@@ -87,6 +88,7 @@ UNSEEN_FAILURE = "os.rename('run/versions', 'gone'); ckpt.save_async(state, 2)"
         ("sys.exit(75)", 75, 1),
         ("sys.exit(76)", 76, 0),
         ("os.kill(os.getpid(), 9)", 1, 1),
+        ("ckpt.close(); os.kill(os.getpid(), 9)", 1, 1),  # As between two saves of a DCP Writer.
         (UNSEEN_FAILURE, 1, 1),
     ],
 )
@@ -94,11 +96,60 @@ def test_a_script_around_the_program_cannot_hide_how_that_ended(ending, code, re
     assert start(*careless(ending), code=code)[1].count("requeue") == requeues
 
 
+def shell(line, **programs):
+    """A line of bash, in which each `{name}` runs that Python program."""
+    commands = {name: shlex.join([sys.executable, "-c", text]) for name, text in programs.items()}
+    return ["bash", "-c", line.format(**commands)]
+
+
+EARLY_FAILURE = "import shardkeep; raise SystemExit(3)"
+OTHER_RUN = PROGRAM.replace('"run"', '"other"')
+
+
+@pytest.mark.parametrize(
+    ("line", "code"),
+    [
+        ("{early} | cat", 3),
+        ("{other}; {early}; {other}", 3),
+        ("{killed}; {other}; true", 1),
+        ("{killed} || {good}", 0),  # Bash becomes its last command.
+        ("{early} || {good}; true", 0),
+        ("{good}; {other_killed} || true", 0),
+        ("{good}; {early} || true", 0),
+        ("shardkeep ls nowhere || true", 0),
+    ],
+)
+def test_of_several_programs_the_last_to_open_the_run_counts_or_else_any_failure(line, code):
+    kill = "os.kill(os.getpid(), 9)"
+    programs = {"early": EARLY_FAILURE, "good": PROGRAM, "killed": PROGRAM + kill}
+    words = shell(line, **programs, other=OTHER_RUN, other_killed=OTHER_RUN + kill)
+    assert ("requeue" in start(*words, code=code)[1]) == (code != 0)
+
+
+@pytest.mark.skipif(not (BUILD / "bin/shardkeep-train").exists(), reason="it needs LibTorch")
+def test_a_pipe_does_not_hide_that_a_trainer_failed_before_it_opened_the_run():
+    log, _ = start(*shell("shardkeep-train --dir run --text missing | cat"), code=2)
+    assert "the program exited with 2" in log
+
+
+def test_a_program_answers_for_its_workers():
+    forks = f"""import os
+if os.fork() == 0:
+    exec({PROGRAM!r}); ckpt.close(); os._exit(0)
+os.wait()
+"""
+    spawns = (
+        f"import shardkeep, subprocess; subprocess.run({[sys.executable, '-c', EARLY_FAILURE]})"
+    )
+    start(sys.executable, "-c", forks)
+    start(sys.executable, "-c", spawns)
+    start(*shell("{parent} | cat", parent=forks + EARLY_FAILURE), code=3)
+
+
 def test_a_finished_program_is_not_requeued_however_it_leaves(site):
     (site / "program.py").write_text(PROGRAM)
     for words in (
         careless(""),
-        careless("ckpt.close(); os._exit(0)"),  # From here on it has nothing to save.
         [sys.executable, "-c", PROGRAM + "os._exit(0)"],
         [*TORCHRUN, "--nproc-per-node", 2, "program.py"],
     ):
