@@ -59,25 +59,22 @@ std::vector<std::size_t> places_of(Role role, const Row& header) {
   return places;
 }
 
-/// Not a number, a date or NetworkX's dict of attributes.
+}  // namespace
+
 bool is_word(std::string_view text) {
   const auto is_letter = [](unsigned char letter) {
     return letter > 127 || std::isalpha(letter) != 0;
   };
   const bool is_quantity = text.find_first_of("0123456789+-.") == 0 &&
                            text.find_first_not_of("0123456789+-.,:/eETZUC ") == std::string::npos;
-  return std::ranges::any_of(text, is_letter) && !is_quantity && !text.starts_with('{');
+  constexpr std::array<std::string_view, 6> truths{"true",  "True",  "TRUE",
+                                                   "false", "False", "FALSE"};
+  return std::ranges::any_of(text, is_letter) && !is_quantity && !text.starts_with('{') &&
+         std::ranges::count(truths, text) == 0;
 }
-
-}  // namespace
 
 bool is_whole_number(std::string_view text) {
   return !text.empty() && text.find_first_not_of("0123456789") == std::string_view::npos;
-}
-
-bool is_plain_triple(const Row& row) {
-  return is_word(row[1]) && ((is_word(row[0]) && is_word(row[2])) ||
-                             (is_whole_number(row[0]) && is_whole_number(row[2])));
 }
 
 bool is_known_header(const Row& row) {

@@ -25,8 +25,8 @@ struct Columns {
 [[nodiscard]] std::optional<Columns> columns_named_in(const Row& header);
 /// By `--columns`. Empty if the row lacks one of the names or numbers, or has a name twice.
 [[nodiscard]] std::optional<Columns> columns_chosen_in(const Row& row, const Row& choice);
-/// Whether the middle of three fields is a word, and its ends are both words or both whole numbers.
-[[nodiscard]] bool is_plain_triple(const Row& row);
+/// Not a number, a date, a truth value or NetworkX's dict of attributes.
+[[nodiscard]] bool is_word(std::string_view text);
 [[nodiscard]] bool is_whole_number(std::string_view text);
 
 }  // namespace embed

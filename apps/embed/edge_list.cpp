@@ -30,25 +30,24 @@ std::string pattern_of(std::string_view name) {
   return pattern;
 }
 
+bool is_underline(std::string_view text) {
+  return text.find_first_not_of("-=:") == std::string_view::npos;
+}
+
 class EdgeReader {
  public:
   EdgeReader(const EdgeFile& file, const EdgeSink& sink) : file_(file), sink_(sink) {}
 
   std::string run() {
-    read_table(
+    const char separator = read_table(
         file_, [this](const Row& row) { return is_surely_header(row); },
         [this](std::int64_t line, const Row& row) {
           if (first_.empty()) take_first(line, row);
           // Joined files have the header again.
           if (!has_header_ || row != first_) take_edge(line, row);
         });
-    if (!has_edges_) throw sk::Error(sk::ErrorKind::misuse, "it has no edges");
-    if (needs_comparing_ && first_is_like_an_edge_ == has_header_) {
-      refuse_line(first_line_,
-                  fmt::format("{:.300} could be a header or an edge, since {} line has such names; "
-                              "pass --header or --no-header",
-                              fmt::to_string(first_), has_header_ ? "another" : "no other"));
-    }
+    if (edges_ == 0) throw sk::Error(sk::ErrorKind::misuse, "it has no edges");
+    if (needs_comparing_) require_clear_first_row(separator);
     return columns_.describe(has_header_ ? first_ : Row(), width_);
   }
 
@@ -57,6 +56,45 @@ class EdgeReader {
     refuse_line(line, fmt::format("{}. The first row is {:.300}; pass --columns HEAD,TAIL or "
                                   "--columns HEAD,RELATION,TAIL, with names or with numbers from 1",
                                   cause, fmt::to_string(first_)));
+  }
+
+  [[noreturn]] void ask_for_header(std::string_view cause) const {
+    refuse_line(first_line_, fmt::format("{:.300} could be a header or an edge, since {}; pass "
+                                         "--header or --no-header",
+                                         fmt::to_string(first_), cause));
+  }
+
+  void require_clear_first_row(char separator) const {
+    if (first_is_like_an_edge_ == has_header_)
+      ask_for_header(has_header_ ? "another line has such names" : "no other line has such names");
+    // pandas writes such a header, and NetworkX, with spaces, such an edge.
+    if (separator != ' ' && first_[0] == "0" && first_[1] == "1" &&
+        (width_ == 2 || first_[2] == "2"))
+      ask_for_header("it numbers the columns");
+    if (first_[width_ - 1] == std::to_string(edges_ - 1) && !count_is_a_name_)
+      ask_for_header("it counts the other rows");
+  }
+
+  /// Without `--columns`, nothing else shows that a field is a name and no more.
+  void require_plain_names(std::int64_t line, const Row& row) {
+    const auto require = [&](bool is_plain, std::string_view cause) {
+      if (is_plain) return;
+      ask_for_columns(line, fmt::format("{:.300} {}; correct the list unless that is meant",
+                                        fmt::to_string(row), cause));
+    };
+    if (width_of(row) > width_)
+      ask_for_columns(line, fmt::format("it has a value in column {}", width_of(row)));
+    if (is_plain_form_ && columns_.relation && !is_word(row[1]))
+      ask_for_columns(line, "it may have a weight, a time or its relation in any column");
+    const bool has_numbers = is_whole_number(row[columns_.head]);
+    if (edges_ == 0) has_numbers_ = has_numbers;
+    if (edges_ == 1 && needs_comparing_ && !has_header_ && has_numbers != has_numbers_)
+      ask_for_header("the next has another kind of name");
+    for (const std::size_t end : {columns_.head, columns_.tail}) {
+      require(is_whole_number(row[end]) == has_numbers_, "mixes whole numbers with other names");
+      require(!is_plain_form_ || has_numbers_ || is_word(row[end]),
+              "has an end that is neither a word nor a whole number");
+    }
   }
 
   [[nodiscard]] bool chooses_by_name() const {
@@ -94,10 +132,10 @@ class EdgeReader {
       const auto named = columns_named_in(row);
       if (!named) ask_for_columns(line, "two columns are named like the head, relation or tail");
       columns_ = *named;
-    } else if (width_ == 3) {
-      columns_ = {.relation = 1, .tail = 2};
-      needs_plain_triples_ = true;
-    } else if (width_ != 2) {
+    } else if (width_ == 2 || width_ == 3) {
+      if (width_ == 3) columns_ = {.relation = 1, .tail = 2};
+      is_plain_form_ = true;
+    } else {
       ask_for_columns(line,
                       fmt::format("it has {} columns, and no header with usual names", width_));
     }
@@ -118,13 +156,9 @@ class EdgeReader {
     };
     const std::array ends{name_in(columns_.head), name_in(columns_.tail)};
     const std::string_view relation = columns_.relation ? name_in(*columns_.relation) : "edge";
-    if (file_.columns.empty() && width_of(row) > width_)
-      ask_for_columns(line, fmt::format("it has a value in column {}", width_of(row)));
-    if (needs_plain_triples_ && !is_plain_triple(row)) {
-      ask_for_columns(line, fmt::format("{:.300} may have a weight, a time or its relation in any "
-                                        "column",
-                                        fmt::to_string(row)));
-    }
+    if (edges_ == 0 && std::ranges::all_of(ends, is_underline))
+      refuse_line(line, "it underlines a header; remove it, or put \"# \" before it");
+    if (file_.columns.empty()) require_plain_names(line, row);
     for (const std::size_t rival : columns_.rivals) {
       if (row[rival].empty()) continue;
       ask_for_columns(first_line_,
@@ -136,8 +170,9 @@ class EdgeReader {
                pattern_of(end) == pattern_of(first_[columns_.tail]);
       });
     }
+    if (edges_ > 0 && std::ranges::count(row, first_[width_ - 1]) > 0) count_is_a_name_ = true;
     sink_(ends[0], relation, ends[1]);
-    has_edges_ = true;
+    ++edges_;
   }
 
   const EdgeFile& file_;
@@ -148,8 +183,10 @@ class EdgeReader {
   bool has_header_ = false;
   bool needs_comparing_ = false;  // Only the later rows can bear out what the first was taken for.
   bool first_is_like_an_edge_ = false;  // A later edge has one of its ends, but for the digits.
-  bool needs_plain_triples_ = false;
-  bool has_edges_ = false;
+  bool count_is_a_name_ = false;        // A later row has the first row's last field.
+  bool is_plain_form_ = false;
+  bool has_numbers_ = false;  // The ends are whole numbers.
+  std::int64_t edges_ = 0;
   Columns columns_;
 };
 

@@ -260,12 +260,13 @@ void refuse_line(std::int64_t line, std::string_view cause) {
   throw shardkeep::Error(shardkeep::ErrorKind::misuse, fmt::format("line {}: {}", line, cause));
 }
 
-void read_table(const EdgeFile& file, const RowTest& is_header, const RowSink& sink) {
+char read_table(const EdgeFile& file, const RowTest& is_header, const RowSink& sink) {
   arrow::util::InitializeUTF8();
   std::string text = text_of(file.path);
   const char separator = file.separator ? *file.separator : separator_of(text);
   text = without_comments(text, separator, separator == ' ' && !file.columns.empty(), is_header);
   read_rows(std::move(text), separator, sink);
+  return separator;
 }
 
 }  // namespace embed

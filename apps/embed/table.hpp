@@ -17,7 +17,8 @@ using RowSink = std::function<void(std::int64_t line, const Row&)>;
 
 /// Gives `sink` each row that is not empty, without the blanks around its fields. All rows have as
 /// many fields. Comments are skipped, but for one at the top that `is_header`, which comes first.
-void read_table(const EdgeFile& file, const RowTest& is_header, const RowSink& sink);
+/// Returns the separator.
+char read_table(const EdgeFile& file, const RowTest& is_header, const RowSink& sink);
 
 /// Throws `misuse`.
 [[noreturn]] void refuse_line(std::int64_t line, std::string_view cause);
