@@ -104,6 +104,20 @@ def test_a_push_and_a_pull_move_a_whole_run_with_its_marks(run, address):
     assert cli_json("stats", f"{run.with_name('copy')}@3") == cli_json("stats", f"{run}@3")
 
 
+def test_a_version_whose_score_may_be_lost_with_the_folder_stays(run, address):
+    call(*program("with job() as ckpt: ckpt.save(state, 1)", run, address))
+    shutil.rmtree(run)
+    second = """
+with job(keep_last=1, keep_best=(1, "score", "max")) as ckpt:
+    ckpt.restore(state)
+    for step, metrics in ((2, {}), (3, {"score": 1})):
+        ckpt.save(state, step, metrics)
+        ckpt.finish(state)
+"""
+    call(*program(second, run, address))
+    assert versions_in(address) == [1, 3]
+
+
 def test_versions_that_only_the_bucket_has_are_judged_with_their_marks(run, address):
     first = """
 with job() as ckpt:

@@ -166,13 +166,6 @@ def test_different_runs_are_an_error(run, address):
     cli("verify", address)
 
 
-def test_a_version_whose_attached_metric_is_lost_with_the_folder_stays(run, address):
-    perform(run, f"save_to={address} save:1 close")
-    shutil.rmtree(run)
-    perform(run, f"{both(address)} keep=1 best=score restore save:2 finish save:3 close")
-    assert [v["version"] for v in cli_json("ls", address)] == [1, 3]
-
-
 def test_a_later_push_lists_nothing_and_sends_only_the_new_stats(run, address, proxy):
     perform(run, "save:1")
     line = (run / "stats.jsonl").read_text().replace('"loss"', f'"{"x" * 1000}"')
