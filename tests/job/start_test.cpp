@@ -61,6 +61,7 @@ TEST_CASE_METHOD(Starting,
 
 TEST_CASE_METHOD(Starting, "missing keys are refused or reported, and components can be left out") {
   Sample other(MPI_COMM_WORLD);
+  other.is_finite = true;
   other.add("rows", {20, 30}, Layout::flat).add("adapter", {4}, Layout::rows);
   require_shared_error(Kind::mismatch, {"model/adapter"}, [&] { start(other.state(), {}); });
   const sk::Restored restored = start(other.state(), {.strict = false});
@@ -80,6 +81,7 @@ TEST_CASE_METHOD(Starting, "skipped tensors may change shape, and their blocks a
   const sk::TensorInfo head = *sk::Run(base).info().find({"model", "columns"});
   on_rank_0([&] { flip_bit(base.version(1) / "model.h5", head.offset_bytes); });
   Sample other(MPI_COMM_WORLD);
+  other.is_finite = true;
   other.add("rows", {20, 30}, Layout::mesh).add("columns", {7}, Layout::rows);
   REQUIRE(start(other.state(), {.skip = {"model/col*"}}).loaded == Keys{"model/rows"});
   other.parts.pop_back();

@@ -41,7 +41,7 @@ bool progress() {
 void run_without_gil(const std::function<void()>& action) {
   if (Py_IsInitialized() == 0) return action();
   const nb::gil_scoped_acquire held;
-  without_gil(action);
+  without_gil([&] { action(); });
 }
 
 }  // namespace
