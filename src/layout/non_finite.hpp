@@ -13,7 +13,7 @@ inline constexpr NonFinite has_nan = 1;
 inline constexpr NonFinite has_plus_infinity = 2;
 inline constexpr NonFinite has_minus_infinity = 4;
 
-/// `bytes` are whole elements. Finite ones are passed over faster than they are hashed.
+/// `bytes` are whole elements. Finite ones are passed over as fast as they are hashed.
 [[nodiscard]] NonFinite non_finite_in(DType dtype, std::span<const std::byte> bytes);
 
 }  // namespace shardkeep
