@@ -41,6 +41,8 @@ int run_mpi_program(int argc, char** argv, const char* name, const char* descrip
 
   const auto abort_all = [&](const std::exception& error) {
     std::fprintf(stderr, "%s: rank %d: %s\n", name, rank, error.what());
+    // MPICH's launcher drops the output that it has not read when the abort comes.
+    std::this_thread::sleep_for(std::chrono::milliseconds(500));
     MPI_Abort(MPI_COMM_WORLD, 1);
   };
   int code = 1;
