@@ -1,4 +1,4 @@
-"""Folders and models as Hugging Face's libraries have them. tests/formats has real ones."""
+"""Folders and models as Hugging Face's libraries have them. tests/system/formats has real ones."""
 
 import json
 import shutil

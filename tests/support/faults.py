@@ -1,4 +1,4 @@
-"""Runs tests/faults/scripted_job.cpp, with tests/faults/inject.cpp preloaded."""
+"""Runs tests/system/faults/scripted_job.cpp, with tests/system/faults/inject.cpp preloaded."""
 
 import json
 import os

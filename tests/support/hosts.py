@@ -1,4 +1,4 @@
-"""Three hosts and a file server, inside tests/hosts/enclose.sh.
+"""Three hosts and a file server, inside tests/system/hosts/enclose.sh.
 
 Each has its own name, address, processes, /tmp and /dev/shm. Each host mounts the file system for
 itself, and so has its own cache.
@@ -23,7 +23,7 @@ SHARED = Path("/mnt/shared")
 MPI_PROGRAMS = [Path(sys.executable).with_name(name) for name in ("prte", "mpirun")]
 MPI_OVER_TCP = {
     "OMPI_MCA_btl": "self,sm,tcp",
-    "PRTE_MCA_plm_ssh_agent": str(ROOT / "tests/hosts/remote-shell.sh"),
+    "PRTE_MCA_plm_ssh_agent": str(ROOT / "tests/system/hosts/remote-shell.sh"),
     "PRTE_MCA_odls_base_sigkill_timeout": "0",
 }
 
@@ -138,8 +138,9 @@ class Cluster(Machines):
 
     def _start(self, name):
         spaces = "--net --mount --uts --ipc --pid --fork --kill-child --mount-proc"
+        boot = ROOT / "tests/system/hosts/boot.sh"
         self.machines[name] = machine = subprocess.Popen(
-            ["unshare", *spaces.split(), ROOT / "tests/hosts/boot.sh", name, ADDRESSES[name], ROOT],
+            ["unshare", *spaces.split(), boot, name, ADDRESSES[name], ROOT],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

@@ -1,4 +1,4 @@
-"""An NFS server and its clients, inside tests/hosts/enclose.sh.
+"""An NFS server and its clients, inside tests/system/hosts/enclose.sh.
 
 Each is a User-Mode Linux kernel with a page cache of its own, and a disk that outlasts a cut of
 its power. System calls and page faults are slow there, so tests count calls and do not time them.
@@ -111,7 +111,8 @@ class NfsCluster(Machines):
         cores = sorted(os.sched_getaffinity(0))
         words = ["taskset", "-c", str(cores[list(self.addresses).index(name) % len(cores)])]
         words += ["linux.uml", "mem=1G", "quiet", f"umid={name}", f"uml_dir={GUESTS}"]
-        words += ["root=/dev/root", "rootfstype=hostfs", "ro", f"init={ROOT}/tests/nfs/init.sh"]
+        words += ["root=/dev/root", "rootfstype=hostfs", "ro"]
+        words += [f"init={ROOT}/tests/system/nfs/init.sh"]
         words += ["con=null", "con0=null,fd:1", f"NAME={name}", f"ADDRESS={address}"]
         # A guest drops the large packets of the others unless it has gro=1.
         words += [f"vec0:transport=tap,ifname={name},gro=1,mac=02:00:00:00:00:0{address[-1]}"]
@@ -149,7 +150,7 @@ class NfsCluster(Machines):
         self.script(host, "\n".join(lines))
 
     def on(self, host):
-        shell = [sys.executable, "-I", "-S", ROOT / "tests/nfs/guest_shell.py"]
+        shell = [sys.executable, "-I", "-S", ROOT / "tests/system/nfs/guest_shell.py"]
         return [*shell, self.addresses[host], self.machines[host].pid]
 
     def script(self, host, text):

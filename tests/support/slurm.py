@@ -1,4 +1,4 @@
-"""Submits the scripts in slurm/ to the cluster that tests/slurm/cluster.sh has started."""
+"""Submits the scripts in slurm/ to the cluster that tests/system/slurm/cluster.sh has started."""
 
 import contextlib
 import os

@@ -7,7 +7,7 @@ from support.programs import ROOT, Job, call, children_of
 
 TORCHRUN = (sys.executable, "-m", "torch.distributed.run", "--monitor-interval", 0.1)
 LOOPBACK = (sys.executable, "-I", ROOT / "tests/support/loopback.py")
-WORKER = ROOT / "tests/torchrun/worker.py"
+WORKER = ROOT / "tests/system/torchrun/worker.py"
 ENVIRONMENT = os.environ | {
     "PYTHONPATH": os.pathsep.join([str(ROOT / "tests"), os.environ.get("PYTHONPATH", "")]),
     "PYTHONDONTWRITEBYTECODE": "1",

@@ -1,4 +1,7 @@
-"""A proxy plays the ways in which other servers differ from MinIO. tests/buckets has real ones."""
+"""A proxy plays the ways in which other servers differ from MinIO.
+
+tests/system/buckets has real ones.
+"""
 
 import os
 import shlex

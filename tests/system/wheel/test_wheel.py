@@ -79,7 +79,7 @@ def test_the_tutorial_works_as_it_is_written(with_torch, tmp_path):
     follow_tutorial(
         tmp_path,
         6 if has_slurm else 5,
-        before=[ROOT / "tests/slurm/cluster.sh"] if has_slurm else LOOPBACK,
+        before=[ROOT / "tests/system/slurm/cluster.sh"] if has_slurm else LOOPBACK,
         set_up=f". {with_torch.folder}/bin/activate\n",
         env=variables,
     )

@@ -1,13 +1,9 @@
-"""Kills a saving trainer at random moments, and resumes it on random rank counts and layouts."""
+"""One round of a soak: starts a saving trainer, kills it, and checks what it has left."""
 
-import argparse
 import os
-import random
 import re
 import signal
-import tempfile
 import time
-from pathlib import Path
 
 from support.programs import TRAINER, Job, call, cli, cli_json
 
@@ -51,38 +47,13 @@ def one_round(run, rng, step, writer, site):
     )
     before = site.inspector()
     look = {"before": before, "timeout": 300}  # What a dead host was writing may stay locked.
-    debris = bool(re.search(r"\.partial|\.trash", call(*before, "ls", run / "versions").stdout))
+    unfinished = bool(re.search(r"\.partial|\.trash", call(*before, "ls", run / "versions").stdout))
 
     announced = max([step, *map(int, re.findall(r"saved step (\d+)", job.output))])
     if cli("show", run, code=None, **look).returncode == 3 and announced == 0:
-        return 0, debris
+        return 0, unfinished
     cli("verify", run, **look)
     survivor = cli_json("show", run, **look)["step"]
     assert survivor >= announced
     assert [line["step"] for line in cli_json("stats", run, **look)] == list(range(1, survivor + 1))
-    return survivor, debris
-
-
-def main():
-    parser = argparse.ArgumentParser(prog="./run soak", description=__doc__)
-    parser.add_argument("--rounds", type=int, default=500)
-    parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--writer", choices=["collective", "direct"], default="collective")
-    parser.add_argument("--romio", action="store_true", help="use ROMIO, and not OMPIO")
-    arguments = parser.parse_args()
-    if arguments.romio:
-        os.environ.update(OMPI_MCA_io="^ompio")
-    rng = random.Random(arguments.seed)
-    step = interrupted = 0
-    with tempfile.TemporaryDirectory() as folder:
-        run = Path(folder) / "run"
-        for number in range(1, arguments.rounds + 1):
-            step, debris = one_round(run, rng, step, arguments.writer, OneHost())
-            interrupted += debris
-            print(f"round {number}: step {step}", flush=True)
-        cli("verify", run, "--all", code=0 if step else 3)
-    print(f"{arguments.rounds} kills, {interrupted} inside a save or prune; {step} steps")
-
-
-if __name__ == "__main__":
-    main()
+    return survivor, unfinished

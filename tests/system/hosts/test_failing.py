@@ -4,10 +4,10 @@ import random
 import signal
 import time
 
-from soak import one_round
 from support.faults import injected
 from support.hosts import HOSTS, SCRATCH, job_words, require_steps, results
 from support.programs import TRAINER, cli, wait_for
+from support.soak import one_round
 
 
 def held_at(run, place):

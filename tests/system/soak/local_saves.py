@@ -12,8 +12,8 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from soak import OneHost
 from support.programs import BUILD, Job, cli, cli_json, flip_bit, mpirun
+from support.soak import OneHost
 
 JOB = BUILD / "tests/branching-job"
 

@@ -5,7 +5,7 @@ set -euo pipefail
 build=$1
 limit=-runs=1000000
 [[ -z ${2:-} ]] || limit=-max_total_time=$2
-fixtures=$(cd "$(dirname "$0")/../fixtures" && pwd)
+fixtures=$(cd "$(dirname "$0")/../../fixtures" && pwd)
 declare -A stored=([manifest]=manifest.json [history]=history.json [derived]=stats.jsonl [names]=latest)
 header='{"__metadata__":{"a":"b"},"w":{"dtype":"F16","shape":[2,1],"data_offsets":[0,4]}}'
 stats='{"index":0,"stats":{"loss":NaN,"low":-Infinity,"note":"\"x"}}'

@@ -1,4 +1,4 @@
-"""The examples in Python that need no download. tests/torchrun has the first one."""
+"""The examples in Python that need no download. tests/system/torchrun has the first one."""
 
 import re
 import sys

@@ -4,9 +4,9 @@ import random
 
 import pytest
 from jobs import EVERY_MOUNT
-from soak import one_round
 from support.hosts import SHARED
 from support.programs import TRAINER, cli
+from support.soak import one_round
 
 
 class TwoHosts:
