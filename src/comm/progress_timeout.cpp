@@ -5,12 +5,12 @@
 namespace shardkeep {
 
 double ProgressTimeout::limit_seconds() const {
-  return cause_ ? std::min(timeout_seconds_, trap_seconds) : timeout_seconds_;
+  return cause_ ? std::min(timeout_seconds_, hang_seconds) : timeout_seconds_;
 }
 
 std::string ProgressTimeout::complaint() const {
   if (cause_) {
-    return fmt::format("{} failed on rank {}: {}{}", phase_, rank_, cause_->what(), trap_suffix);
+    return fmt::format("{} failed on rank {}: {}{}", phase_, rank_, cause_->what(), hang_suffix);
   }
   return fmt::format(
       "rank {} has waited at \"{}\" for {:g} s with no progress on any rank: one is stuck, dead or "
@@ -28,10 +28,10 @@ void ProgressTimeout::arm(std::string_view path) {
   std::unique_lock lock(mutex_);
   const double seconds = limit_seconds();
   std::string why = complaint();
-  std::string trap_prefix = fmt::format("{} failed on rank {}: ", phase_, rank_);
-  if (!path.empty()) trap_prefix += printable(path) + ": ";
+  std::string hang_prefix = fmt::format("{} failed on rank {}: ", phase_, rank_);
+  if (!path.empty()) hang_prefix += printable(path) + ": ";
   lock.unlock();
-  watchdog_.arm(seconds, std::move(why), std::move(trap_prefix));
+  watchdog_.arm(seconds, std::move(why), std::move(hang_prefix));
 }
 
 void ProgressTimeout::note_progress() {

@@ -38,10 +38,10 @@ class ProgressTimeout {
   void note_progress();
   /// Call it now and then while waiting, with a stopwatch that started with the wait.
   void keep_waiting(Stopwatch& idle);
-  /// All ranks have met, so none is trapped or needs a heartbeat.
+  /// All ranks have met, so none hangs or needs a heartbeat.
   void note_meeting();
 
-  /// A collective call has failed on this rank, which may have trapped the others in it. Until the
+  /// A collective call has failed on this rank, so the others may hang in it. Until the
   /// next meeting the time is short, and the message has this cause.
   void suspect(const Error& cause);
   void clear_suspicion();

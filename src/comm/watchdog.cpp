@@ -39,9 +39,9 @@ Watchdog::~Watchdog() {
   if (thread_.joinable()) thread_.join();
 }
 
-void Watchdog::arm(double seconds, std::string why, std::string trap_prefix) {
+void Watchdog::arm(double seconds, std::string why, std::string hang_prefix) {
   const std::scoped_lock lock(mutex_);
-  trap_prefix_ = std::move(trap_prefix);
+  hang_prefix_ = std::move(hang_prefix);
   seconds_left_ = seconds;
   why_ = std::move(why);
   if (!thread_.joinable()) thread_ = std::thread([this] { watch(); });
@@ -72,8 +72,8 @@ void Watchdog::watch() {
     const int cause = std::atomic_ref(*callers_errno_).load(std::memory_order_relaxed);
     if (!is_storage_failure(cause)) continue;
     callers_errno_ = nullptr;
-    seconds_left_ = std::min(*seconds_left_, trap_seconds);
-    why_ = fmt::format("{}{}{}", trap_prefix_, std::generic_category().message(cause), trap_suffix);
+    seconds_left_ = std::min(*seconds_left_, hang_seconds);
+    why_ = fmt::format("{}{}{}", hang_prefix_, std::generic_category().message(cause), hang_suffix);
   }
 }
 

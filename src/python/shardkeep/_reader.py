@@ -38,7 +38,7 @@ class Reader:
         self._core = _core.Reader(handle_of(comm), os.fspath(address), options)
 
     def restore(self, state: State, **load: Unpack[Load]) -> Restored | None:
-        """Collective. Loads the components that the state has, and passes over the others."""
+        """Collective. Loads the components that the state has, and skips the others."""
         return restored_from(self._core.restore(core_state(state), load))
 
     def info(self) -> Info | None:

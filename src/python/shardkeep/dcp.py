@@ -197,7 +197,7 @@ class Reader(dcp.StorageReader):  # type: ignore[misc]
     DCP pickles all but tensors. Ordinary values load as they are. An object of any other class is
     refused unless `trust` is set, which lets the run's maker run any code.
 
-    After a load, `restored` has the version, its step, and any damaged one that was passed over.
+    After a load, `restored` has the version, its step, and any damaged one that was skipped.
     """
 
     def __init__(

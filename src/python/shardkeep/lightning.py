@@ -29,7 +29,7 @@ class Checkpoint(_lightning.callbacks.Checkpoint):  # type: ignore[misc]
     each epoch. With `keep_best` it also saves after each validation, and it always saves when `fit`
     ends. `restored` is what the last `fit` resumed from.
 
-    A resume passes over the epoch's batches that are done, unless the loader has a state of its
+    A resume skips the epoch's batches that are done, unless the loader has a state of its
     own. `skip_batches=False` is for a data module that finds its place itself.
     """
 

@@ -221,7 +221,7 @@ class CollectiveWriter final : public FileWriter {
     }
   }
 
-  /// This rank may wait for the trapped ones on either communicator.
+  /// This rank may wait for those that hang on either communicator.
   void suspect(const Error& cause) {
     comm_.timeout().suspect(cause);
     sinks_timeout_.suspect(cause);

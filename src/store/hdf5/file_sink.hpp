@@ -48,7 +48,7 @@ struct FileWriters {
 };
 
 /// Collective. Rank 0 lays the files out and reserves their space, and then each rank opens them.
-/// So most failures are found while they cannot trap anyone.
+/// So most failures are found before they can leave a rank hanging.
 ///
 /// A save is proven once every byte has gone through a call whose count was checked, and the files
 /// are synced and closed. It is read back only if the writer has no such counts, or on request.

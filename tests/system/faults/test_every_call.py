@@ -74,7 +74,7 @@ def test_a_failure_anywhere_leaves_the_old_version_or_the_new(
                 return require_recovery(copy, steps, options)
             result = launch(copy, words, faults=f"{place} {errno.EIO}", stack=stack, code=None)
             if result.returncode != 0:
-                assert "MPI has trapped the ranks" in result.stderr, result.stderr
+                assert "the ranks hang in a collective call" in result.stderr, result.stderr
                 return require_recovery(copy, steps, options)
             outcomes = outcomes_in(result.stdout)
             errors = [outcome["error"] for outcome in outcomes if "error" in outcome]

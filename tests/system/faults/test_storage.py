@@ -34,11 +34,11 @@ def require_clean_failure(run, faults, cause, stack, words=""):
     )
     assert contents(version_folder(run, 2)) == before
     if result.returncode != 0:
-        assert "MPI has trapped the ranks" in result.stderr, result.stderr
+        assert "the ranks hang in a collective call" in result.stderr, result.stderr
         assert cause in result.stderr
         assert time.monotonic() - start < 30
         require_recovery(run, {2})
-        return "trapped"
+        return "hung"
     _, failed, _, saved = outcomes_in(result.stdout)
     assert "failed on rank" in failed["error"]
     assert str(run) in failed["error"]
@@ -230,7 +230,7 @@ def test_a_disk_that_is_really_full(tmp_path, stack, faults):
     )
     if result.returncode != 0:
         assert faults
-        assert "MPI has trapped the ranks" in result.stderr, result.stderr
+        assert "the ranks hang in a collective call" in result.stderr, result.stderr
         return
     first, failed, _, old, _, new = outcomes_in(result.stdout)
     assert "No space left" in failed["error"]

@@ -110,7 +110,7 @@ def test_a_soak(cluster, run, request):
     rng, step, interrupted = random.Random(1), 0, 0
     for number in range(kills := request.config.getoption("--kills")):
         writer = ("collective", "direct")[number % 2]
-        step, debris = one_round(run, rng, step, writer, ManyHosts(cluster))
-        interrupted += debris
+        step, unfinished = one_round(run, rng, step, writer, ManyHosts(cluster))
+        interrupted += unfinished
     cli("verify", run, "--all", before=cluster.on("h1"))
     print(f"{kills} kills, {interrupted} inside a save or prune; {step} steps")

@@ -36,8 +36,8 @@ def test_a_soak_of_kills_loses_nothing(cluster, request):
     for number in range(kills := request.config.getoption("--kills")):
         lap, place = divmod(number, len(runs))
         run, writer = runs[place], ("collective", "direct")[(lap + place) % 2]
-        steps[run], debris = one_round(run, rng, steps[run], writer, TwoHosts(cluster))
-        interrupted += debris
+        steps[run], unfinished = one_round(run, rng, steps[run], writer, TwoHosts(cluster))
+        interrupted += unfinished
     for run in filter(steps.get, runs):
         cli("verify", run, "--all", before=cluster.on("server"))
     print(f"{kills} kills, {interrupted} inside a save or prune; {sum(steps.values())} steps")
