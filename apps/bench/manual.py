@@ -19,14 +19,15 @@ def markdown(table: Table) -> str:
 def main() -> None:
     first, *others = map(Path, sys.argv[1:])
     one_host, shared = Samples.read(first), Samples.read(*others)
-    tables, page = all_tables(one_host, shared), DOCS / "performance.md"
-    page.write_text(
-        re.sub(
-            r"(<!-- table (\w+) -->\n\n)(?:\|.*\n)*",
-            lambda found: found[1] + markdown(tables[found[2]]),
-            page.read_text(),
+    tables = all_tables(one_host, shared)
+    for page in (DOCS / "benchmark.md", DOCS / "performance.md"):
+        page.write_text(
+            re.sub(
+                r"(<!-- table (\w+) -->\n\n)(?:\|.*\n)*",
+                lambda found: found[1] + markdown(tables[found[2]]),
+                page.read_text(),
+            )
         )
-    )
     pictures.draw_headlines(one_host, shared, DOCS / "pictures/headlines.svg")
     pictures.draw_peers(one_host, DOCS / "pictures/peers.svg")
     pictures.draw_useful_time(shared, DOCS / "pictures/useful-time.svg")

@@ -1,4 +1,4 @@
-"""The tables of docs/performance.md, by the names that they have there."""
+"""The tables of docs/benchmark.md and docs/performance.md, by their names there."""
 
 import os
 import re

@@ -41,10 +41,10 @@ nav:
   - README.md
   - Start:
       - docs/tutorial.md
+      - docs/tutorial-cpp.md
       - docs/concepts.md
-      - docs/installing.md
-      - apps/examples/README.md
   - How to:
+      - docs/installing.md
       - docs/training-loop.md
       - docs/python.md
       - docs/python-objects.md
@@ -65,10 +65,12 @@ nav:
       - docs/reference.md
       - python-reference.md
       - C++ reference: cpp/namespaceshardkeep.html
+      - apps/examples/README.md
       - docs/command.md
       - docs/trainers.md
       - docs/guarantees.md
       - docs/performance.md
+      - docs/benchmark.md
       - docs/tested.md
       - docs/format.md
       - CHANGELOG.md

@@ -7,8 +7,8 @@ from support.programs import ROOT, call, cli_json
 PAGE = (ROOT / "docs/tutorial.md").read_text()
 
 
-def commands_under(heading):
-    section = re.split(r"\n## ", PAGE.partition(f"## {heading}")[2])[0]
+def commands_under(heading, page=PAGE):
+    section = re.split(r"\n## ", page.partition(f"## {heading}")[2])[0]
     return re.findall(r"```sh\n(.*?)```", section, re.DOTALL)
 
 
