@@ -91,15 +91,18 @@ add_python_test(faults-table system/faults/test_every_call.py -k "ompio or mpich
 add_python_test(faults-table-others system/faults/test_every_call.py -k "direct_io and not ompio and not mpich")
 
 if(SHARDKEEP_PYTHON)
-  foreach(name api jobs processes formats dcp lightning own_io)
-    add_python_test(python-${name} python/test_${name}.py)
-  endforeach()
-  add_python_test(python-others python/test_imports.py python/test_hub.py python/test_manual.py)
+  add_python_test(python-api python/test_api.py)
+  add_python_test(python-jobs python/test_jobs.py)
+  add_python_test(python-processes python/launch/test_processes.py)
+  add_python_test(python-own_io python/launch/test_own_io.py)
+  add_python_test(python-formats python/convert/test_formats.py)
+  add_python_test(python-dcp python/dcp)
+  add_python_test(python-lightning python/lightning)
+  add_python_test(python-others python/convert python/test_manual.py --ignore python/convert/test_formats.py)
   # These are quick, and share one import of PyTorch.
-  set(quick modules optimizers values aliases capture gpu sampler round_trip local_saves
-    retention folders secrets stats)
+  set(quick sampler local_saves retention folders secrets stats)
   list(TRANSFORM quick REPLACE ".+" "python/test_\\0.py")
-  add_python_test(python-state ${quick})
+  add_python_test(python-state python/tree python/torch python/state ${quick})
 endif()
 
 if(SHARDKEEP_FUZZ)

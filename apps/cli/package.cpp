@@ -22,7 +22,7 @@ constexpr int not_installed = 127;
 /// Python always looks in the working directory first, where a downloaded model may have any files.
 constexpr const char* program =
     "import sys; del sys.path[:not getattr(sys.flags, 'safe_path', 0)]\n"
-    "try: import torch; from shardkeep._convert import main\n"
+    "try: import torch; from shardkeep._convert.command import main\n"
     "except ImportError as error: print(error, file=sys.stderr); sys.exit(127)\n"
     "sys.exit(main(sys.argv[1]))";
 

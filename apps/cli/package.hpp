@@ -5,7 +5,7 @@
 namespace cli {
 
 /// Has the Python package carry out an order, draws its progress, and returns its exit code.
-/// `_convert.py` is the other side.
+/// `_convert/command.py` is the other side.
 int call_package(const char* label, shardkeep::Json order);
 
 }  // namespace cli

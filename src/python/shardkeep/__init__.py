@@ -1,6 +1,7 @@
 """Checkpoints for MPI training jobs. Start with `Checkpointer` and `load`."""
 
-from . import _mpi_library as _mpi_library  # First, since it explains why the core does not load.
+# First, since it explains why the core does not load.
+from ._launch import mpi_library as _mpi_library  # noqa: F401  # isort: skip
 from ._checkpointer import Checkpointer, Pending
 from ._core import Stepped
 from ._errors import (

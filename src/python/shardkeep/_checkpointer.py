@@ -7,14 +7,20 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from . import _core
 from ._errors import MisuseError
-from ._launch import check_launch, end_without_abort, handle_of, is_under_torchrun, spans_job
-from ._loader_workers import shield_loader_workers
-from ._nearest_json import nearest_json
+from ._launch.communicator import (
+    check_launch,
+    end_without_abort,
+    handle_of,
+    is_under_torchrun,
+    spans_job,
+)
+from ._launch.swallowed_errors import watch_swallowed_errors
 from ._options import Load, Options, WarmStart
 from ._results import Info, Mirrored, Restored, restored_from
-from ._survey import State
-from ._swallowed import watch_swallowed_errors
-from ._walk import NO_STATE, core_state
+from ._state.index import State
+from ._state.walk import NO_STATE, core_state
+from ._torch.loader_workers import shield_loader_workers
+from ._tree.nearest_json import nearest_json
 
 if TYPE_CHECKING:
     from mpi4py import MPI

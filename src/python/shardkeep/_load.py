@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 from . import _core
 from ._errors import AbsentError
-from ._leaves import assemble
-from ._nesting import HINTS, Nested, nest
 from ._options import S3
-from ._tensors import empty
-from ._values import decode
+from ._torch.tensors import empty
+from ._tree.flatten import assemble
+from ._tree.names import HINTS, Nested, nest
+from ._tree.values import decode
 
 
 class StoredTensor(NamedTuple):

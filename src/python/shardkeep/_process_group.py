@@ -2,7 +2,7 @@ import os
 import socket
 from typing import Any
 
-from ._launch import check_launch, is_under_torchrun, world
+from ._launch.communicator import check_launch, is_under_torchrun, world
 
 
 def init_process_group(backend: str | None = None, **keywords: Any) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ._core import Entries
-from ._nearest_json import nearest_json
+from ._tree.nearest_json import nearest_json
 
 
 def torch_generators() -> dict[str, Any]:

@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Unpack
 
 from . import _core
-from ._launch import handle_of
-from ._nearest_json import nearest_json
+from ._launch.communicator import handle_of
 from ._options import S3, Load, ReaderOptions
 from ._results import Damage, Info, Listing, Restored, Verification, restored_from
-from ._survey import State
-from ._walk import core_state
+from ._state.index import State
+from ._state.walk import core_state
+from ._tree.nearest_json import nearest_json
 
 if TYPE_CHECKING:
     from mpi4py import MPI

@@ -3,7 +3,7 @@ from typing import Any
 
 from . import _core
 from ._errors import MismatchError, MisuseError
-from ._launch import world
+from ._launch.communicator import world
 
 SAMPLES_AT_ONCE = 4096
 

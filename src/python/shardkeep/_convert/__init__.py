@@ -1,0 +1,1 @@
+"""Import and export of the formats that only PyTorch can read."""

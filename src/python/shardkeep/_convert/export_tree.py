@@ -1,0 +1,103 @@
+"""A version as the nested dicts that PyTorch programs save."""
+
+import re
+from typing import Any
+
+import torch
+
+from .._errors import UnsupportedError
+from .._load import without_hints
+from .._messages import say
+from .._state.optimizer_format import EXTRA, OTHER_STATE, fields_by_parameter, join_state
+from .._tree.names import nest
+from .._tree.values import decode, encode
+
+
+def optimizer_dict(component: str, flat: dict[str, Any], by_name: bool) -> dict[str, Any]:
+    """What `optimizer.state_dict()` gives, or `by_name` what DCP's `get_state_dict` does."""
+    if other := [name for name in flat if name.startswith(f"{OTHER_STATE}/")]:
+        raise UnsupportedError(
+            f"{component}/{other[0]}: optimizer state that is sparse, nested or per rank cannot be "
+            "exported; see --component"
+        )
+    summaries = {
+        name.removeprefix("parameters/"): value
+        for name, value in flat.items()
+        if name.startswith("parameters/")
+    }
+    fields = fields_by_parameter(
+        name for name, value in flat.items() if isinstance(value, torch.Tensor)
+    )
+    order = flat.get("order", [])
+    # A tied parameter has its state under further names, which are not in the order.
+    listed = {id(flat[whole]) for name in order for whole in fields.get(name, {}).values()}
+    ordered = bool(order) and all(
+        id(flat[whole]) in listed for one in fields.values() for whole in one.values()
+    )
+    if not ordered and not by_name:
+        say(f"{component} is keyed by name, since its order is not stored")
+    members = "params" if ordered or by_name else "param_names"
+    groups: list[dict[str, Any]] = []
+    while (options := flat.get(f"groups/{len(groups)}")) is not None:
+        groups.append(
+            {
+                key: tuple(value) if key in ("betas", "etas", "step_sizes") else value
+                for key, value in options.items()
+                if key != "optimizer"
+            }
+        )
+        groups[-1][members] = []
+    state = {}
+    for number, name in enumerate(order if ordered else summaries):
+        key, summary = number if ordered and not by_name else name, summaries[name]
+        groups[summary["group"]][members].append(key)
+        if summary["state"] is not None:
+            tensors = {field: flat[whole] for field, whole in fields.get(name, {}).items()}
+            state[key] = join_state(encode(summary, name), tensors)
+    extra = nest({name: value for name, value in flat.items() if name.startswith(EXTRA)})
+    rest = extra.get(EXTRA, {})
+    for number, tensors in rest.get("param_groups", {}).items():
+        groups[int(number)].update(tensors)
+    return {**rest, "state": state | rest.get("state", {}), "param_groups": groups}
+
+
+def nest_with_optimizers(component: str, flat: dict[str, Any], by_name: bool = False) -> Any:
+    flat, keys = without_hints(flat)
+    if parts := [
+        name for name in flat if re.search(r"(^|/)\.(?!(kind|value|state|extra)\b)\w+/", name)
+    ]:
+        raise UnsupportedError(
+            f"{component}/{parts[0]}: an object that is stored in parts cannot be exported; see "
+            "--component"
+        )
+    if "groups/0" in flat:
+        return optimizer_dict(component, flat, by_name)
+    for start in [name.removesuffix("groups/0") for name in flat if name.endswith("/groups/0")]:
+        own = {
+            name.removeprefix(start): flat.pop(name)
+            for name in list(flat)
+            if name.startswith(start)
+        }
+        flat[start[:-1]] = optimizer_dict(f"{component}/{start[:-1]}", own, by_name)
+    return nest(flat, dict, keys)
+
+
+def contents_of_file(flat: dict[str, dict[str, Any]], info: dict[str, Any], component: str) -> Any:
+    tree = {name: nest_with_optimizers(name, entries) for name, entries in flat.items()}
+    extra = extra_of(info)
+    if component or (
+        tree.keys() == {"model"} and (extra.get("bare_weights") or "safetensors" in extra)
+    ):
+        return tree[component or "model"]
+    return with_notes(tree, info)
+
+
+def extra_of(info: dict[str, Any]) -> dict[str, Any]:
+    return info["extra"] if isinstance(info["extra"], dict) else {}
+
+
+def with_notes(tree: dict[str, Any], info: dict[str, Any]) -> dict[str, Any]:
+    """The components, beside the step, the epoch and what an import has found there."""
+    extra = extra_of(info)
+    beside = {"step": info["step"]} | ({} if info["epoch"] is None else {"epoch": info["epoch"]})
+    return {key: decode(value) for key, value in extra.get("torch", {}).items()} | beside | tree

@@ -1,0 +1,72 @@
+"""Makes a version from `torch.save` files or a DCP folder."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from .._checkpointer import Checkpointer
+from .._errors import MismatchError, MisuseError, UnsupportedError
+from .._messages import Escaped
+from .._reader import Run
+from .dcp_read import read_dcp
+from .import_guess import place_usual
+from .import_mapping import split_off
+from .import_plan import Plan
+from .streams import Streams
+from .torch_read import Unstorable, read_torch
+
+STARTED_FROM = "shardkeep.started_from"
+
+
+def plan_import(
+    source: str,
+    is_dcp: bool,
+    mapping: Sequence[str],
+    trust: bool,
+    progress: Callable[[int, int], None],
+) -> Plan:
+    streams = Streams(progress)
+    tree = read_dcp(source, streams) if is_dcp else read_torch(source, streams, trust)
+    if isinstance(tree, Unstorable):
+        raise MismatchError(f"{source}: {tree.cause}")
+    plan = Plan()
+    chosen, tree = split_off(tree, mapping)  # The user's `KEY=TARGET` go before all that is usual.
+    for key, target, value in chosen:
+        plan.place(key, target, value)
+    if not isinstance(tree, Mapping):
+        raise MismatchError(f"{source}: it is not a dict; --map 0=model names a list's items")
+    place_usual(plan, {str(key): value for key, value in tree.items()})
+    plan.finish(source, {target for _, target, _ in chosen})
+    return plan
+
+
+def model_folder_of(source: str) -> str:
+    """The folder with the config of weights that transformers has saved, or empty."""
+    path = Path(os.path.abspath(source))
+    folder = path.parent if path.name.startswith("pytorch_model") else path
+    return str(folder) if (folder / "config.json").is_file() else ""
+
+
+def require_untrained(run: str) -> None:
+    """The same rule as in src/job/interchange.cpp."""
+    if any(one.step > 0 or one.problem for one in Run(run).list() if not one.snapshot):
+        raise MisuseError(
+            f"{run}: the run has trained versions, whose place an import would take; import into a "
+            "new run"
+        )
+
+
+def import_version(plan: Plan, source: str, run: str) -> int:
+    from mpi4py import MPI
+
+    if MPI.COMM_WORLD.size > 1:
+        raise MisuseError("this format is imported by one process; leave out mpirun")
+    origin = {STARTED_FROM: model_folder_of(source)}
+    with Checkpointer(
+        run, save_without_restore=True, log_level="warning", metadata=[origin.copy]
+    ) as ckpt:
+        require_untrained(run)
+        try:
+            return ckpt.save(plan.state, **plan.notes())
+        except (MisuseError, UnsupportedError) as error:
+            raise type(error)(Escaped(f"{error}; --map KEY= leaves a key out")) from error

@@ -1,0 +1,1 @@
+"""How a process joins its job, and how it ends."""

@@ -1,0 +1,1 @@
+"""How each kind of thing in a state is saved and restored."""

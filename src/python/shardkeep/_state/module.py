@@ -1,0 +1,235 @@
+"""Modules. Their tensors are filled in place, and `load_state_dict` then has the last word."""
+
+import contextlib
+import copy
+import sys
+import zlib
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from .._errors import MismatchError
+from .._torch import compound
+from .._torch.imported import is_lazy, is_torch
+from .._torch.tensors import is_tensor, memory_of
+from .._tree.names import hint_name, join
+from .._tree.values import decode
+from .contents import save_contents
+from .foreign import adopt_names
+from .index import stored_name, takes
+from .old_values import Detour
+from .pretrained import is_pretrained, note_pretrained
+from .rebuild import Rebuild, Rules
+from .scope import Scope
+
+EXTRA_STATE = "_extra_state"
+# Their hooks for loading take the names and shapes that `state_dict` gives.
+ORDINARY = ("torch.nn.modules.", "torch.distributed.", "torch._dynamo.")
+
+
+def is_one_tensor(item: Any) -> bool:
+    return is_tensor(item) and compound.take_apart(item) is None
+
+
+def versions_in(contents: Any) -> dict[str, int]:
+    """For each part of a module, the `_version` by which its class may migrate older weights."""
+    return {
+        stored_name(f"{name}.")[:-1]: facts["version"]
+        for name, facts in getattr(contents, "_metadata", {}).items()
+        if type(facts.get("version")) is int
+    }
+
+
+def save_module(scope: Scope, path: str, module: Any) -> None:
+    # Buffers may differ between ranks, as BatchNorm's do, and the lowest rank's are stored.
+    of_buffers = replace(scope, buffer=True)
+    parameters = None
+    contents = scope.survey.contents_of(module)
+    if versions := versions_in(contents):  # The stages of a pipeline each give their own.
+        part = zlib.crc32(" ".join(versions).encode())
+        scope.held_by(None).give_hint("versions", join(path, part), versions)
+    for key, item in contents.items():
+        is_buffer = is_torch(item, "Tensor") and not is_torch(item, "nn", "Parameter")
+        if is_buffer:  # Or a parameter that a `state_dict` of the program's has detached.
+            parameters = parameters or {memory_of(one) for one in module.parameters()} | {None}
+            is_buffer = memory_of(item) not in parameters
+        chosen, name = of_buffers if is_buffer else scope, join(path, stored_name(key))
+        if is_one_tensor(item) and not key.endswith(EXTRA_STATE):
+            chosen.tensor(name, item)
+        else:
+            save_contents(chosen, name, item)
+
+
+def loads_in_its_own_way(module: Any) -> bool:
+    functions = [
+        module._load_from_state_dict,
+        module.load_state_dict,
+        *module._load_state_dict_pre_hooks.values(),
+        *module._load_state_dict_post_hooks.values(),
+    ]
+    return any(not str(getattr(one, "__module__", "")).startswith(ORDINARY) for one in functions)
+
+
+class ModuleRestore:
+    """A part that loads in its own way decides on the names and shapes below it."""
+
+    def __init__(self, scope: Scope, path: str, module: Any) -> None:
+        self.scope, self.path, self.module = scope, path, module
+        self.live = scope.survey.contents_of(module)
+        self.prefixes = tuple(
+            f"{name}." if name else ""
+            for name, part in module.named_modules(remove_duplicate=False)
+            if loads_in_its_own_way(part)
+        )
+        self.detour = Detour()
+        self.report = scope.entries.report()
+        self.getters: dict[str, Callable[[], Any]] = {}
+        self.left_to_module: list[str] = []  # It has these keys, and the checkpoint does not.
+        self.offered: list[str] = []  # The checkpoint has these, and no rank does.
+
+    def name_of(self, key: str) -> str:
+        return join(self.path, stored_name(key))
+
+    def is_stored(self, key: str) -> bool:
+        name = self.scope.slot(self.name_of(key)).name
+        return bool(self.scope.shared.under(name) or self.scope.own.under(name))
+
+    def declare(self) -> None:
+        stored = {key for key in self.live if self.is_stored(key)}
+        if self.prefixes:
+            self.offer_unclaimed()
+        if not stored and not self.offered:
+            self.prefixes = ()
+        filled = {memory_of(self.live[key]) for key in stored} if self.prefixes else set()
+        for key, item in self.live.items():
+            lacks = key.startswith(self.prefixes) and key not in stored
+            if lacks and memory_of(item) not in filled and self.is_left_to_module(key):
+                self.left_to_module.append(key)
+            else:
+                self.getters[key] = self.declare_item(key, item, key in stored)
+        if stored or self.offered:
+            self.scope.entries.after_restore(self.load)
+
+    def is_left_to_module(self, key: str) -> bool:
+        """What is skipped stays as it is, and what other ranks hold is the core's to judge."""
+        name = self.name_of(key)
+        return not self.scope.slot(name).skipped and not self.scope.entries.holders(name)
+
+    def declare_item(self, key: str, item: Any, is_stored: bool) -> Callable[[], Any]:
+        scope, name = self.scope, self.name_of(key)
+        if key.endswith(EXTRA_STATE):
+            return Rebuild(scope, name, item, Rules(self.detour)).result
+        slot = scope.slot(name)
+        facts = scope.stored_here.tensors.get(slot.name)
+        if is_lazy(item) and facts and scope.entries.will_load(slot):
+            room = sys.modules["torch"].empty(facts[1], dtype=item.dtype, device=item.device)
+            scope.tensor(name, room)
+            return partial(materialize, item, room)
+        if is_stored and key.startswith(self.prefixes):
+            return Rebuild(scope, name, item, Rules(self.detour, keeps_dtype=True)).result
+        if not is_one_tensor(item):
+            return Rebuild(scope, name, item, Rules(keeps_dtype=True)).result
+        scope.tensor(name, item)
+        return lambda: self.detour.stored(item)
+
+    def offer_unclaimed(self) -> None:
+        """Such as an older name of a weight, or a buffer that the module makes when it loads."""
+        start = join(self.path, "")
+        known = {self.name_of(key) for key in self.live}
+        for name in self.scope.entries.unclaimed():
+            key = name.removeprefix(start).partition("/")[0]
+            owners = [one for one in self.prefixes if key.startswith(stored_name(one))]
+            if not name.startswith(start) or not owners or join(self.path, key) in known:
+                continue
+            known.add(join(self.path, key))
+            rebuild = Rebuild(self.scope, join(self.path, key), None, Rules())
+            if rebuild.is_stored and self.scope.entries.will_load(self.scope.entries.slot(name)):
+                key = owners[-1] + key.removeprefix(stored_name(owners[-1]))
+                self.offered.append(key)
+                self.getters[key] = rebuild.result
+
+    def stored_metadata(self) -> dict[str, Any]:
+        start = hint_name("versions", join(self.path, "0"), "")[:-1]
+        versions = {
+            name: version
+            for hint, some in self.scope.shared.values.items()
+            if hint.startswith(start) and hint.removeprefix(start).isdigit()
+            for name, version in decode(some).items()
+        }
+        metadata = copy.deepcopy(self.live._metadata)
+        for name, facts in metadata.items():
+            stored = versions.get(stored_name(f"{name}.")[:-1])
+            if stored is not None and f"{name}.".lstrip(".") in self.prefixes:
+                facts["version"] = stored
+        return dict(metadata)
+
+    def load(self) -> None:
+        self.detour.set_back()
+        contents = copy.copy(self.live)
+        if self.prefixes and hasattr(contents, "_metadata"):
+            contents._metadata = self.stored_metadata()
+        for key in self.left_to_module:
+            del contents[key]
+        for key, get in self.getters.items():
+            item = get()
+            is_parameter = is_torch(item, "nn", "Parameter") and not is_lazy(item)
+            contents[key] = item.detach() if is_parameter else item
+        load = self.module.load_state_dict
+        try:
+            # The core has compared tied weights under their own names, but not under others.
+            with tie_guard(self.live) if self.offered else contextlib.nullcontext():
+                result = load(contents, strict=False) if takes(load, "strict") else load(contents)
+        except KeyError:
+            if not self.left_to_module:
+                raise
+            raise MismatchError(f"missing: {', '.join(self.left_to_module)}") from None
+        except RuntimeError as error:
+            if "Error(s) in loading state_dict" not in str(error):
+                raise
+            raise MismatchError(" ".join(str(error).split())) from error
+        for key in set(getattr(result, "missing_keys", ())) & set(self.left_to_module):
+            self.report.missing(self.name_of(key))
+        for key in getattr(result, "unexpected_keys", ()) if self.offered else ():
+            self.report.unexpected(self.name_of(key))
+
+
+def tie_guard(live: Any) -> Any:
+    """A context in which different values cannot be copied into one of these tensors."""
+    torch = sys.modules["torch"]
+    names = {memory_of(item): key for key, item in live.items() if is_tensor(item)}
+    loaded = set()
+
+    def copy_once(_: Any, function: Any, types: Any, given: Any = (), words: Any = None) -> Any:
+        if function is torch.Tensor.copy_ and (memory := memory_of(given[0])) in names:
+            target, source = given[:2]
+            if memory_of(source) != memory:
+                if memory in loaded and not torch.equal(target, source.to(target)):
+                    raise MismatchError(
+                        f"{names[memory]} shares its memory with another weight, and they were "
+                        "saved with different contents"
+                    )
+                loaded.add(memory)
+        return function(*given, **words or {})
+
+    return type(
+        "TieGuard", (torch.overrides.TorchFunctionMode,), {"__torch_function__": copy_once}
+    )()
+
+
+def materialize(lazy: Any, values: Any) -> Any:
+    """The lazy tensor takes the memory over, so there is no second copy."""
+    lazy.materialize((0,))
+    lazy.data = values
+    return values
+
+
+def visit_module(scope: Scope, path: str, module: Any) -> None:
+    if scope.entries.restoring:
+        if scope.entries.is_foreign:
+            scope = adopt_names(scope, path, module)
+        ModuleRestore(scope, path, module).declare()
+    else:
+        if not path and not scope.holder and is_pretrained(module):
+            note_pretrained(scope, module)
+        save_module(scope, path, module)

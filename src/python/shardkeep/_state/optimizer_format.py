@@ -1,0 +1,87 @@
+"""An optimizer's groups and states as the C++ adapters store theirs. See docs/format.md."""
+
+import math
+import sys
+from typing import Any
+
+from .._torch.imported import is_torch
+from .._torch.tensors import is_tensor
+from .._tree.kinds import is_plain
+from .._tree.names import join
+from .._tree.values import decode, encode
+
+NOT_OPTIONS = ("params", "param_names")
+OTHER_STATE = ".state"  # Has, by parameter, the fields that are neither tensors like it nor values.
+EXTRA = ".extra"  # Has what `state_dict` gives beside the groups and the parameters' states.
+
+
+def is_option(value: Any) -> bool:
+    """Whether it is a value, or tensors that each stand for a number."""
+    items = value if isinstance(value, tuple) else [value]
+    return all(math.prod(one.shape) == 1 if is_tensor(one) else is_plain(one) for one in items)
+
+
+def options_of(group: dict[str, Any], key: str) -> dict[str, Any]:
+    """Tuples and tensors become lists and numbers, which C++ reads too."""
+    options = {name: value for name, value in group.items() if name not in NOT_OPTIONS}
+    for name, value in options.items():
+        if isinstance(value, tuple):
+            value = [item.item() if is_tensor(item) else item for item in value]
+        options[name] = encode(value.item() if is_tensor(value) else value, join(key, name))
+    return options
+
+
+def load_options(group: dict[str, Any], stored: dict[str, Any]) -> None:
+    def like(old: Any, new: Any) -> Any:
+        if isinstance(old, tuple) and isinstance(new, list) and len(old) == len(new):
+            return tuple(map(like, old, new))
+        return old.fill_(new) if is_torch(old, "Tensor") else new
+
+    group.update(
+        (name, like(group.get(name), decode(value)))
+        for name, value in stored.items()
+        if name != "optimizer"
+    )
+
+
+def split_state(state: dict[str, Any], key: str) -> tuple[dict[str, Any], dict[str, Any]]:
+    """One parameter's state as a summary and tensors. A list of tensors is `NAME.0` and so on."""
+    summary: dict[str, Any] = {"state": {} if state else None}
+    tensors = {}
+    for field, value in state.items():
+        if field == "step" and is_torch(value, "Tensor") and not value.shape:
+            summary["state"][field] = int(count) if (count := float(value)).is_integer() else count
+        elif is_tensor(value):
+            tensors[field] = value
+        elif isinstance(value, list) and all(item is None or is_tensor(item) for item in value):
+            summary["state"][field] = len(value)
+            summary.setdefault("lists", []).append(field)
+            tensors |= {f"{field}.{i}": item for i, item in enumerate(value) if item is not None}
+        else:
+            summary["state"][field] = encode(value, f"{key}/{field}")
+            if field == "step":
+                summary["plain_step"] = True
+    return summary, tensors
+
+
+def join_state(summary: dict[str, Any], tensors: dict[str, Any]) -> dict[str, Any]:
+    torch = sys.modules["torch"]
+    state = {field: decode(value) for field, value in summary["state"].items()} | tensors
+    for field in summary.get("lists", []):
+        state[field] = [state.pop(f"{field}.{i}", None) for i in range(state[field])]
+    if "step" in summary["state"] and not summary.get("plain_step"):
+        wide = torch.get_default_dtype() == torch.float64
+        state["step"] = torch.tensor(
+            state["step"], dtype=torch.float64 if wide else torch.float32, device="cpu"
+        )
+    return state
+
+
+def fields_by_parameter(names: Any, start: str = "") -> dict[str, dict[str, str]]:
+    """From tensors named `FIELD/PARAMETER`: for each parameter, each field's whole name."""
+    fields: dict[str, dict[str, str]] = {}
+    for name in names:
+        if name.startswith(start) and not name.startswith((start + OTHER_STATE, start + EXTRA)):
+            field, _, parameter = name.removeprefix(start).partition("/")
+            fields.setdefault(parameter, {})[field] = name
+    return fields

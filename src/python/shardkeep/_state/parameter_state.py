@@ -1,0 +1,269 @@
+"""An optimizer's state for one parameter, and where each field of it is placed.
+
+A field of a sharded parameter follows its own placements, or the parameter's if it has the shape of
+a Shard. Any other is stored for each rank, and resumes only in the same layout, unless it cannot
+depend on that.
+"""
+
+import math
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from .._core import Slot
+from .._errors import MismatchError
+from .._placement import PerRank, Shard
+from .._torch.compound import is_unplaced
+from .._torch.dtensor import local_part, new_dtensor
+from .._torch.imported import is_dtensor, is_lazy, is_torch
+from .._torch.tensors import Declarer, dtype_name, is_dense, is_tensor, memory_of
+from .._tree.flatten import Leaves, take_apart
+from .._tree.kinds import is_plain
+from .._tree.names import join
+from .contents import give_layout, save_contents
+from .optimizer_format import OTHER_STATE, join_state, split_state
+from .rebuild import Rebuild, Rules
+from .scope import Scope
+
+
+def is_sharded(parameter: Any, held: Any) -> bool:
+    """`held` is the parameter as the state has it."""
+    if is_dtensor(parameter):
+        return not all(one.is_replicate() for one in parameter.placements)
+    return isinstance(held, Shard)
+
+
+def is_flattened(parameter: Any) -> bool:
+    """Whether it is a rank's part of a flat buffer of the first FSDP."""
+    return bool(getattr(parameter, "_fsdp_flattened", False))
+
+
+@dataclass
+class ParameterState:
+    scope: Scope
+    path: str  # The optimizer's.
+    parameter: Any
+    held: Any
+    names: list[Slot]  # All that the parameter has.
+    is_builtin: bool  # The scalars of PyTorch's own optimizers are the same on all ranks.
+    scalars_on_device: bool
+
+    def slot(self, field: str, name: Slot) -> Slot:
+        slot = Slot(join(self.path, f"{field}/{name.name}"))
+        slot.skipped = name.skipped
+        return slot
+
+    def shapes(self) -> tuple[list[int], list[int]]:
+        """The whole parameter's and this rank's."""
+        if isinstance(self.held, Shard):
+            return list(self.held.global_shape), list(self.held.local.shape)
+        whole = list(self.parameter.shape)
+        return whole, list(self.parameter._local_tensor.shape) if is_dtensor(
+            self.parameter
+        ) else whole
+
+    def boxes(self) -> str:
+        if isinstance(self.held, Shard):
+            return str([[int(size) for size in one] for one in (self.held.offset, *self.shapes())])
+        return str(local_part(self.parameter)[1]) if is_dtensor(self.parameter) else ""
+
+    def is_shared(self, value: Any) -> bool:
+        """Whether it is stored in the way that C++ knows too."""
+        if isinstance(value, list) and all(item is None or is_tensor(item) for item in value):
+            return all(item is None or self.is_shared(item) for item in value)
+        if not is_tensor(value):
+            return is_plain(value)
+        if is_dtensor(value):
+            return not is_unplaced(value)
+        if take_apart(value):
+            return False
+        if not is_sharded(self.parameter, self.held):
+            return True
+        if isinstance(self.held, Shard) and tuple(value.shape) == tuple(self.held.local.shape):
+            return True
+        return self.is_builtin and not value.shape
+
+    def declare(self, names: list[Slot], summary: dict[str, Any], tensors: dict[str, Any]) -> None:
+        declarer = Declarer(self.scope.entries, self.scope.mode)
+        for name in names:
+            self.scope.entries.value(self.slot("parameters", name), summary, None)
+            for field, tensor in tensors.items():
+                declarer.declare(self.slot(field, name), tensor)
+
+    def save(self, group: int, state: dict[str, Any]) -> None:
+        other = {
+            field: value
+            for field, value in state.items()
+            if not (field == "step" and getattr(value, "shape", None) == ())
+            and not self.is_shared(value)
+        }
+        shared = {field: value for field, value in state.items() if field not in other}
+        summary, tensors = split_state(shared, self.names[0].name)
+        if other and summary["state"] is None:
+            summary["state"] = {}
+        if isinstance(self.held, Shard):
+            tensors = {
+                field: replace(self.held, local=one) if one.shape == self.held.local.shape else one
+                for field, one in tensors.items()
+            }
+        self.declare(self.names, {"group": group, **summary}, tensors)
+        for field, tensor in tensors.items():
+            if is_dtensor(tensor) and not self.is_placed_like_parameter(tensor):
+                for name in self.names:
+                    give_layout(self.scope, self.slot(field, name).name, tensor)
+        if not other:
+            return
+        path, scope = self.slot(OTHER_STATE, self.names[0]).name, self.scope
+        if is_sharded(self.parameter, self.held):
+            scope = scope.held_by(PerRank(None))
+            scope.give_hint("shard", path, [self.boxes(), self.is_portable(other)])
+        save_contents(scope, path, other)
+
+    def is_placed_like_parameter(self, tensor: Any) -> bool:
+        parameter = self.parameter
+        return is_dtensor(parameter) and (
+            tensor._spec is parameter._spec
+            or (tensor.shape, tensor.placements) == (parameter.shape, parameter.placements)
+        )
+
+    def is_portable(self, other: dict[str, Any]) -> bool:
+        """Whether no shape follows from the shard's. It must also be equal on all ranks."""
+        leaves, (whole, local) = Leaves().add("state", other), self.shapes()
+        cut = {mine for mine, size in zip(local, whole, strict=True) if mine != size}
+        return not any(map(is_tensor, leaves.compounds.values())) and all(
+            math.prod(leaf.shape) == 1 or (cut and not {*cut, math.prod(local)} & set(leaf.shape))
+            for leaf in leaves.by_name.values()
+            if is_tensor(leaf) and not is_dtensor(leaf)
+        )
+
+    def restore(
+        self, group: int, live: dict[str, Any], fields: dict[str, dict[str, str]], used: set[object]
+    ) -> Callable[[], dict[str, Any] | None] | None:
+        """Declares what is stored. The result gives the state once it has been read.
+
+        A live tensor is filled in place unless its memory is `used` already.
+        """
+        entries, stored = self.scope.entries, self.scope.shared
+        loaded = [one for one in self.names if entries.will_load(self.slot("parameters", one))]
+        for name in self.names:
+            if name not in loaded:
+                self.skip(name, fields.get(name.name, {}), bool(loaded))
+        if not loaded:
+            return None
+        summary = stored.values[self.slot("parameters", loaded[0]).name]
+        if summary["group"] != group:
+            raise MismatchError(
+                f"{loaded[0].name} was saved in group {summary['group']}, "
+                f"and is now in group {group}; nothing was loaded"
+            )
+        usable = {field: value for field, value in live.items() if not is_plain(value)}
+        present = split_state({f: v for f, v in usable.items() if self.is_shared(v)}, "")[1]
+        for field, tensor in list(present.items()):
+            if memory_of(tensor) in used:
+                del present[field]
+            used.add(memory_of(tensor))
+        tensors = {
+            field: self.room_for(whole, present.get(field))
+            for field, whole in fields.get(loaded[0].name, {}).items()
+        }
+        self.declare(loaded, summary, tensors)
+        others = [self.restore_other(self.slot(OTHER_STATE, name).name, live) for name in loaded]
+
+        def state() -> dict[str, Any] | None:
+            if summary["state"] is None:
+                return None
+            joined = join_state(summary, {f: getattr(t, "local", t) for f, t in tensors.items()})
+            return joined | {field: item for get in others for field, item in get().items()}
+
+        return state
+
+    def stored_group(self) -> int | None:
+        summaries = (
+            self.scope.shared.values.get(self.slot("parameters", n).name) for n in self.names
+        )
+        return next((one["group"] for one in summaries if one), None)
+
+    def skip(self, name: Slot, fields: dict[str, str], has_other_name: bool) -> None:
+        slot = self.slot("parameters", name)
+        slot.skipped = name.skipped or has_other_name
+        self.scope.entries.value(slot, None, None)
+        path = self.slot(OTHER_STATE, name).name
+        own = {one for some in self.scope.entries.holders(path).values() for one in some}
+        for whole in {*fields.values(), *self.scope.shared.under(path), *own}:
+            slot = Slot(whole)
+            slot.skipped = True
+            self.scope.entries.value(slot, None, None)
+
+    def room_for(self, name: str, live: Any) -> Any:
+        torch, parameter = sys.modules["torch"], self.parameter
+        dtype, shape = self.scope.shared.tensors[name]
+        if is_lazy(parameter):
+            return torch.empty(shape, dtype=getattr(torch, dtype), device=parameter.device)
+        whole, local = self.shapes()
+        if self.scope.mode.cast and shape == whole and "float" in dtype:
+            dtype = dtype_name(parameter)
+        fits = is_torch(live, "Tensor") and dtype_name(live) == dtype
+        if fits and is_dtensor(live) and list(live.shape) == shape:
+            return live
+        layout = self.scope.hint("layout", name)
+        if layout and (meshes := [parameter.device_mesh] if is_dtensor(parameter) else []):
+            return new_dtensor(dtype, shape, layout, meshes, name)
+        if shape != whole:
+            self.require_unsharded(name, shape, bool(layout))
+        wanted = local if shape == whole and not is_dtensor(parameter) else shape
+        if fits and not is_dtensor(live) and list(live.shape) == wanted:
+            room = live
+        elif shape == whole and (is_dtensor(parameter) or is_dense(parameter)):
+            room = torch.empty_like(parameter, dtype=getattr(torch, dtype), requires_grad=False)
+        else:
+            device = parameter.device if shape or self.scalars_on_device else "cpu"
+            room = torch.empty(wanted, dtype=getattr(torch, dtype), device=device)
+        return (
+            replace(self.held, local=room)
+            if shape == whole and isinstance(self.held, Shard)
+            else room
+        )
+
+    def require_unsharded(self, name: str, shape: list[int], was_dtensor: bool) -> None:
+        """A field that is stored whole may have to be cut as the parameter is now."""
+        whole, local = self.shapes()
+        cut = {size for mine, size in zip(local, whole, strict=True) if mine != size}
+        changed = was_dtensor or self.scope.entries.resized
+        if (cut & set(shape) and changed) or (shape and is_flattened(self.parameter)):
+            raise self.refusal(name)
+
+    @staticmethod
+    def refusal(name: str) -> MismatchError:
+        return MismatchError(
+            f"{name}: it is not known how this optimizer state is placed, so it resumes only on "
+            "the ranks and shards that saved it; name the optimizer in leave_out to go on without"
+        )
+
+    def restore_other(self, path: str, live: dict[str, Any]) -> Callable[[], dict[str, Any]]:
+        scope, holders = self.scope, self.scope.entries.holders(path)
+        if not holders and not scope.shared.under(path):
+            return dict
+        equal = all(one == next(iter(holders.values())) for one in holders.values())
+        if holders:
+            moved = scope.entries.resized or not scope.own.under(path)
+            if moved and not equal:
+                raise self.refusal(min(min(one) for one in holders.values()))
+            scope = scope.held_by(PerRank(None, id=min(holders) if moved else "", on_resize="keep"))
+        elif is_sharded(self.parameter, self.held):
+            raise self.refusal(scope.shared.under(path)[0])
+        meshes = [self.parameter.device_mesh] if is_dtensor(self.parameter) else []
+        names = {*scope.own.under(path), *scope.shared.under(path)}
+        boxes, is_portable = scope.hint("shard", path) or (self.boxes(), False)
+        if boxes != self.boxes() and not (equal and is_portable):
+            raise self.refusal(min(names))
+        stored = {name.removeprefix(f"{path}/").partition("/")[0] for name in names}
+        # A lenient restore would mix what the optimizer has now into what is stored.
+        scope = scope.with_mode(strict=True)
+        rebuild = Rebuild(
+            scope,
+            path,
+            {field: value for field, value in live.items() if field in stored},
+            Rules(device=self.parameter.device, meshes=meshes, parts_aliases=True),
+        )
+        return rebuild.result

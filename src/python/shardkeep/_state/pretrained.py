@@ -1,0 +1,127 @@
+"""Models of transformers, whose published weights have other names than their `state_dict`."""
+
+import contextlib
+import importlib
+import importlib.util
+import json
+import os
+import re
+from collections.abc import Callable, Collection
+from typing import Any
+
+from .._errors import UnsupportedError
+from .._torch.imported import is_of
+from .scope import Scope
+
+
+def is_pretrained(module: Any) -> bool:
+    return is_of(module, "transformers.modeling_utils", "PreTrainedModel")
+
+
+def note_pretrained(scope: Scope, model: Any) -> None:
+    """For an export, which needs the config and the folder with the tokenizer."""
+    with contextlib.suppress(Exception):  # A config that cannot be written must not fail a save.
+        config = model.config.to_json_string()
+        classes = (kind for kind in type(model).__mro__ if not kind.__name__.startswith("FSDP"))
+        contents = json.loads(config) | {"architectures": [next(classes).__name__]}
+        scope.give_hint("pretrained", "config", json.dumps(contents, indent=2) + "\n")
+        if folder := str(model.name_or_path or ""):
+            scope.give_hint("pretrained", "folder", os.path.abspath(folder))
+
+
+def renamer_of(model: Any) -> Callable[[str], str]:
+    """From a published name to today's, by the rules that `from_pretrained` has for this model."""
+    if importlib.util.find_spec("transformers.conversion_mapping") is None:  # Before its version 5.
+        return lambda name: name.replace("Norm.gamma", "Norm.weight").replace(
+            "Norm.beta", "Norm.bias"
+        )
+    loading = importlib.import_module("transformers.core_model_loading")
+    mapping = importlib.import_module("transformers.conversion_mapping")
+    rules = mapping.get_model_conversion_mapping(model)
+    renamings = [rule for rule in rules if isinstance(rule, loading.WeightRenaming)]
+    conversions = [rule for rule in rules if isinstance(rule, loading.WeightConverter)]
+
+    def rename(name: str) -> str:
+        renamed, converted = loading.rename_source_key(name, renamings, conversions)
+        if converted is not None:
+            raise UnsupportedError(
+                f"{name}: transformers joins or splits this weight when it loads it; start from "
+                "`from_pretrained`, and not from init_from"
+            )
+        return str(renamed)
+
+    return rename
+
+
+class PublishedNames:
+    """Which stored weight fills which of a model's, and which of them need no partner.
+
+    As in `from_pretrained`, a head may be new or be left behind. Unlike there, a layer of the body
+    that only one side has is an error.
+    """
+
+    def __init__(self, model: Any, live: Collection[str], stored: Collection[str]) -> None:
+        self.model, self.prefix = model, f"{model.base_model_prefix}."
+        rename = renamer_of(model)
+        self.stored: dict[str, str] = {}  # By the model's name.
+        unused = {}  # What each would be called in the model.
+        for name in stored:
+            choices = [name] if name in live else self.spellings(rename(name), name)
+            own = next((one for one in choices if one in live), None)
+            if own is None or (own != name and (own in self.stored or own in stored)):
+                unused[name] = rename(name)
+            else:
+                self.stored[own] = name
+        # If nothing fits, it is another model altogether.
+        self.optional = self.may_be_new(live) + self.may_be_left(unused) if self.stored else []
+
+    def body(self) -> set[str]:
+        """Its parts. Where a class does not set its head apart, they are those with weights."""
+        model = self.model
+        if model.base_model is not model or type(model).__name__.endswith("Model"):
+            return {name for name, _ in model.base_model.named_children()}
+        return set(map(self.part_of, self.stored))
+
+    def may_be_new(self, live: Collection[str]) -> list[str]:
+        model, lacking = self.model, [name for name in live if name not in self.stored]
+        needed = self.body()
+        if any(kind.__name__ in (model.config.architectures or ()) for kind in type(model).__mro__):
+            needed.update(map(self.part_of, lacking))
+        return [
+            name
+            for name in lacking
+            if self.part_of(name) not in needed or not self.is_layer(name, "missing")
+        ]
+
+    def may_be_left(self, unused: dict[str, str]) -> list[str]:
+        body = self.body()
+        return [
+            name
+            for name, own in unused.items()
+            if self.part_of(own) not in body or not self.is_layer(own, "unexpected")
+        ]
+
+    def part_of(self, name: str) -> str:
+        return name.removeprefix(self.prefix).partition(".")[0]
+
+    def spellings(self, *names: str) -> list[str]:
+        start = self.prefix
+        return [one for name in names for one in (name, name.removeprefix(start), start + name)]
+
+    def is_layer(self, name: str, how: str) -> bool:
+        """And not a loose parameter, a pooler, an old buffer, or what the model says to ignore."""
+        ignored = [
+            pattern
+            for part in (self.model, self.model.base_model)
+            for pattern in getattr(part, f"_keys_to_ignore_on_load_{how}", None) or ()
+        ]
+        *owners, last = name.split(".")
+        if "pooler" in owners or any(re.search(pattern, name) for pattern in ignored):
+            return False
+        if last == "bias":
+            with contextlib.suppress(AttributeError):
+                owner = self.model.base_model.get_submodule(
+                    ".".join(owners).removeprefix(self.prefix)
+                )
+                return hasattr(owner, "weight")  # Or it is a mask, as GPT-2's.
+        return last in ("weight", "bias")

@@ -1,0 +1,1 @@
+"""Tensors, DTensors, subclasses, devices and wrappers. Importing it does not import PyTorch."""

@@ -1,0 +1,1 @@
+"""Nested Python values as flat names and JSON, and back. It knows no core and no state."""

@@ -1,0 +1,77 @@
+"""Metrics and configs as the nearest plain JSON, which other tools read."""
+
+import collections
+import enum
+import os
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from .._errors import MisuseError
+from .._torch.imported import is_dtensor, is_torch
+from . import tagged
+from .values import Above, inside, refuse
+
+PLAIN_TYPES = frozenset({type(None), bool, int, float, str, bytes})
+
+
+def is_flat(values: dict[Any, Any]) -> bool:
+    return PLAIN_TYPES.issuperset(map(type, values.values())) and {str}.issuperset(
+        map(type, values)
+    )
+
+
+def nearest_json(value: Any, key: str, collective: bool = True, above: Above = ()) -> Any:
+    """It has no tags. Only a `collective` call can gather a DTensor."""
+    if type(value) in PLAIN_TYPES:
+        return value
+    if type(value) is dict and is_flat(value):  # The metrics of every step.
+        return dict(value)
+    above = inside(above, value, key)
+    if isinstance(value, enum.Enum):
+        return value.name or tagged.name_of(value)
+    if isinstance(value, str):
+        return "".join(value)
+    if not isinstance(value, dict) and tagged.is_record(value):
+        value = tagged.fields_of(value)
+    if isinstance(value, Mapping):
+        return {
+            str(name.name if isinstance(name, enum.Enum) else name): nearest_json(
+                item, f"{key}/{name}", collective, above
+            )
+            for name, item in value.items()
+        }
+    if isinstance(value, list | tuple | collections.deque | range | set | frozenset):
+        items = [
+            nearest_json(item, f"{key}/{i}", collective, above) for i, item in enumerate(value)
+        ]
+        return sorted(items, key=repr) if isinstance(value, set | frozenset) else items
+    if is_dtensor(value):
+        value = whole_of(value, key, collective)
+    if hasattr(value, "tolist"):
+        return nearest_json(value.tolist(), key, collective, above)
+    return describe(value, key)
+
+
+def whole_of(tensor: Any, key: str, collective: bool) -> Any:
+    if not collective and not all(one.is_replicate() for one in tensor.placements):
+        raise MisuseError(
+            f"{key}: this call is local, and cannot gather a DTensor; call full_tensor() on all "
+            "ranks, or make it a metric of `step`"
+        )
+    with sys.modules["torch"].no_grad():
+        return tensor.full_tensor()
+
+
+def describe(value: Any, key: str) -> Any:
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, np.dtype) or is_torch(value, "dtype") or is_torch(value, "device"):
+        return str(value)
+    if is_torch(value, "Generator"):
+        return f"Generator(seed={value.initial_seed()})"
+    if isinstance(value, np.random.Generator):
+        return str(value)
+    raise refuse(key, value)

@@ -1,0 +1,109 @@
+"""Tensors that need a copy to reach the host, and changes during an overlapped capture."""
+
+import sys
+import weakref
+
+import numpy as np
+import pytest
+import torch
+from support.models import same
+from support.programs import call
+from support.saving import Holder, restore, save
+
+import shardkeep as sk
+from shardkeep._torch import device as device_copies
+
+ON_GPU = pytest.mark.skipif(not torch.accelerator.is_available(), reason="there is no GPU")
+
+
+@pytest.mark.parametrize("where", ["conjugate", pytest.param("gpu", marks=ON_GPU)])
+def test_copied_tensors_of_any_strides_come_back_through_small_chunks(run, where, monkeypatch):
+    def tensors(make):
+        def one(*shape):
+            made = make(shape, dtype=torch.complex64)
+            return (
+                made.to(torch.accelerator.current_accelerator()) if where == "gpu" else made.conj()
+            )
+
+        return [one(), one(70), one(9, 11).T, one(5, 6, 7).permute(2, 0, 1)[1:, :, ::2]]
+
+    monkeypatch.setattr(device_copies, "CHUNK_BYTES", 104)
+    saved, fresh = tensors(torch.randn), tensors(torch.zeros)
+    with sk.Checkpointer(run, block_bytes=256) as ckpt:
+        ckpt.save_async({"model": saved}, 1)
+        ckpt.restore({"model": fresh})
+    assert same([one.cpu() for one in fresh], [one.cpu() for one in saved])
+    assert same(sk.load(run)["model"], [one.cpu() for one in saved])
+
+
+@ON_GPU
+@pytest.mark.parametrize("option", ["fused", "capturable"])
+def test_an_optimizer_s_step_goes_back_to_the_device(run, option):
+    def job():
+        model = torch.nn.Linear(3, 3, device=torch.accelerator.current_accelerator())
+        model(torch.ones_like(model.bias)).sum().backward()
+        return {"model": model, "optimizer": torch.optim.Adam(model.parameters(), **{option: True})}
+
+    first, second = job(), job()
+    first["optimizer"].step()
+    save(run, first)
+    restore(run, second)
+    bias = second["model"].bias
+    assert second["optimizer"].state[bias]["step"].device == bias.device
+
+
+def test_temporaries_that_could_reuse_an_address_keep_their_own_values(run):
+    free = []
+
+    class Temporary(Holder):
+        def state_dict(self):
+            block = free.pop() if free else bytearray(32)
+            array = np.frombuffer(block, np.complex64)
+            weakref.finalize(array, free.append, block)
+            return {"t": torch.from_numpy(array).fill_(self.contents).conj()}
+
+    save(run, {"all": [Temporary(number) for number in range(4)]})
+    assert [one["t"][0].real for one in sk.load(run)["all"]] == [0, 1, 2, 3]
+
+
+def test_copied_tensors_stay_under_the_staging_cap(run):
+    script = f"""
+import resource, torch, shardkeep as sk
+def peak(): return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
+with sk.Checkpointer('{run}', staging_cap_bytes=32 << 20, budget_bytes=32 << 20) as ckpt:
+    ckpt.save_async({{'model': torch.ones(9, dtype=torch.complex64).conj()}}, 1).wait()
+    state = {{'model': [torch.ones(8 << 20, dtype=torch.complex64).conj() for _ in range(4)]}}
+    before = peak()
+    ckpt.save_async(state, 2).wait()
+    ckpt.restore(state)
+print(peak() - before)
+"""
+    assert int(call(sys.executable, "-c", script).stdout) <= 32 + 32 + 8
+
+
+@pytest.mark.parametrize("cap", [1 << 40, 1 << 20])
+def test_what_has_no_version_counter_is_saved_as_it_was_at_the_call(run, cap):
+    with torch.inference_mode():
+        state = {"arrays": [np.ones(4 << 20) for _ in range(3)], "tensor": torch.ones(4 << 20)}
+        with sk.Checkpointer(run, overlap=True, staging_cap_bytes=cap) as ckpt:
+            ckpt.save_async(state, 1)
+            for one in (state["tensor"], *reversed(state["arrays"])):
+                one[-1] = 2
+    stored = sk.load(run)
+    assert [one.max() for one in (*stored["arrays"], stored["tensor"])] == [1] * 4
+
+
+def test_a_storage_cannot_be_freed_until_the_fence(run):
+    weight = torch.ones(1 << 20)
+    address = weight.data_ptr()
+    with sk.Checkpointer(run, overlap=True) as ckpt:
+        ckpt.save_async({"model": {"w": weight, "tied": weight[:9]}}, 1)
+        with pytest.raises(RuntimeError, match="not resizable"):
+            weight.untyped_storage().resize_(0)
+        ckpt.fence()
+        assert weight.data_ptr() == address
+        weight.untyped_storage().resize_(0)
+        assert ckpt.wait() == 1
+        with pytest.raises(sk.MisuseError, match=r"w: its storage has been freed"):
+            ckpt.save({"model": {"w": weight}}, 2)
+    assert sk.load(run)["model"]["w"].all()
