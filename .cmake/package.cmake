@@ -9,6 +9,6 @@ if(TARGET shardkeep-torch)
   install(EXPORT torch NAMESPACE shardkeep:: DESTINATION ${package_dir})
 endif()
 
-write_basic_package_version_file(shardkeep-config-version.cmake COMPATIBILITY AnyNewerVersion)
+write_basic_package_version_file(shardkeep-config-version.cmake COMPATIBILITY SameMinorVersion)
 install(FILES .cmake/shardkeep-config.cmake ${PROJECT_BINARY_DIR}/shardkeep-config-version.cmake
   DESTINATION ${package_dir})

@@ -8,7 +8,6 @@
 
 # ---- Site settings. Options of sbatch and variables in the environment override them. ----
 #SBATCH --job-name=train
-#SBATCH --mincpus=2
 #SBATCH --time=04:00:00
 #SBATCH --signal=B:USR1@300
 #SBATCH --requeue
@@ -100,8 +99,6 @@ is_count "$tasks" || tasks=${SLURM_NTASKS:-1}
 if [[ -n ${SHARDKEEP_TASKS_PER_NODE:-} ]]; then # Set by elastic.sbatch.
   export SLURM_NTASKS_PER_NODE=$SHARDKEEP_TASKS_PER_NODE
   tasks=$((SLURM_JOB_NUM_NODES * SLURM_NTASKS_PER_NODE))
-elif [[ $tasks == 1 && -z ${SLURM_NTASKS:-} ]] && ((SLURM_CPUS_ON_NODE >= 2 * ${SLURM_CPUS_PER_TASK:-1})); then
-  tasks=2 # Nothing was asked for. An --ntasks above would override --nodes and --ntasks-per-node.
 fi
 export SLURM_NTASKS=$tasks SLURM_NPROCS=$tasks
 if end=$(SLURM_TIME_FORMAT=%s field EndTime) && [[ $end =~ ^[0-9]+$ ]]; then

@@ -85,11 +85,6 @@ class CommandLine {
         ->excludes("--json");
     showing->add_option("--filter", view.filter,
                         "Only tensors with this in their names; * matches anything");
-    showing
-        ->add_flag(
-            "--summary", view.summary,
-            "Only the summary, as on a terminal; a pipe otherwise gets every tensor after it")
-        ->excludes("--json", "--tree", "--depth", "--filter");
     verb("verify", "Check every stored byte; under mpirun the ranks share the work", verify,
          {"shardkeep verify runs/lm --all", "mpirun -n 8 shardkeep verify runs/lm"})
         ->add_flag("--all", arguments_.all, "Check all versions and snapshots");

@@ -1,7 +1,6 @@
 #include "show.hpp"
 
 #include <fmt/ranges.h>
-#include <unistd.h>
 
 #include <set>
 
@@ -113,7 +112,7 @@ int show(const Arguments& arguments) {
   auto [info, sharers] = with_progress("reading", [&](const auto&) {
     return std::pair{run.info(address.selector), run.sharers(address.selector)};
   });
-  const auto& [summary, tree, depth, filter] = arguments.view;
+  const auto& [tree, depth, filter] = arguments.view;
   if (filter) keep_matching(*filter, info.tensors);
   if (arguments.json) {
     print_json(info_json(info, sharers));
@@ -121,14 +120,9 @@ int show(const Arguments& arguments) {
     print_tree(info.tensors, depth.value_or(std::numeric_limits<int>::max()));
   } else if (filter) {
     print_tensors(info.tensors);
-  } else if (summary || isatty(STDOUT_FILENO) != 0) {
-    print_summary(info, sharers, false);
-    fmt::println("\nFor the tensors, add --tree or --filter TEXT. --json has everything.");
   } else {
-    // A script that searches the output needs every tensor there.
-    print_summary(info, sharers, true);
-    fmt::println("");
-    print_tensors(info.tensors);
+    print_summary(info, sharers);
+    fmt::println("\nFor the tensors, add --tree or --filter TEXT. --json has everything.");
   }
   return exit_fine;
 }

@@ -5,9 +5,8 @@
 
 namespace cli {
 
-/// At most 24 lines of 100 columns, whatever the version holds, unless `whole_facts` is set.
-void print_summary(const sk::VersionInfo& info, const std::vector<sk::Sharer>& sharers,
-                   bool whole_facts);
+/// At most 24 lines of 100 columns, whatever the version holds.
+void print_summary(const sk::VersionInfo& info, const std::vector<sk::Sharer>& sharers);
 
 /// By the parts of the names, down to `depth`. Numbered neighbours that are alike are printed once.
 void print_tree(const std::vector<sk::TensorInfo>& tensors, int depth);

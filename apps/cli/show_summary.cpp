@@ -114,8 +114,7 @@ std::string tensors_text(const std::vector<sk::TensorInfo>& tensors) {
 
 }  // namespace
 
-void print_summary(const sk::VersionInfo& info, const std::vector<sk::Sharer>& sharers,
-                   bool whole_facts) {
+void print_summary(const sk::VersionInfo& info, const std::vector<sk::Sharer>& sharers) {
   std::vector<Row> facts{{"version", fmt::to_string(info.version)},
                          {"step", fmt::to_string(info.step)}};
   if (info.epoch) facts.push_back({"epoch", fmt::to_string(*info.epoch)});
@@ -138,9 +137,7 @@ void print_summary(const sk::VersionInfo& info, const std::vector<sk::Sharer>& s
                                     {"attributes", sk::without_secrets(info.attributes)}}) {
     if (!value.empty()) facts.push_back({name, sk::encode(value).dump()});
   }
-  for (Row& fact : facts) {
-    if (!whole_facts) fact[1] = shortened(fact[1], 88);
-  }
+  for (Row& fact : facts) fact[1] = shortened(fact[1], 88);
   print_table(facts);
   fmt::println("");
   print_table(component_rows(info));

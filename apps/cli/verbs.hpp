@@ -15,7 +15,6 @@ inline constexpr int exit_absent = 3;
 
 /// What `show` prints.
 struct View {
-  bool summary = false;
   bool tree = false;
   std::optional<int> depth;
   std::optional<std::string> filter;

@@ -1,5 +1,5 @@
 /// @file
-/// Options. They are plain structs, meant for designated initialisers, and grow only at the end.
+/// Options. They are plain structs, meant for designated initialisers.
 /// Unless it says otherwise, an option must be the same on all ranks.
 #pragma once
 

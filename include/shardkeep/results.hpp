@@ -1,5 +1,5 @@
 /// @file
-/// Results. They are plain structs that grow only at the end, and are the same on all ranks.
+/// Results. They are plain structs, and are the same on all ranks.
 #pragma once
 
 #include <cstdint>

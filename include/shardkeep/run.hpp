@@ -115,10 +115,6 @@ class Run {
   /// may have `epoch` and `resumed`.
   [[nodiscard]] std::vector<Json> stats(const std::string& selector = {}) const;
 
-  /// Draws one PNG for each metric, by default into the run's `plots`, and returns their paths.
-  std::vector<std::filesystem::path> plot(const std::string& selector = {},
-                                          const std::filesystem::path& folder = {}) const;
-
   /// The versions that `prune` would remove.
   [[nodiscard]] std::vector<Version> prunable(const Keep& keep) const;
 

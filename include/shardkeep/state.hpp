@@ -4,6 +4,7 @@
 
 #include <concepts>
 #include <functional>
+#include <map>
 #include <memory>
 #include <string>
 #include <type_traits>
@@ -108,6 +109,7 @@ struct Adapter {
 
 class LazyComponent;
 class PartitionStore;
+class StateWalker;
 
 /// Named components. It refers to the objects that are added, which must outlive its use, and
 /// walks them anew at each save, so state that appears later is included.
@@ -125,8 +127,8 @@ class State {
   void add(std::string name, T& object, Placements placements = {}, Names names = {}) {
     Role role = Role::other;
     if constexpr (requires { AdapterOf<T>::role; }) role = AdapterOf<T>::role;
-    insert({std::move(name), AdapterOf<T>::component(object), std::move(placements),
-            std::move(names), identity(object), role});
+    insert({std::move(name), {}, std::move(placements), std::move(names), identity(object), role},
+           AdapterOf<T>::component(object));
   }
 
   /// Adds an object that makes several components, as a `PartitionStore` does.
@@ -159,7 +161,7 @@ class State {
 
   struct Member {
     std::string name;
-    Component walk;
+    std::function<void(StateWalker&)> walk{};
     Placements placements{};
     Names names{};
     const void* object = nullptr;
@@ -167,9 +169,11 @@ class State {
     std::shared_ptr<LazyComponent> lazy{};
   };
 
-  void insert(Member member);
+  /// `component` is how to walk a member that does not say so itself.
+  void insert(Member member, Component component = {});
 
   std::vector<Member> members_;
+  std::map<std::string, std::size_t> positions_;  // Among the members, by name.
 };
 
 }  // namespace shardkeep

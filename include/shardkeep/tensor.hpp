@@ -65,8 +65,6 @@ struct LocalTensor {
   std::shared_ptr<Piece> bytes{};
   /// Optional: a number that moves when the tensor changes. Overlapped capture checks it.
   std::function<std::int64_t()> revision{};
-  /// Optional: the same for tensors that are the very same, where their bytes have no address.
-  const void* identity = nullptr;
   /// Optional, and set by `host_tensor`. The memory must live as long as `bytes` does.
   std::optional<Footprint> footprint{};
   /// Optional: keeps the memory from being freed or moved for as long as its result lives.

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "catalog/catalog.hpp"
-#include "catalog/lock.hpp"
+#include "catalog/lock/lock.hpp"
 
 namespace shardkeep {
 

@@ -4,7 +4,7 @@
 
 #include <string>
 
-#include "catalog/lock.hpp"
+#include "catalog/lock/lock.hpp"
 
 namespace shardkeep {
 

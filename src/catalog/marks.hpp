@@ -10,7 +10,7 @@
 #include <shardkeep/run.hpp>
 
 #include "catalog/history.hpp"
-#include "catalog/lock.hpp"
+#include "catalog/lock/lock.hpp"
 #include "catalog/paths.hpp"
 
 namespace shardkeep {

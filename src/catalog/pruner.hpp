@@ -4,7 +4,7 @@
 #include <set>
 
 #include "catalog/catalog.hpp"
-#include "catalog/lock.hpp"
+#include "catalog/lock/lock.hpp"
 
 namespace shardkeep {
 

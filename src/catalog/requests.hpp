@@ -2,7 +2,7 @@
 // token, so no other writer obeys it.
 #pragma once
 
-#include "catalog/lock.hpp"
+#include "catalog/lock/lock.hpp"
 
 namespace shardkeep {
 

@@ -99,8 +99,6 @@ void RunWriter::recover() {
 }
 
 void RunWriter::store(const History& history) {
-  // The lease fences the rename, but a successor that holds only the lock revokes no lease.
-  lock_.require_still_ours();
   lock_.replace(paths().history(), history_text(history));
   catalog_.history_ = history;  // Readers see it now, even if it turns out not to be durable.
   caught_up_ = false;

@@ -6,7 +6,7 @@
 
 #include "base/standstill.hpp"
 #include "catalog/catalog.hpp"
-#include "catalog/lock.hpp"
+#include "catalog/lock/lock.hpp"
 #include "catalog/pruner.hpp"
 #include "catalog/stats_file.hpp"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "catalog/lock.hpp"
+#include "catalog/lock/lock.hpp"
 #include "catalog/stats.hpp"
 
 namespace shardkeep {

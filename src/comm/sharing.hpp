@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/file_system.hpp"
-#include "catalog/lock.hpp"
+#include "catalog/lock/lock.hpp"
 #include "comm/comm.hpp"
 
 namespace shardkeep {

@@ -2,9 +2,9 @@
 
 #include "base/json.hpp"
 #include "base/secrets.hpp"
+#include "catalog/lock/writer_record.hpp"
 #include "catalog/new_run.hpp"
 #include "catalog/retention.hpp"
-#include "catalog/writer_record.hpp"
 #include "policy/launcher.hpp"
 #include "store/hdf5/library.hpp"
 

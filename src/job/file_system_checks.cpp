@@ -4,7 +4,7 @@
 
 #include "base/buffer.hpp"
 #include "base/folder.hpp"
-#include "catalog/lock.hpp"
+#include "catalog/lock/lock.hpp"
 #include "store/hdf5/shared_file.hpp"
 
 namespace shardkeep::checks {

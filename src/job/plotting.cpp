@@ -9,8 +9,8 @@
 namespace shardkeep {
 namespace {
 
-Curves curves_of(const Address& address, const Logging& log, const S3& s3, double smoothing) {
-  const Run run(address.run, log, s3);
+Curves curves_of(const Address& address, const S3& s3, double smoothing) {
+  const Run run(address.run, {}, s3);
   Curves curves(address.run.string() + (address.selector.empty() ? "" : "@" + address.selector),
                 smoothing);
   curves.add(run.stats(address.selector));
@@ -25,15 +25,6 @@ Curves curves_of(const Address& address, const Logging& log, const S3& s3, doubl
 
 }  // namespace
 
-std::vector<fs::path> Run::plot(const std::string& selector, const fs::path& folder) const {
-  return at_site({}, [&] {
-    if (folder.empty() && is_s3_address(folder_))
-      fail(ErrorKind::misuse, "name a folder to draw into");
-    const Curves curves = curves_of({folder_, selector}, log_, s3_, 0);
-    return draw_each({&curves, 1}, {}, folder.empty() ? RunPaths(folder_).plots() : folder);
-  });
-}
-
 std::vector<fs::path> plot(const std::vector<Address>& runs, const Plot& options, const S3& s3) {
   return at_site({}, [&] {
     if (runs.empty() || runs.size() > most_runs)
@@ -44,8 +35,7 @@ std::vector<fs::path> plot(const std::vector<Address>& runs, const Plot& options
       fail(ErrorKind::misuse, "name a folder to draw into");
     std::vector<Curves> curves;
     curves.reserve(runs.size());
-    for (const Address& address : runs)
-      curves.push_back(curves_of(address, {}, s3, options.smoothing));
+    for (const Address& address : runs) curves.push_back(curves_of(address, s3, options.smoothing));
     const bool is_file =
         options.destination.extension() == ".png" && !fs::is_directory(options.destination);
     return (is_file ? draw_together : draw_each)(curves, options.metrics, options.destination);

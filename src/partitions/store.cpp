@@ -3,6 +3,7 @@
 #include <shardkeep/partitions.hpp>
 
 #include "partitions/table.hpp"
+#include "state/walker.hpp"
 
 namespace shardkeep {
 namespace {

@@ -17,7 +17,7 @@ Footprint footprint_of(const LocalTensor& local) {
     return footprint;
   }
   const void* place = local.bytes->address();
-  if (place == nullptr) place = local.identity == nullptr ? local.bytes.get() : local.identity;
+  if (place == nullptr) place = local.bytes.get();
   return {.address = reinterpret_cast<std::intptr_t>(place)};
 }
 
@@ -33,13 +33,22 @@ std::vector<Shape> local_geometry(const LocalTensor& local, const Placement& pla
 
 }  // namespace
 
-std::vector<TensorKey> SameTensors::add(const TensorKey& key, LocalTensor local,
-                                        const Placement& placement) {
-  auto& keys = keys_[{footprint_of(local), local.dtype, local_geometry(local, placement)}];
+std::string SameTensors::add(const TensorKey& key, LocalTensor local, const Placement& placement,
+                             const TensorInfo* stored) {
+  Firsts& first = firsts_[{footprint_of(local), local.dtype, local_geometry(local, placement)}];
   alive_.push_back(std::move(local.bytes));
-  std::vector<TensorKey> earlier = keys;
-  keys.push_back(key);
-  return earlier;
+  if (stored != nullptr) {
+    const TensorInfo* other = first.stored.try_emplace(stored->shape, stored).first->second;
+    if (other->key.component != key.component && other->digest != stored->digest) {
+      fail(ErrorKind::mismatch,
+           "{} shares its memory with {}, and they were saved with different contents; nothing was "
+           "loaded",
+           key.text(), other->key.text());
+    }
+  }
+  if (first.key.component == key.component) return first.key.name;
+  first.key = key;
+  return {};
 }
 
 /// Remembers what each write has left, which after a cast is not what was written.

@@ -11,16 +11,21 @@ namespace shardkeep {
 /// Finds the tensors of one walk that are the very same.
 class SameTensors {
  public:
-  /// Returns the keys that were added with this tensor before. It is kept alive, or a later one
-  /// could get its address.
-  [[nodiscard]] std::vector<TensorKey> add(const TensorKey& key, LocalTensor local,
-                                           const Placement& placement);
+  /// Returns the name under which the key's component has added this tensor before, or none.
+  /// `stored` is what a restore loads into it, and other contents than those that an earlier
+  /// component loads there are a `mismatch`. Within a component, `match` makes that comparison.
+  [[nodiscard]] std::string add(const TensorKey& key, LocalTensor local, const Placement& placement,
+                                const TensorInfo* stored);
 
  private:
   using Identity = std::tuple<Footprint, DType, std::vector<Shape>>;
+  struct Firsts {
+    TensorKey key;                              // Of the component that has added it last.
+    std::map<Shape, const TensorInfo*> stored;  // Of all components.
+  };
 
-  std::map<Identity, std::vector<TensorKey>> keys_;
-  std::vector<std::shared_ptr<Piece>> alive_;
+  std::map<Identity, Firsts> firsts_;
+  std::vector<std::shared_ptr<Piece>> alive_;  // Or a later tensor could get the same address.
 };
 
 /// Notices when a restore overwrites what it has loaded into one tensor by loading another, as it

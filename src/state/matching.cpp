@@ -24,9 +24,8 @@ class Matcher {
       for (const auto& [name, value] : values) stored_keys_.insert({component, name});
     }
     for (int tensor = 0; tensor < std::ssize(state.layouts); ++tensor) {
-      if (const int twin = state.twin_of(tensor); twin >= 0) {
-        twins_.insert({{tensor, twin}, {twin, tensor}});
-      }
+      if (stored.find(state.layouts[tensor].facts.key) != nullptr)
+        filled_.insert(first_twin(tensor));
     }
   }
 
@@ -92,8 +91,8 @@ class Matcher {
     want(facts.key);
     sources_.push_back(-1);
     if (theirs == nullptr) {
-      // Tied weights are loaded under either name.
-      if (filled_by_twin(tensor)) {
+      // Tied weights are loaded under any of their names.
+      if (filled_.contains(first_twin(tensor))) {
         result_.loaded.push_back(facts.key.text());
       } else {
         absent(facts.key);
@@ -117,11 +116,9 @@ class Matcher {
     }
   }
 
-  [[nodiscard]] bool filled_by_twin(int tensor) const {
-    const auto [first, last] = twins_.equal_range(tensor);
-    return std::any_of(first, last, [&](const auto& pair) {
-      return stored_.find(state_.layouts[pair.second].facts.key) != nullptr;
-    });
+  [[nodiscard]] int first_twin(int tensor) const {
+    const int twin = state_.twin_of(tensor);
+    return twin < 0 ? tensor : twin;
   }
 
   void match_value(const TensorKey& key) {
@@ -199,7 +196,7 @@ class Matcher {
   std::set<TensorKey> stored_keys_;
   std::set<TensorKey> stored_per_rank_;
   std::set<TensorKey> wanted_per_rank_;
-  std::multimap<int, int> twins_;
+  std::set<int> filled_;             // The first twins of the tensors that are stored.
   std::set<std::string> tolerated_;  // Missing or unexpected, and no error.
   std::vector<std::string> problems_;
   Restored result_;
@@ -238,22 +235,25 @@ std::vector<TensorKey> unclaimed_keys(const Agreement& state, const VersionInfo&
   for (const auto& [component, values] : stored.values) {
     for (const auto& [name, value] : values) consider({component, name});
   }
+  std::ranges::stable_sort(keys, {}, &TensorKey::component);
   return keys;
 }
 
 void add_findings(const Findings& findings, const Load& load, Restored& result) {
   std::vector<std::string> problems;
+  std::set<std::string> not_loaded;
   const auto add = [&](const auto& keys, std::vector<std::string>& list, const std::string& word) {
     for (const TensorKey& key : keys) {
       list.push_back(key.text());
       problems.push_back(word + key.text());
-      std::erase(result.loaded, key.text());
+      not_loaded.insert(key.text());
     }
     std::ranges::sort(list);
     list.erase(std::ranges::unique(list).begin(), list.end());
   };
   add(findings.missing, result.missing, "missing: ");
   add(findings.unexpected, result.unexpected, "unexpected: ");
+  std::erase_if(result.loaded, [&](const std::string& key) { return not_loaded.contains(key); });
   if (load.strict && !problems.empty()) {
     fail(ErrorKind::mismatch, "version {} does not fit the state:{}", result.version,
          bullets(problems));

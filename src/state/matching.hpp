@@ -19,7 +19,7 @@ struct Matching {
 [[nodiscard]] Matching match(const Agreement& state, const VersionInfo& stored,
                              const Selection& selection);
 
-/// The stored keys that no rank declares, in components that would take them.
+/// The stored keys that no rank declares, in components that would take them, by component.
 [[nodiscard]] std::vector<TensorKey> unclaimed_keys(const Agreement& state,
                                                     const VersionInfo& stored);
 

@@ -1,10 +1,9 @@
-#include <algorithm>
-
 #include <shardkeep/state.hpp>
 
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "catalog/paths.hpp"
+#include "state/walker.hpp"
 
 namespace shardkeep {
 
@@ -21,10 +20,10 @@ const Json* Entries::stored_value(const std::string& name) const {
 }
 
 void State::add(std::string name, Component component, Placements placements, Names names) {
-  insert({std::move(name), std::move(component), std::move(placements), std::move(names)});
+  insert({std::move(name), {}, std::move(placements), std::move(names)}, std::move(component));
 }
 
-void State::insert(Member member) {
+void State::insert(Member member, Component component) {
   // An incremental save adds a version id to the file's name, and 255 bytes is the usual limit.
   constexpr std::size_t max_name_bytes = 180;
   const std::string& name = member.name;
@@ -32,12 +31,13 @@ void State::insert(Member member) {
     fail(ErrorKind::misuse, "a component's name must be 1 to {} bytes of UTF-8, and {:?} is not",
          max_name_bytes, name);
   }
-  if (std::ranges::count(members_, name, &Member::name) > 0) {
+  if (positions_.contains(name))
     fail(ErrorKind::misuse, "the state already has a component named {:?}", name);
-  }
+  if (component) member.walk = std::move(component);
   if (!member.walk) fail(ErrorKind::misuse, "the component {:?} is an empty function", name);
   if (member.role == Role::other && name == "model") member.role = Role::model;
   if (member.role == Role::other && name == "scheduler") member.role = Role::scheduler;
+  positions_[name] = members_.size();
   members_.push_back(std::move(member));
 }
 

@@ -1,8 +1,6 @@
 #include "state/walker.hpp"
 
 #include <algorithm>
-#include <map>
-#include <set>
 
 #include "base/buffer.hpp"
 #include "base/error.hpp"
@@ -10,322 +8,265 @@
 #include "base/text.hpp"
 #include "catalog/manifest.hpp"
 #include "layout/pieces.hpp"
-#include "state/aliases.hpp"
 
 namespace shardkeep {
+namespace {
 
-class StateWalker final : public ObjectEntries {
- public:
-  StateWalker(const State& state, int rank, int ranks, const VersionInfo* stored,
-              const Selection& selection, const std::vector<TensorKey>& unclaimed)
-      : state_(state),
-        rank_(rank),
-        ranks_(ranks),
-        stored_(stored),
-        load_(selection.load),
-        scope_(selection.scope),
-        unclaimed_(unclaimed) {}
+bool is_in(Scope scope, Role role) {
+  return scope == Scope::everything || role == Role::model ||
+         (scope == Scope::model_and_scheduler && role == Role::scheduler);
+}
 
-  Walked run() && {
-    for (const State::Member& member : state_.members_) {
-      annotation(Annotation::Kind::component, {member.name});
-      left_out_ = is_left_out(load_, member.name) || !in_scope(member.role);
-      if (member.lazy && stored_ != nullptr && !left_out_ && take_lazily(member)) continue;
-      if (left_out_) annotation(Annotation::Kind::left_out, {member.name});
-      if (left_out_ && member.role != Role::derived) continue;
-      member_ = &member;
-      names_.clear();
-      for (const auto& [pattern, placement] : member.placements) {
-        annotation(Annotation::Kind::pattern, {member.name, pattern});
-      }
-      at_site({.tensor = member.name}, [&] { member.walk(*this); });
-    }
-    std::ranges::sort(walked_.tensors, {},
-                      [](const Declared& tensor) -> auto& { return tensor.claim.facts.key; });
-    walked_.annotations.assign(annotations_.begin(), annotations_.end());
-    std::ranges::move(last_actions_, std::back_inserter(walked_.actions));
-    return std::move(walked_);
-  }
+}  // namespace
 
-  static std::vector<std::string> component_names(const State& state) {
-    std::vector<std::string> names;
-    names.reserve(state.members_.size());
-    for (const State::Member& member : state.members_) names.push_back(member.name);
-    return names;
-  }
+StateWalker::StateWalker(const State& state, int rank, int ranks, const VersionInfo* stored,
+                         const Selection& selection, const std::vector<TensorKey>& unclaimed)
+    : state_(state),
+      rank_(rank),
+      ranks_(ranks),
+      stored_(stored),
+      load_(selection.load),
+      scope_(selection.scope),
+      unclaimed_(unclaimed) {}
 
-  static std::vector<LazyMember> lazy_members(const State& state) {
-    std::vector<LazyMember> members;
-    for (const State::Member& member : state.members_) {
-      if (member.lazy) members.push_back({member.name, member.lazy});
-    }
-    return members;
-  }
-
-  void tensor(Slot slot, LocalTensor local) override {
-    const auto key = admit(slot);
-    if (!key) return;
-    if (stored_ == nullptr && !slot.buffer && (local.revision || local.lock_memory)) {
-      if (!local.revision) local.revision = [] { return 0; };
-      const auto captured = local.revision();
-      walked_.revisions.push_back({*key, local.revision, captured, local.lock_memory});
-    }
-    const TensorInfo* theirs = stored_ == nullptr ? nullptr : stored_->find(*key);
-    LocalTensor uncast = local;  // A tied weight may be stored, and so cast, under one name only.
-    if ((load_.cast || foreign_[component()].cast) && theirs != nullptr &&
-        theirs->dtype != local.dtype && can_cast(theirs->dtype, local.dtype)) {
-      local.bytes = cast_piece(std::move(local.bytes), local.dtype, theirs->dtype);
-      local.dtype = theirs->dtype;
-    }
-    TensorFacts& facts = add(*key, local, slot.placement);
-    facts.buffer = slot.buffer;
-    if (slot.own_name != slot.name) facts.own_name = std::move(slot.own_name);
-    if (!key->holder.empty() || volume(local.shape) == 0) return;
-    for (const TensorKey& alias : same_.add(*key, std::move(uncast), slot.placement)) {
-      if (alias.component == key->component && facts.tied_to.empty()) facts.tied_to = alias.name;
-      if (alias.component != key->component && theirs != nullptr) require_same(*theirs, alias);
-    }
-  }
-
-  void value(Slot slot, Json current, std::function<void(const Json&)> load) override {
-    const auto key = admit(slot);
-    if (!key) return;
-    const auto* per_rank = std::get_if<PerRank>(&slot.placement.kind);
-    const ErrorSite site{.tensor = key->text()};
-    if (per_rank == nullptr &&
-        !std::holds_alternative<Placement::Replicated>(slot.placement.kind)) {
-      throw Error(ErrorKind::misuse, "a value is either replicated or per rank", site);
-    }
-    if (stored_ == nullptr) {
-      std::string text = at_site(site, [&] { return to_text(current); });
-      if (per_rank == nullptr) {
-        walked_.values.push_back({*key, std::move(text), rank_, slot.buffer});
-      } else {
-        if (std::ssize(text) > max_manifest_bytes) {
-          throw Error(ErrorKind::misuse,
-                      fmt::format("as JSON it has {} bytes, above the limit of {}; store large "
-                                  "values as tensors",
-                                  text.size(), max_manifest_bytes),
-                      site);
-        }
-        // Padding keeps the size, and so the plan, the same from one save to the next.
-        text.resize(round_up(std::ssize(text), text.size() < 1024 ? 64 : 1024), ' ');
-        add_text(*key, std::make_shared<std::string>(std::move(text)));
-      }
-      return;
-    }
-    annotation(Annotation::Kind::value, *key);
-    const auto stored = per_rank == nullptr ? shared_value(*key) : own_value(*key, *per_rank);
-    if (!stored || !load) return;
-    walked_.actions.emplace_back([=] { at_site(site, [&] { load(stored()); }); });
-  }
-
-  Slot slot(const std::string& own_name) override { return slot_in(*member_, own_name); }
-
-  Slot slot_of(const void* object, const std::string& own_name) override {
-    const auto leader = std::ranges::find(state_.members_, object, &State::Member::object);
-    if (leader == state_.members_.end()) {
-      fail(ErrorKind::misuse,
-           "it follows an object that is not in the state; add that too, and name it in "
-           "leave_out if it should not be loaded");
-    }
-    return slot_in(*leader, own_name);
-  }
-
-  [[nodiscard]] const VersionInfo* stored() const override { return stored_; }
-  [[nodiscard]] bool will_load(const Slot& slot) const override {
-    if (stored_ == nullptr || skips(slot)) return false;
-    return stored_->find(key_of(slot)) != nullptr || stored_value(slot.name) != nullptr;
-  }
-  [[nodiscard]] const std::string& component() const override { return member_->name; }
-  [[nodiscard]] int rank() const override { return rank_; }
-  [[nodiscard]] const Load& load() const override { return load_; }
-  [[nodiscard]] bool is_resized() const override {
-    return stored_ != nullptr && stored_->ranks != ranks_;
-  }
-
-  std::vector<std::string> unclaimed() override {
-    annotation(Annotation::Kind::takes_unclaimed, {component()});
-    std::vector<std::string> names;
-    for (const TensorKey& key : unclaimed_) {
-      if (key.component == component()) names.push_back(key.name);
-    }
-    return names;
-  }
-  void adopt(ForeignNames names) override {
-    for (const auto& name : names.optional)
-      annotation(Annotation::Kind::optional, {component(), name});
-    ForeignNames& all = foreign_[component()];
-    all.stored.merge(names.stored);
-    all.cast = all.cast || names.cast;
-  }
-  std::shared_ptr<Findings> findings() override { return walked_.findings; }
-
-  void after_restore(std::function<void()> action) override {
-    if (stored_ == nullptr) return;
-    last_actions_.emplace_back(
-        [site = ErrorSite{.tensor = component()}, run = std::move(action)] { at_site(site, run); });
-  }
-
- private:
-  using Getter = std::function<Json()>;
-
-  [[nodiscard]] bool in_scope(Role role) const {
-    return scope_ == Scope::everything || role == Role::model ||
-           (scope_ == Scope::model_and_scheduler && role == Role::scheduler);
-  }
-
-  /// Its optimizer state is skipped as a whole. Skipping anything else leaves all of it out.
-  bool take_lazily(const State::Member& member) {
-    bool with_optimizer = scope_ == Scope::everything;
-    std::vector<TensorKey> optimizer_keys;
-    for (const TensorInfo& tensor : stored_->tensors) {
-      if (tensor.key.component != member.name) continue;
-      const bool of_optimizer = member.lazy->is_optimizer_state(tensor.key.name);
-      if (of_optimizer) optimizer_keys.push_back(tensor.key);
-      if (!is_skipped(load_, tensor.key)) continue;
-      with_optimizer = false;
-      left_out_ = left_out_ || !of_optimizer;
-    }
-    if (left_out_) return false;
-    annotation(Annotation::Kind::lazy, {member.name});
-    for (const TensorKey& key : optimizer_keys) {
-      if (!with_optimizer) annotation(Annotation::Kind::skipped, key);
-    }
-    walked_.lazy.push_back({{member.name, member.lazy}, with_optimizer});
-    return true;
-  }
-
-  /// Within a component, `match` makes this comparison.
-  void require_same(const TensorInfo& tensor, const TensorKey& alias) const {
-    const TensorInfo* other = stored_->find(alias);
-    if (other == nullptr || other->shape != tensor.shape || other->digest == tensor.digest) return;
-    fail(ErrorKind::mismatch,
-         "{} shares its memory with {}, and they were saved with different contents; nothing was "
-         "loaded",
-         tensor.key.text(), alias.text());
-  }
-
-  void annotation(Annotation::Kind kind, TensorKey key) {
-    annotations_.insert({kind, std::move(key)});
-  }
-
-  Slot slot_in(const State::Member& member, const std::string& own_name) {
-    Slot slot{.name = member.names.to_stored(own_name), .own_name = own_name};
-    slot.skipped = left_out_ || is_skipped(load_, {member.name, slot.name});
-    if (const auto rename = load_.rename.find(member.name); rename != load_.rename.end()) {
-      slot.name = rename->second.to_stored(slot.name);
-    }
-    const auto& foreign = foreign_[member.name].stored;
-    if (const auto theirs = foreign.find(slot.name); theirs != foreign.end())
-      slot.name = theirs->second;
-    bool placed = false;
+Walked StateWalker::run() && {
+  for (const State::Member& member : state_.members_) {
+    annotate(Annotation::Kind::component, {member.name});
+    left_out_ = is_left_out(load_, member.name) || !is_in(scope_, member.role);
+    if (member.lazy && stored_ != nullptr && !left_out_ && take_lazily(member)) continue;
+    if (left_out_) annotate(Annotation::Kind::left_out, {member.name});
+    if (left_out_ && member.role != Role::derived) continue;
+    member_ = &member;
+    names_.clear();
     for (const auto& [pattern, placement] : member.placements) {
-      if (!matches(pattern, own_name)) continue;
-      annotation(Annotation::Kind::matched_pattern, {member.name, pattern});
-      if (!std::exchange(placed, true)) slot.placement = placement;
+      annotate(Annotation::Kind::pattern, {member.name, pattern});
     }
-    return slot;
+    at_site({.tensor = member.name}, [&] { member.walk(*this); });
   }
+  std::ranges::sort(walked_.tensors, {},
+                    [](const Declared& tensor) -> auto& { return tensor.claim.facts.key; });
+  walked_.annotations.assign(annotations_.begin(), annotations_.end());
+  std::ranges::move(last_actions_, std::back_inserter(walked_.actions));
+  return std::move(walked_);
+}
 
-  [[nodiscard]] TensorKey key_of(const Slot& slot) const {
-    const auto* per_rank = std::get_if<PerRank>(&slot.placement.kind);
-    if (per_rank == nullptr) return {component(), slot.name};
-    return {component(), slot.name, per_rank->id.empty() ? std::to_string(rank_) : per_rank->id};
+void StateWalker::tensor(Slot slot, LocalTensor local) {
+  const auto key = admit(slot);
+  if (!key) return;
+  if (stored_ == nullptr && !slot.buffer && (local.revision || local.lock_memory)) {
+    if (!local.revision) local.revision = [] { return 0; };
+    const auto captured = local.revision();
+    walked_.revisions.push_back({*key, local.revision, captured, local.lock_memory});
   }
-
-  [[nodiscard]] bool skips(const Slot& slot) const {
-    return slot.skipped || is_skipped(load_, {component(), slot.name});
+  const TensorInfo* theirs = stored_ == nullptr ? nullptr : stored_->find(*key);
+  LocalTensor uncast = local;  // A tied weight may be stored, and so cast, under one name only.
+  if ((load_.cast || foreign_[component()].cast) && theirs != nullptr &&
+      theirs->dtype != local.dtype && can_cast(theirs->dtype, local.dtype)) {
+    local.bytes = cast_piece(std::move(local.bytes), local.dtype, theirs->dtype);
+    local.dtype = theirs->dtype;
   }
+  TensorFacts& facts = add_tensor(*key, local, slot.placement);
+  facts.buffer = slot.buffer;
+  if (slot.own_name != slot.name) facts.own_name = std::move(slot.own_name);
+  if (!key->holder.empty() || volume(local.shape) == 0) return;
+  facts.tied_to = same_.add(*key, std::move(uncast), slot.placement, theirs);
+}
 
-  /// Checks an entry's name, and gives its key unless it is to be skipped.
-  std::optional<TensorKey> admit(const Slot& slot) {
-    TensorKey key = key_of(slot);
-    if (key.name.empty() || !is_utf8(key.name) || !is_utf8(key.holder)) {
-      fail(ErrorKind::misuse, "the name {:?} is empty or is not UTF-8", key.name + key.holder);
+void StateWalker::value(Slot slot, Json current, std::function<void(const Json&)> load) {
+  const auto key = admit(slot);
+  if (!key) return;
+  const auto* per_rank = std::get_if<PerRank>(&slot.placement.kind);
+  const ErrorSite site{.tensor = key->text()};
+  if (per_rank == nullptr && !std::holds_alternative<Placement::Replicated>(slot.placement.kind)) {
+    throw Error(ErrorKind::misuse, "a value is either replicated or per rank", site);
+  }
+  if (stored_ == nullptr) {
+    std::string text = at_site(site, [&] { return to_text(current); });
+    if (per_rank == nullptr) {
+      walked_.values.push_back({*key, std::move(text), rank_, slot.buffer});
+    } else {
+      if (std::ssize(text) > max_manifest_bytes) {
+        throw Error(ErrorKind::misuse,
+                    fmt::format("as JSON it has {} bytes, above the limit of {}; store large "
+                                "values as tensors",
+                                text.size(), max_manifest_bytes),
+                    site);
+      }
+      // Padding keeps the size, and so the plan, the same from one save to the next.
+      text.resize(round_up(std::ssize(text), text.size() < 1024 ? 64 : 1024), ' ');
+      add_text(*key, std::make_shared<std::string>(std::move(text)));
     }
-    if (!names_.emplace(key.name, key.holder).second) {
-      fail(ErrorKind::misuse, "two entries have the name {:?}", key.name);
-    }
-    if (stored_ != nullptr && skips(slot)) {
-      annotation(Annotation::Kind::skipped, {key.component, key.name});
-      return std::nullopt;
-    }
-    if (const auto* per_rank = std::get_if<PerRank>(&slot.placement.kind);
-        per_rank != nullptr && (per_rank->on_resize == OnResize::keep || per_rank->merge)) {
-      annotation(Annotation::Kind::resizable, {key.component, key.name});
-    }
-    return key;
+    return;
   }
+  annotate(Annotation::Kind::value, *key);
+  const auto stored = per_rank == nullptr ? shared_value(*key) : own_value(*key, *per_rank);
+  if (!stored || !load) return;
+  walked_.actions.emplace_back([=] { at_site(site, [&] { load(stored()); }); });
+}
 
-  TensorFacts& add(const TensorKey& key, const LocalTensor& local, const Placement& placement) {
-    try {
-      return walked_.tensors.emplace_back(declare(key, local, placement, rank_)).claim.facts;
-    } catch (...) {
-      throw current_error({.tensor = key.text()});
-    }
+Slot StateWalker::slot_of(const void* object, const std::string& own_name) {
+  const auto leader = std::ranges::find(state_.members_, object, &State::Member::object);
+  if (leader == state_.members_.end()) {
+    fail(ErrorKind::misuse,
+         "it follows an object that is not in the state; add that too, and name it in "
+         "leave_out if it should not be loaded");
   }
+  return slot_in(*leader, own_name);
+}
 
-  void add_text(const TensorKey& key, const std::shared_ptr<std::string>& text) {
-    add(key, host_tensor(text->data(), DType::uint8, {std::ssize(*text)}, {}, text), {}).is_json =
-        true;
+bool StateWalker::will_load(const Slot& slot) const {
+  if (stored_ == nullptr || skips(slot)) return false;
+  return stored_->find(key_of(slot)) != nullptr || stored_value(slot.name) != nullptr;
+}
+
+std::vector<std::string> StateWalker::unclaimed() {
+  annotate(Annotation::Kind::takes_unclaimed, {component()});
+  std::vector<std::string> names;
+  for (const TensorKey& key :
+       std::ranges::equal_range(unclaimed_, component(), {}, &TensorKey::component))
+    names.push_back(key.name);
+  return names;
+}
+
+void StateWalker::adopt(ForeignNames names) {
+  for (const auto& name : names.optional) annotate(Annotation::Kind::optional, {component(), name});
+  ForeignNames& all = foreign_[component()];
+  all.stored.merge(names.stored);
+  all.cast = all.cast || names.cast;
+}
+
+void StateWalker::after_restore(std::function<void()> action) {
+  if (stored_ == nullptr) return;
+  last_actions_.emplace_back(
+      [site = ErrorSite{.tensor = component()}, run = std::move(action)] { at_site(site, run); });
+}
+
+/// Its optimizer state is skipped as a whole. Skipping anything else leaves all of it out.
+bool StateWalker::take_lazily(const State::Member& member) {
+  bool with_optimizer = scope_ == Scope::everything;
+  std::vector<TensorKey> optimizer_keys;
+  for (const TensorInfo& tensor : stored_->tensors) {
+    if (tensor.key.component != member.name) continue;
+    const bool of_optimizer = member.lazy->is_optimizer_state(tensor.key.name);
+    if (of_optimizer) optimizer_keys.push_back(tensor.key);
+    if (!is_skipped(load_, tensor.key)) continue;
+    with_optimizer = false;
+    left_out_ = left_out_ || !of_optimizer;
   }
-
-  Getter shared_value(const TensorKey& key) const {
-    const Json* value = stored_value(key.name);
-    return value == nullptr ? Getter() : [value] { return *value; };
+  if (left_out_) return false;
+  annotate(Annotation::Kind::lazy, {member.name});
+  for (const TensorKey& key : optimizer_keys) {
+    if (!with_optimizer) annotate(Annotation::Kind::skipped, key);
   }
+  walked_.lazy.push_back({{member.name, member.lazy}, with_optimizer});
+  return true;
+}
 
-  Getter fetch(const TensorInfo& stored) {
-    const auto text = std::make_shared<std::string>(stored.is_json ? stored.bytes() : 0, ' ');
-    add_text(stored.key, text);
-    return [text] { return from_text(*text); };
+Slot StateWalker::slot_in(const State::Member& member, const std::string& own_name) {
+  Slot slot{.name = member.names.to_stored(own_name), .own_name = own_name};
+  slot.skipped = left_out_ || is_skipped(load_, {member.name, slot.name});
+  if (const auto rename = load_.rename.find(member.name); rename != load_.rename.end()) {
+    slot.name = rename->second.to_stored(slot.name);
   }
-
-  Getter own_value(const TensorKey& key, const PerRank& options) {
-    const TensorInfo* own = stored_->find(key);
-    if (own != nullptr && (!options.merge || stored_->ranks == ranks_)) return fetch(*own);
-    if (!options.merge) return {};
-    std::map<std::string, Getter> all;
-    for (auto other = std::ranges::upper_bound(stored_->tensors, TensorKey{key.component, key.name},
-                                               {}, &TensorInfo::key);
-         other != stored_->tensors.end() && other->key.component == key.component &&
-         other->key.name == key.name;
-         ++other) {
-      all[other->key.holder] = fetch(*other);
-    }
-    if (all.empty()) return {};
-    return [all, merge = options.merge] {
-      std::map<std::string, Json> values;
-      for (const auto& [id, get] : all) values[id] = get();
-      return merge(values);
-    };
+  const auto& foreign = foreign_[member.name].stored;
+  if (const auto theirs = foreign.find(slot.name); theirs != foreign.end())
+    slot.name = theirs->second;
+  bool placed = false;
+  for (const auto& [pattern, placement] : member.placements) {
+    if (!matches(pattern, own_name)) continue;
+    annotate(Annotation::Kind::matched_pattern, {member.name, pattern});
+    if (!std::exchange(placed, true)) slot.placement = placement;
   }
+  return slot;
+}
 
-  const State& state_;
-  int rank_;
-  int ranks_;
-  const VersionInfo* stored_;
-  const Load& load_;
-  Scope scope_;
-  const std::vector<TensorKey>& unclaimed_;
+TensorKey StateWalker::key_of(const Slot& slot) const {
+  const auto* per_rank = std::get_if<PerRank>(&slot.placement.kind);
+  if (per_rank == nullptr) return {component(), slot.name};
+  return {component(), slot.name, per_rank->id.empty() ? std::to_string(rank_) : per_rank->id};
+}
 
-  const State::Member* member_ = nullptr;
-  bool left_out_ = false;
-  std::set<std::pair<std::string, std::string>> names_;
-  std::map<std::string, ForeignNames> foreign_;  // By component.
-  SameTensors same_;
-  std::set<Annotation> annotations_;
-  std::vector<std::function<void()>> last_actions_;
-  Walked walked_;
-};
+bool StateWalker::skips(const Slot& slot) const {
+  return slot.skipped || is_skipped(load_, {component(), slot.name});
+}
+
+/// Checks an entry's name, and gives its key unless it is to be skipped.
+std::optional<TensorKey> StateWalker::admit(const Slot& slot) {
+  TensorKey key = key_of(slot);
+  if (key.name.empty() || !is_utf8(key.name) || !is_utf8(key.holder)) {
+    fail(ErrorKind::misuse, "the name {:?} is empty or is not UTF-8", key.name + key.holder);
+  }
+  if (!names_.emplace(key.name, key.holder).second) {
+    fail(ErrorKind::misuse, "two entries have the name {:?}", key.name);
+  }
+  if (stored_ != nullptr && skips(slot)) {
+    annotate(Annotation::Kind::skipped, {key.component, key.name});
+    return std::nullopt;
+  }
+  if (const auto* per_rank = std::get_if<PerRank>(&slot.placement.kind);
+      per_rank != nullptr && (per_rank->on_resize == OnResize::keep || per_rank->merge)) {
+    annotate(Annotation::Kind::resizable, {key.component, key.name});
+  }
+  return key;
+}
+
+TensorFacts& StateWalker::add_tensor(const TensorKey& key, const LocalTensor& local,
+                                     const Placement& placement) {
+  try {
+    return walked_.tensors.emplace_back(declare(key, local, placement, rank_)).claim.facts;
+  } catch (...) {
+    throw current_error({.tensor = key.text()});
+  }
+}
+
+void StateWalker::add_text(const TensorKey& key, const std::shared_ptr<std::string>& text) {
+  add_tensor(key, host_tensor(text->data(), DType::uint8, {std::ssize(*text)}, {}, text), {})
+      .is_json = true;
+}
+
+StateWalker::Getter StateWalker::shared_value(const TensorKey& key) const {
+  const Json* value = stored_value(key.name);
+  return value == nullptr ? Getter() : [value] { return *value; };
+}
+
+StateWalker::Getter StateWalker::fetch(const TensorInfo& stored) {
+  const auto text = std::make_shared<std::string>(stored.is_json ? stored.bytes() : 0, ' ');
+  add_text(stored.key, text);
+  return [text] { return from_text(*text); };
+}
+
+StateWalker::Getter StateWalker::own_value(const TensorKey& key, const PerRank& options) {
+  const TensorInfo* own = stored_->find(key);
+  if (own != nullptr && (!options.merge || stored_->ranks == ranks_)) return fetch(*own);
+  if (!options.merge) return {};
+  std::map<std::string, Getter> all;
+  for (auto other = std::ranges::upper_bound(stored_->tensors, TensorKey{key.component, key.name},
+                                             {}, &TensorInfo::key);
+       other != stored_->tensors.end() && other->key.component == key.component &&
+       other->key.name == key.name;
+       ++other) {
+    all[other->key.holder] = fetch(*other);
+  }
+  if (all.empty()) return {};
+  return [all, merge = options.merge] {
+    std::map<std::string, Json> values;
+    for (const auto& [id, get] : all) values[id] = get();
+    return merge(values);
+  };
+}
 
 std::vector<std::string> component_names(const State& state) {
-  return StateWalker::component_names(state);
+  std::vector<std::string> names;
+  for (const auto& member : StateWalker::members_of(state)) names.push_back(member.name);
+  return names;
 }
 
 std::vector<LazyMember> lazy_members(const State& state) {
-  return StateWalker::lazy_members(state);
+  std::vector<LazyMember> members;
+  for (const auto& member : StateWalker::members_of(state)) {
+    if (member.lazy) members.push_back({member.name, member.lazy});
+  }
+  return members;
 }
 
 Walked walk_to_save(const State& state, int rank) {

@@ -2,14 +2,16 @@
 #pragma once
 
 #include <functional>
+#include <map>
+#include <set>
 #include <string>
 #include <vector>
 
 #include <shardkeep/state.hpp>
 
+#include "state/aliases.hpp"
 #include "state/declared.hpp"
 #include "state/lazy.hpp"
-#include "state/object_entries.hpp"
 #include "state/selection.hpp"
 
 namespace shardkeep {
@@ -56,6 +58,20 @@ struct Revision {
   std::function<std::shared_ptr<void>()> lock_memory{};
 };
 
+/// What objects found when they loaded their own state.
+struct Findings {
+  std::vector<TensorKey> missing;
+  std::vector<TensorKey> unexpected;
+};
+
+/// How a component's names meet those of weights that another program has saved.
+struct ForeignNames {
+  std::map<std::string, std::string> stored;  ///< By our name, where the two differ.
+  /// Names that one side may lack, also in a strict restore. They are still reported.
+  std::vector<std::string> optional;
+  bool cast = false;  ///< As `Load::cast`.
+};
+
 struct Walked {
   std::vector<Declared> tensors;      ///< Sorted by key. Per-rank values are among them.
   std::vector<DeclaredValue> values;  ///< For a save.
@@ -67,6 +83,81 @@ struct Walked {
   std::vector<std::pair<LazyMember, bool>> lazy;
   /// For a restore: what the actions have found.
   std::shared_ptr<Findings> findings = std::make_shared<Findings>();
+};
+
+/// The `Entries` of every walk. What it has beyond those serves objects that decide for themselves
+/// which names they take, as a Python module with a hook for loading does.
+class StateWalker final : public Entries {
+ public:
+  /// Adds a component that needs all of this.
+  static void add(State& state, std::string name, std::function<void(StateWalker&)> walk,
+                  Role role) {
+    state.insert({.name = std::move(name), .walk = std::move(walk), .role = role});
+  }
+  [[nodiscard]] static const auto& members_of(const State& state) { return state.members_; }
+
+  /// `stored` is null for a save.
+  StateWalker(const State& state, int rank, int ranks, const VersionInfo* stored,
+              const Selection& selection, const std::vector<TensorKey>& unclaimed);
+  [[nodiscard]] Walked run() &&;
+
+  void tensor(Slot slot, LocalTensor local) override;
+  void value(Slot slot, Json current, std::function<void(const Json&)> load) override;
+  Slot slot(const std::string& own_name) override { return slot_in(*member_, own_name); }
+  Slot slot_of(const void* object, const std::string& own_name) override;
+  [[nodiscard]] const VersionInfo* stored() const override { return stored_; }
+  [[nodiscard]] bool will_load(const Slot& slot) const override;
+  [[nodiscard]] const std::string& component() const override { return member_->name; }
+  [[nodiscard]] int rank() const override { return rank_; }
+  void after_restore(std::function<void()> action) override;
+
+  /// As `slot_of`, by the component's name.
+  [[nodiscard]] Slot slot_in(const std::string& component, const std::string& own_name) {
+    return slot_in(state_.members_[state_.positions_.at(component)], own_name);
+  }
+  /// Whether this is a restore of a version that another number of ranks has saved.
+  [[nodiscard]] bool is_resized() const { return stored_ != nullptr && stored_->ranks != ranks_; }
+  [[nodiscard]] const Load& load() const { return load_; }
+  /// The names that are stored under this component and that no rank declares. That is known only
+  /// after a walk, so it is empty in the first; if there are any, the restore walks once more.
+  [[nodiscard]] std::vector<std::string> unclaimed();
+  /// For a restore. It counts for what this component declares from here on.
+  void adopt(ForeignNames names);
+  /// For an action of `after_restore` to fill. It counts as the restore's own comparison does.
+  [[nodiscard]] std::shared_ptr<Findings> findings() const { return walked_.findings; }
+
+ private:
+  using Getter = std::function<Json()>;
+
+  bool take_lazily(const State::Member& member);
+  void annotate(Annotation::Kind kind, const TensorKey& key) { annotations_.insert({kind, key}); }
+  Slot slot_in(const State::Member& member, const std::string& own_name);
+  [[nodiscard]] TensorKey key_of(const Slot& slot) const;
+  [[nodiscard]] bool skips(const Slot& slot) const;
+  std::optional<TensorKey> admit(const Slot& slot);
+  TensorFacts& add_tensor(const TensorKey& key, const LocalTensor& local,
+                          const Placement& placement);
+  void add_text(const TensorKey& key, const std::shared_ptr<std::string>& text);
+  [[nodiscard]] Getter shared_value(const TensorKey& key) const;
+  Getter fetch(const TensorInfo& stored);
+  Getter own_value(const TensorKey& key, const PerRank& options);
+
+  const State& state_;
+  int rank_;
+  int ranks_;
+  const VersionInfo* stored_;
+  const Load& load_;
+  Scope scope_;
+  const std::vector<TensorKey>& unclaimed_;
+
+  const State::Member* member_ = nullptr;
+  bool left_out_ = false;
+  std::set<std::pair<std::string, std::string>> names_;
+  std::map<std::string, ForeignNames> foreign_;  // By component.
+  SameTensors same_;
+  std::set<Annotation> annotations_;
+  std::vector<std::function<void()>> last_actions_;
+  Walked walked_;
 };
 
 [[nodiscard]] std::vector<std::string> component_names(const State& state);

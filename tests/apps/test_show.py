@@ -38,25 +38,21 @@ def test_show_gives_metadata_and_tensors_and_keeps_names_as_text(sample_run):
     shown = cli_json("show", f"{sample_run}@step=10")
     assert (shown["version"], shown["ranks"], shown["metrics"]) == (1, 3, {"loss": 1.0})
     assert ["model/int16", "int16", "[7,", "50]", "700", "B"] in [
-        row[:6] for row in rows_of(sample_run)
+        row[:6] for row in rows_of(sample_run, "--filter", "*")
     ]
-    for view in ([], ["--tree"], ["--filter", "red"]):
+    for view in (["--tree"], ["--filter", "red"]):
         text = cli("show", sample_run, *view).stdout
         assert "\x1b" not in text
         assert r"\x1b[31mred" in text
 
 
-def test_a_terminal_gets_one_screen_and_a_pipe_every_tensor_after_it(large_run):
+def test_the_summary_fits_one_screen_and_is_the_same_in_a_pipe(large_run):
     screen = on_terminal(CLI, "show", large_run)
     assert len(screen.splitlines()) <= 24
     assert max(map(len, screen.splitlines())) <= 100
-    assert cli("show", large_run, "--summary").stdout == screen
-    assert ["model", "1001", "0", "15.6", "KiB", "float32", "one", "rank"] in rows_of(
-        large_run, "--summary"
-    )
-    piped = cli("show", large_run).stdout
-    assert piped.startswith(screen[:100])
-    assert piped.count("\nmodel/") == 1001
+    assert cli("show", large_run).stdout == screen
+    assert ["model", "1001", "0", "15.6", "KiB", "float32", "one", "rank"] in rows_of(large_run)
+    assert cli("show", large_run, "--filter", "*").stdout.count("\nmodel/") == 1001
 
 
 def test_the_tree_prints_layers_that_are_alike_once(large_run):
@@ -125,4 +121,4 @@ def test_a_version_that_records_no_layout_or_cost_is_shown_without():
     run = ROOT / "tests/fixtures/format-1/sample"
     shown = cli_json("show", run)
     assert (shown["cost"], {tensor["layout"] for tensor in shown["tensors"]}) == (None, {None})
-    assert "cost" not in [row[0] for row in rows_of(run, "--summary") if row]
+    assert "cost" not in [row[0] for row in rows_of(run) if row]

@@ -1,5 +1,5 @@
 // The writer's lock: what it replaces, and whom it takes for dead.
-#include "catalog/lock.hpp"
+#include "catalog/lock/lock.hpp"
 
 #include <sys/stat.h>
 #include <sys/xattr.h>
@@ -66,6 +66,17 @@ TEST_CASE("a writer whose clock is far behind gets its whole lease") {
   // A look counts for a quarter of a second at most, so these are over three beats, and no lease.
   for (int look = 0; look < 6; ++look, std::this_thread::sleep_for(std::chrono::milliseconds(80)))
     REQUIRE(watch.look(sk::Locking::unavailable) == sk::WriterWatch::Verdict::unknown);
+}
+
+TEST_CASE("a record that names no lease does not hold the next writer up") {
+  const TempFolder folder;
+  const sk::RunPaths paths(folder.path());
+  put(paths.lock(), "");
+  put(paths.writer(), sk::Json{{"token", sk::random_id()}, {"host", "gone"}, {"pid", 1}}.dump());
+  REQUIRE(sk::has_no_writer(paths));
+  sk::WriterLock lock(paths, {.wait_seconds = 0}, sk::Log());
+  lock.announce();
+  REQUIRE(sk::last_writer(paths).token == lock.token());
 }
 
 }  // namespace

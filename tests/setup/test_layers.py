@@ -46,3 +46,8 @@ def test_hdf5_and_the_aws_sdk_are_each_called_from_one_folder():
 def test_the_engine_knows_no_store_by_name_and_the_catalog_no_mpi():
     assert "engine" not in users_of(r"store/\w+/")
     assert not users_of(r"mpi\.h|comm/") & {"base", "layout", "catalog"}
+
+
+def test_the_lock_knows_only_the_paths_of_the_catalog():
+    used = {name for path, name in INCLUDES if path.startswith("catalog/lock/")}
+    assert {name for name in used if re.match("catalog/(?!lock/)", name)} == {"catalog/paths.hpp"}

@@ -10,6 +10,7 @@ from support.programs import ROOT, TRAINER, call, cli_json
 SCRIPTS = ROOT / "slurm"
 ENDED = {"COMPLETED", "FAILED", "CANCELLED", "TIMEOUT"}
 FOR_EVER = 10**8
+TWO_TASKS = ("--nodes=1", "--ntasks=2")
 
 
 def trainer(run, steps, *flags):
@@ -59,7 +60,9 @@ class SlurmJob:
         return self.field("JobState"), code, int(self.field("Restarts"))
 
 
-def submit(script, run, *words, launcher="srun", options=(), **variables):
+def submit(script, run, *words, launcher="srun", options=None, **variables):
+    if options is None:
+        options = TWO_TASKS if script == "train.sbatch" else ()
     log = run.with_suffix(f".{script}.log")
     partition = "one" if launcher == "mpirun" else "many"
     command = ["sbatch", "--parsable", f"--output={log}", f"--partition={partition}", *options]

@@ -9,20 +9,19 @@
 
 #include <algorithm>
 
-#include "state/object_entries.hpp"
+#include "state/walker.hpp"
 
 namespace shardkeep::python {
 namespace {
 
 /// What a Python function gets during its walk.
 struct Walk {
-  [[nodiscard]] ObjectEntries& entries() const {
+  [[nodiscard]] StateWalker& entries() const {
     if (current == nullptr) throw Error(ErrorKind::misuse, "the walk is over");
     return *current;
   }
 
-  ObjectEntries* current;  // Null once the function has returned, which its actions outlast.
-  const PythonState& state;
+  StateWalker* current;  // Null once the function has returned, which its actions outlast.
 };
 
 std::function<void(const Json&)> loader(const std::optional<nb::callable>& load) {
@@ -114,23 +113,17 @@ void bind_slot(nb::module_& module) {
 }  // namespace
 
 void PythonState::add(const std::string& name, nb::callable walk, const std::string& role) {
-  const Component component = [this, callback = Callback(std::move(walk))](Entries& entries) {
+  const auto component = [callback = Callback(std::move(walk))](StateWalker& walker) {
     callback([&](const nb::object& call) {
-      const nb::object walk = nb::cast(Walk{&dynamic_cast<ObjectEntries&>(entries), *this});
+      const nb::object walk = nb::cast(Walk{&walker});
       // A traceback can keep the object, so it is emptied after an exception too.
       const auto empty = [](Walk* over) { over->current = nullptr; };
       const std::unique_ptr<Walk, decltype(empty)> emptied(&nb::cast<Walk&>(walk));
       call(walk);
     });
   };
-  const auto add_as = [&]<class Tagged>(Tagged walker) {
-    const auto kept = std::make_shared<Tagged>(std::move(walker));
-    state_.add(name, *kept);
-    walkers_[name] = kept;
-  };
-  if (role == "model") return add_as(Walker<Role::model>{component});
-  if (role == "scheduler") return add_as(Walker<Role::scheduler>{component});
-  add_as(Walker<Role::other>{component});
+  const Role unless_model = role == "scheduler" ? Role::scheduler : Role::other;
+  StateWalker::add(state_, name, component, role == "model" ? Role::model : unless_model);
 }
 
 void bind_state(nb::module_& module) {
@@ -169,7 +162,7 @@ void bind_state(nb::module_& module) {
       .def("slot", [](Walk& walk, const std::string& name) { return walk.entries().slot(name); })
       .def("slot_of",
            [](Walk& walk, const std::string& component, const std::string& name) {
-             return walk.entries().slot_of(walk.state.identity_of(component), name);
+             return walk.entries().slot_in(component, name);
            })
       .def("will_load", [](Walk& walk, const Slot& slot) { return walk.entries().will_load(slot); })
       .def("stored", stored_part, nb::arg().none())

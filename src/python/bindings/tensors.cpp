@@ -44,11 +44,13 @@ LocalTensor in_host_memory(const std::string& dtype, Shape shape, std::intptr_t 
                      std::make_shared<Callback>(std::move(owner)));
 }
 
-LocalTensor behind_piece(const std::string& dtype, Shape shape, const nb::object& piece) {
+/// Until it is located, the piece's own address tells which tensors are the very same.
+LocalTensor behind_piece(const std::string& dtype, const Shape& shape, const nb::object& piece) {
   return {.dtype = dtype_from(dtype),
-          .shape = std::move(shape),
+          .shape = shape,
           .bytes = std::make_shared<PythonPiece>(piece),
-          .identity = piece.ptr()};
+          .footprint = Footprint{.address = reinterpret_cast<std::intptr_t>(piece.ptr()),
+                                 .strides = Shape(shape.size())}};
 }
 
 void watch_with(LocalTensor& local, nb::object watch) {

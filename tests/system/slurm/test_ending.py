@@ -15,7 +15,7 @@ from support.slurm import (
 
 def chain(links, run, *words, nodes=1, **variables):
     log = run.with_suffix(".log")
-    options = ["--partition=many", f"--nodes={nodes}", f"--output={log}"]
+    options = ["--partition=many", f"--nodes={nodes}", "--ntasks=2", f"--output={log}"]
     command = [SCRIPTS / "chain.sh", links, *options, run, *words]
     ids = call(*command, env=environment("srun", **variables)).stdout.split()
     return [SlurmJob(job_id, log) for job_id in ids]

@@ -5,7 +5,7 @@ import re
 import signal
 
 from support.programs import call, cli
-from support.slurm import FOR_EVER, node_down, saves, submit, trainer
+from support.slurm import FOR_EVER, TWO_TASKS, node_down, saves, submit, trainer
 
 STEPS = 400
 
@@ -40,13 +40,15 @@ def test_a_warned_job_saves_requeues_and_ends_bit_identical(run, launcher):
 
 def test_the_warning_comes_from_slurms_own_timer(run):
     words = trainer(run, FOR_EVER, "--stop-margin", 0)
-    job = submit("train.sbatch", run, *words, options=["--time=4"])  # It is warned at 5 minutes.
+    options = [*TWO_TASKS, "--time=4"]  # It is warned at 5 minutes.
+    job = submit("train.sbatch", run, *words, options=options)
     job.wait_for_log("requeueing")
     job.wait_for_log("restart 1")
 
 
 def test_a_job_that_runs_into_its_time_limit_is_requeued(run):
-    job = submit("train.sbatch", run, *trainer(run, FOR_EVER), options=["--signal=B:CONT@1"])
+    options = [*TWO_TASKS, "--signal=B:CONT@1"]
+    job = submit("train.sbatch", run, *trainer(run, FOR_EVER), options=options)
     job.wait_for_training()
     call("scontrol", "update", f"JobId={job.id}", "EndTime=now+1")
     stop(job, run, restarts=1)
@@ -54,7 +56,7 @@ def test_a_job_that_runs_into_its_time_limit_is_requeued(run):
 
 
 def test_a_job_stops_by_the_clock_when_no_signal_comes(run):
-    options = ["--time=1", "--signal=B:CONT@1"]
+    options = [*TWO_TASKS, "--time=1", "--signal=B:CONT@1"]
     job = submit("train.sbatch", run, *trainer(run, FOR_EVER, "--stop-margin", 50), options=options)
     job.wait_for_training()
     stop(job, run, restarts=1)

@@ -26,7 +26,7 @@ def test_the_last_task_of_an_array_requeues_itself_alone(run):
 @pytest.mark.parametrize(
     ("options", "started"),
     [
-        ("", "2 tasks on 1 nodes"),
+        ("", "1 tasks on 1 nodes"),
         ("--ntasks=1", "1 tasks on 1 nodes"),
         ("--ntasks=2 --cpus-per-task=2", "2 tasks on 2 nodes"),
         ("--ntasks=5", "5 tasks on 3 nodes"),

@@ -7,8 +7,8 @@
 #include <string>
 
 #include "base/log.hpp"
-#include "catalog/lease.hpp"
-#include "catalog/writer_watch.hpp"
+#include "catalog/lock/lease.hpp"
+#include "catalog/lock/writer_watch.hpp"
 
 namespace shardkeep {
 

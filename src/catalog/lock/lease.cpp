@@ -1,4 +1,4 @@
-#include "catalog/lease.hpp"
+#include "catalog/lock/lease.hpp"
 
 #include <algorithm>
 

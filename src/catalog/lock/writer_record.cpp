@@ -1,4 +1,4 @@
-#include "catalog/writer_record.hpp"
+#include "catalog/lock/writer_record.hpp"
 
 #include <algorithm>
 

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "base/clock.hpp"
-#include "catalog/writer_record.hpp"
+#include "catalog/lock/writer_record.hpp"
 
 namespace shardkeep {
 

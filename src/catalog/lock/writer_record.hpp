@@ -16,7 +16,7 @@ struct WriterRecord {
   std::string process{};  ///< As `process_id` gives it.
   std::string job_id{};
   int restart_count = 0;
-  double lease_seconds = 0;  ///< 0 for a writer that has only its lock.
+  double lease_seconds = 0;
 
   [[nodiscard]] std::string text() const;
   /// For a message.

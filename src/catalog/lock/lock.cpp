@@ -1,4 +1,4 @@
-#include "catalog/lock.hpp"
+#include "catalog/lock/lock.hpp"
 
 #include <fcntl.h>
 #include <pthread.h>
@@ -159,7 +159,7 @@ WriterRecord WriterLock::wait_for_turn(const Log& log) {
     const bool late = waited.seconds() >= request_.wait_seconds;
     // Slurm starts a job again only once it has given up the start before.
     const bool requeued = !request_.job_id.empty() && writer.job_id == request_.job_id &&
-                          writer.lease_seconds > 0 && writer.restart_count < request_.restart_count;
+                          writer.restart_count < request_.restart_count;
     if (verdict == gone || (requeued && (late || locking == Locking::taken))) break;
     if (verdict == alive && late)
       fail_at(paths_.root(), ErrorKind::busy, "{} has the run", writer.name());

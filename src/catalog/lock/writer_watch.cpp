@@ -1,11 +1,11 @@
-#include "catalog/writer_watch.hpp"
+#include "catalog/lock/writer_watch.hpp"
 
 #include <algorithm>
 
 #include "base/client_cache.hpp"
 #include "base/file_system.hpp"
 #include "base/process_id.hpp"
-#include "catalog/lease.hpp"
+#include "catalog/lock/lease.hpp"
 
 namespace shardkeep {
 namespace {
@@ -31,7 +31,8 @@ WriterWatch::Verdict WriterWatch::look(Locking locking) {
   const Life life = life_of(writer_.process);
   if (refused && life == Life::running) return Verdict::alive;
   if (!refused && life == Life::ended) return Verdict::gone;
-  if (!(writer_.lease_seconds > 0) || !exists_now(paths_.lease(writer_.token)))
+  // A writer has no lease before it has made one, which takes room, or after it has closed.
+  if (writer_.token.empty() || !exists_now(paths_.lease(writer_.token)))
     return refused ? Verdict::alive : Verdict::gone;
 
   const auto heartbeat = read_file(paths_.heartbeat(writer_.token), 4096).value_or("");
