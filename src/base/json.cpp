@@ -13,40 +13,74 @@
 namespace shardkeep {
 namespace {
 
-void require_utf8(const std::string& text) {
-  if (!is_utf8(text)) fail(ErrorKind::misuse, "the string {:?} is not UTF-8", text.substr(0, 60));
-}
-
 /// An object with one key that starts with `$` is a tag. A user's own gets one more `$`.
 bool looks_like_tag(const Json& value) {
   return value.is_object() && value.size() == 1 && value.begin().key().starts_with('$');
 }
 
-Json encode_at(const Json& value, int depth) {
-  if (depth > max_json_depth) {
-    fail(ErrorKind::misuse, "a value nests deeper than {} levels", max_json_depth);
+/// Checks a value, and finds what storing it takes.
+struct Measure {
+  explicit Measure(const Json& value) { add(value, 0); }
+
+  std::int64_t bytes = 0;
+  bool needs_tags = false;
+
+ private:
+  void add_string(const std::string& text) {
+    unsigned char bits = 0;
+    std::int64_t escapes = 0;
+    for (const unsigned char letter : text) {
+      bits |= letter;
+      if (letter < 0x20) escapes += letter >= '\b' && letter <= '\r' && letter != '\v' ? 1 : 5;
+      if (letter == '"' || letter == '\\') ++escapes;
+    }
+    if (bits >= 0x80 && !is_utf8(text))
+      fail(ErrorKind::misuse, "the string {:?} is not UTF-8", text.substr(0, 60));
+    bytes += std::ssize(text) + escapes + 2;
   }
+
+  void add(const Json& value, int depth) {
+    if (depth > max_json_depth)
+      fail(ErrorKind::misuse, "a value nests deeper than {} levels", max_json_depth);
+    if (value.is_number_float()) {
+      bytes += 24;
+      needs_tags = needs_tags || !std::isfinite(value.get<double>());
+    } else if (value.is_number()) {
+      bytes += static_cast<std::int64_t>(value.is_number_unsigned()
+                                             ? fmt::format_int(value.get<std::uint64_t>()).size()
+                                             : fmt::format_int(value.get<std::int64_t>()).size());
+    } else if (value.is_string()) {
+      add_string(value.get_ref<const std::string&>());
+    } else if (value.is_binary()) {
+      bytes += 2 * std::ssize(value.get_binary()) + 13;
+      needs_tags = true;
+    } else if (value.is_structured()) {
+      const bool is_escaped = looks_like_tag(value);
+      needs_tags = needs_tags || is_escaped;
+      const auto items = static_cast<std::int64_t>(value.size());
+      bytes += std::max<std::int64_t>(2, 1 + items) + (value.is_object() ? items : 0) +
+               (is_escaped ? 1 : 0);
+      for (auto item = value.begin(); item != value.end(); ++item) {
+        if (value.is_object()) add_string(item.key());
+        add(*item, depth + 1);
+      }
+    } else {
+      bytes += value == false ? 5 : 4;
+    }
+  }
+};
+
+void add_tags(Json& value) {
   if (value.is_number_float() && !std::isfinite(value.get<double>())) {
     const auto number = value.get<double>();
     const char* infinity = number > 0 ? "inf" : "-inf";
-    return {{"$float", std::isnan(number) ? "nan" : infinity}};
+    value = {{"$float", std::isnan(number) ? "nan" : infinity}};
+  } else if (value.is_binary()) {
+    value = {{"$bytes", fmt::format("{:02x}", fmt::join(value.get_binary(), ""))}};
+  } else if (value.is_structured()) {
+    for (Json& item : value) add_tags(item);
+    if (looks_like_tag(value)) value = {{"$" + value.begin().key(), std::move(value.front())}};
   }
-  if (value.is_binary()) {
-    return {{"$bytes", fmt::format("{:02x}", fmt::join(value.get_binary(), ""))}};
-  }
-  if (value.is_string()) require_utf8(value.get_ref<const std::string&>());
-  if (value.is_array()) {
-    Json array = Json::array();
-    for (const Json& item : value) array.push_back(encode_at(item, depth + 1));
-    return array;
-  }
-  if (!value.is_object()) return value;
-  Json object = Json::object();
-  for (const auto& [key, item] : value.items()) {
-    require_utf8(key);
-    object[looks_like_tag(value) ? "$" + key : key] = encode_at(item, depth + 1);
-  }
-  return object;
 }
 
 Json decode_tag(const std::string& tag, const Json& content) {
@@ -98,7 +132,18 @@ std::string wire::json_to_bytes(const Json& value) {
 
 Json wire::json_from_bytes(std::string_view bytes) { return Json::from_cbor(bytes); }
 
-Json encode(const Json& value) { return encode_at(value, 0); }
+Json encode(const Json& value) {
+  const Measure measure(value);  // A copy of what nests too deep would overflow the stack.
+  Json stored = value;
+  if (measure.needs_tags) add_tags(stored);
+  return stored;
+}
+
+std::int64_t text_bytes(const Json& value) { return Measure(value).bytes; }
+
+std::string to_text(const Json& value) {
+  return Measure(value).needs_tags ? encode(value).dump() : value.dump();
+}
 
 Json decode(const Json& stored) {
   if (!stored.is_structured()) return stored;

@@ -15,7 +15,10 @@ inline constexpr int max_json_depth = 100;
 /// Parses stored text. Anything wrong with it is `damaged`.
 [[nodiscard]] Json parse_json(std::string_view text);
 
-[[nodiscard]] inline std::string to_text(const Json& value) { return encode(value).dump(); }
+/// The length of `to_text`, with each float taken at its longest. It refuses what `encode` does,
+/// and copies nothing.
+[[nodiscard]] std::int64_t text_bytes(const Json& value);
+[[nodiscard]] std::string to_text(const Json& value);
 [[nodiscard]] inline Json from_text(std::string_view text) { return decode(parse_json(text)); }
 
 /// A stored integer within [low, high]. Anything else is `damaged`.

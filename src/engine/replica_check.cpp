@@ -150,8 +150,8 @@ bool ReplicaCheck::passes(Comm& comm, const std::shared_ptr<const SavePlan>& pla
 }
 
 bool ReplicaCheck::passes_whole(Comm& comm, const SavePlan& plan, const LocalTiles& tiles) {
-  std::vector<DeclaredValue> trusted;
-  std::vector<DeclaredValue> untried;
+  std::vector<RankText> trusted;
+  std::vector<RankText> untried;
   const auto hash = [&](const Replica& replica) {
     const auto found = hash_of(tiles.piece(replica.tensor, replica.tile), replica.bytes,
                                {0, replica.bytes, replica.bytes}, bounce_.get(plan.block_bytes));

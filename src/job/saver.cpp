@@ -2,6 +2,7 @@
 
 #include "job/call_scope.hpp"
 #include "job/local_commit.hpp"
+#include "state/limits.hpp"
 
 namespace shardkeep {
 namespace {
@@ -169,6 +170,7 @@ void Saver::prepare(const Walk& walk, SaveOrder& order, ReplicaCheck::Stall stal
                                grain_of(run_.profile(), options.transfer), context_.scratch);
     order.tiles = LocalTiles(order.plan->layouts, walked.tensors, comm.rank());
   } while (!replicas_.passes(comm, order.plan, order.tiles, stall));
+  require_within_limits(comm, order.plan->layouts, walked.values, manifest);
   order.values = std::move(walked.values);
   order.revisions = std::move(walked.revisions);
 }

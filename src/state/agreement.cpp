@@ -34,13 +34,12 @@ void refuse(std::vector<std::string> problems, std::string_view what) {
 
 /// Keeps the lowest rank's text for each key, and behind it the first that differs. Both are
 /// sorted.
-void merge_values(std::vector<DeclaredValue>& all, const std::vector<DeclaredValue>& later) {
-  std::vector<DeclaredValue> both;
-  std::ranges::merge(all, later, std::back_inserter(both), {}, &DeclaredValue::key,
-                     &DeclaredValue::key);
+void merge_texts(std::vector<RankText>& all, const std::vector<RankText>& later) {
+  std::vector<RankText> both;
+  std::ranges::merge(all, later, std::back_inserter(both), {}, &RankText::key, &RankText::key);
   all.clear();
   std::size_t first = 0;
-  for (DeclaredValue& value : both) {
+  for (RankText& value : both) {
     if (all.empty() || value.key != all[first].key) {
       first = all.size();
     } else if (all.size() > first + 1 || all[first].may_differ || value.text == all[first].text) {
@@ -95,22 +94,23 @@ Agreement agree_on_state(Comm& comm, const Walked& walked, Direction direction) 
   return agreement;
 }
 
-std::vector<DeclaredValue> require_equal(Comm& comm, std::vector<DeclaredValue> mine,
-                                         std::string_view phase, std::string_view complaint) {
-  std::ranges::sort(mine, {}, &DeclaredValue::key);
+std::vector<RankText> require_equal(Comm& comm, std::vector<RankText> mine, std::string_view phase,
+                                    std::string_view complaint) {
+  std::ranges::sort(mine, {}, &RankText::key);
   std::string all;
-  for (const DeclaredValue& value : mine) {
+  for (const RankText& value : mine) {
     wire::append(all, value.key);
     if (!value.may_differ) wire::append(all, value.text);
   }
   // Most often all ranks have the same, and none needs to be sent.
   comm.timeout().set_phase(phase);
-  if (comm.all_equal(checksum(all))) return comm.is_root() ? mine : std::vector<DeclaredValue>();
-  auto merged = comm.reduce(std::move(mine), merge_values);
+  if (comm.all_equal(checksum(all)))
+    return comm.is_root() ? std::move(mine) : std::vector<RankText>();
+  auto merged = comm.reduce(std::move(mine), merge_texts);
   comm.on_root(phase, [&] {
     std::vector<std::string> conflicts;
     for (std::size_t i = 1; i < merged.size(); ++i) {
-      const DeclaredValue& first = merged[i - 1];
+      const RankText& first = merged[i - 1];
       if (first.key != merged[i].key) continue;
       conflicts.push_back(fmt::format("{}: rank {} has {:.200} and rank {} has {:.200}",
                                       first.key.text(), first.rank, first.text, merged[i].rank,
@@ -121,9 +121,9 @@ std::vector<DeclaredValue> require_equal(Comm& comm, std::vector<DeclaredValue> 
   return merged;
 }
 
-std::vector<TensorKey> differing_keys(Comm& comm, std::vector<DeclaredValue> mine) {
-  std::ranges::sort(mine, {}, &DeclaredValue::key);
-  const auto merged = comm.reduce(std::move(mine), merge_values);
+std::vector<TensorKey> differing_keys(Comm& comm, std::vector<RankText> mine) {
+  std::ranges::sort(mine, {}, &RankText::key);
+  const auto merged = comm.reduce(std::move(mine), merge_texts);
   std::vector<TensorKey> keys;
   for (std::size_t i = 1; i < merged.size(); ++i) {
     if (merged[i - 1].key == merged[i].key) keys.push_back(merged[i].key);
@@ -133,10 +133,15 @@ std::vector<TensorKey> differing_keys(Comm& comm, std::vector<DeclaredValue> min
 
 Values gather_values(Comm& comm, std::vector<DeclaredValue> mine) {
   Values values;
-  for (const auto& value :
-       require_equal(comm, std::move(mine), "save: compare values",
+  std::vector<RankText> texts;
+  for (auto& [key, json, text_bytes, may_differ] : mine) {
+    if (comm.size() > 1) texts.push_back({key, to_text(json), comm.rank(), may_differ});
+    if (comm.is_root()) values[key.component][key.name] = std::move(json);
+  }
+  for (const auto& [key, text, rank, may_differ] :
+       require_equal(comm, std::move(texts), "save: compare values",
                      "values differ between ranks; place them per_rank if they should")) {
-    values[value.key.component][value.key.name] = from_text(value.text);
+    if (rank != 0) values[key.component][key.name] = from_text(text);
   }
   return values;
 }

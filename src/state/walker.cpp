@@ -6,8 +6,8 @@
 #include "base/error.hpp"
 #include "base/json.hpp"
 #include "base/text.hpp"
-#include "catalog/manifest.hpp"
 #include "layout/pieces.hpp"
+#include "state/limits.hpp"
 
 namespace shardkeep {
 namespace {
@@ -80,28 +80,27 @@ void StateWalker::value(Slot slot, Json current, std::function<void(const Json&)
   if (per_rank == nullptr && !std::holds_alternative<Placement::Replicated>(slot.placement.kind)) {
     throw Error(ErrorKind::misuse, "a value is either replicated or per rank", site);
   }
-  if (stored_ == nullptr) {
-    std::string text = at_site(site, [&] { return to_text(current); });
-    if (per_rank == nullptr) {
-      walked_.values.push_back({*key, std::move(text), rank_, slot.buffer});
-    } else {
-      if (std::ssize(text) > max_manifest_bytes) {
-        throw Error(ErrorKind::misuse,
-                    fmt::format("as JSON it has {} bytes, above the limit of {}; store large "
-                                "values as tensors",
-                                text.size(), max_manifest_bytes),
-                    site);
-      }
-      // Padding keeps the size, and so the plan, the same from one save to the next.
-      text.resize(round_up(std::ssize(text), text.size() < 1024 ? 64 : 1024), ' ');
-      add_text(*key, std::make_shared<std::string>(std::move(text)));
-    }
-    return;
-  }
+  if (stored_ == nullptr)
+    return at_site(site, [&] { save_value({*key, std::move(current), 0, slot.buffer}); });
   annotate(Annotation::Kind::value, *key);
   const auto stored = per_rank == nullptr ? shared_value(*key) : own_value(*key, *per_rank);
   if (!stored || !load) return;
   walked_.actions.emplace_back([=] { at_site(site, [&] { load(stored()); }); });
+}
+
+void StateWalker::save_value(DeclaredValue value) {
+  value.text_bytes = text_bytes(value.json);
+  if (value.key.holder.empty()) {
+    manifest_bytes_ += value_entry_bytes(value);
+    require_within_limits(manifest_bytes_, 0);
+    walked_.values.push_back(std::move(value));
+    return;
+  }
+  require_within_limits(value.text_bytes, 0);
+  const auto text = std::make_shared<std::string>(to_text(value.json));
+  // Padding keeps the size, and so the plan, the same from one save to the next.
+  text->resize(round_up(std::ssize(*text), text->size() < 1024 ? 64 : 1024), ' ');
+  add_text(value.key, text);
 }
 
 Slot StateWalker::slot_of(const void* object, const std::string& own_name) {
@@ -213,6 +212,8 @@ std::optional<TensorKey> StateWalker::admit(const Slot& slot) {
 TensorFacts& StateWalker::add_tensor(const TensorKey& key, const LocalTensor& local,
                                      const Placement& placement) {
   try {
+    manifest_bytes_ += tensor_entry_bytes(key);
+    if (stored_ == nullptr) require_within_limits(manifest_bytes_, std::ssize(walked_.tensors) + 1);
     return walked_.tensors.emplace_back(declare(key, local, placement, rank_)).claim.facts;
   } catch (...) {
     throw current_error({.tensor = key.text()});

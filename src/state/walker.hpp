@@ -39,15 +39,12 @@ struct Annotation {
   static auto fields(auto& self) { return std::tie(self.kind, self.key); }
 };
 
+/// A value that is not per rank. It becomes text only once training has gone on.
 struct DeclaredValue {
   TensorKey key;
-  std::string text;
-  int rank = 0;
+  Json json;
+  std::int64_t text_bytes = 0;
   bool may_differ = false;
-
-  static auto fields(auto& self) {
-    return std::tie(self.key, self.text, self.rank, self.may_differ);
-  }
 };
 
 /// Tells whether a tensor has changed since the walk.
@@ -137,6 +134,7 @@ class StateWalker final : public Entries {
   std::optional<TensorKey> admit(const Slot& slot);
   TensorFacts& add_tensor(const TensorKey& key, const LocalTensor& local,
                           const Placement& placement);
+  void save_value(DeclaredValue value);
   void add_text(const TensorKey& key, const std::shared_ptr<std::string>& text);
   [[nodiscard]] Getter shared_value(const TensorKey& key) const;
   Getter fetch(const TensorInfo& stored);
@@ -157,6 +155,7 @@ class StateWalker final : public Entries {
   SameTensors same_;
   std::set<Annotation> annotations_;
   std::vector<std::function<void()>> last_actions_;
+  std::int64_t manifest_bytes_ = 0;
   Walked walked_;
 };
 
