@@ -41,7 +41,7 @@ struct StaleFile : Error {
 
 /// On AMD Zen the kernel's copy is several times slower when the target lies just after the source
 /// within a page. That is so for memory from malloc and an aligned tensor.
-bool needs_detour([[maybe_unused]] std::int64_t offset, [[maybe_unused]] std::span<std::byte> out) {
+bool needs_bounce([[maybe_unused]] std::int64_t offset, [[maybe_unused]] std::span<std::byte> out) {
 #ifdef __x86_64__
   const auto lead = (reinterpret_cast<std::uintptr_t>(out.data()) - offset) % 4096;
   return __builtin_cpu_is("amd") && lead > 0 && lead < 32 && out.size() >= 4096;
@@ -120,7 +120,7 @@ void File::close() {
 }
 
 void File::read(std::int64_t offset, std::span<std::byte> out) const {
-  if (!needs_detour(offset, out)) return read_as_is(offset, out);
+  if (!needs_bounce(offset, out)) return read_as_is(offset, out);
   constexpr std::int64_t part_bytes = 256 << 10;
   for (std::int64_t at = 0; at < std::ssize(out); at += part_bytes)
     read_to_check(offset + at, out.subspan(at, std::min(part_bytes, std::ssize(out) - at)));
@@ -128,12 +128,12 @@ void File::read(std::int64_t offset, std::span<std::byte> out) const {
 
 std::span<const std::byte> File::read_to_check(std::int64_t offset,
                                                std::span<std::byte> out) const {
-  if (!needs_detour(offset, out)) {
+  if (!needs_bounce(offset, out)) {
     read_as_is(offset, out);
     return out;
   }
-  thread_local Buffer detour;
-  const auto part = detour.get(std::ssize(out) + 4096).subspan((offset + 2048) % 4096, out.size());
+  thread_local Buffer bounce;
+  const auto part = bounce.get(std::ssize(out) + 4096).subspan((offset + 2048) % 4096, out.size());
   read_as_is(offset, part);
   copy_past_cache(part.data(), out);
   return part;

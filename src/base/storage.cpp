@@ -19,7 +19,7 @@ class FileBlob final : public Blob {
   explicit FileBlob(const fs::path& path) : file_(File::open_to_read(path)) {}
   ~FileBlob() override {
     if (mapping_ != MAP_FAILED) ::munmap(mapping_, mapped_bytes_);
-    if (direct_ >= 0) ::close(direct_);
+    if (direct_io_ >= 0) ::close(direct_io_);
   }
 
   [[nodiscard]] std::int64_t size() override { return file_.size(); }
@@ -52,12 +52,13 @@ class FileBlob final : public Blob {
                                                  Buffer& memory) override {
     std::call_once(reopened_, [&] {
       if (!profile_of(file_.descriptor()).direct_reads) return;
-      direct_ = ::open(fmt::format("/proc/self/fd/{}", file_.descriptor()).c_str(),
-                       O_RDONLY | O_DIRECT | O_CLOEXEC);
+      direct_io_ = ::open(fmt::format("/proc/self/fd/{}", file_.descriptor()).c_str(),
+                          O_RDONLY | O_DIRECT | O_CLOEXEC);
     });
     const auto lead = offset % direct_alignment;
     const auto pages = memory.get(round_up(lead + bytes, direct_alignment));
-    if (direct_ < 0 || ::pread(direct_, pages.data(), pages.size(), offset - lead) < lead + bytes) {
+    if (direct_io_ < 0 ||
+        ::pread(direct_io_, pages.data(), pages.size(), offset - lead) < lead + bytes) {
       file_.read(offset, pages.subspan(lead, bytes));
     }
     return pages.subspan(lead, bytes);
@@ -70,7 +71,7 @@ class FileBlob final : public Blob {
   std::int64_t mapped_bytes_ = 0;
   std::once_flag distrusted_;
   std::once_flag reopened_;
-  int direct_ = -1;
+  int direct_io_ = -1;
 };
 
 class FileSystem final : public Storage {

@@ -84,7 +84,7 @@ class Comm {
   void agree(std::string_view phase, const std::optional<Error>& error = {},
              std::string_view fingerprint = {});
 
-  /// Runs local work on every rank, then agrees on its outcome.
+  /// Runs `work`, which is not collective, on every rank, then agrees on its outcome.
   template <class Work>
   void run_phase(std::string_view phase, Work&& work, std::string_view fingerprint = {}) {
     FirstError outcome;
@@ -163,9 +163,9 @@ class Comm {
   /// Sends `outgoing[r]` to rank r. Returns what came, joined in rank order.
   [[nodiscard]] std::string all_to_all(const std::vector<std::string>& outgoing);
 
-  /// Waits for a request of this communicator. Local.
+  /// Waits for a request of this communicator. Not collective.
   void wait(MPI_Request& request);
-  /// Keeps the communicator and the buffers of its unfinished requests for ever. Local.
+  /// Keeps the communicator and the buffers of its unfinished requests for ever. Not collective.
   void abandon(std::shared_ptr<void> buffers);
 
  private:

@@ -21,10 +21,10 @@ Json as_biggraph_stats(const Json& line) {
   return {{"index", line["step"]}, {"stats", {{"count", 1}, {"metrics", numbers}}}};
 }
 
-class PbgWriter {
+class PbgExporter {
  public:
-  PbgWriter(const Contents& version, const fs::path& destination, const Export& options,
-            const Progress& progress)
+  PbgExporter(const Contents& version, const fs::path& destination, const Export& options,
+              const Progress& progress)
       : version_(version),
         info_(version.info()),
         origin_(info_.extra.contains("pbg") ? info_.extra["pbg"] : Json::object()),
@@ -217,7 +217,7 @@ class PbgWriter {
 
 void write_pbg(const Contents& version, const std::vector<Json>& stats, const fs::path& destination,
                const Export& options, const Progress& progress) {
-  PbgWriter(version, destination, options, progress).run(stats);
+  PbgExporter(version, destination, options, progress).run(stats);
 }
 
 }  // namespace shardkeep

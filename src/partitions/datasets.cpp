@@ -84,7 +84,7 @@ class DatasetDeclarer {
                  index, table.schema.offsets[part] * table.schema.fields[index].row_bytes + offset,
                  out);
            } else if (index == 0 || entry.has_state != 0) {
-             table.staging.get({table.first_slot + part, entry.generation},
+             table.staging.get({table.first_part_id + part, entry.generation},
                                table.schema.start_of(part, index) + offset, out);
            } else {
              std::ranges::fill(out, std::byte{});
@@ -105,7 +105,7 @@ class DatasetDeclarer {
          [table = table_](int part, std::int64_t offset, auto out) {
            if (!is_saved_from_staging(table, part))
              return table.committed.read_opaque(part, offset, out);
-           table.staging.get({table.first_slot + part, table.entries[part].generation},
+           table.staging.get({table.first_part_id + part, table.entries[part].generation},
                              table.schema.start_of(part, table.schema.fields.size()) + offset, out);
          });
   }

@@ -11,7 +11,7 @@ struct TableView {
   const Schema& schema;
   const Committed& committed;
   Staging& staging;
-  int first_slot;
+  int first_part_id;
   const std::vector<Entry>& entries;
 };
 

@@ -10,14 +10,14 @@ constexpr std::int64_t writer_weight = std::int64_t{1} << 32;
 
 }  // namespace
 
-Directory::Directory(Comm& comm, int slots, double timeout_seconds)
-    : window_(comm, comm.is_root() ? slots * (entry_bytes + lock_bytes) : 0),
-      locks_offset_(slots * entry_bytes),
+Directory::Directory(Comm& comm, int all_parts, double timeout_seconds)
+    : window_(comm, comm.is_root() ? all_parts * (entry_bytes + lock_bytes) : 0),
+      locks_offset_(all_parts * entry_bytes),
       timeout_seconds_(timeout_seconds) {}
 
-Directory::Lock::Lock(Directory& directory, int slot, Access access)
+Directory::Lock::Lock(Directory& directory, int part_id, Access access)
     : window_(directory.window_),
-      offset_(directory.locks_offset_ + slot * lock_bytes),
+      offset_(directory.locks_offset_ + part_id * lock_bytes),
       weight_(access == Access::write ? writer_weight : 1) {
   const Stopwatch waited;
   const Backoff pause(0.001);
@@ -45,15 +45,15 @@ Directory::Lock::~Lock() {
 
 std::int64_t Directory::Lock::add(std::int64_t amount) { return window_.add(0, offset_, amount); }
 
-std::vector<Entry> Directory::get(int first_slot, int count) {
+std::vector<Entry> Directory::get(int first_part_id, int count) {
   std::vector<Entry> entries(count);
-  window_.get(0, first_slot * entry_bytes, std::as_writable_bytes(std::span(entries)));
+  window_.get(0, first_part_id * entry_bytes, std::as_writable_bytes(std::span(entries)));
   window_.flush();
   return entries;
 }
 
-void Directory::put(int first_slot, std::span<const Entry> entries) {
-  window_.put(0, first_slot * entry_bytes, std::as_bytes(entries));
+void Directory::put(int first_part_id, std::span<const Entry> entries) {
+  window_.put(0, first_part_id * entry_bytes, std::as_bytes(entries));
   window_.flush();
 }
 

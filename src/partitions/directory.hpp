@@ -24,17 +24,17 @@ struct Entry {
 };
 
 /// An entry and a lock for each partition of a store, in a window of rank 0. Partitions are known
-/// by their slot, which counts through all entity types.
+/// by their `part_id`, which counts through all entity types.
 class Directory {
  public:
   /// Collective.
-  Directory(Comm& comm, int slots, double timeout_seconds);
+  Directory(Comm& comm, int all_parts, double timeout_seconds);
   void close() { window_.close(); }
 
   /// Many readers or one writer. A writer that waits keeps new readers out.
   class Lock {
    public:
-    Lock(Directory& directory, int slot, Access access);
+    Lock(Directory& directory, int part_id, Access access);
     Lock(const Lock&) = delete;
     Lock& operator=(const Lock&) = delete;
     ~Lock();
@@ -48,8 +48,8 @@ class Directory {
   };
 
   /// The caller has the locks, or all ranks have paused.
-  [[nodiscard]] std::vector<Entry> get(int first_slot, int count);
-  void put(int first_slot, std::span<const Entry> entries);
+  [[nodiscard]] std::vector<Entry> get(int first_part_id, int count);
+  void put(int first_part_id, std::span<const Entry> entries);
 
  private:
   Window window_;

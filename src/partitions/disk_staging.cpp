@@ -72,7 +72,7 @@ class DiskStaging final : public Staging {
 
  private:
   [[nodiscard]] fs::path path_of(Item item) const {
-    return folder_ / fmt::format("{}.{}.{}.partition", prefix_, item.slot, item.generation);
+    return folder_ / fmt::format("{}.{}.{}.partition", prefix_, item.part_id, item.generation);
   }
 
   void clear() const {

@@ -16,7 +16,7 @@ class MemoryStaging final : public Staging {
   void put(Item item, std::span<const Extent> extents) override {
     try {
       for (const auto& [offset, bytes] : extents) {
-        shards_.for_each_shard(item.slot, {offset, offset + std::ssize(bytes)},
+        shards_.for_each_shard(item.part_id, {offset, offset + std::ssize(bytes)},
                                [&](int server, std::int64_t there, Range part) {
                                  window_.put(servers_[server], there,
                                              bytes.subspan(part.begin - offset, part.size()));
@@ -29,7 +29,7 @@ class MemoryStaging final : public Staging {
   }
 
   void get(Item item, std::int64_t offset, std::span<std::byte> out) override {
-    shards_.for_each_shard(item.slot, {offset, offset + std::ssize(out)},
+    shards_.for_each_shard(item.part_id, {offset, offset + std::ssize(out)},
                            [&](int server, std::int64_t there, Range part) {
                              window_.get(servers_[server], there,
                                          out.subspan(part.begin - offset, part.size()));

@@ -40,7 +40,7 @@ struct Schema {
   [[nodiscard]] Range rows_of(int part) const { return {offsets[part], offsets[part + 1]}; }
   /// Where a field starts in a written partition. After the last field come the opaque bytes.
   [[nodiscard]] std::int64_t start_of(int part, std::size_t field) const;
-  [[nodiscard]] std::int64_t slot_bytes(int part) const {
+  [[nodiscard]] std::int64_t staged_bytes(int part) const {
     return start_of(part, fields.size()) + type.max_opaque_bytes;
   }
 

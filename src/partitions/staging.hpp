@@ -11,11 +11,11 @@
 
 namespace shardkeep {
 
-/// Where written partitions wait. The caller has the slot's lock.
+/// Where written partitions wait. The caller has the partition's lock.
 class Staging {
  public:
   struct Item {
-    int slot = 0;
+    int part_id = 0;
     std::int64_t generation = 0;
   };
 
@@ -24,7 +24,7 @@ class Staging {
   Staging& operator=(const Staging&) = delete;
   virtual ~Staging() = default;
 
-  /// If it fails, the slot's earlier generation is still whole.
+  /// If it fails, the partition's earlier generation is still whole.
   virtual void put(Item item, std::span<const Extent> extents) = 0;
   virtual void get(Item item, std::int64_t offset, std::span<std::byte> out) = 0;
   /// Frees a generation that is no longer needed.

@@ -25,27 +25,28 @@ class PartitionStore::Impl {
     std::string fingerprint =
         fmt::format("place {}, servers {}, shards of {}; ", static_cast<int>(options.place),
                     options.servers, options.shard_bytes);
-    int slots = 0;
+    int all_parts = 0;
     FirstError problem;
     problem.attempt([&] {
       if (!(options.timeout_seconds > 0))
         fail(ErrorKind::misuse, "timeout_seconds must be positive");
       for (EntityType& type : types) {
-        const auto table = std::make_shared<Table>(Schema(std::move(type)), slots, parts_);
+        const auto table = std::make_shared<Table>(Schema(std::move(type)), all_parts, parts_);
         const Schema& schema = table->schema();
         if (!tables.emplace(schema.type.name, table).second) {
           fail(ErrorKind::misuse, "two entity types have the name {:?}", schema.type.name);
         }
-        slots += schema.parts();
+        all_parts += schema.parts();
         fingerprint += schema.fingerprint();
         auto& bytes = sizes.emplace_back();
-        for (int part = 0; part < schema.parts(); ++part) bytes.push_back(schema.slot_bytes(part));
+        for (int part = 0; part < schema.parts(); ++part)
+          bytes.push_back(schema.staged_bytes(part));
       }
     });
     comm_.agree("open a partition store", problem.get(), fingerprint);
     parts_->staging = options.place == Place::memory ? memory_staging(comm_, sizes, options)
                                                      : disk_staging(comm_, options.folder);
-    parts_->directory.emplace(comm_, slots, options.timeout_seconds);
+    parts_->directory.emplace(comm_, all_parts, options.timeout_seconds);
     server_ = keep_windows_served(comm_);
   }
   Impl(const Impl&) = delete;

@@ -5,8 +5,8 @@
 
 namespace shardkeep {
 
-Table::Table(Schema schema, int first_slot, std::shared_ptr<StoreContext> store)
-    : schema_(std::move(schema)), first_slot_(first_slot), store_(std::move(store)) {}
+Table::Table(Schema schema, int first_part_id, std::shared_ptr<StoreContext> store)
+    : schema_(std::move(schema)), first_part_id_(first_part_id), store_(std::move(store)) {}
 
 Directory& Table::directory() const {
   if (!store_->staging) fail(ErrorKind::misuse, "the PartitionStore is closed");
@@ -58,17 +58,17 @@ bool Table::write(int part, const Partition& contents, Entry::Status status) {
     total += bytes;
   }
 
-  const int slot = first_slot_ + part;
-  const Directory::Lock lock(directory(), slot, Access::write);
-  const Entry old = directory().get(slot, 1)[0];
+  const int part_id = first_part_id_ + part;
+  const Directory::Lock lock(directory(), part_id, Access::write);
+  const Entry old = directory().get(part_id, 1)[0];
   if (status == Entry::Status::seeded &&
       (old.status != Entry::Status::empty || committed_.has(part)))
     return false;
   const Entry entry{status, old.generation + 1, has_state && schema_.type.rows[part] > 0,
                     std::ssize(contents.opaque)};
-  store_->staging->put({slot, entry.generation}, extents);
-  directory().put(slot, {&entry, 1});
-  store_->staging->drop({slot, old.generation});
+  store_->staging->put({part_id, entry.generation}, extents);
+  directory().put(part_id, {&entry, 1});
+  store_->staging->drop({part_id, old.generation});
   log_transfer("wrote", part, total, took);
   const std::scoped_lock guard(lost_writes_mutex_);
   if (status == Entry::Status::written) lost_writes_.erase(part);
@@ -87,9 +87,9 @@ bool Table::read(int part, Partition& out) {
     schema_.check(part, field - schema_.fields.begin(), tensor);
   }
 
-  const int slot = first_slot_ + part;
-  const Directory::Lock lock(directory(), slot, Access::read);
-  const Entry entry = directory().get(slot, 1)[0];
+  const int part_id = first_part_id_ + part;
+  const Directory::Lock lock(directory(), part_id, Access::read);
+  const Entry entry = directory().get(part_id, 1)[0];
   const bool staged = entry.status != Entry::Status::empty;
   if (!staged && !committed_.has(part)) return false;
   const bool has_state =
@@ -102,7 +102,7 @@ bool Table::read(int part, Partition& out) {
     total += schema_.type.rows[part] * schema_.fields[field].row_bytes;
   }
   if (staged) {
-    store_->staging->get({slot, entry.generation}, schema_.start_of(part, schema_.fields.size()),
+    store_->staging->get({part_id, entry.generation}, schema_.start_of(part, schema_.fields.size()),
                          out.opaque);
   } else {
     committed_.read_opaque(part, 0, out.opaque);
@@ -121,7 +121,7 @@ void Table::fill(int part, const Entry& entry, std::size_t field, LocalTensor& t
   const auto memory = live == nullptr ? copy.get(rows.size() * row_bytes)
                                       : std::span(live, rows.size() * row_bytes);
   if (entry.status != Entry::Status::empty) {
-    store_->staging->get({first_slot_ + part, entry.generation}, schema_.start_of(part, field),
+    store_->staging->get({first_part_id_ + part, entry.generation}, schema_.start_of(part, field),
                          memory);
   } else {
     committed_.read(field, rows.begin * row_bytes, memory);
@@ -160,7 +160,7 @@ bool Table::begin_save(const std::string& component, const std::string& parent_i
     throw Error(error.kind(), "a background write failed, and must be made again: " + error.cause(),
                 error.site());
   }
-  to_save_ = directory().get(first_slot_, schema_.parts());
+  to_save_ = directory().get(first_part_id_, schema_.parts());
   if (std::ranges::count(to_save_, Entry::Status::written, &Entry::status) == 0 &&
       committed_.is_exactly(parent_id, component, block_bytes)) {
     to_save_.clear();
@@ -170,7 +170,7 @@ bool Table::begin_save(const std::string& component, const std::string& parent_i
 
 void Table::declare(Entries& entries) const {
   if (to_save_.empty()) return;
-  declare_datasets(entries, {schema_, committed_, *store_->staging, first_slot_, to_save_},
+  declare_datasets(entries, {schema_, committed_, *store_->staging, first_part_id_, to_save_},
                    store_->share);
 }
 
@@ -188,16 +188,16 @@ std::function<void()> Table::prepare(std::shared_ptr<BlockSource> source,
 }
 
 void Table::forget_changes(bool just_saved) {
-  auto entries = directory().get(first_slot_, schema_.parts());
+  auto entries = directory().get(first_part_id_, schema_.parts());
   for (int part = 0; part < schema_.parts(); ++part) {
     Entry& entry = entries[part];
     if (entry.status == Entry::Status::empty) continue;
     if (entry.status == Entry::Status::seeded && !committed_.has(part)) continue;
     entry.status =
         just_saved && store_->staging->keeps_saved() ? Entry::Status::saved : Entry::Status::empty;
-    store_->staging->drop({first_slot_ + part, entry.generation});
+    store_->staging->drop({first_part_id_ + part, entry.generation});
   }
-  directory().put(first_slot_, entries);
+  directory().put(first_part_id_, entries);
 }
 
 }  // namespace shardkeep

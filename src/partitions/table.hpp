@@ -23,7 +23,7 @@ struct StoreContext {
 /// One entity type: its committed rows, and over them what has been written since.
 class Table final : public LazyComponent {
  public:
-  Table(Schema schema, int first_slot, std::shared_ptr<StoreContext> store);
+  Table(Schema schema, int first_part_id, std::shared_ptr<StoreContext> store);
 
   [[nodiscard]] const Schema& schema() const { return schema_; }
   /// The calls below need their turn. A partition that does not exist is `misuse`.
@@ -58,7 +58,7 @@ class Table final : public LazyComponent {
                     const Stopwatch& took) const;
 
   Schema schema_;
-  int first_slot_;
+  int first_part_id_;
   std::shared_ptr<StoreContext> store_;
   Committed committed_{schema_};
   std::optional<Error> refusal_;

@@ -5,7 +5,8 @@
 namespace shardkeep {
 
 /// `misuse` if the launcher has started several processes and MPI has not connected them, so that
-/// each takes itself for the whole job. A program that asks for `MPI_COMM_SELF` wants that. Local.
+/// each takes itself for the whole job. A program that asks for `MPI_COMM_SELF` wants that. Not
+/// collective.
 void require_connected(MPI_Comm comm);
 
 /// Ends this process if the mpirun or Slurm step that started it has died. Ranks can outlive that,

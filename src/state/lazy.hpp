@@ -11,7 +11,7 @@
 namespace shardkeep {
 
 /// A component that is too large to load. It refers to a stored version, and keeps only its changes
-/// elsewhere. Each call is local, and all ranks make it between the same two agreements.
+/// elsewhere. No call is collective, and all ranks make each between the same two agreements.
 class LazyComponent {
  public:
   /// How a version comes to be the one that is referred to.

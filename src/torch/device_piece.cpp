@@ -42,25 +42,25 @@ class CopiedPiece final : public Piece {
   }
 
   void read(std::int64_t offset, std::span<std::byte> out) override {
-    const Passage passage(*this, std::ssize(out));
-    passage.start(0, offset, Way::to_host);
-    for (std::int64_t chunk = 0; chunk < passage.chunks(); ++chunk) {
-      passage.drain();
-      passage.start(chunk + 1, offset, Way::to_host);
-      const Range range = passage.range(chunk);
-      std::memcpy(&out[range.begin], passage.buffer(chunk), range.size());
+    const ChunkedCopy copy(*this, std::ssize(out));
+    copy.start(0, offset, Way::to_host);
+    for (std::int64_t chunk = 0; chunk < copy.chunks(); ++chunk) {
+      copy.drain();
+      copy.start(chunk + 1, offset, Way::to_host);
+      const Range range = copy.range(chunk);
+      std::memcpy(&out[range.begin], copy.buffer(chunk), range.size());
     }
   }
 
   void write(std::int64_t offset, std::span<const std::byte> in) override {
-    const Passage passage(*this, std::ssize(in));
-    for (std::int64_t chunk = 0; chunk < passage.chunks(); ++chunk) {
-      const Range range = passage.range(chunk);
-      std::memcpy(passage.buffer(chunk), &in[range.begin], range.size());
-      passage.drain();
-      passage.start(chunk, offset, Way::from_host);
+    const ChunkedCopy copy(*this, std::ssize(in));
+    for (std::int64_t chunk = 0; chunk < copy.chunks(); ++chunk) {
+      const Range range = copy.range(chunk);
+      std::memcpy(copy.buffer(chunk), &in[range.begin], range.size());
+      copy.drain();
+      copy.start(chunk, offset, Way::from_host);
     }
-    passage.drain();
+    copy.drain();
   }
 
  private:
@@ -68,9 +68,9 @@ class CopiedPiece final : public Piece {
   static constexpr std::int64_t chunk_bytes = std::int64_t{8} << 20;
 
   /// One read or write, on the side stream.
-  class Passage {
+  class ChunkedCopy {
    public:
-    Passage(const CopiedPiece& piece, std::int64_t bytes)
+    ChunkedCopy(const CopiedPiece& piece, std::int64_t bytes)
         : piece_(piece), bytes_(bytes), on_side_(piece.side_) {
       if (piece.side_) piece.ready_->block(*piece.side_);
       const auto options = at::TensorOptions(at::kByte).pinned_memory(piece.side_.has_value());
