@@ -55,7 +55,7 @@ std::vector<Summary> Pruner::listings() {
         summary_of(version).value_or(Summary{{.version = version, .problem = "damaged"}}));
     Summary& one = result.back();
     place_listing(catalog_.history(), marks, one);
-    if (!one.abandoned && one.step < scored_step_ && !flatten(one.metrics).contains(metric_))
+    if (!one.abandoned && one.step < scored_step_ && find_metric(one.metrics, metric_) == nullptr)
       one.metrics[metric_] = nullptr;
   }
   return result;
@@ -63,7 +63,7 @@ std::vector<Summary> Pruner::listings() {
 
 void Pruner::warn_of_waiting(const std::vector<Summary>& all, const Keep& keep) {
   const auto has_score = [&](const Summary& one) {
-    return score_of(flatten(one.metrics)[metric_]).has_value();
+    return score_in(one.metrics, metric_).has_value();
   };
   if (scored_step_ && !told_of_missed_scores_ && std::ranges::none_of(all, has_score)) {
     told_of_missed_scores_ = true;

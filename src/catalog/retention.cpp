@@ -55,7 +55,7 @@ void add_milestones(const Line& line, std::int64_t period, Line& kept) {
 void add_best(const Line& line, const Best& best, Line& kept) {
   std::multimap<double, const Summary*> ranking;  // Of equals, the earlier wins.
   for (const Summary* one : line) {
-    const double score = score_of(flatten(one->metrics)[best.metric]).value_or(NAN);
+    const double score = score_in(one->metrics, best.metric).value_or(NAN);
     if (std::isfinite(score)) ranking.emplace(best.goal == Goal::min ? score : -score, one);
   }
   for (const auto& [score, one] : ranking | std::views::take(best.count)) kept.push_back(one);
@@ -64,7 +64,7 @@ void add_best(const Line& line, const Best& best, Line& kept) {
 Line awaiting_in(const Line& line, const Keep& keep) {
   if (!keep.best || keep.best->count == 0) return {};
   const auto has_metric = [&](const Summary* one) {
-    return flatten(one->metrics).contains(keep.best->metric);
+    return find_metric(one->metrics, keep.best->metric) != nullptr;
   };
   return {std::find_if(line.rbegin(), line.rend(), has_metric).base(), line.end()};
 }

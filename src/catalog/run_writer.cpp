@@ -135,8 +135,7 @@ void RunWriter::attach_scores(std::string_view lines, Version newest) {
     add_metrics(lock_, version, scores);
 }
 
-void RunWriter::store_with_stats(History next, std::string_view lines) {
-  next.stats = stats_file_.seal().extended_by(lines);
+void RunWriter::store_with_stats(const History& next, std::string_view lines) {
   const auto note_stored = [&] {
     stats_.clear();
     stats_file_.expect(next.stats);
@@ -213,9 +212,10 @@ void RunWriter::commit(Manifest& manifest) {
   next.current = next.highest = manifest.version;
   next.current_id = manifest.id;
   next.abandoned = manifest.abandoned;
+  next.stats = manifest.stats;
   if (!manifest.snapshot.empty()) snapshots_due_.insert(manifest.version);
   pruner_.note_commit(manifest);
-  store_with_stats(std::move(next), lines);
+  store_with_stats(next, lines);
   follow_history(&manifest, false);
 }
 
@@ -224,7 +224,9 @@ void RunWriter::flush_stats() {
   const std::string lines = stats_.stamped(history().current);
   catalog_.aligned_stats_.reset();
   stats_file_.append(lines);
-  store_with_stats(history(), lines);
+  History next = history();
+  next.stats = stats_file_.seal().extended_by(lines);
+  store_with_stats(next, lines);
   align_stats_file();
 }
 

@@ -77,8 +77,8 @@ class RunWriter {
   /// The history as this writer's next change starts it.
   [[nodiscard]] History next_history() const;
   void align_stats_file(const std::optional<StatsSeal>& of_manifest = {});
-  /// Stores a history, for which the waiting stats have been appended as these `lines`.
-  void store_with_stats(History next, std::string_view lines);
+  /// Stores a history, whose seal takes in the waiting stats, which are appended as these `lines`.
+  void store_with_stats(const History& next, std::string_view lines);
   /// Gives the versions up to `newest` the scores that these lines have for their steps.
   void attach_scores(std::string_view lines, Version newest);
   /// Links a snapshot back under `versions`, if its version is gone or damaged.

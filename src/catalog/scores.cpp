@@ -9,6 +9,22 @@ std::optional<double> score_of(const Json& value) {
   return value.is_number() ? std::optional(value.get<double>()) : std::nullopt;
 }
 
+const Json* find_metric(const Json& metrics, std::string_view name) {
+  const auto whole = metrics.find(name);
+  if (whole != metrics.end() && (!whole->is_object() || whole->empty())) return &*whole;
+  for (auto at = name.find('/'); at != std::string_view::npos; at = name.find('/', at + 1)) {
+    const auto outer = metrics.find(name.substr(0, at));
+    if (outer == metrics.end()) continue;
+    if (const Json* inner = find_metric(*outer, name.substr(at + 1))) return inner;
+  }
+  return nullptr;
+}
+
+std::optional<double> score_in(const Json& metrics, std::string_view name) {
+  const Json* value = find_metric(metrics, name);
+  return value == nullptr ? std::nullopt : score_of(*value);
+}
+
 Json new_scores(const Json& metrics, const Json& known) {
   Json scores = Json::object();
   for (const auto& [name, value] : metrics.items()) {
@@ -29,7 +45,7 @@ std::optional<std::int64_t> last_step_with(const std::string& metric, std::strin
   for (auto at = lines.rfind(key); at != std::string_view::npos; at = lines.rfind(key)) {
     const auto start = lines.rfind('\n', at) + 1;
     for (const Json& row : parse_stats(lines.substr(start, lines.find('\n', at) - start))) {
-      if (score_of(flatten(row["metrics"])[metric])) return row["step"];
+      if (score_in(row["metrics"], metric)) return row["step"];
     }
     lines = lines.substr(0, start);
   }

@@ -13,6 +13,9 @@ namespace shardkeep {
 
 /// The value of a number, or of an array with one number.
 [[nodiscard]] std::optional<double> score_of(const Json& value);
+/// What `flatten` would give under this name, or null.
+[[nodiscard]] const Json* find_metric(const Json& metrics, std::string_view name);
+[[nodiscard]] std::optional<double> score_in(const Json& metrics, std::string_view name);
 
 /// The scores among some metrics, nested as they are there, that `known` does not have already.
 [[nodiscard]] Json new_scores(const Json& metrics, const Json& known = {});

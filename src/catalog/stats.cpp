@@ -120,7 +120,7 @@ namespace {
 DividedStats divide_once(const RunPaths& paths, Version version, const VersionSet& abandoned,
                          const std::optional<StatsSeal>& seal, const Log* log) {
   DividedStats stats;
-  auto& [live, rest, is_as_stored] = stats;
+  auto& [live, rest, is_as_stored, seal_holds] = stats;
   const auto read = [&](const fs::path& path) {
     return paths.storage()->read(path, max_stats_bytes).value_or("");
   };
@@ -135,8 +135,9 @@ DividedStats divide_once(const RunPaths& paths, Version version, const VersionSe
     (stamp > 0 && stamp <= version && !abandoned.contains(stamp) ? live : rest) += text;
     std::string().swap(text);
   }
-  const bool holds = seal && seal->holds_for(live);
-  unreadable += take_unreadable(live, holds ? seal->bytes : 0);
+  seal_holds = seal && seal->holds_for(live);
+  unreadable += take_unreadable(live, seal_holds ? seal->bytes : 0);
+  if (!seal_holds && !unreadable.empty()) seal_holds = seal && seal->holds_for(live);
   // They go first, where they stay when the lines are divided again.
   rest.insert(0, unreadable);
   is_as_stored = live == old_live && rest == old_rest;
@@ -147,7 +148,7 @@ DividedStats divide_once(const RunPaths& paths, Version version, const VersionSe
         "are left out; the first is: {:.100}",
         paths.stats().string(), unreadable.substr(0, unreadable.find('\n')));
   }
-  if (seal && !holds && !seal->holds_for(live))
+  if (seal && !seal_holds)
     log->warning("{}: lines were changed or lost after they were saved", paths.stats().string());
   return stats;
 }
@@ -159,7 +160,7 @@ DividedStats divide_stats(const RunPaths& paths, Version version, const VersionS
   // Bytes from a bucket may have been changed on their way.
   for (int spare = seal && paths.storage()->is_remote() ? 2 : 0; spare > 0; --spare) {
     DividedStats stats = divide_once(paths, version, abandoned, seal, nullptr);
-    if (seal && seal->holds_for(stats.live)) return stats;
+    if (stats.seal_holds) return stats;
   }
   return divide_once(paths, version, abandoned, seal, log);
 }

@@ -53,6 +53,7 @@ struct DividedStats {
   std::string live;
   std::string rest;
   bool is_as_stored = false;
+  bool seal_holds = false;  ///< For the `live` lines.
 };
 
 /// Both files of a run, divided anew: the lines that lead up to a version, given the versions that

@@ -33,8 +33,8 @@ std::optional<Damage> damage_to_stats(const Located& version, const History& his
       is_in_run ? home.storage()->is_remote() && history.abandoned.contains(manifest.version)
                 : !is_there && version.folder.parent_path().filename() != "snapshots";
   if (!seal || needs_none) return std::nullopt;
-  const std::string lines = stats_up_to(home, manifest.version, manifest.abandoned, seal);
-  if (seal->holds_for(lines)) return std::nullopt;
+  if (divide_stats(home, manifest.version, manifest.abandoned, seal, nullptr).seal_holds)
+    return std::nullopt;
   return Damage{home.stats(), "",
                 fmt::format("{}; a restore does not need it",
                             is_there ? "lines were changed or lost after they were saved"
