@@ -71,7 +71,7 @@ class HeldComponents {
   /// Collective.
   HeldComponents(Comm& comm, std::vector<LazyMember> members);
 
-  /// Local. Makes reads wait too.
+  /// Makes reads wait too.
   void exclude_reads();
   /// Collective. Makes them refer to a version as a whole, or to nothing.
   void adopt(Comm& comm, const std::shared_ptr<BlockSource>& source,

@@ -41,7 +41,7 @@ struct Description {
   [[nodiscard]] std::span<const std::uint64_t> checksums_of(int tensor) const;
 
   [[nodiscard]] std::string bytes() const;
-  /// They must have passed their checksum.
+  /// Validates every field. Anything wrong is `damaged`.
   [[nodiscard]] static Description parse(std::string_view bytes);
 
   static auto fields(auto& self) {

@@ -79,15 +79,20 @@ Seal Seal::parse(std::string_view text) {
   return read_document(text.substr(0, text.find('\0')), [](const Json& stored) {
     if (stored.at("slot_format") != slot_format)
       fail(ErrorKind::unsupported, "it was made by another release of shardkeep");
-    return Seal{{stored.at("id"), stored.at("branch"), stored.at("origin"), stored.at("serial"),
-                 stored.at("sequence"), stored.at("parent"), stored.at("parent_id"),
-                 stored.at("pending_id"), stored.at("step"), stored.at("ranks"), stored.at("time")},
-                stored.at("rank"),
-                stored.at("trailer_offset"),
-                stored.at("index").at(0),
-                stored.at("index").at(1),
-                stored.at("description").at(0),
-                stored.at("description").at(1)};
+    const auto count = [](const Json& number) { return integer_in(number, 0, max_tensor_bytes); };
+    using Limits = std::numeric_limits<std::int64_t>;
+    const auto ranks = static_cast<int>(integer_in(stored.at("ranks"), 1, 1 << 30));
+    return Seal{
+        {stored.at("id"), stored.at("branch"), stored.at("origin"), count(stored.at("serial")),
+         count(stored.at("sequence")), count(stored.at("parent")), stored.at("parent_id"),
+         stored.at("pending_id"), integer_in(stored.at("step"), Limits::min(), Limits::max()),
+         ranks, stored.at("time")},
+        static_cast<int>(integer_in(stored.at("rank"), 0, ranks - 1)),
+        integer_in(stored.at("trailer_offset"), seal_bytes, max_tensor_bytes),
+        count(stored.at("index").at(0)),
+        stored.at("index").at(1).get_ref<const Json::number_unsigned_t&>(),
+        count(stored.at("description").at(0)),
+        stored.at("description").at(1).get_ref<const Json::number_unsigned_t&>()};
   });
 }
 
@@ -192,6 +197,8 @@ std::optional<SealedSlot> SealedSlot::open(const fs::path& path) {
 
 std::string SealedSlot::read(std::int64_t offset, std::int64_t bytes,
                              std::uint64_t expected) const {
+  if (const auto size = file_.size(); offset + bytes > size)
+    fail_at(file_.path(), ErrorKind::damaged, "the file is cut short at byte {}", size);
   std::string text(bytes, '\0');
   file_.read(offset, std::as_writable_bytes(std::span(text)));
   if (checksum(text) != expected)
@@ -203,6 +210,10 @@ std::vector<SlotEntry> SealedSlot::index() const {
   const std::string bytes = read(seal_.trailer_offset, seal_.index_bytes, seal_.index_checksum);
   std::vector<SlotEntry> entries(bytes.size() / sizeof(SlotEntry));
   bytes.copy(reinterpret_cast<char*>(entries.data()), entries.size() * sizeof(SlotEntry));
+  for (const auto& [block, offset, size, sum] : entries) {
+    if (block < 0 || size < 0 || offset < seal_bytes || size > seal_.trailer_offset - offset)
+      fail_at(file_.path(), ErrorKind::damaged, "its index has a block that it does not hold");
+  }
   return entries;
 }
 

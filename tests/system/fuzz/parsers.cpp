@@ -15,13 +15,13 @@
 #include "targets.hpp"
 
 namespace shardkeep {
-namespace {
 
-/// Puts the right checksum on, or nothing would get past it.
 std::string resealed(const std::string& text) {
   const std::string rest = text.substr(text.find('\n') + 1);
   return fmt::format("{{\"checksum\":\"{}\",\n{}", to_hex(checksum(rest)), rest);
 }
+
+namespace {
 
 void fuzz_manifest(const std::string& text) {
   const Manifest manifest = parse_manifest(text.size() % 16 == 0 ? text : resealed(text));
@@ -68,11 +68,10 @@ void fuzz_names(const std::string& text) {
 // NOLINTNEXTLINE(readability-identifier-naming)
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   using namespace shardkeep;
-  static const auto target =
-      std::map<std::string, void (*)(const std::string&)>{
-          {"manifest", fuzz_manifest}, {"history", fuzz_history},         {"derived", fuzz_derived},
-          {"names", fuzz_names},       {"safetensors", fuzz_safetensors}, {"pbg", fuzz_pbg}}
-          .at(secure_getenv("FUZZ_TARGET"));
+  static const auto target = std::map<std::string, void (*)(const std::string&)>{
+      {"manifest", fuzz_manifest}, {"history", fuzz_history},         {"derived", fuzz_derived},
+      {"names", fuzz_names},       {"safetensors", fuzz_safetensors}, {"pbg", fuzz_pbg},
+      {"slot", fuzz_slot}}.at(secure_getenv("FUZZ_TARGET"));
   try {
     target({data, data + size});
   } catch (const Error&) {

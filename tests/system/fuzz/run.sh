@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # run.sh BUILD [SECONDS]: runs all fuzz targets side by side, each on a million inputs or for that
-# long. They start from the stored runs.
+# long. They start from the stored runs, and from the slots of a small job.
+# FUZZ_TARGETS names the targets, if not all are wanted.
 set -euo pipefail
 build=$1
 limit=-runs=1000000
@@ -20,12 +21,14 @@ export ASAN_OPTIONS=detect_leaks=0:detect_stack_use_after_return=0:quarantine_si
 scratch=$(mktemp -d -p /dev/shm)
 trap 'rm -rf "$scratch"' EXIT
 
-for target in manifest history derived names safetensors pbg; do
+for target in ${FUZZ_TARGETS:-manifest history derived names safetensors pbg slot}; do
   work=$build/work/$target
   mkdir -p "$work/corpus" "$scratch/$target"
   find "$fixtures" -name "${stored[$target]:-none}" -size -8k -exec cp --backup=numbered {} "$work/corpus" \;
   IFS=$'\v' read -rd '' -a some < <(printf '%s\0' "${seeds[$target]:-}")
   for i in "${!some[@]}"; do printf %s "${some[i]}" >"$work/corpus/seed$i"; done
+  # Open MPI would patch the same functions as ASan.
+  [[ $target != slot ]] || OMPI_MCA_memory=^patcher "$build/bin/slot-seeds" "$scratch/job" "$work/corpus"
   (cd "$scratch/$target" && FUZZ_TARGET=$target exec "$build/bin/fuzz-parsers" \
     -seed=1 "$limit" -timeout=20 -artifact_prefix="$work/" "$work/corpus" >"$work/log" 2>&1) &
   jobs[$target]=$!

@@ -21,7 +21,11 @@ void require_success(auto action) {
   }
 }
 
+/// Puts the right checksum on a document, or nothing would get past it.
+std::string resealed(const std::string& text);
+
 void fuzz_safetensors(const std::string& text);
 void fuzz_pbg(const std::string& text);
+void fuzz_slot(const std::string& text);
 
 }  // namespace shardkeep
