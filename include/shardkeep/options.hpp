@@ -204,6 +204,8 @@ struct Options {
   /// From 1 to 86,400. Only rank 0's is used.
   double lease_seconds = 30;
   Local local{};  ///< Saves into the hosts' memory.
+  /// For importers and adapters. Stored with each version; only rank 0's is used.
+  Provenance provenance{};
 };
 
 /// The options of a `Reader`.

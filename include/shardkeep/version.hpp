@@ -49,6 +49,17 @@ struct SaveCost {
   std::int64_t written_bytes = 0;  ///< By all ranks. Files that were linked do not count.
 };
 
+/// Where a version came from. All is empty for a program's own save of a model that it made itself.
+struct Provenance {
+  std::string imported_from{};  ///< For an import: `safetensors`, `torch`, `dcp` or `pbg`.
+  std::string adapter{};        ///< What the program saved through: `dcp` or `lightning`.
+  std::string model_folder{};   ///< Of the pretrained model that it descends from.
+  bool bare_weights = false;    ///< The import's source was a model's weights and nothing else.
+  /// Components of an import that only its source's program needs. A resume may lack them.
+  std::vector<std::string> bookkeeping{};
+  Json kept = Json::object();  ///< What else the source had, which an export gives back.
+};
+
 /// A version's metadata.
 struct VersionInfo {
   Version version = 0;
@@ -69,6 +80,7 @@ struct VersionInfo {
   std::string job_id{};            ///< Of the Slurm job that saved it, if one did.
   int restart_count = 0;           ///< How often that job had been requeued.
   std::optional<SaveCost> cost{};  ///< Empty if it is not recorded.
+  Provenance provenance{};
 
   /// The stored tensor with this key, or null.
   [[nodiscard]] const TensorInfo* find(const TensorKey& key) const;

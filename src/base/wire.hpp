@@ -27,6 +27,9 @@ auto fields_of(T& value) {
                     value.offset_bytes, value.digest, value.is_json, value.layout);
   } else if constexpr (std::is_same_v<std::remove_const_t<T>, SaveCost>) {
     return std::tie(value.stall_seconds, value.seconds, value.written_bytes);
+  } else if constexpr (std::is_same_v<std::remove_const_t<T>, Provenance>) {
+    return std::tie(value.imported_from, value.adapter, value.model_folder, value.bare_weights,
+                    value.bookkeeping, value.kept);
   } else if constexpr (std::is_same_v<std::remove_const_t<T>, Damage>) {
     return std::tie(value.path, value.tensor, value.cause);
   } else if constexpr (requires { value.second; }) {

@@ -6,6 +6,7 @@
 
 #include "base/hash.hpp"
 #include "catalog/document.hpp"
+#include "catalog/provenance.hpp"
 #include "layout/plan.hpp"
 
 namespace shardkeep {
@@ -229,6 +230,7 @@ std::string manifest_text(const Manifest& manifest) {
       {"metrics", object_or_empty(manifest.metrics)},
       {"extra", encode(manifest.extra)},
       {"attributes", object_or_empty(manifest.attributes)},
+      {"provenance", encode(provenance_json(manifest.provenance))},
       {"values", std::move(values)},
       {"files", std::move(files)},
   });
@@ -261,6 +263,7 @@ Manifest parse_manifest(std::string_view text) {
     parse_header(stored, manifest);
     parse_values(stored.at("values"), manifest);
     if (stored.contains("hints")) parse_values(stored["hints"], manifest);
+    manifest.provenance = stored_provenance(stored, manifest);
     for (const auto& [name, file] : stored.at("files").get_ref<const Json::object_t&>()) {
       if (!is_data_file_name(name)) {
         fail(ErrorKind::damaged, "{:?} is not the name of a file beside it", name.substr(0, 300));

@@ -22,14 +22,6 @@ inline constexpr std::int64_t max_block_bytes = std::int64_t{64} << 20;
 /// Values under this prefix say how to rebuild an object. No restore is obliged to take them, and
 /// they are stored apart from the others, where a reader that does not know them ignores them.
 inline constexpr std::string_view hint_prefix = ".hints/";
-/// The attribute with the folder of the pretrained model that a version descends from.
-inline constexpr const char* started_from_key = "shardkeep.started_from";
-
-/// Empty if it has no such attribute.
-[[nodiscard]] inline std::string started_from(const VersionInfo& version) {
-  const auto found = version.attributes.find(started_from_key);
-  return found != version.attributes.end() && found->is_string() ? found->get<std::string>() : "";
-}
 
 struct DataFile {
   std::int64_t bytes = 0;
@@ -74,7 +66,7 @@ struct Manifest : VersionInfo {
     return std::tie(self.version, self.id, self.run_id, self.parent, self.step, self.epoch,
                     self.time_seconds, self.ranks, self.block_bytes, self.config, self.metrics,
                     self.extra, self.attributes, self.values, self.tensors, self.job_id,
-                    self.restart_count, self.cost, self.increments, self.files,
+                    self.restart_count, self.cost, self.provenance, self.increments, self.files,
                     self.checksum_offsets);
   }
 };

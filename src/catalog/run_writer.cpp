@@ -9,6 +9,7 @@
 #include "catalog/lineage.hpp"
 #include "catalog/marks.hpp"
 #include "catalog/new_run.hpp"
+#include "catalog/provenance.hpp"
 #include "catalog/requests.hpp"
 #include "catalog/scores.hpp"
 #include "catalog/snapshots.hpp"
@@ -41,7 +42,7 @@ RunWriter::RunWriter(const fs::path& run, const LockRequest& request, Log log,
   try {
     current = catalog_.load_version(history().current).manifest;
     pruner_.note_commit(*current);
-    started_from_ = started_from(*current);
+    start_from(current->provenance);
     if (!current->snapshot.empty()) snapshots_due_.insert(current->version);
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::damaged) throw;  // Damage is for `restore` to report.
@@ -163,6 +164,12 @@ void RunWriter::follow_history(const Manifest* current, bool expects_agreement) 
   }
 }
 
+void RunWriter::stamp(Manifest& manifest) const {
+  std::string& folder = manifest.provenance.model_folder;
+  if (folder.empty() && manifest.provenance.imported_from.empty()) folder = model_folder_;
+  if (!folder.empty()) manifest.attributes[started_from_key] = folder;
+}
+
 void RunWriter::claim(Manifest& manifest) {
   lock_.require_still_ours();
   do {
@@ -176,12 +183,7 @@ void RunWriter::claim(Manifest& manifest) {
   manifest.abandoned = history().abandoned;
   manifest.abandoned.add(history().highest + 1, manifest.version - 1);
   manifest.time_seconds = wall_seconds();
-  // An import has an origin of its own, which may be none.
-  if (manifest.attributes.contains(started_from_key)) {
-    started_from_ = started_from(manifest);
-    manifest.attributes.erase(started_from_key);
-  }
-  if (!started_from_.empty()) manifest.attributes[started_from_key] = started_from_;
+  stamp(manifest);
 }
 
 void RunWriter::discard(Version version) noexcept {
@@ -322,7 +324,7 @@ Version RunWriter::switch_to(const std::string& selector, const std::vector<Pass
   stats_file_.expect({});
   pruner_.note_switch();
   store(next);
-  started_from_ = started_from(manifest);
+  start_from(manifest.provenance);
   follow_history(&manifest, false);
   return version;
 }

@@ -26,11 +26,14 @@ class RunWriter {
   /// The lines that go with the next commit.
   [[nodiscard]] UnsavedStats& stats() { return stats_; }
 
-  /// The next versions descend from the pretrained model in this folder, or from none.
-  void start_from(std::string folder) { started_from_ = std::move(folder); }
+  /// The next saves descend from the same pretrained model as what a restore has `loaded`, if any.
+  void start_from(const Provenance& loaded) { model_folder_ = loaded.model_folder; }
+  /// Gives the manifest of a version or a local save the model folder that it inherits. An import
+  /// inherits none, and a manifest that has one keeps it.
+  void stamp(Manifest& manifest) const;
 
   /// Issues the next number and creates its `.partial` folder. Fills in the manifest's identity,
-  /// but keeps an id that it has from a local save.
+  /// but keeps an id that it has from a local save, and stamps it.
   void claim(Manifest& manifest);
   /// Removes the `.partial` folder of a save that failed. The next writer does what this cannot.
   void discard(Version version) noexcept;
@@ -93,7 +96,7 @@ class RunWriter {
   Version issued_ = 0;
   UnsavedStats stats_;
   StatsFile stats_file_;
-  std::string started_from_;
+  std::string model_folder_;
 
   bool caught_up_ = false;  // The history is another copy's, and is not stored yet.
   std::set<Version> snapshots_due_;

@@ -70,7 +70,7 @@ std::map<std::string, std::string> files_in(const fs::path& folder) {
 
 std::map<std::string, std::string> files_of_origin(const VersionInfo& version,
                                                    const std::string& component) {
-  const std::string start = component == "model" ? started_from(version) : "";
+  const std::string start = component == "model" ? version.provenance.model_folder : "";
   const std::string folder = has_config(start) ? start : noted(version, component, "folder");
   if (has_config(folder)) return files_in(folder);
   Log().warning("the export has no {}tokenizer, since {}; --config-from names a folder with them",

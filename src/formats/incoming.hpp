@@ -4,6 +4,7 @@
 #include <vector>
 
 #include <shardkeep/state.hpp>
+#include <shardkeep/version.hpp>
 
 namespace shardkeep {
 
@@ -21,7 +22,7 @@ struct Incoming {
   std::vector<Tensor> tensors{};
   std::int64_t step = 0;
   Json config{};
-  Json extra{};
+  Provenance provenance{};
   Json attributes = Json::object();
   std::vector<Json> stats{};
 };

@@ -21,7 +21,8 @@ class PbgReader {
       fail_at(folder_ / pbg::version_file, ErrorKind::damaged, "it should hold one version number");
     }
     result_.step = version_;
-    result_.extra["pbg"] = {
+    result_.provenance.imported_from = "pbg";
+    result_.provenance.kept = {
         {"version", version_}, {"attributes", Json::object()}, {"keys", Json::object()}};
     read_stats();
     // A snapshot has no config.json, but every HDF5 file has the config.
@@ -69,7 +70,7 @@ class PbgReader {
     if (attributes.value("format_version", Json()) != 1)
       fail_at(path, ErrorKind::unsupported, "it does not have PyTorch-BigGraph's format_version 1");
     if (is_model) result_.attributes = attributes;
-    if (attributes != result_.attributes) result_.extra["pbg"]["attributes"][name] = attributes;
+    if (attributes != result_.attributes) result_.provenance.kept["attributes"][name] = attributes;
     std::vector<Stored> all;
     for (auto& dataset : file.datasets()) all.push_back({path, std::move(dataset)});
     return all;
@@ -94,7 +95,7 @@ class PbgReader {
       const Json key = dataset.attributes.value(pbg::key_attribute, Json());
       if (!dataset.path.starts_with(pbg::model_group) || !key.is_string()) refuse(stored);
       const std::string name = dataset.path.substr(pbg::model_group.size());
-      result_.extra["pbg"]["keys"][name] = key;
+      result_.provenance.kept["keys"][name] = key;
       result_.tensors.push_back({{"model", name}, dataset.dtype, dataset.shape, stored, key});
     }
   }

@@ -1,6 +1,6 @@
 #include "base/folder.hpp"
 #include "base/log.hpp"
-#include "catalog/manifest.hpp"
+#include "catalog/provenance.hpp"
 #include "formats/pbg.hpp"
 #include "formats/pbg_embed.hpp"
 #include "formats/python_json.hpp"
@@ -27,7 +27,7 @@ class PbgExporter {
               const Progress& progress)
       : version_(version),
         info_(version.info()),
-        origin_(info_.extra.contains("pbg") ? info_.extra["pbg"] : Json::object()),
+        origin_(info_.provenance.imported_from == "pbg" ? info_.provenance.kept : Json::object()),
         embed_(EmbedRun::of(version)),
         // BigGraph takes the number for that of the epochs which are done.
         number_(embed_ ? std::max<std::int64_t>(1, info_.epoch.value_or(1))

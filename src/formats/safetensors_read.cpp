@@ -20,8 +20,9 @@ class SafetensorsSource final : public BlockSource {
   explicit SafetensorsSource(const fs::path& path) {
     info_.ranks = 1;
     info_.block_bytes = 1 << 20;
-    info_.extra = {{"safetensors", Json::object()}};
-    info_.attributes = {{started_from_key, model_folder_of(path)}};
+    info_.provenance = {.imported_from = "safetensors",
+                        .model_folder = model_folder_of(path),
+                        .bare_weights = true};
     at_site({.path = path}, [&] {
       try {
         if (path.extension() == ".json") {
@@ -33,6 +34,7 @@ class SafetensorsSource final : public BlockSource {
         fail(ErrorKind::damaged, "a field is missing or wrong: {}", error.what());
       }
     });
+    info_.extra = {{"safetensors", info_.provenance.kept}};
   }
 
   [[nodiscard]] const VersionInfo& info() const override { return info_; }
@@ -78,7 +80,7 @@ class SafetensorsSource final : public BlockSource {
         places.push_back(
             at_site({.tensor = name}, [&] { return add_tensor(path, 8 + length, name, entry); }));
       } else if (!entry.is_null()) {
-        info_.extra["safetensors"].update(entry);
+        info_.provenance.kept.update(entry);
       }
     }
     check_places(std::move(places), file.size() - 8 - length);

@@ -100,8 +100,8 @@ void write_safetensors(const Contents& version, const fs::path& destination, con
     Log().warning("the values of {} are left out: safetensors holds only tensors",
                   options.component);
   Json metadata{{"format", "pt"}};
-  if (info.extra.contains("safetensors")) {
-    for (const auto& [key, value] : info.extra["safetensors"].items()) {
+  if (info.provenance.imported_from == "safetensors") {
+    for (const auto& [key, value] : info.provenance.kept.items()) {
       if (value.is_string()) metadata[key] = value;
     }
   }

@@ -99,7 +99,7 @@ std::optional<Found> restore_newest(Comm& comm, std::string_view phase, const Se
     std::shared_ptr<BlockSource> source;
     comm.run_phase(phase, [&] { source = open_safetensors(search.safetensors); }, fingerprint);
     return Found{.restored = restore_state(comm, source, state, selection, scratch),
-                 .started_from = started_from(source->info())};
+                 .provenance = source->info().provenance};
   }
   selection.may_fall_back = search.selector.empty();
   const auto share_candidates = [&] {
@@ -131,7 +131,7 @@ std::optional<Found> restore_newest(Comm& comm, std::string_view phase, const Se
       const Candidate* copy =
           may_stack ? stack_copy(comm, search, candidates, *version, *source) : nullptr;
       Found found{restore_state(comm, source, state, selection, scratch), candidates[i].selector,
-                  candidates[i].tier, started_from(source->info())};
+                  candidates[i].tier, source->info().provenance};
       if (copy != nullptr) {
         const auto bridged = source->bridged_damage();
         const auto all = comm.all_gather(

@@ -14,7 +14,7 @@ struct Found {
   Restored restored;
   std::string selector{};  ///< What stood in for a damaged current version.
   std::size_t tier = 0;
-  std::string started_from{};  ///< The folder of the pretrained model that it descends from.
+  Provenance provenance{};
 };
 
 /// For rank 0. Names the last good version, unless nothing has `diverged`.

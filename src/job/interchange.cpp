@@ -2,7 +2,6 @@
 #include <shardkeep/formats.hpp>
 
 #include "base/secrets.hpp"
-#include "catalog/manifest.hpp"
 #include "comm/comm.hpp"
 #include "formats/detect.hpp"
 #include "formats/pbg.hpp"
@@ -13,8 +12,8 @@ namespace {
 
 Incoming read_safetensors(const fs::path& path) {
   const auto source = open_safetensors(path);
-  Incoming incoming{.extra = without_secrets(source->info().extra),
-                    .attributes = source->info().attributes};
+  Incoming incoming{.provenance = source->info().provenance};
+  incoming.provenance.kept = without_secrets(incoming.provenance.kept);
   for (int index = 0; const TensorInfo& tensor : source->info().tensors) {
     incoming.tensors.push_back(
         {tensor.key, tensor.dtype, tensor.shape,
@@ -35,7 +34,6 @@ Incoming read_source(const fs::path& source) {
   Incoming incoming =
       format == Format::pbg ? read_pbg(source) : read_safetensors(*find_safetensors(source));
   if (incoming.tensors.empty()) fail_at(source, ErrorKind::mismatch, "it has no tensors");
-  incoming.attributes.emplace(started_from_key, "");
   return incoming;
 }
 
@@ -115,13 +113,14 @@ Version import_version(MPI_Comm comm, const std::filesystem::path& source,
   ranks.run_phase("import", [&] { incoming = read_source(source); });
   options.config = incoming.config;
   options.metadata = {[&] { return incoming.attributes; }};
+  options.provenance = incoming.provenance;
   options.save_without_restore = true;
   options.log.level = LogLevel::warning;
   Checkpointer ckpt(comm, run, std::move(options));
   ranks.on_root("import", [&] { require_untrained(run); });
   for (std::int64_t line = 0; const Json& stats : incoming.stats) ckpt.log(line++, stats);
-  const Version version =
-      ckpt.save(state_of(incoming, ranks, progress), incoming.step, {}, {.extra = incoming.extra});
+  const Notes notes{.extra = {{incoming.provenance.imported_from, incoming.provenance.kept}}};
+  const Version version = ckpt.save(state_of(incoming, ranks, progress), incoming.step, {}, notes);
   ckpt.close();
   return version;
 }

@@ -104,7 +104,7 @@ std::optional<Restored> Restorer::resume_version(const State& state,
                          context.options.load_from.address);
     });
   }
-  if (writer != nullptr) writer->start_from(found->started_from);
+  if (writer != nullptr) writer->start_from(found->provenance);
   return std::move(found->restored);
 }
 
@@ -126,7 +126,7 @@ Restored Restorer::warm_start(const State& state, const WarmStart& start) const 
     fail_at(start.address, ErrorKind::mismatch,
             "a warm start found nothing there to load into this state");
   }
-  if (run.writer() != nullptr) run.writer()->start_from(found->started_from);
+  if (run.writer() != nullptr) run.writer()->start_from(found->provenance);
   restored.origin = Origin::warm_start;
   if (!whole) {
     restored.step = 0;

@@ -161,6 +161,7 @@ void Saver::prepare(const Walk& walk, SaveOrder& order, ReplicaCheck::Stall stal
         manifest.job_id = context_.batch_job.id;
         manifest.restart_count = context_.batch_job.restart_count;
         manifest.config = options.config;
+        manifest.provenance = options.provenance;
         manifest.attributes = attributes_from(options.metadata);
       },
       step_fingerprint(manifest.step, manifest.epoch));

@@ -164,16 +164,10 @@ class Matcher {
       resized(key, result_.dropped, "would be lost");
     } else {
       result_.unexpected.push_back(plain.text());
-      if (!says(Kind::component, {key.component}) && is_bookkeeping(key.component))
+      if (!says(Kind::component, {key.component}) &&
+          std::ranges::count(stored_.provenance.bookkeeping, key.component) > 0)
         tolerated_.insert(plain.text());
     }
-  }
-
-  /// An import lists the components that only the program which wrote its source needs.
-  [[nodiscard]] bool is_bookkeeping(const std::string& component) const {
-    const auto list = stored_.extra.find("bookkeeping");
-    return list != stored_.extra.end() && stored_.extra.contains("torch") &&
-           std::find(list->begin(), list->end(), component) != list->end();
   }
 
   void resized(const TensorKey& key, std::vector<std::string>& list, std::string_view what) {

@@ -1,6 +1,9 @@
 #include "base/folder.hpp"
+#include "base/wire.hpp"
 #include "catalog/document.hpp"
+#include "catalog/provenance.hpp"
 #include "catalog/run_writer.hpp"
+#include "store/local/description.hpp"
 #include "support/checks.hpp"
 
 namespace shardkeep {
@@ -143,6 +146,41 @@ TEST_CASE_METHOD(ThreeVersions,
   manifest["format"] = 2;
   require_error(ErrorKind::unsupported, {"format 2"},
                 [&] { (void)parse_manifest(seal(members_text(manifest))); });
+}
+
+TEST_CASE_METHOD(ThreeVersions, "saves inherit the model folder of what was loaded, and no more") {
+  const auto stamped = [](const RunWriter& writer, const Provenance& own = {}) {
+    Manifest manifest;
+    manifest.provenance = own;
+    writer.stamp(manifest);
+    return provenance_json(manifest.provenance);
+  };
+  const Provenance imported{.imported_from = "torch", .bookkeeping = {"loops"}};
+  const Json inherited = provenance_json({.model_folder = "/bert"});
+  {
+    auto writer = open_run(run);
+    CHECK(stamped(writer) == provenance_json({}));
+    writer.start_from({.imported_from = "torch", .model_folder = "/bert", .bare_weights = true});
+    CHECK(stamped(writer) == inherited);
+    CHECK(stamped(writer, imported) == provenance_json(imported));
+    CHECK(stamped(writer, {.model_folder = "/gpt"})["model_folder"] == "/gpt");
+    commit(writer, 40);
+  }
+  auto writer = open_run(run);
+  CHECK(stamped(writer) == inherited);
+  writer.switch_to("3");
+  CHECK(stamped(writer) == provenance_json({}));
+}
+
+TEST_CASE("all of a provenance survives a slot and a message") {
+  Description description;
+  description.manifest.block_bytes = 64;
+  description.manifest.provenance = {"torch", "lightning", "/bert",
+                                     true,    {"loops"},   {{"best", HUGE_VAL}}};
+  const Json whole = provenance_json(description.manifest.provenance);
+  CHECK(provenance_json(Description::parse(description.bytes()).manifest.provenance) == whole);
+  CHECK(provenance_json(wire::unpack<Manifest>(wire::pack(description.manifest)).provenance) ==
+        whole);
 }
 
 TEST_CASE_METHOD(ThreeVersions, "a second writer in the same process is refused") {

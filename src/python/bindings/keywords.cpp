@@ -11,6 +11,7 @@
 #include <set>
 
 #include "base/suggestion.hpp"
+#include "catalog/provenance.hpp"
 
 namespace shardkeep::python {
 namespace {
@@ -157,6 +158,8 @@ Options options_from(const nb::dict& given) {
   take_policies(words, options);
   take_functions(words, options);
   if (const auto config = words.get<nb::object>("config")) options.config = to_json(*config);
+  if (const auto fields = words.get<nb::dict>("provenance"))
+    options.provenance = parse_provenance(to_json(*fields));
   words.take("plots", options.plots);
   words.take("save_without_restore", options.save_without_restore);
   words.take("carry_components", options.carry_components);

@@ -4,8 +4,11 @@
 #include <nanobind/stl/string.h>
 
 #include "base/secrets.hpp"
+#include "catalog/lineage.hpp"
+#include "formats/hub.hpp"
 #include "keywords.hpp"
 #include "state.hpp"
+#include "store/s3/remote_run.hpp"
 
 namespace shardkeep::python {
 
@@ -90,6 +93,13 @@ void bind_readers(nb::module_& module) {
             });
           },
           nb::arg(), nb::arg(), nb::arg().noconvert());
+  module.def("model_folder_of", [](const std::string& file) { return model_folder_of(file); });
+  module.def("is_ahead", [](const std::string& other, const std::string& own, const nb::dict& given) {
+    const S3 s3 = reader_options_from(given).s3;
+    return without_gil([&] {
+      return is_ahead(Catalog(paths_of_run(other, s3)), Catalog(paths_of_run(own, s3)));
+    });
+  });
   module.def("without_secrets",
              [](nb::handle config) { return to_python(without_secrets(to_json(config))); });
   module.def("parse_stored",

@@ -1,5 +1,6 @@
 // The fields of the dataclasses in _results.py.
 #include "bridge.hpp"
+#include "catalog/provenance.hpp"
 
 namespace shardkeep::python {
 namespace {
@@ -42,7 +43,7 @@ Json to_json(const VersionInfo& info) {
           {"epoch", or_null(info.epoch)},      {"ranks", info.ranks},
           {"time_seconds", info.time_seconds}, {"config", info.config},
           {"metrics", info.metrics},           {"extra", info.extra},
-          {"attributes", info.attributes}};
+          {"attributes", info.attributes},     {"provenance", provenance_json(info.provenance)}};
 }
 
 Json to_json(const Listing& listing) {

@@ -83,8 +83,7 @@ nb::object holders_of(const Walk& walk, const std::string& path) {
 
 /// Whether its tensors have the names that another program gave them.
 bool is_foreign(const VersionInfo& version) {
-  return version.extra.contains("safetensors") || version.extra.contains("torch") ||
-         version.extra.contains("bare_weights");
+  return !version.provenance.imported_from.empty() && version.provenance.imported_from != "pbg";
 }
 
 void bind_slot(nb::module_& module) {

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, TypedDict, Unpack
 
 from ._errors import Error
-from ._results import Restored
+from ._results import Provenance, Restored
 
 
 class S3(TypedDict, total=False):
@@ -94,6 +94,8 @@ class Options(Transfer, total=False):
     """Stored with each version, without its credentials. Only rank 0's is used. Default: none."""
     metadata: Sequence[Callable[[], Mapping[str, Any]]]
     """Called on rank 0 at each save. What they return becomes attributes. Default: none."""
+    provenance: Provenance
+    """For importers and adapters. Stored with each version. Default: none."""
     on_save_start: Callable[[int], object]
     """Called with the step, for a version or a local save. Default: none."""
     on_commit: Callable[[int, int], object]

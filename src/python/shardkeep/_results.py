@@ -1,5 +1,5 @@
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypedDict
 
 
 @dataclass(frozen=True)
@@ -82,6 +82,17 @@ class Verification:
     """Empty if the version is whole."""
 
 
+class Provenance(TypedDict, total=False):
+    """Where a version came from. docs/format.md describes the fields."""
+
+    imported_from: str
+    adapter: str
+    model_folder: str
+    bare_weights: bool
+    bookkeeping: list[str]
+    kept: dict[str, Any]
+
+
 @dataclass(frozen=True)
 class Info:
     """A version's metadata."""
@@ -95,6 +106,7 @@ class Info:
     metrics: dict[str, Any]
     extra: Any
     attributes: dict[str, Any]
+    provenance: Provenance
 
 
 @dataclass(frozen=True)

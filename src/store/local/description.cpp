@@ -4,6 +4,7 @@
 
 #include "base/hash.hpp"
 #include "catalog/document.hpp"
+#include "catalog/provenance.hpp"
 #include "layout/plan.hpp"
 
 namespace shardkeep {
@@ -85,6 +86,7 @@ std::string Description::bytes() const {
                   {"metrics", encode(manifest.metrics)},
                   {"extra", encode(manifest.extra)},
                   {"attributes", encode(manifest.attributes)},
+                  {"provenance", encode(provenance_json(manifest.provenance))},
                   {"values", std::move(values)},
                   {"tensors", std::move(tensors)},
                   {"components", components},
@@ -117,6 +119,7 @@ Description Description::parse(std::string_view bytes) try {
   manifest.attributes = decode(head.at("attributes"));
   for (const Json& value : head.at("values"))
     manifest.values[value.at(0)][value.at(1)] = decode(value.at(2));
+  manifest.provenance = stored_provenance(head, manifest);
   auto& tensors = manifest.tensors;
   const auto last = std::ssize(head.at("tensors")) - 1;
   for (const Json& tensor : head["tensors"]) {

@@ -17,7 +17,7 @@ from .._errors import MisuseError, StorageError
 from .._load import StoredTensor, flat_contents, meta_tensor, read_tensor
 from .._options import S3
 from .._tree.kinds import leaves_of
-from .dcp_names import FROM_DCP, PICKLE, dcp_path, tree_of, with_lists
+from .dcp_names import PICKLE, dcp_path, tree_of, with_lists
 from .export_tree import nest_with_optimizers, with_notes
 
 
@@ -93,7 +93,7 @@ def export_dcp(
     tree = {
         name: nest_with_optimizers(name, entries, by_name=True) for name, entries in flat.items()
     }
-    if contents.info()["extra"] == FROM_DCP:
+    if contents.info()["provenance"]["adapter"] == "dcp":
         state = as_dcp_gave_it(tree)
     else:
         state = tree if component else with_notes(tree, contents.info())

@@ -7,7 +7,6 @@ from urllib.parse import unquote
 Path = tuple[str | int, ...]  # DCP's way to an entry. A number is a place in a list.
 LOOSE = ".dcp"  # The component of what is in no dict. Each component has a file of its own.
 PICKLE = ".pickle"  # Ends the name of the bytes that DCP has pickled.
-FROM_DCP = {"names": "dcp"}  # The `extra` of a version that has these names.
 
 
 def escape(key: str | int) -> str | int:

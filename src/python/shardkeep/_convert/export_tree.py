@@ -84,20 +84,14 @@ def nest_with_optimizers(component: str, flat: dict[str, Any], by_name: bool = F
 
 def contents_of_file(flat: dict[str, dict[str, Any]], info: dict[str, Any], component: str) -> Any:
     tree = {name: nest_with_optimizers(name, entries) for name, entries in flat.items()}
-    extra = extra_of(info)
-    if component or (
-        tree.keys() == {"model"} and (extra.get("bare_weights") or "safetensors" in extra)
-    ):
+    if component or (info["provenance"]["bare_weights"] and tree.keys() == {"model"}):
         return tree[component or "model"]
     return with_notes(tree, info)
 
 
-def extra_of(info: dict[str, Any]) -> dict[str, Any]:
-    return info["extra"] if isinstance(info["extra"], dict) else {}
-
-
 def with_notes(tree: dict[str, Any], info: dict[str, Any]) -> dict[str, Any]:
     """The components, beside the step, the epoch and what an import has found there."""
-    extra = extra_of(info)
+    provenance = info["provenance"]
+    kept = provenance["kept"] if provenance["imported_from"] in ("torch", "dcp") else {}
     beside = {"step": info["step"]} | ({} if info["epoch"] is None else {"epoch": info["epoch"]})
-    return {key: decode(value) for key, value in extra.get("torch", {}).items()} | beside | tree
+    return {key: decode(value) for key, value in kept.items()} | beside | tree

@@ -8,6 +8,7 @@ import torch
 
 from .. import _core
 from .._errors import MismatchError, MisuseError
+from .._results import Provenance
 from .._state.module import EXTRA_STATE
 from .._torch.tensors import Streamed
 from .._torch.wrappers import unwrapped_names
@@ -58,7 +59,8 @@ def has_weights(component: Any) -> bool:
 class Plan:
     """`place` is called for each entry, and then `finish`."""
 
-    def __init__(self) -> None:
+    def __init__(self, source_format: str) -> None:
+        self.source_format = source_format
         self.state: dict[str, Any] = {}
         self.numbers: dict[str, int] = {}
         self.extra: dict[str, Any] = {}
@@ -76,12 +78,20 @@ class Plan:
                 self.state[name] = decode(_core.without_secrets(encode(value, name)))
         if is_plain(self.state):
             raise MismatchError(f"{source}: it is not a dict with tensors in it")
+        self.extra = _core.without_secrets(self.extra)  # It often has the program's arguments.
         self.annotate(chosen)
 
+    def provenance(self) -> Provenance:
+        return {
+            "imported_from": self.source_format,
+            "bare_weights": self.is_bare,
+            "bookkeeping": self.bookkeeping,
+            "kept": self.extra,
+        }
+
     def notes(self) -> dict[str, Any]:
-        """What goes with the state into a save."""
-        others = _core.without_secrets(self.extra)  # They often have the program's arguments.
-        extra: dict[str, Any] = {"bare_weights": True} if self.is_bare else {"torch": others}
+        """What goes with the state into a save. `extra` is for the user, and for older readers."""
+        extra: dict[str, Any] = {"bare_weights": True} if self.is_bare else {"torch": self.extra}
         if self.bookkeeping:
             extra["bookkeeping"] = self.bookkeeping
         return {

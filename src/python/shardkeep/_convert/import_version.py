@@ -2,8 +2,8 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 
+from .. import _core
 from .._checkpointer import Checkpointer
 from .._errors import MismatchError, MisuseError, UnsupportedError
 from .._messages import Escaped
@@ -14,8 +14,6 @@ from .import_mapping import split_off
 from .import_plan import Plan
 from .streams import Streams
 from .torch_read import Unstorable, read_torch
-
-STARTED_FROM = "shardkeep.started_from"
 
 
 def plan_import(
@@ -29,7 +27,7 @@ def plan_import(
     tree = read_dcp(source, streams) if is_dcp else read_torch(source, streams, trust)
     if isinstance(tree, Unstorable):
         raise MismatchError(f"{source}: {tree.cause}")
-    plan = Plan()
+    plan = Plan("dcp" if is_dcp else "torch")
     chosen, tree = split_off(tree, mapping)  # The user's `KEY=TARGET` go before all that is usual.
     for key, target, value in chosen:
         plan.place(key, target, value)
@@ -38,13 +36,6 @@ def plan_import(
     place_usual(plan, {str(key): value for key, value in tree.items()})
     plan.finish(source, {target for _, target, _ in chosen})
     return plan
-
-
-def model_folder_of(source: str) -> str:
-    """The folder with the config of weights that transformers has saved, or empty."""
-    path = Path(os.path.abspath(source))
-    folder = path.parent if path.name.startswith("pytorch_model") else path
-    return str(folder) if (folder / "config.json").is_file() else ""
 
 
 def require_untrained(run: str) -> None:
@@ -61,9 +52,11 @@ def import_version(plan: Plan, source: str, run: str) -> int:
 
     if MPI.COMM_WORLD.size > 1:
         raise MisuseError("this format is imported by one process; leave out mpirun")
-    origin = {STARTED_FROM: model_folder_of(source)}
+    # Of single files, only the weights that transformers has saved go with the config beside them.
+    weights = source if os.path.basename(source).startswith("pytorch_model") else f"{source}/"
+    provenance = plan.provenance() | {"model_folder": _core.model_folder_of(weights)}
     with Checkpointer(
-        run, save_without_restore=True, log_level="warning", metadata=[origin.copy]
+        run, save_without_restore=True, log_level="warning", provenance=provenance
     ) as ckpt:
         require_untrained(run)
         try:

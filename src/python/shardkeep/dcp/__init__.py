@@ -14,7 +14,7 @@ from torch.distributed.checkpoint.storage import WriteResult
 
 from .. import Checkpointer, DamagedError, MismatchError, MisuseError, Restored, Run, Shard, load
 from .. import Reader as VersionReader
-from .._convert.dcp_names import FROM_DCP, PICKLE, Path, dcp_path, stored_path, tree_of
+from .._convert.dcp_names import PICKLE, Path, dcp_path, stored_path, tree_of
 from .._launch.communicator import world
 from .._options import Options, ReaderOptions
 from .._tree.kinds import leaves_of
@@ -109,7 +109,7 @@ class Writer(dcp.StorageWriter):  # type: ignore[misc]
     ) -> None:
         self._run, self._step, self._metrics = os.fspath(run), step, metrics
         self._may_replace = options.get("save_without_restore", False)
-        self._options: Options = {**options, "save_without_restore": True}
+        self._options: Options = {**options, "save_without_restore": True, "provenance": {"adapter": "dcp"}}
         self._comm, self._mpi_ranks = comm, (comm or world()).size
 
     def __reduce__(self) -> NoReturn:
@@ -175,7 +175,8 @@ class Writer(dcp.StorageWriter):  # type: ignore[misc]
             except Exception as error:
                 state = {"state": RaisesOnAllRanks(error)}
             step = last_step + 1 if self._step is None else self._step
-            version = ckpt.save(state, step, self._metrics, extra=FROM_DCP)
+            # Readers that do not know the provenance go by this `extra`.
+            version = ckpt.save(state, step, self._metrics, extra={"names": "dcp"})
             note_saved(self._run, version)
         return finished(
             [

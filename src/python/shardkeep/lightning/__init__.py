@@ -40,7 +40,8 @@ class Checkpoint(_lightning.callbacks.Checkpoint):  # type: ignore[misc]
         skip_batches: bool | None = None,
         **options: Unpack[Options],
     ) -> None:
-        self._run, self._options, self._skip_batches = run, options, skip_batches
+        self._run, self._skip_batches = run, skip_batches
+        self._options: Options = {**options, "provenance": {"adapter": "lightning"}}
         self.best_model_path = ""  # A Trainer asks only its first checkpoint callback.
         self._ckpt: Checkpointer | None = None
         self._has_validated = False  # Since the last batch.
