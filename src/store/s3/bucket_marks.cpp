@@ -78,9 +78,10 @@ void BucketMarks::give_to(const RunPaths& folder, Version version) const {
   if (!metrics_.contains(version) && !pinned_until_.contains(version)) return;
   Marks own = read_marks(folder);
   if (const auto found = metrics_.find(version); found != metrics_.end()) {
-    Json lacking = found->second;
-    for (const auto& metric : own.metrics[version].items()) lacking.erase(metric.key());
-    if (!lacking.empty()) add_metrics(folder, version, lacking);
+    const Json& known = own.metrics.try_emplace(version, Json::object()).first->second;
+    Json all = found->second;
+    all.update(known, true);  // The folder's own values win, at any depth.
+    if (encode(all) != encode(known)) add_metrics(folder, version, all);
   }
   if (const auto found = pinned_until_.find(version); found != pinned_until_.end()) {
     const double seconds = found->second - wall_seconds();

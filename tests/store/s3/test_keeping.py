@@ -104,6 +104,18 @@ def test_a_push_and_a_pull_move_a_whole_run_with_its_marks(run, address):
     assert cli_json("stats", f"{run.with_name('copy')}@3") == cli_json("stats", f"{run}@3")
 
 
+def test_a_pull_adds_nested_scores_beside_those_of_the_folder(run, address):
+    perform(run, "save:1", ranks=1)
+    copy = shutil.copytree(run, run.with_name("copy"))
+    theirs = '{"val": {"loss": 1, "accuracy": 2}, "by": "them"}'
+    call(*program(f"reader(1).attach_metrics({theirs})", run, address))
+    call(*program('reader(1).attach_metrics({"val": {"loss": 3}})', copy, address))
+    cli("push", run, address)
+    cli("pull", address, copy)
+    metrics = cli_json("ls", copy)[0]["metrics"]
+    assert (metrics["val"], metrics["by"]) == ({"loss": 3, "accuracy": 2}, "them")
+
+
 def test_a_version_whose_score_may_be_lost_with_the_folder_stays(run, address):
     call(*program("with job() as ckpt: ckpt.save(state, 1)", run, address))
     shutil.rmtree(run)
