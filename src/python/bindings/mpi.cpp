@@ -53,8 +53,10 @@ void bind_mpi(nb::module_& module) {
 #else
   module.attr("IS_OPEN_MPI") = false;
 #endif
-  module.def("fail_at_exit",
-             [](const std::string& cause) { note_unseen_error(Error(ErrorKind::io, cause)); });
+  module.def("fail_at_exit", [](const std::string& cause) {
+    return note_unseen_error(Error(ErrorKind::io, cause));
+  });
+  module.def("note_seen_error", note_seen_error);
   module.def("mpi_library", [] {
     std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> text{};
     int length = 0;
