@@ -58,14 +58,14 @@ int import_from(const Arguments& arguments) {
                     {.path = arguments.address});
   }
   if (format == sk::Format::torch || format == sk::Format::dcp) {
-    return call_package("importing",
-                        {{"verb", format == sk::Format::dcp ? "import dcp" : "import torch"},
-                         {"source", arguments.address},
-                         {"target", run},
-                         {"mapping", arguments.mapping},
-                         {"trust", arguments.trust},
-                         {"dry_run", arguments.dry_run},
-                         {"json", arguments.json}});
+    return call_package("importing", {{"verb", "import"},
+                                      {"format", format == sk::Format::dcp ? "dcp" : "torch"},
+                                      {"source", arguments.address},
+                                      {"target", run},
+                                      {"mapping", arguments.mapping},
+                                      {"trust", arguments.trust},
+                                      {"dry_run", arguments.dry_run},
+                                      {"json", arguments.json}});
   }
   if (!arguments.mapping.empty())
     throw sk::Error(sk::ErrorKind::misuse, "--map is for torch.save files and DCP folders");
@@ -103,7 +103,8 @@ int export_to(const Arguments& arguments) {
   if (options.format == sk::Format::torch || options.format == sk::Format::dcp) {
     const sk::S3& s3 = arguments.s3;
     return call_package("exporting",
-                        {{"verb", options.format == sk::Format::dcp ? "export dcp" : "export"},
+                        {{"verb", "export"},
+                         {"format", options.format == sk::Format::dcp ? "dcp" : "torch"},
                          {"source", arguments.address},
                          {"target", arguments.second},
                          {"json", arguments.json},

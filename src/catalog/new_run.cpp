@@ -115,6 +115,16 @@ void require_expanded(const fs::path& path) {
   }
 }
 
+void require_untrained(const fs::path& run) {
+  for (const Summary& one : Catalog(run).list()) {
+    if (one.snapshot.empty() && (one.step > 0 || !one.problem.empty())) {
+      fail_at(run, ErrorKind::misuse,
+              "the run has trained versions, whose place an import would take; import into a new "
+              "run");
+    }
+  }
+}
+
 void check_run_folder(const fs::path& run) {
   if (Catalog(run).is_single_version()) {
     fail_at(run, ErrorKind::misuse, "it has a manifest.json, so it is one version and not a run");

@@ -2,6 +2,7 @@
 #include <shardkeep/formats.hpp>
 
 #include "base/secrets.hpp"
+#include "catalog/new_run.hpp"
 #include "comm/comm.hpp"
 #include "formats/detect.hpp"
 #include "formats/pbg.hpp"
@@ -35,17 +36,6 @@ Incoming read_source(const fs::path& source) {
       format == Format::pbg ? read_pbg(source) : read_safetensors(*find_safetensors(source));
   if (incoming.tensors.empty()) fail_at(source, ErrorKind::mismatch, "it has no tensors");
   return incoming;
-}
-
-/// An import becomes the current version, so a resume would take it, and retention keep it first.
-void require_untrained(const fs::path& run) {
-  for (const Listing& one : Run(run).list()) {
-    if (one.snapshot.empty() && (one.step > 0 || !one.problem.empty())) {
-      fail_at(run, ErrorKind::misuse,
-              "the run has trained versions, whose place an import would take; import into a new "
-              "run");
-    }
-  }
 }
 
 /// Each rank takes an equal run of each tensor's elements.

@@ -5,6 +5,7 @@
 
 #include "base/secrets.hpp"
 #include "catalog/lineage.hpp"
+#include "catalog/new_run.hpp"
 #include "formats/hub.hpp"
 #include "keywords.hpp"
 #include "state.hpp"
@@ -93,13 +94,16 @@ void bind_readers(nb::module_& module) {
             });
           },
           nb::arg(), nb::arg(), nb::arg().noconvert());
+  module.def(
+      "require_untrained", [](const std::string& run) { require_untrained(run); }, Unlocked());
   module.def("model_folder_of", [](const std::string& file) { return model_folder_of(file); });
-  module.def("is_ahead", [](const std::string& other, const std::string& own, const nb::dict& given) {
-    const S3 s3 = reader_options_from(given).s3;
-    return without_gil([&] {
-      return is_ahead(Catalog(paths_of_run(other, s3)), Catalog(paths_of_run(own, s3)));
-    });
-  });
+  module.def("is_ahead",
+             [](const std::string& other, const std::string& own, const nb::dict& given) {
+               const S3 s3 = reader_options_from(given).s3;
+               return without_gil([&] {
+                 return is_ahead(Catalog(paths_of_run(other, s3)), Catalog(paths_of_run(own, s3)));
+               });
+             });
   module.def("without_secrets",
              [](nb::handle config) { return to_python(without_secrets(to_json(config))); });
   module.def("parse_stored",

@@ -11,9 +11,9 @@ from ._launch.communicator import (
     check_launch,
     end_without_abort,
     handle_of,
-    is_under_torchrun,
     spans_job,
 )
+from ._launch.launchers import is_under_torchrun
 from ._launch.swallowed_errors import watch_swallowed_errors
 from ._options import Load, Options, WarmStart
 from ._results import Info, Mirrored, Restored, restored_from

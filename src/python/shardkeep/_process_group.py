@@ -2,7 +2,8 @@ import os
 import socket
 from typing import Any
 
-from ._launch.communicator import check_launch, is_under_torchrun, world
+from ._launch.communicator import check_launch, world
+from ._launch.launchers import is_under_torchrun
 
 
 def init_process_group(backend: str | None = None, **keywords: Any) -> None:

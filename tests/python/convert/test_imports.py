@@ -31,8 +31,9 @@ def imported(tmp_path, run, capsys):
     def call(source, *mapping, trust=False, code=0):
         if not isinstance(source, Path):
             torch.save(source, source := tmp_path / "in.pt")
-        verb = "import dcp" if (source / ".metadata").exists() else "import torch"
-        order = {"verb": verb, "source": str(source), "target": str(run), "mapping": mapping}
+        order = {"verb": "import", "source": str(source), "target": str(run), "mapping": mapping}
+        order["format"] = "dcp" if (source / ".metadata").exists() else "torch"
+        order["progress"] = 0x7FFF  # It is closed, as a wrapper around Python may leave it.
         existed = run.exists()
         status = command.main(json.dumps(order | {"trust": trust, "dry_run": False, "json": False}))
         said = capsys.readouterr().err

@@ -248,13 +248,49 @@ def test_a_dcp_job_that_has_lost_its_folder_must_load_the_mirror(run, address):
 
         shutil.rmtree(run)
         state["model"]["w"].zero_()
-        def newest(place):
-            return max((one.version for one in sk.Run(place).list()), default=0)
-
-        if newest(later := max(run, bucket, key=newest)):
-            dcp.load(state, storage_reader=Reader(later))
+        reader = Reader(run, load_from=bucket)
+        if reader.has_checkpoint():
+            dcp.load(state, storage_reader=reader)
 
         dcp.save(state, storage_writer=Writer(run, step=1000, save_to=bucket, load_from=bucket))
         assert sk.load(bucket + "@step=1000")["model"]["w"].tolist() == [800, 800]
+    """
+    call(sys.executable, "-c", program, run, address)
+
+
+def test_a_dcp_reader_takes_the_copy_whose_history_has_come_further(run, address):
+    program = """if True:
+        import shutil, sys, pytest, torch, torch.distributed.checkpoint as dcp, shardkeep as sk
+        from shardkeep.dcp import Reader, Writer
+        run, bucket = sys.argv[1:]
+        stale, other = run + "-stale", run + "-other"
+        def save(folder, step, **options):
+            writer = Writer(folder, step=step, **options)
+            dcp.save({"w": torch.tensor([step])}, storage_writer=writer)
+        def loaded(address):
+            state = {"w": torch.tensor([0])}
+            dcp.load(state, storage_reader=Reader(address, load_from=bucket))
+            return state["w"].item()
+
+        assert not Reader(run, load_from=bucket).has_checkpoint()
+        save(run, 1)
+        assert Reader(run, load_from=bucket).has_checkpoint()
+        assert loaded(run) == 1
+        save(run, 2, save_to=bucket)
+        shutil.copytree(run, stale)
+        shutil.copytree(run, other)
+        with sk.Checkpointer(run, save_to=bucket) as ckpt:
+            ckpt.switch_to("1")
+        assert loaded(stale) == 1  # Its highest version is the bucket's too.
+        assert loaded(run + "-lost@2") == 2
+        save(run, 3)
+        assert loaded(run) == 3
+
+        save(stale, 4, save_to=bucket, load_from=bucket)
+        assert loaded(stale) == 4
+        assert [one.step for one in sk.Run(bucket).list() if not one.abandoned] == [1, 4]
+        save(other, 5)
+        with pytest.raises(dcp.CheckpointException, match="have diverged"):
+            loaded(other)
     """
     call(sys.executable, "-c", program, run, address)

@@ -8,23 +8,26 @@ import struct
 import traceback
 from typing import Any
 
+from .. import _core
 from .._errors import AbsentError, Error, MisuseError
 from .._messages import Escaped, printable, printable_lines, say
 from .import_plan import Move
 from .import_version import import_version, plan_import
-from .torch_export import export_torch
+from .output import Output
+from .torch_write import write_torch
+
+Order = dict[str, Any]
+Answer = tuple[dict[str, object], str]  # As facts, and in words.
 
 
 class CommandBar:
     """The progress bar of the command that has started this process. See apps/cli/package.cpp."""
 
-    def __init__(self, descriptor: int | None) -> None:
-        # An older command gives no descriptor, and a wrapper around Python may have closed it.
+    def __init__(self, descriptor: int) -> None:
         self.socket: socket.socket | None = None
-        if descriptor is not None:
-            with contextlib.suppress(OSError):
-                self.socket = socket.socket(fileno=descriptor)
-                self.socket.set_inheritable(False)
+        with contextlib.suppress(OSError):  # A wrapper around Python may have closed it.
+            self.socket = socket.socket(fileno=descriptor)
+            self.socket.set_inheritable(False)
 
     def show(self, done_bytes: int, total_bytes: int) -> None:
         if self.socket:
@@ -41,9 +44,8 @@ def line_of(move: Move) -> str:
     return printable(f"{move.source} -> {move.target}" + (f": {move.note}" if move.note else ""))
 
 
-def run_import(order: dict[str, Any], bar: CommandBar) -> tuple[dict[str, Any], str]:
-    """The answer, as facts and in words."""
-    source, is_dcp = order["source"], order["verb"] == "import dcp"
+def run_import(order: Order, bar: CommandBar) -> Answer:
+    source, is_dcp = order["source"], order["format"] == "dcp"
     plan = plan_import(source, is_dcp, order["mapping"], order["trust"], bar.show)
     if order["dry_run"]:
         rows = [dict(zip(("from", "to", "note"), move, strict=True)) for move in plan.moves]
@@ -56,22 +58,24 @@ def run_import(order: dict[str, Any], bar: CommandBar) -> tuple[dict[str, Any], 
     return {"version": version}, f"imported as version {version}"
 
 
+def run_export(order: Order, bar: CommandBar) -> Answer:
+    output = Output(order["target"], order["force"], is_dcp=order["format"] == "dcp")
+    if output.is_dcp:
+        from .dcp_write import write_dcp as write  # It takes a second to import.
+    else:
+        write = write_torch
+    contents = _core.Contents(order["source"], {"s3": order["s3"]})
+    write(contents, order["component"], output, bar.show)
+    return {"exported": order["target"]}, f"exported to {order['target']}"
+
+
 def main(text: str) -> int:
     for name in ("WORLD_SIZE", "TORCHELASTIC_RUN_ID"):  # A worker may have started this.
         os.environ.pop(name, None)
     order = json.loads(text)
-    source, target = order["source"], order["target"]
-    bar = CommandBar(order.get("progress"))
+    bar = CommandBar(order["progress"])
     try:
-        if order["verb"] in ("export", "export dcp"):
-            export = export_torch
-            if order["verb"] == "export dcp":
-                from .dcp_export import export_dcp as export  # It takes a second to import.
-            export(source, target, order["component"], order["force"], order["s3"], bar.show)
-            facts: dict[str, Any] = {"exported": target}
-            words = f"exported to {target}"
-        else:
-            facts, words = run_import(order, bar)
+        facts, words = (run_export if order["verb"] == "export" else run_import)(order, bar)
     except (Error, OSError) as error:
         bar.pause()
         say(printable_lines(str(error)))

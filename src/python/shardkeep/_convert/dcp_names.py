@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import unquote
 
-Path = tuple[str | int, ...]  # DCP's way to an entry. A number is a place in a list.
+DcpPath = tuple[str | int, ...]  # DCP's way to an entry. A number is a place in a list.
 LOOSE = ".dcp"  # The component of what is in no dict. Each component has a file of its own.
 PICKLE = ".pickle"  # Ends the name of the bytes that DCP has pickled.
 
@@ -17,12 +17,12 @@ def escape(key: str | int) -> str | int:
     return "%2E" + text[1:] if text.startswith(".") else text or "%"
 
 
-def stored_path(path: Path) -> Path:
+def stored_path(path: DcpPath) -> DcpPath:
     keys = tuple(map(escape, path))
     return keys if len(keys) > 1 else (LOOSE, *keys)
 
 
-def dcp_path(stored: Path) -> Path:
+def dcp_path(stored: DcpPath) -> DcpPath:
     return tuple(
         key if isinstance(key, int) else "" if key == "%" else unquote(key)
         for key in stored
@@ -30,7 +30,7 @@ def dcp_path(stored: Path) -> Path:
     )
 
 
-def tree_of(leaves: Mapping[Path, Any]) -> dict[Any, Any]:
+def tree_of(leaves: Mapping[DcpPath, object]) -> dict[Any, Any]:
     """Lists become dicts with int keys, since each rank has only some of their items."""
     tree: dict[Any, Any] = {}
     for (*above, last), leaf in leaves.items():
@@ -41,7 +41,7 @@ def tree_of(leaves: Mapping[Path, Any]) -> dict[Any, Any]:
     return tree
 
 
-def with_lists(node: Any) -> Any:
+def with_lists(node: object) -> object:
     """In DCP's paths a number is a place in a list, and a dict's keys are strings."""
     if type(node) is not dict:
         return node

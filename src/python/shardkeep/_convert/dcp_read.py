@@ -3,7 +3,6 @@
 import functools
 import io
 from pathlib import Path
-from typing import Any
 
 import torch
 
@@ -12,7 +11,7 @@ from .dcp_names import tree_of, with_lists
 from .streams import Streams
 
 
-def read_dcp(folder: str, streams: Streams) -> Any:
+def read_dcp(folder: str, streams: Streams) -> object:
     import torch.distributed.checkpoint as dcp
 
     reader = dcp.FileSystemReader(folder)
@@ -32,7 +31,7 @@ def read_dcp(folder: str, streams: Streams) -> Any:
         if not (file := Path(folder, name)).exists() or file.stat().st_size < end:
             raise DamagedError(f"{file}: it is missing or cut short")
 
-    def fetch(key: str, like: Any) -> Any:
+    def fetch(key: str, like: torch.Tensor | None) -> object:
         target = {key: None if like is None else torch.empty_like(like, device="cpu")}
         planner = dcp.DefaultLoadPlanner(flatten_state_dict=False, flatten_sharded_tensors=False)
         try:

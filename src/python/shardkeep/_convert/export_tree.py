@@ -1,19 +1,22 @@
 """A version as the nested dicts that PyTorch programs save."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
+from .. import _core
 from .._errors import UnsupportedError
-from .._load import without_hints
+from .._load import StoredTensor, flat_contents, without_hints
 from .._messages import say
+from .._results import Provenance
 from .._state.optimizer_format import EXTRA, OTHER_STATE, fields_by_parameter, join_state
 from .._tree.names import nest
 from .._tree.values import decode, encode
 
 
-def optimizer_dict(component: str, flat: dict[str, Any], by_name: bool) -> dict[str, Any]:
+def optimizer_dict(component: str, flat: dict[str, Any], by_name: bool) -> dict[str, object]:
     """What `optimizer.state_dict()` gives, or `by_name` what DCP's `get_state_dict` does."""
     if other := [name for name in flat if name.startswith(f"{OTHER_STATE}/")]:
         raise UnsupportedError(
@@ -61,7 +64,7 @@ def optimizer_dict(component: str, flat: dict[str, Any], by_name: bool) -> dict[
     return {**rest, "state": state | rest.get("state", {}), "param_groups": groups}
 
 
-def nest_with_optimizers(component: str, flat: dict[str, Any], by_name: bool = False) -> Any:
+def nest_with_optimizers(component: str, flat: dict[str, Any], by_name: bool) -> object:
     flat, keys = without_hints(flat)
     if parts := [
         name for name in flat if re.search(r"(^|/)\.(?!(kind|value|state|extra)\b)\w+/", name)
@@ -82,16 +85,32 @@ def nest_with_optimizers(component: str, flat: dict[str, Any], by_name: bool = F
     return nest(flat, dict, keys)
 
 
-def contents_of_file(flat: dict[str, dict[str, Any]], info: dict[str, Any], component: str) -> Any:
-    tree = {name: nest_with_optimizers(name, entries) for name, entries in flat.items()}
-    if component or (info["provenance"]["bare_weights"] and tree.keys() == {"model"}):
-        return tree[component or "model"]
-    return with_notes(tree, info)
+class VersionTree:
+    """A version's components, or one of them. `make` gives a stand-in for each tensor."""
 
+    def __init__(
+        self,
+        contents: _core.Contents,
+        component: str,
+        make: Callable[[StoredTensor], torch.Tensor],
+        by_name: bool,
+    ) -> None:
+        self.sources: dict[int, tuple[int, StoredTensor]] = {}  # By the id of the stand-in.
 
-def with_notes(tree: dict[str, Any], info: dict[str, Any]) -> dict[str, Any]:
-    """The components, beside the step, the epoch and what an import has found there."""
-    provenance = info["provenance"]
-    kept = provenance["kept"] if provenance["imported_from"] in ("torch", "dcp") else {}
-    beside = {"step": info["step"]} | ({} if info["epoch"] is None else {"epoch": info["epoch"]})
-    return {key: decode(value) for key, value in kept.items()} | beside | tree
+        def stand_in(number: int, stored: StoredTensor) -> torch.Tensor:
+            self.sources[id(tensor := make(stored))] = number, stored
+            return tensor
+
+        flat = flat_contents(contents, [component] if component else None, stand_in)
+        self.components = {name: nest_with_optimizers(name, flat[name], by_name) for name in flat}
+        self.info = contents.info()
+        self.provenance: Provenance = self.info["provenance"]
+
+    def with_notes(self) -> dict[str, object]:
+        """The components, beside the step, the epoch and what an import has found there."""
+        tree = {"step": self.info["step"]}
+        if self.info["epoch"] is not None:
+            tree["epoch"] = self.info["epoch"]
+        if self.provenance["imported_from"] in ("torch", "dcp"):
+            tree = {key: decode(value) for key, value in self.provenance["kept"].items()} | tree
+        return tree | self.components

@@ -43,8 +43,8 @@ def unflattened(flat: Mapping[str, Any]) -> SavedOptimizer:
             state[name][field] = value
     groups: dict[str, dict[str, Any]] = {}
     for name, own in options.items():
-        likeness = repr(sorted(options_of(own, name).items()))
-        groups.setdefault(likeness, own | {"params": []})["params"].append(name)
+        same_options = repr(sorted(options_of(own, name).items()))
+        groups.setdefault(same_options, own | {"params": []})["params"].append(name)
     return SavedOptimizer(state, list(groups.values()), knows_groups=False)
 
 
@@ -75,7 +75,7 @@ def as_optimizer(value: Mapping[str, Any], known_names: Mapping[str, str]) -> Sa
     return saved
 
 
-def as_component(value: Any, known_names: Mapping[str, str]) -> Any:
+def as_component(value: Any, known_names: Mapping[str, str]) -> object:
     """Marks its optimizers, and takes wrappers out of its names. `known_names` are the model's."""
     if is_saved_optimizer(value):
         return as_optimizer(value, known_names)

@@ -19,7 +19,7 @@ NOT_WEIGHTS = re.compile(
 )
 
 
-def is_state_of(component: str, value: Any) -> bool:
+def is_state_of(component: str, value: object) -> bool:
     """And not only its settings, which scripts keep under the same names."""
     if component == "scheduler":
         return isinstance(value, Mapping) and "last_epoch" in value
@@ -55,7 +55,7 @@ def place_usual(plan: Plan, rest: dict[str, Any]) -> None:
     return None
 
 
-def is_only_weights(entries: dict[str, Any]) -> bool:
+def is_only_weights(entries: dict[str, object]) -> bool:
     others = {
         key: one for key, one in entries.items() if not is_tensor(one) and not is_of_module(key)
     }

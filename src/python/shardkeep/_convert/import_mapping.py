@@ -1,13 +1,12 @@
 """Takes from a checkpoint's tree the entries that `--map KEY=TARGET` names."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from .._errors import MisuseError
 from .._tree.kinds import items_of
 
 
-def take(tree: Any, path: str) -> tuple[Any, dict[Any, Any]]:
+def take(tree: object, path: str) -> tuple[object, dict[object, object]]:
     """What is at the path, and the rest. A list becomes a dict, so its items keep their numbers."""
     rest = dict(items_of(tree)) if isinstance(tree, Mapping | list | tuple) else {}
     keys = {str(key): key for key in rest}
@@ -27,7 +26,7 @@ def take(tree: Any, path: str) -> tuple[Any, dict[Any, Any]]:
     return {name.removeprefix(start): rest.pop(keys[name]) for name in matched}, rest
 
 
-def split_off(tree: Any, mapping: Sequence[str]) -> tuple[list[tuple[str, str, Any]], Any]:
+def split_off(tree: object, mapping: Sequence[str]) -> tuple[list[tuple[str, str, object]], object]:
     """Each key with its target and its value, and what is left of the tree."""
     chosen = []
     for rule in mapping:

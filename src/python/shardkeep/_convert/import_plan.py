@@ -49,7 +49,7 @@ def nested_in(model: Any) -> str:
     return ""
 
 
-def has_weights(component: Any) -> bool:
+def has_weights(component: object) -> bool:
     return any(
         isinstance(leaf, SavedOptimizer) or (isinstance(leaf, Streamed) and "float" in leaf.dtype)
         for _, leaf in leaves_of(component)
@@ -63,7 +63,7 @@ class Plan:
         self.source_format = source_format
         self.state: dict[str, Any] = {}
         self.numbers: dict[str, int] = {}
-        self.extra: dict[str, Any] = {}
+        self.extra: dict[str, object] = {}
         self.bookkeeping: list[str] = []
         self.moves: list[Move] = []
         self.is_bare = False
@@ -91,7 +91,7 @@ class Plan:
 
     def notes(self) -> dict[str, Any]:
         """What goes with the state into a save. `extra` is for the user, and for older readers."""
-        extra: dict[str, Any] = {"bare_weights": True} if self.is_bare else {"torch": self.extra}
+        extra: dict[str, object] = {"bare_weights": True} if self.is_bare else {"torch": self.extra}
         if self.bookkeeping:
             extra["bookkeeping"] = self.bookkeeping
         return {
@@ -100,7 +100,7 @@ class Plan:
             "extra": extra,
         }
 
-    def place(self, key: str, target: str, value: Any) -> None:
+    def place(self, key: str, target: str, value: object) -> None:
         if not target:
             return self.moves.append(Move(key, "nowhere"))
         if isinstance(value, Unstorable):

@@ -1,27 +1,22 @@
 """Makes a version from `torch.save` files or a DCP folder."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from .. import _core
 from .._checkpointer import Checkpointer
 from .._errors import MismatchError, MisuseError, UnsupportedError
 from .._messages import Escaped
-from .._reader import Run
 from .dcp_read import read_dcp
 from .import_guess import place_usual
 from .import_mapping import split_off
 from .import_plan import Plan
-from .streams import Streams
+from .streams import Progress, Streams
 from .torch_read import Unstorable, read_torch
 
 
 def plan_import(
-    source: str,
-    is_dcp: bool,
-    mapping: Sequence[str],
-    trust: bool,
-    progress: Callable[[int, int], None],
+    source: str, is_dcp: bool, mapping: Sequence[str], trust: bool, progress: Progress
 ) -> Plan:
     streams = Streams(progress)
     tree = read_dcp(source, streams) if is_dcp else read_torch(source, streams, trust)
@@ -38,15 +33,6 @@ def plan_import(
     return plan
 
 
-def require_untrained(run: str) -> None:
-    """The same rule as in src/job/interchange.cpp."""
-    if any(one.step > 0 or one.problem for one in Run(run).list() if not one.snapshot):
-        raise MisuseError(
-            f"{run}: the run has trained versions, whose place an import would take; import into a "
-            "new run"
-        )
-
-
 def import_version(plan: Plan, source: str, run: str) -> int:
     from mpi4py import MPI
 
@@ -58,7 +44,7 @@ def import_version(plan: Plan, source: str, run: str) -> int:
     with Checkpointer(
         run, save_without_restore=True, log_level="warning", provenance=provenance
     ) as ckpt:
-        require_untrained(run)
+        _core.require_untrained(run)
         try:
             return ckpt.save(plan.state, **plan.notes())
         except (MisuseError, UnsupportedError) as error:

@@ -5,7 +5,6 @@ import functools
 import math
 import mmap
 from collections.abc import Callable
-from typing import Any
 
 import torch
 
@@ -13,21 +12,22 @@ from .._torch.tensors import Streamed, dtype_name
 
 MADV_PAGEOUT = 21
 LIBC = ctypes.CDLL(None)
+Progress = Callable[[int, int], None]  # Takes the bytes that are done, and their total.
 
 
 class Streams:
     """Stands in for a source's tensors, of which one at a time is in memory."""
 
-    def __init__(self, progress: Callable[[int, int], None]) -> None:
+    def __init__(self, progress: Progress) -> None:
         self.progress = progress
         self.done = self.total = 0
 
     @staticmethod
     @functools.lru_cache(maxsize=1)
-    def bytes_of(fetch: Callable[[], Any]) -> Any:
+    def bytes_of(fetch: Callable[[], torch.Tensor]) -> torch.Tensor:
         return fetch().detach().resolve_conj().resolve_neg().contiguous().view(-1).view(torch.uint8)
 
-    def add(self, like: Any, fetch: Callable[[], Any]) -> Streamed:
+    def add(self, like: torch.Tensor, fetch: Callable[[], torch.Tensor]) -> Streamed:
         def read(offset: int, out: memoryview) -> None:
             part = self.bytes_of(fetch)[offset : offset + len(out)]
             out[:] = part.numpy()

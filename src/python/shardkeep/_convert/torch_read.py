@@ -18,7 +18,7 @@ from .._tree.kinds import is_plain, is_stateful
 from .._tree.tagged import fields_of, is_record
 from .._tree.values import Above, encode, inside
 from .streams import Streams
-from .unpickle import Unknown, unpickle
+from .unpickle import Unimportable, unpickle
 
 SINGLE, INDEX = "pytorch_model.bin", "pytorch_model.bin.index.json"
 
@@ -30,7 +30,7 @@ class Unstorable:
     cause: str
 
 
-class Settings(dict[str, Any]):
+class Settings(dict[str, object]):
     """The fields of an object, such as a script's arguments."""
 
 
@@ -48,13 +48,13 @@ class Simplifier:
             return self.entry("it", contents)
         return {key: self.entry(str(key), value) for key, value in contents.items()}
 
-    def entry(self, key: str, value: Any) -> Any:
+    def entry(self, key: str, value: object) -> object:
         try:
             return self.visit(key, value, ())
         except MisuseError as error:
             return Unstorable(str(error))
 
-    def visit(self, key: str, value: Any, above: Above) -> Any:
+    def visit(self, key: str, value: Any, above: Above) -> object:
         if isinstance(value, np.ndarray) and value.dtype.kind == "U":
             return value.tolist()
         if is_tensor(value):
@@ -64,12 +64,12 @@ class Simplifier:
         above = inside(above, value, key)
         if is_stateful(value) and not isinstance(value, type):
             value = value.state_dict()
-        elif isinstance(value, Unknown) and "_parameters" in vars(value):
+        elif isinstance(value, Unimportable) and "_parameters" in vars(value):
             raise MisuseError(
                 f"{key}: it is a whole module, whose class {type(value).__module__}."
                 f"{type(value).__name__} cannot be imported; set PYTHONPATH, or save its state_dict"
             )
-        elif is_record(value) or isinstance(value, Unknown):
+        elif is_record(value) or isinstance(value, Unimportable):
             return Settings(
                 {n: self.setting(f"{key}/{n}", item, above) for n, item in fields_of(value).items()}
             )
@@ -83,14 +83,14 @@ class Simplifier:
             encode(value, key)
         return value
 
-    def setting(self, key: str, value: Any, above: Above) -> Any:
+    def setting(self, key: str, value: object, above: Above) -> object:
         """Settings are only read by people, so one that is a function or a class keeps its name."""
         try:
             return self.visit(key, value, above)
         except MisuseError:
             return getattr(value, "__qualname__", type(value).__qualname__)
 
-    def tensor(self, value: Any) -> Any:
+    def tensor(self, value: torch.Tensor) -> torch.Tensor | Streamed:
         # Scalars stay, since an optimizer's step and rate are read. The rest is refused later.
         if (
             type(value) not in (torch.Tensor, torch.nn.Parameter)
@@ -112,7 +112,7 @@ class Simplifier:
         return self.tied[key]
 
 
-def read_shards(index: Path, simplifier: Simplifier, trust: bool) -> dict[str, Any]:
+def read_shards(index: Path, simplifier: Simplifier, trust: bool) -> dict[str, object]:
     try:
         places = {n: Path(file) for n, file in json.loads(index.read_bytes())["weight_map"].items()}
     except (ValueError, LookupError, TypeError, AttributeError) as error:
@@ -141,7 +141,7 @@ def weights_file(source: Path) -> Path:
     return source
 
 
-def read_torch(source: str, streams: Streams, trust: bool) -> Any:
+def read_torch(source: str, streams: Streams, trust: bool) -> object:
     path, simplifier = weights_file(Path(source)), Simplifier(streams)
     if path.name.endswith(".index.json"):
         return read_shards(path, simplifier, trust)

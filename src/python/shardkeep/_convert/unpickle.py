@@ -8,7 +8,7 @@ import types
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import torch
@@ -16,32 +16,32 @@ import torch
 from .._errors import DamagedError, UnsupportedError, first_line
 
 
-class Unknown:
+class Unimportable:
     """Stands for an object whose class cannot be imported."""
 
-    def __init__(self, *_: Any, **__: Any) -> None:
+    def __init__(self, *_: object, **__: object) -> None:
         pass
 
-    def __setstate__(self, state: Any) -> None:
+    def __setstate__(self, state: object) -> None:
         vars(self).update(state if isinstance(state, dict) else {"state": state})
 
 
-class LenientUnpickler(pickle.Unpickler):
+class StandInUnpickler(pickle.Unpickler):
     """A script's own classes are not at hand, and their objects still have data."""
 
-    def find_class(self, module: str, name: str) -> Any:
+    def find_class(self, module: str, name: str) -> object:
         try:
             return super().find_class(module, name)
         except (ImportError, AttributeError):
-            return type(name, (Unknown,), {"__module__": module})
+            return type(name, (Unimportable,), {"__module__": module})
 
 
-LENIENT_PICKLE = types.SimpleNamespace(
-    __name__="pickle", Unpickler=LenientUnpickler, load=pickle.load
+STAND_IN_PICKLE = types.SimpleNamespace(
+    __name__="pickle", Unpickler=StandInUnpickler, load=pickle.load
 )
 
 
-def harmless_globals() -> list[Any]:
+def harmless_globals() -> list[object]:
     """What scripts keep beside their tensors, and which runs no code of the file's choice."""
     makers: Any = (np.zeros(1).__reduce__()[0], np.float64(0).__reduce__()[0])
     return [
@@ -59,7 +59,9 @@ def harmless_globals() -> list[Any]:
     ]
 
 
-def load_weights_only(source: Any, more_globals: Sequence[Any] = (), **options: Any) -> Any:
+def load_weights_only(
+    source: Path | BinaryIO, more_globals: Sequence[object] = (), **options: object
+) -> object:
     # PyTorch has one list for the process, and would drop the program's own entries afterwards.
     added = {*harmless_globals(), *more_globals} - set(torch.serialization.get_safe_globals())
     with torch.serialization.safe_globals(list(added)):
@@ -83,7 +85,7 @@ def check_archive(path: Path) -> None:
                         pass
 
 
-def unpickle(path: Path, trust: bool) -> Any:
+def unpickle(path: Path, trust: bool) -> object:
     with path.open("rb") as file:
         start = file.read(13)
     is_zip = start.startswith(b"PK")
@@ -96,7 +98,7 @@ def unpickle(path: Path, trust: bool) -> Any:
         if is_zip:
             check_archive(path)
         if trust:
-            return torch.load(path, weights_only=False, pickle_module=LENIENT_PICKLE, **options)
+            return torch.load(path, weights_only=False, pickle_module=STAND_IN_PICKLE, **options)
         return load_weights_only(path, **options)
     except Exception as error:
         if trust or not isinstance(error, pickle.UnpicklingError):

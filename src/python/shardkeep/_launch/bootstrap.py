@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from .. import _core
 from .._errors import MisuseError, UnreachableError
@@ -16,14 +16,17 @@ from .._messages import printable
 from .rendezvous import Rendezvous
 from .servers import Server, start_pmi, start_pmix
 
+if TYPE_CHECKING:
+    from torch.distributed import Store
+
 TIMEOUT_VARIABLE = "SHARDKEEP_CONNECT_SECONDS"
 LINGER_SECONDS = 5
 FAILED = "shardkeep could not connect the job's processes"
 # What a launcher further out has left, such as the srun that started torchrun.
-FOREIGN = re.compile(
+OUTER_LAUNCHER = re.compile(
     r"PMIX_(SERVER_|GDS_MODULE|DSTORE_|SECURITY_MODE|NAMESPACE|RANK|HOSTNAME)|PMI_|OMPI_COMM_WORLD_"
 )
-MEETINGS: list[tuple[int, Rendezvous]] = []  # With the id of the process that has joined.
+CONNECTED: list[tuple[int, Rendezvous]] = []  # With the id of the process that has joined.
 
 
 def connect_timeout_seconds() -> float:
@@ -40,9 +43,9 @@ def end_process(cause: object) -> NoReturn:
     os._exit(1)
 
 
-def relay(server: Server, meeting: Rendezvous) -> None:
+def relay(server: Server, rendezvous: Rendezvous) -> None:
     try:
-        server.relay_fences(meeting)
+        server.relay_fences(rendezvous)
     except Exception as error:
         end_process(error)
 
@@ -50,7 +53,7 @@ def relay(server: Server, meeting: Rendezvous) -> None:
 @contextlib.contextmanager
 def environment(variables: dict[str, str]) -> Iterator[None]:
     """It is put back, or a child process would take itself for this rank."""
-    before = {name: value for name, value in os.environ.items() if FOREIGN.match(name)}
+    before = {name: value for name, value in os.environ.items() if OUTER_LAUNCHER.match(name)}
     for name in before:
         del os.environ[name]
     added = {name: value for name, value in variables.items() if name not in os.environ}
@@ -63,14 +66,14 @@ def environment(variables: dict[str, str]) -> Iterator[None]:
         os.environ.update(before)
 
 
-def start_mpi(meeting: Rendezvous) -> None:
-    server, variables = (start_pmix if _core.IS_OPEN_MPI else start_pmi)(meeting)
+def start_mpi(rendezvous: Rendezvous) -> None:
+    server, variables = (start_pmix if _core.IS_OPEN_MPI else start_pmi)(rendezvous)
     if server:
-        threading.Thread(target=relay, args=(server, meeting), daemon=True).start()
+        threading.Thread(target=relay, args=(server, rendezvous), daemon=True).start()
     with environment(variables):
         _core.start_mpi()
     # Connections are made at their first use, where a firewall would look like a hang.
-    if not _core.barrier(meeting.deadline - time.monotonic()):
+    if not _core.barrier(rendezvous.deadline - time.monotonic()):
         end_process(
             "they have met, but MPI's messages do not arrive. Let the hosts reach each other on "
             "all TCP ports, and name the network in OMPI_MCA_btl_tcp_if_include"
@@ -79,7 +82,7 @@ def start_mpi(meeting: Rendezvous) -> None:
         server.process.stdin.close()
 
 
-def connect(open_store: Callable[[float], tuple[Any, int, int]]) -> None:
+def connect(open_store: Callable[[float], tuple["Store", int, int]]) -> None:
     """Collective. `open_store` takes seconds, and returns a store, this rank and the job's size."""
     seconds = connect_timeout_seconds()
     watchdog = threading.Timer(seconds + 10, end_process, ["MPI or the store does not answer"])
@@ -88,9 +91,9 @@ def connect(open_store: Callable[[float], tuple[Any, int, int]]) -> None:
     try:
         deadline = time.monotonic() + seconds
         # PyTorch tries twice.
-        meeting = Rendezvous(*open_store(seconds / 2), deadline)
-        meeting.deadline = deadline + 5
-        start_mpi(meeting)
+        rendezvous = Rendezvous(*open_store(seconds / 2), deadline)
+        rendezvous.deadline = deadline + 5
+        start_mpi(rendezvous)
     except TimeoutError as error:
         raise UnreachableError(
             f"{FAILED} in {seconds:g} s: {error}. All ranks must make their first Checkpointer, "
@@ -101,7 +104,7 @@ def connect(open_store: Callable[[float], tuple[Any, int, int]]) -> None:
         raise UnreachableError(f"{FAILED}: {str(error).partition(chr(10))[0]}") from error
     finally:
         watchdog.cancel()
-    MEETINGS.append((os.getpid(), meeting))
+    CONNECTED.append((os.getpid(), rendezvous))
 
 
 @atexit.register
@@ -110,14 +113,14 @@ def linger() -> None:
 
     A rank that left at once could take with it messages that MPI has not sent yet.
     """
-    pid, meeting = MEETINGS[0] if MEETINGS else (0, None)
-    if not meeting or pid != os.getpid() or hasattr(sys, "last_value"):
+    pid, rendezvous = CONNECTED[0] if CONNECTED else (0, None)
+    if not rendezvous or pid != os.getpid() or hasattr(sys, "last_value"):
         return
 
     def all_are_leaving() -> bool:
-        return meeting.count("leaving") >= meeting.size or not _core.progress_mpi()
+        return rendezvous.count("leaving") >= rendezvous.size or not _core.progress_mpi()
 
-    meeting.deadline = time.monotonic() + LINGER_SECONDS
+    rendezvous.deadline = time.monotonic() + LINGER_SECONDS
     with contextlib.suppress(RuntimeError):  # The store may have ended with its rank.
-        meeting.count("leaving", 1)
-        meeting.wait_until(all_are_leaving)
+        rendezvous.count("leaving", 1)
+        rendezvous.wait_until(all_are_leaving)

@@ -3,53 +3,30 @@
 import os
 import sys
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from .. import _core
 from .._errors import MisuseError, UnreachableError
 from .._messages import warn
 from .bootstrap import connect
+from .launchers import (
+    JOINED,
+    count_in,
+    has_mpi_launcher,
+    is_under_torchrun,
+    is_unjoined_worker,
+    process_group,
+    processes_outside_mpi,
+)
 from .mpi_library import require_same_library
 from .own_io import watch_own_io
 
 if TYPE_CHECKING:
     from mpi4py import MPI
-
-JOINED = "SHARDKEEP_JOINED"  # Tells a worker's children that its rank is taken.
-
-
-def count_in(name: str) -> int:
-    text = os.environ.get(name, "")
-    return int(text) if text.isdigit() else 0
+    from torch.distributed import Store
 
 
-def process_group() -> Any:
-    """PyTorch's default group, or None."""
-    distributed = sys.modules.get("torch.distributed")
-    is_there = distributed and distributed.is_available() and distributed.is_initialized()
-    return distributed.group.WORLD if distributed and is_there else None
-
-
-def has_mpi_launcher() -> bool:
-    marks = ("PMIX_RANK", "PMI_RANK", "PMI_FD", "PMI_PORT", "PALS_RANKID", "ALPS_APP_PE")
-    return any(name in os.environ for name in marks)
-
-
-def is_under_torchrun() -> bool:
-    return "TORCHELASTIC_RUN_ID" in os.environ
-
-
-def is_unjoined_worker() -> bool:
-    """Of torchrun, or of a launcher that sets the same variables."""
-    return (
-        count_in("WORLD_SIZE") > 1
-        and JOINED not in os.environ
-        and (is_under_torchrun() or not (has_mpi_launcher() or process_group()))
-        and {"RANK", "MASTER_ADDR", "MASTER_PORT"} <= os.environ.keys()
-    )
-
-
-def store_of_launcher(seconds: float) -> tuple[Any, int, int]:
+def store_of_launcher(seconds: float) -> tuple["Store", int, int]:
     import torch.distributed
 
     rank = count_in("RANK")
@@ -68,7 +45,7 @@ def join_workers() -> None:
     """Collective. It leaves a job of mpirun or srun to MPI itself."""
     if _core.mpi_has_started():
         return
-    stop_watching_imports()
+    sys.meta_path = [finder for finder in sys.meta_path if finder is not FINDER]
     if is_unjoined_worker():
         connect(store_of_launcher)
         os.environ[JOINED] = "1"
@@ -90,24 +67,9 @@ class JoinBeforeImport:
                 warn(f"MPI starts with this process alone, since {error}")
 
 
-FINDER: Any = JoinBeforeImport()
-
-
-def watch_imports() -> None:
-    if is_under_torchrun() and is_unjoined_worker():
-        sys.meta_path.insert(0, FINDER)
-
-
-def stop_watching_imports() -> None:
-    sys.meta_path = [finder for finder in sys.meta_path if finder is not FINDER]
-
-
-def processes_outside_mpi() -> int:
-    if group := process_group():
-        return int(group.size())
-    # Under mpirun, Slurm's count is that of mpirun's own helpers.
-    by_mpi = count_in("OMPI_COMM_WORLD_SIZE") or count_in("PMI_SIZE")
-    return max(count_in("WORLD_SIZE"), by_mpi or count_in("SLURM_STEP_NUM_TASKS"))
+FINDER = JoinBeforeImport()
+if is_under_torchrun() and is_unjoined_worker():
+    sys.meta_path.insert(0, FINDER)
 
 
 def check_launch() -> None:
@@ -148,9 +110,6 @@ def handle_of(comm: "MPI.Comm | None") -> int:
     if comm is not None and not isinstance(comm, type(everyone)):
         raise MisuseError(f"comm must be an mpi4py communicator, and is a {type(comm).__name__}")
     return (everyone if comm is None else comm).py2f()
-
-
-watch_imports()
 
 
 def end_without_abort() -> None:

@@ -1,7 +1,7 @@
 """Loads the core, and sees to it that mpi4py uses the same MPI library."""
 
 import sys
-from typing import Any
+from types import ModuleType
 
 REMEDY = (
     "Its binary wheel is for Open MPI: load that, or run `pip uninstall mpich impi-rt` and "
@@ -18,7 +18,7 @@ except ImportError as error:
     ) from None
 
 
-def require_same_library(mpi: Any) -> None:
+def require_same_library(mpi: ModuleType) -> None:
     """A handle of one MPI would crash the other. `mpi` is the module `mpi4py.MPI`."""
     theirs, ours = mpi.Get_library_version().strip("\0"), _core.mpi_library()
     if theirs != ours or (mpi.get_vendor()[0] == "MPICH" and _core.IS_OPEN_MPI):

@@ -47,7 +47,7 @@ def watch_opens(file_class: Any) -> None:
     ctypes.pythonapi.PyType_Modified(ctypes.py_object(file_class))
 
 
-WATCHER: Any = ImportWatcher()
+WATCHER = ImportWatcher()
 
 
 def watch_own_io(mpi: ModuleType, imported_before: bool) -> None:

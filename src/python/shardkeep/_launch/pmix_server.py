@@ -17,6 +17,7 @@ import sys
 import tempfile
 import threading
 import time
+from collections.abc import Callable
 from ctypes import CFUNCTYPE, byref, c_char_p, c_int, c_size_t, c_uint16, c_uint32, c_void_p
 from pathlib import Path
 from typing import Any
@@ -38,7 +39,7 @@ class Server:
     def __init__(self, job: dict[str, Any], folder: str) -> None:
         self.pmix = ctypes.CDLL(job["library"], ctypes.RTLD_GLOBAL)
         self.job, self.folder, self.name = job, folder, job["name"].encode()
-        self.fences: queue.SimpleQueue[tuple[bytes, Any, int]] = queue.SimpleQueue()
+        self.fences: queue.SimpleQueue[tuple[bytes, Callable[..., None], int]] = queue.SimpleQueue()
         self.answers: list[bytes] = []  # PMIx reads each some time after it is given.
         agree = CFUNCTYPE(c_int)(lambda: DONE_AT_ONCE)
         fence = CFUNCTYPE(c_int, *[c_void_p, c_size_t] * 3, Fenced, c_void_p)(self.on_fence)
@@ -47,7 +48,7 @@ class Server:
         self.calls = [agree, agree, agree, fence, CFUNCTYPE(c_int)(lambda: NOT_FOUND)]
         self.module = (c_void_p * 64)(*[ctypes.cast(call, c_void_p) for call in self.calls])
 
-    def call(self, name: str, *arguments: Any) -> None:
+    def call(self, name: str, *arguments: object) -> None:
         if (status := getattr(self.pmix, name)(*arguments)) not in (0, DONE_AT_ONCE):
             raise OSError(f"{name} failed with {status}")
 
@@ -121,7 +122,7 @@ def main() -> None:
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(number, signal.SIG_IGN)
     job = json.loads(sys.stdin.readline())
-    # It has the ranks' shared memory too, which so goes even if they are killed.
+    # The ranks keep their shared memory in this folder, so it is removed even if they are killed.
     folder = tempfile.mkdtemp(prefix="shardkeep-mpi-", dir="/dev/shm")
     try:
         server = Server(job, folder)

@@ -7,7 +7,10 @@ import time
 import uuid
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from torch.distributed import Store
 
 
 def describe_host() -> str:
@@ -25,15 +28,15 @@ class Rendezvous:
     the token that the rank has invented.
     """
 
-    def __init__(self, store: Any, rank: int, size: int, deadline: float) -> None:
+    def __init__(self, store: "Store", rank: int, size: int, deadline: float) -> None:
         self.store, self.rank, self.size, self.deadline = store, rank, size, deadline
         self.name, self.token = "", uuid.uuid4().hex
-        answer = self.call_roll() if rank == 0 else self.answer_roll()
+        answer = self.gather_ranks() if rank == 0 else self.wait_for_rank_0()
         self.name = answer["name"]
         self.host: int = answer["host"]  # Its place among `hosts`.
         self.is_first_on_host: bool = answer["first"]
 
-    def call_roll(self) -> Any:
+    def gather_ranks(self) -> Any:
         self.name = f"shardkeep-{self.token}"
         self.announce()
         self.store.set("shardkeep/attempt", self.name)
@@ -52,7 +55,7 @@ class Rendezvous:
         self.store.multi_set(list(answers), [json.dumps(one) for one in answers.values()])
         return next(iter(answers.values()))
 
-    def answer_roll(self) -> Any:
+    def wait_for_rank_0(self) -> Any:
         key = f"shardkeep/answer/{self.token}"
 
         def is_answered() -> bool:

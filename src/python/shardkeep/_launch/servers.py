@@ -20,7 +20,7 @@ from .rendezvous import Rendezvous
 class Server:
     """It is number `place` of `count` servers."""
 
-    def __init__(self, script: str, job: Any, place: int, count: int, *descriptors: int) -> None:
+    def __init__(self, script: str, job: object, place: int, count: int, *descriptors: int) -> None:
         self.place, self.count = place, count
         self.process: Any = subprocess.Popen(
             [sys.executable, "-I", "-S", Path(__file__).with_name(script)],
@@ -32,12 +32,12 @@ class Server:
         )
         print(json.dumps(job), file=self.process.stdin, flush=True)
 
-    def relay_fences(self, meeting: Rendezvous) -> None:
+    def relay_fences(self, rendezvous: Rendezvous) -> None:
         for number, line in enumerate(self.process.stdout):
             if self.process.stdin.closed:
                 continue
-            meeting.put(f"fence/{number}/{self.place}", line.strip())
-            parts = meeting.collect(f"fence/{number}", self.count, "MPI's server {} is silent")
+            rendezvous.put(f"fence/{number}/{self.place}", line.strip())
+            parts = rendezvous.collect(f"fence/{number}", self.count, "MPI's server {} is silent")
             print("".join(parts), file=self.process.stdin, flush=True)
 
 
@@ -49,30 +49,37 @@ def loaded_pmix() -> str:
     raise OSError("this Open MPI has not loaded a PMIx library, as it does from version 5 on")
 
 
-def start_pmix(meeting: Rendezvous) -> tuple[Server | None, dict[str, str]]:
+def start_pmix(rendezvous: Rendezvous) -> tuple[Server | None, dict[str, str]]:
     """The server if this rank has started its host's, and the variables that MPI_Init needs."""
     server = None
-    if meeting.is_first_on_host:
-        hosts = meeting.get("hosts", "the list of hosts is missing")
-        job = {"library": loaded_pmix(), "name": meeting.name, "hosts": hosts, "host": meeting.host}
-        server = Server("pmix_server.py", job, meeting.host, len(hosts))
+    if rendezvous.is_first_on_host:
+        hosts = rendezvous.get("hosts", "the list of hosts is missing")
+        job = {
+            "library": loaded_pmix(),
+            "name": rendezvous.name,
+            "hosts": hosts,
+            "host": rendezvous.host,
+        }
+        server = Server("pmix_server.py", job, rendezvous.host, len(hosts))
         if not (line := server.process.stdout.readline()):
             raise OSError("the PMIx server of this host has ended")
-        for rank, variables in zip(hosts[meeting.host]["ranks"], json.loads(line), strict=True):
-            meeting.put(f"variables/{rank}", json.dumps(variables))
-    return server, meeting.get(f"variables/{meeting.rank}", "this host's PMIx server is silent")
+        for rank, variables in zip(hosts[rendezvous.host]["ranks"], json.loads(line), strict=True):
+            rendezvous.put(f"variables/{rank}", json.dumps(variables))
+    return server, rendezvous.get(
+        f"variables/{rendezvous.rank}", "this host's PMIx server is silent"
+    )
 
 
-def start_pmi(meeting: Rendezvous) -> tuple[Server | None, dict[str, str]]:
+def start_pmi(rendezvous: Rendezvous) -> tuple[Server | None, dict[str, str]]:
     """The same, where each rank has a server."""
     ours, its = socket.socketpair()
     with its:
         job = {
-            "name": meeting.name,
-            "size": meeting.size,
+            "name": rendezvous.name,
+            "size": rendezvous.size,
             "socket": its.fileno(),
             "pid": os.getpid(),
         }
-        server = Server("pmi_server.py", job, meeting.rank, meeting.size, its.fileno())
-    variables = {"PMI_FD": ours.detach(), "PMI_RANK": meeting.rank, "PMI_SIZE": meeting.size}
+        server = Server("pmi_server.py", job, rendezvous.rank, rendezvous.size, its.fileno())
+    variables = {"PMI_FD": ours.detach(), "PMI_RANK": rendezvous.rank, "PMI_SIZE": rendezvous.size}
     return server, {name: str(value) for name, value in variables.items()}

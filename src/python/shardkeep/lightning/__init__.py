@@ -3,12 +3,15 @@
 import importlib
 import os
 import sys
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from .. import Checkpointer, Restored, UnsupportedError
-from .._launch.communicator import has_mpi_launcher
+from .._launch.launchers import has_mpi_launcher
 from .._options import Options
 from ._fit import Fit
+
+if TYPE_CHECKING:
+    from lightning.pytorch import LightningModule, Trainer
 
 __all__ = ["Checkpoint"]
 
@@ -47,7 +50,7 @@ class Checkpoint(_lightning.callbacks.Checkpoint):  # type: ignore[misc]
         self._has_validated = False  # Since the last batch.
         self.restored: Restored | None = None
 
-    def setup(self, trainer: Any, module: Any, stage: str) -> None:
+    def setup(self, trainer: "Trainer", module: "LightningModule", stage: str) -> None:
         kinds = _lightning.callbacks.BaseFinetuning, _lightning.callbacks.StochasticWeightAveraging
         for callback in trainer.callbacks if stage == "fit" else ():
             if isinstance(callback, kinds):
@@ -56,29 +59,29 @@ class Checkpoint(_lightning.callbacks.Checkpoint):  # type: ignore[misc]
                     "`fit`, so this run could not be resumed"
                 )
 
-    def on_fit_start(self, trainer: Any, module: Any) -> None:
+    def on_fit_start(self, trainer: "Trainer", module: "LightningModule") -> None:
         if not trainer.fast_dev_run:
             trainer.fit_loop.run = lambda: self._fit(trainer)
 
-    def on_fit_end(self, trainer: Any, module: Any) -> None:
+    def on_fit_end(self, trainer: "Trainer", module: "LightningModule") -> None:
         others = (one for one in trainer.checkpoint_callbacks if one is not self)
         self.best_model_path = getattr(next(others, None), "best_model_path", "")
 
-    def on_before_optimizer_step(self, *_: Any) -> None:
+    def on_before_optimizer_step(self, *_: object) -> None:
         if self._ckpt:
             self._ckpt.fence()
 
-    def on_validation_end(self, trainer: Any, module: Any) -> None:
+    def on_validation_end(self, trainer: "Trainer", module: "LightningModule") -> None:
         self._has_validated = bool(self._ckpt)
 
-    def _fit(self, trainer: Any) -> None:
+    def _fit(self, trainer: "Trainer") -> None:
         """No hook is called between two batches, so this wraps the loops' own methods."""
         epochs, batches = trainer.fit_loop, trainer.fit_loop.epoch_loop
         rules = ("every_steps", "every_seconds", "every_minutes", "mtbf_seconds")
         each_epoch = not any(map(self._options.get, rules))
         fit = Fit(trainer, _lightning, self._skip_batches)
         last_step = saved_step = 0
-        old_metrics: dict[str, Any] = {}
+        old_metrics: dict[str, object] = {}
 
         def offer(must_save: bool = False) -> None:
             nonlocal last_step, saved_step, old_metrics

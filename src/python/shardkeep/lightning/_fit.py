@@ -8,7 +8,8 @@ done, so the loader then stands where it stood.
 import copy
 import math
 from collections.abc import Callable, Mapping
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -19,22 +20,25 @@ from .._torch.imported import is_dtensor
 from .._torch.tensors import memory_of
 from .._tree.kinds import is_stateful, items_of
 
+if TYPE_CHECKING:
+    from lightning.pytorch import Trainer
+
 
 class DeferredContents:
     """Contents that are made for each save, and after a restore wait in `contents`."""
 
-    def __init__(self, make: Callable[[], dict[str, Any]]) -> None:
+    def __init__(self, make: Callable[[], object]) -> None:
         self.make, self.is_restoring = make, True
         self.contents: dict[str, Any] = {}
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> object:
         return {} if self.is_restoring else self.make()
 
     def load_state_dict(self, contents: dict[str, Any]) -> None:
         self.contents = contents
 
 
-def only_sharded(tree: Any) -> Any:
+def only_sharded(tree: object) -> object:
     """The DTensors of a tree, or None if it has none."""
     if not isinstance(tree, Mapping | list | tuple):
         return tree if is_dtensor(tree) else None
@@ -43,19 +47,21 @@ def only_sharded(tree: Any) -> Any:
     return found or None
 
 
-def one_or_all(items: list[Any]) -> Any:
+def one_or_all(items: list[object]) -> object:
     return items[0] if len(items) == 1 else items
 
 
 class Fit:
-    def __init__(self, trainer: Any, lightning: Any, skip_batches: bool | None) -> None:
+    def __init__(
+        self, trainer: "Trainer", lightning: ModuleType, skip_batches: bool | None
+    ) -> None:
         self.trainer, self.lightning, self.skip_batches = trainer, lightning, skip_batches
         self.epochs, self.batches = trainer.fit_loop, trainer.fit_loop.epoch_loop
         self.epoch, self.batch = trainer.current_epoch, 0  # How many are complete.
         self.saved_batches = math.inf  # In an epoch, when the restored version was saved.
         # This rank's streams before the epoch's loader started.
-        self.beginning: dict[str, Any] = {}
-        self.before_prefetch: list[Any] = []  # The states of loaders that are a batch ahead.
+        self.beginning: dict[str, object] = {}
+        self.before_prefetch: list[object] = []  # The states of loaders that are a batch ahead.
         self.resume: dict[str, Any] = {}  # Until the first batch after a restore.
         self.shared, self.own = (
             DeferredContents(self.shared_contents),
@@ -63,7 +69,7 @@ class Fit:
         )
 
     @property
-    def state(self) -> dict[str, Any]:
+    def state(self) -> dict[str, object]:
         schedulers = [config.scheduler for config in self.trainer.lr_scheduler_configs]
         several = {"optimizer": self.trainer.optimizers, "scheduler": schedulers}
         return {
@@ -74,23 +80,23 @@ class Fit:
             "rng": RNG(),
         }
 
-    def keepers(self) -> dict[str, Any]:
-        """The other objects whose state is in one of Lightning's checkpoints."""
+    def other_objects(self) -> dict[str, Any]:
+        """Those beside the model whose state is in one of Lightning's checkpoints."""
         others = {"precision": self.trainer.precision_plugin, "data": self.trainer.datamodule}
         callbacks = {callback.state_key: callback for callback in self.trainer.callbacks}
         return {name: one for name, one in (others | callbacks).items() if one is not None}
 
-    def loaders(self) -> list[Any]:
+    def loaders(self) -> list[torch.utils.data.DataLoader]:
         loader = self.trainer.train_dataloader
         if not isinstance(loader, self.lightning.utilities.CombinedLoader):
             loader = self.lightning.utilities.CombinedLoader(loader)
         return list(loader.flattened)
 
-    def generators(self) -> list[Any]:
+    def generators(self) -> list[torch.Generator]:
         found = (getattr(loader, "generator", None) for loader in self.loaders())
         return [one for one in found if isinstance(one, torch.Generator)]
 
-    def stored_apart(self) -> dict[str, Any]:
+    def stored_apart(self) -> dict[str, object]:
         """For hooks to read."""
         configs = self.trainer.lr_scheduler_configs
         return {
@@ -98,12 +104,12 @@ class Fit:
             "lr_schedulers": [one.scheduler.state_dict() for one in configs],
         }
 
-    def loader_states(self) -> list[Any]:
+    def loader_states(self) -> list[object]:
         """Empty unless all have one."""
         loaders = self.loaders()
         return [one.state_dict() for one in loaders] if all(map(is_stateful, loaders)) else []
 
-    def shared_contents(self) -> dict[str, Any]:
+    def shared_contents(self) -> object:
         trainer, module = self.trainer, self.trainer.lightning_module
         weights, loops = module.state_dict(), self.epochs.state_dict()
         loops["state_dict"].pop("combined_loader", None)
@@ -120,14 +126,14 @@ class Fit:
         }
         contents = {
             "checkpoint": checkpoint,
-            "keepers": {name: one.state_dict() for name, one in self.keepers().items()},
+            "keepers": {name: one.state_dict() for name, one in self.other_objects().items()},
             "loops": loops,
             "place": [self.epoch, self.batch, trainer.num_training_batches],
         }
         # As in Lightning, rank 0's counts. A timer, for one, differs from rank to rank.
         return contents if trainer.is_global_zero else only_sharded(contents) or {}
 
-    def own_contents(self) -> dict[str, Any]:
+    def own_contents(self) -> object:
         states = (self.batch and self.before_prefetch) or self.loader_states()
         return {"beginning": self.beginning, "loaders": states}
 
@@ -154,11 +160,11 @@ class Fit:
         module.on_load_checkpoint(checkpoint)
         for callback in trainer.callbacks:
             callback.on_load_checkpoint(trainer, module, checkpoint)
-        for name, keeper in self.keepers().items():
+        for name, one in self.other_objects().items():
             if stored := contents["keepers"].get(name):
-                keeper.load_state_dict(stored)
-                if isinstance(keeper, self.lightning.callbacks.EarlyStopping):
-                    trainer.should_stop |= keeper.stopping_reason.name != "NOT_STOPPED"
+                one.load_state_dict(stored)
+                if isinstance(one, self.lightning.callbacks.EarlyStopping):
+                    trainer.should_stop |= one.stopping_reason.name != "NOT_STOPPED"
         self.epoch, self.batch, self.saved_batches = contents["place"]
         progress = contents["loops"]["epoch_progress"]
         for name, counts in progress.items():
@@ -167,7 +173,7 @@ class Fit:
         for loop in (self.epochs, self.batches, self.batches.val_loop):
             loop.on_iteration_done()  # So that it does not take this for a restart.
 
-    def mark_beginning(self, generators: list[Any]) -> None:
+    def mark_beginning(self, generators: list[torch.Generator]) -> None:
         if stored := self.resume.get("beginning"):
             load_streams(stored["streams"])
             if self.epoch > 0:  # A new loader draws on the streams too.

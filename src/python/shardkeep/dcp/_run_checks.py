@@ -68,9 +68,14 @@ def note_saved(run: str, version: int) -> None:
     SAVED[os.path.realpath(run)] = version
 
 
+def run_of(address: str) -> str:
+    """The address without its selector."""
+    return address if os.path.isdir(address) else re.sub(r"@[^@/]*$", "", address)
+
+
 def note_loaded(address: str, s3: S3 | None) -> None:
     """A job that loads an earlier version means to go back, so all versions count as known."""
-    run = address if os.path.isdir(address) else re.sub(r"@[^@/]*$", "", address)
+    run = run_of(address)
     if "://" in run or os.path.isdir(run):
         LOADED.update((one.version, one.time_seconds) for one in Run(run, s3=s3).list())
 
@@ -90,13 +95,9 @@ def require_later_step(
     highest = max([current_step, *steps])
     if step is None or step <= highest:
         save = "a save with no step" if step is None else f"a save of step {step}"
-        bucket = options.get("load_from")
-        remedy = (
-            f"load the later of that folder and {bucket} with a Reader first, or use another "
-            "folder and prefix"
-            if bucket
-            else "load the run with a Reader first, or use another folder"
-        )
+        remedy = "load the run with a Reader first, or use another folder"
+        if options.get("load_from"):
+            remedy = "load with a Reader that has this load_from, or use another folder and prefix"
         raise MisuseError(
             f"{run}: it has versions up to step {highest} that this job has not loaded, and "
             f"{save} would take their place; {remedy}"

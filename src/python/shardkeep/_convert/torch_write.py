@@ -6,32 +6,29 @@ with the bytes from the version.
 
 import bisect
 import os
-import shutil
 import struct
-import tempfile
 import zipfile
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import torch
 
 from .. import _core
-from .._errors import MisuseError, StorageError, UnsupportedError
-from .._load import StoredTensor, flat_contents
-from .._options import S3
+from .._errors import UnsupportedError
+from .._load import StoredTensor
 from .._torch.tensors import empty
 from .._tree.kinds import leaves_of
-from .export_tree import contents_of_file
+from .export_tree import VersionTree
+from .output import Output
+from .streams import Progress
 
 CHUNK_BYTES = 8 << 20
 
 
-def tensors_in(tree: Any) -> list[Any]:
+def tensors_in(tree: object) -> list[torch.Tensor]:
     return [leaf for _, leaf in leaves_of(tree) if isinstance(leaf, torch.Tensor)]
 
 
-def holes_in(skeleton: Path, tree: Any) -> dict[str, Any]:
+def holes_in(skeleton: Path, tree: object) -> dict[str, torch.Tensor]:
     """For each record of the archive that is a hole, its tensor."""
     with zipfile.ZipFile(skeleton) as archive:
         records = sorted(archive.infolist(), key=lambda record: record.header_offset)
@@ -59,36 +56,21 @@ def aligned(record: zipfile.ZipInfo, position: int) -> zipfile.ZipInfo:
     return copy
 
 
-def export_torch(
-    address: str,
-    target: str,
-    component: str,
-    force: bool,
-    s3: S3,
-    progress: Callable[[int, int], None],
+def untouched_tensor(stored: StoredTensor) -> torch.Tensor:
+    """It takes no memory, since its pages are never touched."""
+    return empty(stored.dtype, stored.shape, True)[0]
+
+
+def write_torch(
+    contents: _core.Contents, component: str, output: Output, progress: Progress
 ) -> None:
-    destination = Path(target).resolve()
-
-    def require_free() -> None:
-        if destination.exists() and not destination.is_file():
-            raise MisuseError(f"{target}: it exists, and is not a file")
-        if destination.exists() and not force:
-            raise StorageError(f"{target}: it exists already; --force replaces it")
-
-    require_free()
-    contents = _core.Contents(address, {"s3": s3})
-    numbers: dict[int, int] = {}
-
-    def stand_in(number: int, stored: StoredTensor) -> Any:
-        tensor = empty(stored.dtype, stored.shape, True)[0]  # Its pages are never touched.
-        numbers[id(tensor)] = number
-        return tensor
-
-    flat = flat_contents(contents, [component] if component else None, stand_in)
-    tree = contents_of_file(flat, contents.info(), component)
-    destination.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(".partial", ".shardkeep-", destination.parent) as folder:
-        skeleton, whole = Path(folder, "archive"), Path(folder, "whole")
+    version = VersionTree(contents, component, untouched_tensor, by_name=False)
+    is_bare = version.provenance["bare_weights"] and version.components.keys() == {"model"}
+    tree = (
+        version.components[component or "model"] if component or is_bare else version.with_notes()
+    )
+    with output.staged() as whole:
+        skeleton = whole.with_name("archive")
         with torch.serialization.skip_data():
             torch.save(tree, skeleton)
         holes = holes_in(skeleton, tree)
@@ -100,18 +82,13 @@ def export_torch(
                     with new.open(aligned(record, file.tell()), "w", force_zip64=True) as out:
                         if tensor is None:
                             out.write(old.read(record) if record.file_size else b"")
-                        elif id(tensor) not in numbers:  # An optimizer's step.
+                        elif id(tensor) not in version.sources:  # An optimizer's step.
                             out.write(tensor.numpy().tobytes())
                         else:
+                            number, _ = version.sources[id(tensor)]
                             for at in range(0, record.file_size, CHUNK_BYTES):
-                                contents.read(
-                                    numbers[id(tensor)], at, part := chunk[: record.file_size - at]
-                                )
+                                contents.read(number, at, part := chunk[: record.file_size - at])
                                 out.write(part)
                                 progress(file.tell(), total)
             file.flush()
             os.fsync(file.fileno())
-        require_free()
-        if destination.exists():
-            shutil.copymode(destination, whole)
-        whole.replace(destination)

@@ -14,8 +14,8 @@ import random
 import types
 import uuid
 import zoneinfo
-from collections.abc import Iterator
-from typing import Any, ClassVar
+from collections.abc import Iterable, Iterator
+from typing import Any, ClassVar, Self, TypeGuard
 
 import numpy as np
 import torch
@@ -27,20 +27,20 @@ from .._torch.imported import find_class
 FACTORY = "shardkeep.default_factory"
 
 
-class DequeItems(list[Any]):
+class DequeItems(list[object]):
     """Stands for a deque, since `weights_only` appends only to lists. It is pickled as a deque."""
 
-    def __init__(self, items: Any = (), maxlen: int | None = None) -> None:
+    def __init__(self, items: Iterable[object] = (), maxlen: int | None = None) -> None:
         super().__init__(items)
         self.maxlen = maxlen
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return collections.deque, ((), self.maxlen), None, iter(self)
 
 
-def defaultdict_items(factory: Any = None) -> Any:
+def defaultdict_items(factory: object = None) -> object:
     """Stands for a defaultdict, since `weights_only` refuses to set the items of one."""
-    items: Any = collections.OrderedDict()
+    items: object = collections.OrderedDict()
     vars(items)[FACTORY] = factory
     return items
 
@@ -54,7 +54,7 @@ def refusal(kind: type, *attribute: str) -> TypeError:
     return TypeError("GLOBAL " + ".".join((kind.__module__, kind.__qualname__, *attribute)))
 
 
-def is_only_data(kind: Any) -> bool:
+def is_only_data(kind: type) -> bool:
     sets_fields = vars(dataclasses)["_dataclass_setstate"]  # Of a frozen one with slots.
     if getattr(kind, "__setstate__", sets_fields) is not sets_fields:
         return False
@@ -65,20 +65,20 @@ def is_only_data(kind: Any) -> bool:
 class StandIn:
     """Collects an object's data. Its pickle makes the object without calling a constructor."""
 
-    kind: ClassVar[Any]
+    kind: ClassVar[type]
     nested: ClassVar[dict[str, type["StandIn"]]]
 
-    def __new__(cls, *items: Any) -> Any:
+    def __new__(cls, *items: object) -> Self:
         if not is_only_data(cls.kind):
             raise refusal(cls.kind)
         self = super().__new__(cls)
         vars(self).update(items=items, fields=None)
         return self
 
-    def __setstate__(self, fields: Any) -> None:
+    def __setstate__(self, fields: object) -> None:
         vars(self)["fields"] = fields
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         kind, items, fields = self.kind, vars(self)["items"], vars(self)["fields"]
         if issubclass(kind, enum.Enum):
             (value,) = items
@@ -89,7 +89,7 @@ class StandIn:
         return vars(copyreg)["_reconstructor"], (kind, base, items), fields
 
 
-def is_stand_in(value: Any) -> bool:
+def is_stand_in(value: object) -> TypeGuard[type[StandIn]]:
     return isinstance(value, type) and issubclass(value, StandIn)
 
 
@@ -102,7 +102,7 @@ def stand_in_for(kind: type) -> type[StandIn]:
     return type("StandIn", (StandIn,), {"kind": kind, "nested": nested})
 
 
-def attribute(owner: Any, name: str) -> Any:
+def attribute(owner: object, name: str) -> object:
     """Stands for `getattr`, by which a pickle names a nested class or ZoneInfo's constructor."""
     if owner is zoneinfo.ZoneInfo and name == "_unpickle":
         return zone
@@ -113,7 +113,7 @@ def attribute(owner: Any, name: str) -> Any:
     return inner
 
 
-ORDINARY: list[Any] = [
+ORDINARY: list[object] = [
     *(bool, int, float, str, list, tuple, dict),  # As the factories of defaultdicts.
     *(bytes, frozenset, range, slice, io.BytesIO, random.Random, uuid.UUID, pathlib.PurePosixPath),
     *(datetime.date, datetime.time, datetime.datetime, datetime.timedelta, datetime.timezone),

@@ -1,23 +1,15 @@
-"""Keeps the saves that are in flight apart, and in the order of the calls.
-
-DCP gives each `async_save` a thread of its own, and calls a writer only there, when the order of
-the calls is lost. So this wraps two methods that DCP calls on the caller's thread.
-"""
+"""Has all ranks write the same save at a time, in whatever order their threads have come."""
 
 import contextlib
 import functools
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator
-from concurrent import futures
-from typing import TYPE_CHECKING, Any
-
-from torch.distributed.checkpoint import _async_thread_executor, staging
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from .._launch.communicator import world
 from .._messages import say
-from ._future import SaveFuture
 
 if TYPE_CHECKING:
     from mpi4py import MPI
@@ -31,55 +23,9 @@ class SaveOnThread(threading.local):
     ranks = 0
 
 
-HAS_STAGED = "_shardkeep_has_staged"  # Marks a stager.
 EXIT_STUCK = 70  # As when the core ends a job that makes no progress.
 THIS_SAVE = SaveOnThread()
-QUEUED: set[futures.Future[Any]] = set()  # The calls of `async_save` that have not ended.
 WRITING = threading.Condition()  # Held by the one save that may use MPI.
-
-
-def wait_for_queued_saves() -> None:
-    """A queued save has waited for those before it, and must not wait for those behind it."""
-    if not THIS_SAVE.is_queued:
-        futures.wait(QUEUED.copy())
-
-
-def take_turn(earlier: set[futures.Future[Any]]) -> None:
-    THIS_SAVE.is_queued = True
-    futures.wait(earlier)
-
-
-def queue_async_saves(writer_class: type) -> None:
-    """A save waits before it plans, since saves may share a process group or a planner."""
-    executor = _async_thread_executor._ThreadBasedAsyncCheckpointExecutor
-    start = executor.execute_save
-
-    @functools.wraps(start)
-    def start_in_turn(self: Any, *arguments: Any, **keywords: Any) -> Any:
-        if not isinstance(keywords.get("storage_writer"), writer_class):
-            return start(self, *arguments, **keywords)
-        self._executor.submit(take_turn, QUEUED.copy())  # It has one thread.
-        save = start(self, *arguments, **keywords)
-        QUEUED.add(save)
-        save.add_done_callback(QUEUED.discard)
-        return SaveFuture(save)
-
-    executor.execute_save = start_in_turn
-    for stager in staging.AsyncStager.__subclasses__():
-        stager.stage = waiting_before_reuse(stager.stage)
-
-
-def waiting_before_reuse(stage: Callable[..., Any]) -> Callable[..., Any]:
-    """A stager that is used again copies into the buffers from which its last save is written."""
-
-    @functools.wraps(stage)
-    def stage_when_free(self: Any, *arguments: Any, **keywords: Any) -> Any:
-        if HAS_STAGED in vars(self):
-            wait_for_queued_saves()
-        vars(self)[HAS_STAGED] = True
-        return stage(self, *arguments, **keywords)
-
-    return stage_when_free
 
 
 def note_save(identity: bytes, ranks: int) -> None:
@@ -96,7 +42,7 @@ class SaveIdentity:
         self._facts = identity, ranks
         note_save(*self._facts)  # With `no_dist` nothing is pickled.
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return note_save, self._facts
 
 
