@@ -142,6 +142,7 @@ def test_by_default_each_epoch_is_saved_with_its_metrics_and_lightning_writes_no
     listed = sk.Run(run).list()
     assert [(one.step, one.epoch) for one in listed] == [(4, 1), (8, 2), (12, 3)]
     assert listed[0].metrics.keys() == {"loss", "val"}
+    assert sk.Reader(run).info().provenance["adapter"] == "lightning"
     assert [path.name for path in run.parent.iterdir()] == ["run"]
 
 
