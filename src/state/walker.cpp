@@ -10,14 +10,6 @@
 #include "state/limits.hpp"
 
 namespace shardkeep {
-namespace {
-
-bool is_in(Scope scope, Role role) {
-  return scope == Scope::everything || role == Role::model ||
-         (scope == Scope::model_and_scheduler && role == Role::scheduler);
-}
-
-}  // namespace
 
 StateWalker::StateWalker(const State& state, int rank, int ranks, const VersionInfo* stored,
                          const Selection& selection, const std::vector<TensorKey>& unclaimed)
@@ -32,7 +24,7 @@ StateWalker::StateWalker(const State& state, int rank, int ranks, const VersionI
 Walked StateWalker::run() && {
   for (const State::Member& member : state_.members_) {
     annotate(Annotation::Kind::component, {member.name});
-    left_out_ = is_left_out(load_, member.name) || !is_in(scope_, member.role);
+    left_out_ = is_left_out(load_, member.name) || !takes(member.role);
     if (member.lazy && stored_ != nullptr && !left_out_ && take_lazily(member)) continue;
     if (left_out_) annotate(Annotation::Kind::left_out, {member.name});
     if (left_out_ && member.role != Role::derived) continue;

@@ -115,6 +115,11 @@ class StateWalker final : public Entries {
   /// Whether this is a restore of a version that another number of ranks has saved.
   [[nodiscard]] bool is_resized() const { return stored_ != nullptr && stored_->ranks != ranks_; }
   [[nodiscard]] const Load& load() const { return load_; }
+  /// Whether this walk takes what has this role. Only a warm start leaves some out.
+  [[nodiscard]] bool takes(Role role) const {
+    return scope_ == Scope::everything || role == Role::model ||
+           (scope_ == Scope::model_and_scheduler && role == Role::scheduler);
+  }
   /// The names that are stored under this component and that no rank declares. That is known only
   /// after a walk, so it is empty in the first; if there are any, the restore walks once more.
   [[nodiscard]] std::vector<std::string> unclaimed();

@@ -113,36 +113,40 @@ def mesh(folder):
     state = {
         "tables": [distribute_tensor(table, grid, way) for way in ways],
         "model": layer,
+        "sums": {"part": DTensor.from_local(table * RANK, grid, [Partial(), Partial()])},
         "own": sk.PerRank({"rank": RANK, "t": torch.ones(RANK)}),
     }
     with sk.Checkpointer(folder / "run") as ckpt:
         ckpt.save(state, 1)
         state["tables"] = [distribute_tensor(table * 0, grid, way) for way in reversed(ways)]
         state["own"].value["rank"] = -1
+        state["sums"]["part"].to_local().fill_(-1)
         ckpt.restore(state)
         assert all(torch.equal(one.full_tensor(), table) for one in state["tables"])
         assert state["own"].value["rank"] == RANK
-        for wrong in (
-            DTensor.from_local(table, grid, [Partial(), Replicate()]),
-            object() if RANK == 3 else 1,
-        ):
-            try:
-                ckpt.save({"bad": {"key": wrong}}, 2)
-            except sk.MisuseError as error:
-                print(error)
+        assert torch.equal(state["sums"]["part"].to_local(), table * RANK)
+        assert state["sums"]["part"].placements == (Partial(), Partial())
+        try:
+            ckpt.save({"bad": {"key": object() if RANK == 3 else 1}}, 2)
+        except sk.MisuseError as error:
+            print(error)
     stored = sk.load(folder / "run")
     assert all(torch.equal(one, table) for one in stored["tables"])
     assert all(torch.equal(stored["model"][name], tensor) for name, tensor in expected.items())
     assert stored["own"]["rank"] == {str(rank): rank for rank in range(4)}
 
 
-def zero(folder):
+def zero(folder, kind):
     """Trains two steps further."""
     from torch.distributed.optim import ZeroRedundancyOptimizer
 
+    class Logged(ZeroRedundancyOptimizer):
+        pass
+
     torch.manual_seed(0)
     model = nn.Sequential(nn.Linear(3, 3), nn.Linear(3, 3))
-    optimizer = ZeroRedundancyOptimizer(model.parameters(), torch.optim.Adam, lr=0.1)
+    make = Logged if kind == "subclass" else ZeroRedundancyOptimizer
+    optimizer = make(model.parameters(), torch.optim.Adam, lr=0.1)
     state = {"model": model, "optimizer": optimizer}
     with sk.Checkpointer(folder / "run") as ckpt:
         resumed = ckpt.restore(state)

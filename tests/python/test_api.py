@@ -131,7 +131,7 @@ def test_all_three_random_streams_go_on(run):
         lambda: 1,
         np.array(["a"]),
         np.array([None]),
-        torch.eye(2).to_sparse(),
+        torch.nested.nested_tensor([torch.ones(1)], layout=torch.jagged),
         torch.empty(1, device="meta"),
         "\ud800",
     ],

@@ -30,7 +30,7 @@ def test_fsdp_resumes_from_the_local_saves_of_two_of_its_three_hosts(tmp_path):
 
 def test_dtensors_on_a_2d_mesh_and_errors_on_all_ranks(tmp_path):
     said = python_job(4, "mesh", tmp_path).stdout
-    assert said.count("must be redistributed") == said.count("key: a value of type object") == 4
+    assert said.count("key: a value of type object") == 4
 
 
 def test_processes_that_cannot_find_each_other_are_refused_before_anything_is_written(tmp_path):
@@ -62,9 +62,9 @@ def test_a_model_and_its_optimizer_go_from_cpp_to_python_and_back(tmp_path, name
     )
 
 
-def test_a_zero_optimizer_goes_on_at_another_rank_count(tmp_path):
-    for ranks in (2, 1):
-        python_job(ranks, "zero", tmp_path)
+def test_a_zero_optimizer_or_its_subclass_goes_on_at_another_rank_count(tmp_path):
+    for ranks, kind in ((2, "subclass"), (1, "itself")):
+        python_job(ranks, "zero", tmp_path, kind)
     stored = sk.load(tmp_path / "run")["optimizer"]
     assert [one["state"]["step"] for one in stored["parameters"].values()] == [4] * 4
 

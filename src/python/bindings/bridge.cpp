@@ -1,39 +1,74 @@
 #include "bridge.hpp"
 
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+
+#include "catalog/manifest.hpp"
+#include "state/limits.hpp"
 
 namespace shardkeep::python {
 namespace {
 
 nb::module_ errors_module() { return nb::module_::import_("shardkeep._errors"); }
 
-}  // namespace
+/// Converts one value. It gives up once that is too large for a manifest: a list can hold one long
+/// string so often that a copy would not fit into memory.
+class Converter {
+ public:
+  Json convert(nb::handle value) {
+    count(1);
+    if (value.is_none()) return nullptr;
+    if (PyBool_Check(value.ptr())) return value.is(Py_True);
+    if (std::int64_t number = 0; nb::try_cast(value, number, false)) return number;
+    if (nb::isinstance<nb::float_>(value)) return nb::cast<double>(value);
+    if (nb::isinstance<nb::str>(value)) return text_of(value);
+    if (nb::isinstance<nb::list>(value)) return array_of(nb::borrow<nb::list>(value));
+    if (nb::isinstance<nb::tuple>(value)) return array_of(nb::borrow<nb::tuple>(value));
+    if (value.type().is(reinterpret_cast<PyObject*>(&PyDictItems_Type))) return array_of(value);
+    if (std::uint64_t number = 0; nb::try_cast(value, number, false)) return number;
+    if (nb::bytes bytes; nb::try_cast(value, bytes)) {
+      count(2 * static_cast<std::int64_t>(bytes.size()));  // It is stored as hex.
+      const auto* start = static_cast<const std::uint8_t*>(bytes.data());
+      return Json::binary({start, start + bytes.size()});
+    }
+    if (!nb::isinstance<nb::dict>(value)) refuse(value);
+    Json::object_t object;  // The keys of a large dict come sorted.
+    for (const auto [key, item] : nb::borrow<nb::dict>(value))
+      object.emplace_hint(object.end(), text_of(key), convert(item));
+    return object;
+  }
 
-Json to_json(nb::handle value) {
-  if (value.is_none()) return nullptr;
-  if (nb::isinstance<nb::bool_>(value)) return nb::cast<bool>(value);
-  if (nb::isinstance<nb::float_>(value)) return nb::cast<double>(value);
-  if (std::int64_t number = 0; nb::try_cast(value, number, false)) return number;
-  if (std::uint64_t number = 0; nb::try_cast(value, number, false)) return number;
-  if (std::string text; nb::try_cast(value, text)) return text;
-  if (nb::bytes bytes; nb::try_cast(value, bytes)) {
-    const auto* start = static_cast<const std::uint8_t*>(bytes.data());
-    return Json::binary({start, start + bytes.size()});
-  }
-  if (nb::isinstance<nb::list>(value)) {
-    Json array = Json::array();
-    for (const nb::handle item : value) array.push_back(to_json(item));
-    return array;
-  }
-  if (!nb::isinstance<nb::dict>(value)) {
+ private:
+  [[noreturn]] static void refuse(nb::handle value) {
     throw Error(ErrorKind::misuse,
                 std::string("this cannot be stored: ") + nb::repr(value).c_str());
   }
-  Json object = Json::object();
-  for (const auto [key, item] : nb::borrow<nb::dict>(value))
-    object[to_json(key).get<std::string>()] = to_json(item);
-  return object;
-}
+
+  void count(std::int64_t bytes) {
+    if ((bytes_ += bytes) > max_manifest_bytes) require_within_limits(bytes_, 0);
+  }
+
+  std::string text_of(nb::handle value) {
+    std::string_view text;
+    if (!nb::try_cast(value, text)) refuse(value);
+    count(std::ssize(text));
+    return std::string(text);
+  }
+
+  template <class Sequence>
+  Json array_of(const Sequence& items) {
+    Json::array_t array;
+    array.reserve(nb::len(items));
+    for (const nb::handle item : items) array.push_back(convert(item));
+    return array;
+  }
+
+  std::int64_t bytes_ = 0;  // At least so many as JSON.
+};
+
+}  // namespace
+
+Json to_json(nb::handle value) { return Converter().convert(value); }
 
 nb::object to_python(const Json& value) {
   if (value.is_null()) return nb::none();

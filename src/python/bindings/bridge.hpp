@@ -11,7 +11,8 @@ namespace shardkeep::python {
 
 namespace nb = nanobind;
 
-/// Takes None, bool, int, float, str, bytes, and lists and str-keyed dicts of those.
+/// Takes None, bool, int, float, str, bytes, and str-keyed dicts of those. A list, a tuple or a
+/// dict's `items()` becomes an array.
 [[nodiscard]] Json to_json(nb::handle value);
 [[nodiscard]] nb::object to_python(const Json& value);
 [[nodiscard]] nb::object to_python(const Error& error);

@@ -9,6 +9,8 @@
 
 #include <algorithm>
 
+#include "base/error.hpp"
+#include "catalog/manifest.hpp"
 #include "state/walker.hpp"
 
 namespace shardkeep::python {
@@ -29,6 +31,17 @@ std::function<void(const Json&)> loader(const std::optional<nb::callable>& load)
   return [callback = Callback(*load)](const Json& value) {
     callback([&](const nb::object& call) { call(to_python(value)); });
   };
+}
+
+void declare_value(const Walk& walk, Slot slot, nb::handle current,
+                   const std::optional<nb::callable>& load) {
+  Json json = at_site({.tensor = slot.name}, [&] { return to_json(current); });
+  walk.entries().value(std::move(slot), std::move(json), loader(load));
+}
+
+Role role_named(const std::string& name) {
+  if (name == "model") return Role::model;
+  return name == "scheduler" ? Role::scheduler : Role::other;
 }
 
 /// Lets an action add to the findings of one component.
@@ -121,11 +134,11 @@ void PythonState::add(const std::string& name, nb::callable walk, const std::str
       call(walk);
     });
   };
-  const Role unless_model = role == "scheduler" ? Role::scheduler : Role::other;
-  StateWalker::add(state_, name, component, role == "model" ? Role::model : unless_model);
+  StateWalker::add(state_, name, component, role_named(role));
 }
 
 void bind_state(nb::module_& module) {
+  module.attr("MAX_TENSORS") = max_tensors;
   bind_slot(module);
   nb::class_<PythonState>(module, "State").def(nb::init<>()).def("add", &PythonState::add);
   nb::class_<Report>(module, "Report")
@@ -167,13 +180,14 @@ void bind_state(nb::module_& module) {
       .def("stored", stored_part, nb::arg().none())
       .def("tensor", [](Walk& walk, const Slot& slot,
                         LocalTensor& local) { walk.entries().tensor(slot, std::move(local)); })
-      .def(
-          "value",
-          [](Walk& walk, const Slot& slot, nb::handle current,
-             const std::optional<nb::callable>& load) {
-            walk.entries().value(slot, to_json(current), loader(load));
-          },
-          nb::arg(), nb::arg().none(), nb::arg().none())
+      .def("value", declare_value, nb::arg(), nb::arg().none(), nb::arg().none())
+      .def("values",
+           [](Walk& walk, const nb::dict& by_name) {
+             for (const auto [name, value] : by_name)
+               declare_value(walk, walk.entries().slot(nb::cast<std::string>(name)), value, {});
+           })
+      .def("takes", [](Walk& walk,
+                       const std::string& role) { return walk.entries().takes(role_named(role)); })
       .def("random_stream",
            [](Walk& walk, const std::string& id, nb::handle current, const nb::callable& load,
               const nb::callable& reseed) {

@@ -6,11 +6,12 @@ from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 from . import _core
-from ._errors import AbsentError
+from ._errors import AbsentError, MismatchError
 from ._options import S3
 from ._torch.tensors import empty
-from ._tree.flatten import assemble
-from ._tree.names import HINTS, Nested, nest
+from ._torch.types import Tensor
+from ._tree.names import HINTS
+from ._tree.unflatten import put_together, unflatten
 from ._tree.values import decode
 
 
@@ -69,7 +70,7 @@ def without_hints(flat: dict[str, Any]) -> tuple[dict[str, Any], dict[str, list[
     return {name: item for name, item in flat.items() if not name.startswith(HINTS)}, keys
 
 
-def meta_tensor(stored: StoredTensor) -> Any:
+def meta_tensor(stored: StoredTensor) -> Tensor:
     import torch
 
     return torch.empty(stored.shape, dtype=getattr(torch, stored.dtype), device="meta")
@@ -77,11 +78,18 @@ def meta_tensor(stored: StoredTensor) -> Any:
 
 def read_tensor(
     contents: _core.Contents, number: int, stored: StoredTensor, with_torch: bool
-) -> Any:
+) -> Tensor:
     tensor, memory = empty(stored.dtype, stored.shape, with_torch)
     if stored.size_bytes:
         contents.read(number, 0, memory)
     return tensor
+
+
+def whole_if_possible(_: str, tag: str, parts: object) -> object:
+    try:
+        return put_together(tag, parts)
+    except MismatchError:
+        return {f".{tag}": parts}
 
 
 def load(
@@ -101,7 +109,7 @@ def load(
     contents = _core.Contents(os.fspath(address), {"s3": s3})
     with_torch = not numpy and importlib.util.find_spec("torch") is not None
 
-    def read(number: int, stored: StoredTensor) -> Any:
+    def read(number: int, stored: StoredTensor) -> Tensor:
         return meta_tensor(stored) if meta else read_tensor(contents, number, stored, with_torch)
 
     chosen = [components] if isinstance(components, str) else components
@@ -110,6 +118,6 @@ def load(
     loaded = {}
     for name, flat in flat_contents(contents, chosen, read).items():
         entries, keys = without_hints(flat)
-        tree = nest(entries, Nested, keys)
-        loaded[name] = tree if name in in_parts or meta or not with_torch else assemble(tree)
+        stays_in_parts = name in in_parts or meta or not with_torch
+        loaded[name] = unflatten(entries, keys, make=None if stays_in_parts else whole_if_possible)
     return loaded

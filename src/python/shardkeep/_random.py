@@ -1,12 +1,10 @@
 import random
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-
-from ._core import Entries
-from ._tree.nearest_json import nearest_json
 
 
 def torch_generators() -> dict[str, Any]:
@@ -18,13 +16,21 @@ def torch_generators() -> dict[str, Any]:
     return {"torch": torch} | ({"torch_device": torch.get_device_module(device)} if device else {})
 
 
+def numpy_state(state: Mapping[str, object]) -> dict[str, object]:
+    """A generator's state with lists in place of its arrays."""
+    return {
+        key: numpy_state(item) if isinstance(item, dict) else np.asarray(item).tolist()
+        for key, item in state.items()
+    }
+
+
 def current_streams() -> dict[str, Any]:
-    current = nearest_json(
-        {"random": random.getstate(), "numpy": np.random.get_state(legacy=False)}, ""
-    )
+    version, words, gauss = random.getstate()
+    numpy = numpy_state(np.random.get_state(legacy=False))
+    current = {"random": [version, list(words), gauss], "numpy": numpy}
     for name, generator in torch_generators().items():
         current[name] = generator.get_rng_state().numpy().tobytes()
-    return dict(current)
+    return current
 
 
 def load_streams(stored: dict[str, Any]) -> None:
@@ -55,6 +61,3 @@ class RNG:
     """
 
     id: str = ""
-
-    def _declare(self, entries: Entries) -> None:
-        entries.random_stream(self.id, current_streams(), load_streams, reseed)

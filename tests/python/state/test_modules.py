@@ -276,3 +276,14 @@ def test_a_lenient_restore_does_not_pad_a_stored_list(run):
     save(run, {"own": Holder({"state": 1})})
     restore(run, {"own": (ours := Holder({}))})
     assert ours.contents == {"state": 1}
+
+
+def test_a_wrapper_is_known_by_its_class_and_not_by_its_attributes(run):
+    def make():
+        adapter = nn.Linear(2, 2)
+        vars(adapter)["_orig_mod"] = nn.Tanh()  # As a module has that forwards its attributes.
+        return adapter
+
+    save(run, {"model": nn.DataParallel(saved := make())})
+    restore(run, {"model": (fresh := make())})
+    assert same(fresh.state_dict(), saved.state_dict())

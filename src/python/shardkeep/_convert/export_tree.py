@@ -12,7 +12,7 @@ from .._load import StoredTensor, flat_contents, without_hints
 from .._messages import say
 from .._results import Provenance
 from .._state.optimizer_format import EXTRA, OTHER_STATE, fields_by_parameter, join_state
-from .._tree.names import nest
+from .._tree.unflatten import unflatten
 from .._tree.values import decode, encode
 
 
@@ -57,7 +57,7 @@ def optimizer_dict(component: str, flat: dict[str, Any], by_name: bool) -> dict[
         if summary["state"] is not None:
             tensors = {field: flat[whole] for field, whole in fields.get(name, {}).items()}
             state[key] = join_state(encode(summary, name), tensors)
-    extra = nest({name: value for name, value in flat.items() if name.startswith(EXTRA)})
+    extra = unflatten({name: value for name, value in flat.items() if name.startswith(EXTRA)})
     rest = extra.get(EXTRA, {})
     for number, tensors in rest.get("param_groups", {}).items():
         groups[int(number)].update(tensors)
@@ -82,7 +82,7 @@ def nest_with_optimizers(component: str, flat: dict[str, Any], by_name: bool) ->
             if name.startswith(start)
         }
         flat[start[:-1]] = optimizer_dict(f"{component}/{start[:-1]}", own, by_name)
-    return nest(flat, dict, keys)
+    return unflatten(flat, keys)
 
 
 class VersionTree:

@@ -6,7 +6,8 @@ from typing import Any
 from .._errors import MismatchError
 from .._state.optimizer_format import NOT_OPTIONS, options_of
 from .._torch.wrappers import unwrapped_names
-from .._tree.kinds import SavedOptimizer, has_string_keys, is_plain
+from .._tree.flatten import is_value
+from .._tree.kinds import SavedOptimizer, has_string_keys
 
 
 def is_saved_optimizer(value: Any) -> bool:
@@ -79,7 +80,7 @@ def as_component(value: Any, known_names: Mapping[str, str]) -> object:
     """Marks its optimizers, and takes wrappers out of its names. `known_names` are the model's."""
     if is_saved_optimizer(value):
         return as_optimizer(value, known_names)
-    if is_plain(value):
+    if is_value(value):
         return value
     if isinstance(value, list):
         return [as_component(item, known_names) for item in value]

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._torch.tensors import is_tensor
-from .._tree.kinds import is_plain, leaves_of
+from .._tree.flatten import is_value
+from .._tree.kinds import leaves_of
 from .import_components import is_saved_optimizer
 from .import_plan import USUAL_NAMES, Move, Plan, as_integer, is_of_module
 from .torch_read import Settings, Unstorable
@@ -23,7 +24,7 @@ def is_state_of(component: str, value: object) -> bool:
     """And not only its settings, which scripts keep under the same names."""
     if component == "scheduler":
         return isinstance(value, Mapping) and "last_epoch" in value
-    return isinstance(value, Unstorable) or is_saved_optimizer(value) or not is_plain(value)
+    return isinstance(value, Unstorable) or is_saved_optimizer(value) or not is_value(value)
 
 
 def place_usual(plan: Plan, rest: dict[str, Any]) -> None:
@@ -46,7 +47,7 @@ def place_usual(plan: Plan, rest: dict[str, Any]) -> None:
         if isinstance(value, Unstorable):
             plan.moves.append(Move(key, "nowhere", value.cause))
         elif key in plan.state or key in ("", "step", "epoch", "extra"):
-            plan.place(key, "extra" if is_plain(value) else f"{key}_of_source", value)
+            plan.place(key, "extra" if is_value(value) else f"{key}_of_source", value)
         elif isinstance(value, Settings) or not isinstance(value, Mapping):
             small = not any(is_tensor(one) and one.shape for _, one in leaves_of(value))
             plan.place(key, "extra" if small else key, value)
@@ -64,7 +65,7 @@ def is_only_weights(entries: dict[str, object]) -> bool:
     ):
         return False
     return not others.keys() & {*STEP_NAMES, "epoch"} and all(
-        is_plain(one) and not isinstance(one, Mapping) for one in others.values()
+        is_value(one) and not isinstance(one, Mapping) for one in others.values()
     )
 
 

@@ -9,10 +9,11 @@ import torch
 from .. import _core
 from .._errors import MismatchError, MisuseError
 from .._results import Provenance
-from .._state.module import EXTRA_STATE
+from .._torch.private import EXTRA_STATE
 from .._torch.tensors import Streamed
 from .._torch.wrappers import unwrapped_names
-from .._tree.kinds import SavedOptimizer, has_string_keys, is_plain, leaves_of
+from .._tree.flatten import is_value
+from .._tree.kinds import SavedOptimizer, has_string_keys, leaves_of
 from .._tree.nearest_json import nearest_json
 from .._tree.values import decode, encode
 from .import_components import as_component
@@ -74,9 +75,9 @@ class Plan:
         names = unwrapped_names(model) if has_string_keys(model) else {}
         self.state = {name: as_component(value, names) for name, value in self.state.items()}
         for name, value in self.state.items():
-            if is_plain(value):  # Such as the program's arguments.
+            if is_value(value):  # Such as the program's arguments.
                 self.state[name] = decode(_core.without_secrets(encode(value, name)))
-        if is_plain(self.state):
+        if is_value(self.state):
             raise MismatchError(f"{source}: it is not a dict with tensors in it")
         self.extra = _core.without_secrets(self.extra)  # It often has the program's arguments.
         self.annotate(chosen)
@@ -112,7 +113,7 @@ class Plan:
         elif target == "extra":
             if any(isinstance(leaf, Streamed) for _, leaf in leaves_of(value)):
                 raise MisuseError(f"{key}: extra holds no tensors; map it to a component")
-            self.extra[key] = encode(value if is_plain(value) else nearest_json(value, key), key)
+            self.extra[key] = encode(value if is_value(value) else nearest_json(value, key), key)
         elif target in self.state:
             old = self.state[target]
             if not (isinstance(old, Mapping) and isinstance(value, Mapping)) or old.keys() & value:

@@ -13,9 +13,11 @@ import torch
 
 from .._errors import DamagedError, MisuseError, first_line
 from .._messages import say
+from .._torch.private import looks_like_module
 from .._torch.tensors import Streamed, is_tensor
-from .._tree.kinds import is_plain, is_stateful
-from .._tree.tagged import fields_of, is_record
+from .._tree.flatten import is_value
+from .._tree.kinds import is_stateful
+from .._tree.records import fields_of, is_record
 from .._tree.values import Above, encode, inside
 from .streams import Streams
 from .unpickle import Unimportable, unpickle
@@ -64,7 +66,7 @@ class Simplifier:
         above = inside(above, value, key)
         if is_stateful(value) and not isinstance(value, type):
             value = value.state_dict()
-        elif isinstance(value, Unimportable) and "_parameters" in vars(value):
+        elif isinstance(value, Unimportable) and looks_like_module(value):
             raise MisuseError(
                 f"{key}: it is a whole module, whose class {type(value).__module__}."
                 f"{type(value).__name__} cannot be imported; set PYTHONPATH, or save its state_dict"
@@ -79,7 +81,7 @@ class Simplifier:
         if isinstance(value, list | tuple):
             parts = [self.visit(f"{key}/{i}", item, above) for i, item in enumerate(value)]
             return parts if isinstance(value, list) else tuple(parts)
-        if is_plain(value):
+        if is_value(value):
             encode(value, key)
         return value
 

@@ -15,6 +15,7 @@ import torch
 from .. import _core
 from .._errors import UnsupportedError
 from .._load import StoredTensor
+from .._torch.private import offset_in_file
 from .._torch.tensors import empty
 from .._tree.kinds import leaves_of
 from .export_tree import VersionTree
@@ -40,7 +41,7 @@ def holes_in(skeleton: Path, tree: object) -> dict[str, torch.Tensor]:
     holes = {}
     for tensor, twin in zip(tensors_in(tree), twins, strict=True):
         if tensor.numel():
-            start = twin.untyped_storage()._checkpoint_offset
+            start = offset_in_file(twin)
             after = bisect.bisect(records, start, key=lambda record: record.header_offset)
             holes[records[after - 1].filename] = tensor
     return holes

@@ -2,11 +2,11 @@
 
 from collections import Counter
 from collections.abc import Collection
-from typing import Any
+from dataclasses import replace
 
-from .._torch.wrappers import barest_name, unwrapped_names
+from .._torch.types import Module
+from .._torch.wrappers import barest_name, stored_name, unwrapped_names
 from .._tree.names import join
-from .index import stored_name
 from .pretrained import PublishedNames, is_pretrained
 from .scope import Scope
 
@@ -24,12 +24,12 @@ def through_wrappers(live: Collection[str], stored: Collection[str]) -> dict[str
     }
 
 
-def adopt_names(scope: Scope, path: str, module: Any) -> Scope:
+def adopt_names(scope: Scope, path: str, module: Module) -> Scope:
     """Returns the scope in which to declare the module."""
     start = join(path, "")
     live = {
         scope.entries.slot(join(path, stored_name(key))).name.removeprefix(start)
-        for key in scope.survey.contents_of(module)
+        for key in scope.index.contents_of(module)
     }
     stored = {name.removeprefix(start) for name in scope.shared.under(path)}
     optional = []
@@ -45,4 +45,4 @@ def adopt_names(scope: Scope, path: str, module: Any) -> Scope:
         [start + name for name in optional],
         pretrained,
     )
-    return scope.with_mode(cast=True) if pretrained else scope
+    return replace(scope, cast=True) if pretrained else scope

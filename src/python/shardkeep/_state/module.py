@@ -12,40 +12,42 @@ from typing import Any
 from .._errors import MismatchError
 from .._torch import compound
 from .._torch.imported import is_lazy, is_torch
+from .._torch.private import EXTRA_STATE, loads_in_its_own_way, metadata_of, set_metadata
 from .._torch.tensors import is_tensor, memory_of
-from .._tree.names import hint_name, join
+from .._torch.types import Module, Tensor
+from .._torch.wrappers import stored_name, unwrap
+from .._tree.names import first_key, hint_name, join
 from .._tree.values import decode
 from .contents import save_contents
 from .foreign import adopt_names
-from .index import stored_name, takes
-from .old_values import Detour
+from .index import takes
+from .old_values import OldValues
 from .pretrained import is_pretrained, note_pretrained
 from .rebuild import Rebuild, Rules
 from .scope import Scope
 
-EXTRA_STATE = "_extra_state"
-# Their hooks for loading take the names and shapes that `state_dict` gives.
-ORDINARY = ("torch.nn.modules.", "torch.distributed.", "torch._dynamo.")
 
-
-def is_one_tensor(item: Any) -> bool:
+def is_one_tensor(item: object) -> bool:
     return is_tensor(item) and compound.take_apart(item) is None
 
 
-def versions_in(contents: Any) -> dict[str, int]:
+def versions_in(contents: dict[str, object]) -> dict[str, int]:
     """For each part of a module, the `_version` by which its class may migrate older weights."""
     return {
         stored_name(f"{name}.")[:-1]: facts["version"]
-        for name, facts in getattr(contents, "_metadata", {}).items()
+        for name, facts in metadata_of(contents).items()
         if type(facts.get("version")) is int
     }
 
 
-def save_module(scope: Scope, path: str, module: Any) -> None:
+def save_module(scope: Scope, path: str, module: Module) -> None:
+    module = unwrap(module)
+    if not path and not scope.holder and is_pretrained(module):
+        note_pretrained(scope, module)
     # Buffers may differ between ranks, as BatchNorm's do, and the lowest rank's are stored.
     of_buffers = replace(scope, buffer=True)
     parameters = None
-    contents = scope.survey.contents_of(module)
+    contents = scope.index.contents_of(module)
     if versions := versions_in(contents):  # The stages of a pipeline each give their own.
         part = zlib.crc32(" ".join(versions).encode())
         scope.held_by(None).give_hint("versions", join(path, part), versions)
@@ -61,30 +63,20 @@ def save_module(scope: Scope, path: str, module: Any) -> None:
             save_contents(chosen, name, item)
 
 
-def loads_in_its_own_way(module: Any) -> bool:
-    functions = [
-        module._load_from_state_dict,
-        module.load_state_dict,
-        *module._load_state_dict_pre_hooks.values(),
-        *module._load_state_dict_post_hooks.values(),
-    ]
-    return any(not str(getattr(one, "__module__", "")).startswith(ORDINARY) for one in functions)
-
-
 class ModuleRestore:
     """A part that loads in its own way decides on the names and shapes below it."""
 
-    def __init__(self, scope: Scope, path: str, module: Any) -> None:
+    def __init__(self, scope: Scope, path: str, module: Module) -> None:
         self.scope, self.path, self.module = scope, path, module
-        self.live = scope.survey.contents_of(module)
+        self.live = scope.index.contents_of(module)
         self.prefixes = tuple(
             f"{name}." if name else ""
             for name, part in module.named_modules(remove_duplicate=False)
             if loads_in_its_own_way(part)
         )
-        self.detour = Detour()
+        self.old_values = OldValues()
         self.report = scope.entries.report()
-        self.getters: dict[str, Callable[[], Any]] = {}
+        self.getters: dict[str, Callable[[], Tensor]] = {}
         self.left_to_module: list[str] = []  # It has these keys, and the checkpoint does not.
         self.offered: list[str] = []  # The checkpoint has these, and no rank does.
 
@@ -116,10 +108,10 @@ class ModuleRestore:
         name = self.name_of(key)
         return not self.scope.slot(name).skipped and not self.scope.entries.holders(name)
 
-    def declare_item(self, key: str, item: Any, is_stored: bool) -> Callable[[], Any]:
+    def declare_item(self, key: str, item: Tensor, is_stored: bool) -> Callable[[], object]:
         scope, name = self.scope, self.name_of(key)
         if key.endswith(EXTRA_STATE):
-            return Rebuild(scope, name, item, Rules(self.detour)).result
+            return Rebuild(scope, name, item, Rules(self.old_values)).result
         slot = scope.slot(name)
         facts = scope.stored_here.tensors.get(slot.name)
         if is_lazy(item) and facts and scope.entries.will_load(slot):
@@ -127,18 +119,18 @@ class ModuleRestore:
             scope.tensor(name, room)
             return partial(materialize, item, room)
         if is_stored and key.startswith(self.prefixes):
-            return Rebuild(scope, name, item, Rules(self.detour, keeps_dtype=True)).result
+            return Rebuild(scope, name, item, Rules(self.old_values, keeps_dtype=True)).result
         if not is_one_tensor(item):
             return Rebuild(scope, name, item, Rules(keeps_dtype=True)).result
         scope.tensor(name, item)
-        return lambda: self.detour.stored(item)
+        return lambda: self.old_values.stored(item)
 
     def offer_unclaimed(self) -> None:
         """Such as an older name of a weight, or a buffer that the module makes when it loads."""
         start = join(self.path, "")
         known = {self.name_of(key) for key in self.live}
         for name in self.scope.entries.unclaimed():
-            key = name.removeprefix(start).partition("/")[0]
+            key = first_key(name, self.path)
             owners = [one for one in self.prefixes if key.startswith(stored_name(one))]
             if not name.startswith(start) or not owners or join(self.path, key) in known:
                 continue
@@ -153,11 +145,11 @@ class ModuleRestore:
         start = hint_name("versions", join(self.path, "0"), "")[:-1]
         versions = {
             name: version
-            for hint, some in self.scope.shared.values.items()
-            if hint.startswith(start) and hint.removeprefix(start).isdigit()
-            for name, version in decode(some).items()
+            for hint in self.scope.shared.hints_below("versions", self.path)
+            if hint.removeprefix(start).isdigit()
+            for name, version in decode(self.scope.shared.values[hint]).items()
         }
-        metadata = copy.deepcopy(self.live._metadata)
+        metadata = copy.deepcopy(metadata_of(self.live))
         for name, facts in metadata.items():
             stored = versions.get(stored_name(f"{name}.")[:-1])
             if stored is not None and f"{name}.".lstrip(".") in self.prefixes:
@@ -165,10 +157,10 @@ class ModuleRestore:
         return dict(metadata)
 
     def load(self) -> None:
-        self.detour.set_back()
+        self.old_values.set_back()
         contents = copy.copy(self.live)
-        if self.prefixes and hasattr(contents, "_metadata"):
-            contents._metadata = self.stored_metadata()
+        if self.prefixes and metadata_of(contents):
+            set_metadata(contents, self.stored_metadata())
         for key in self.left_to_module:
             del contents[key]
         for key, get in self.getters.items():
@@ -194,13 +186,15 @@ class ModuleRestore:
             self.report.unexpected(self.name_of(key))
 
 
-def tie_guard(live: Any) -> Any:
+def tie_guard(live: dict[str, object]) -> Any:
     """A context in which different values cannot be copied into one of these tensors."""
     torch = sys.modules["torch"]
     names = {memory_of(item): key for key, item in live.items() if is_tensor(item)}
     loaded = set()
 
-    def copy_once(_: Any, function: Any, types: Any, given: Any = (), words: Any = None) -> Any:
+    def copy_once(
+        _: object, function: Any, types: object, given: Any = (), words: Any = None
+    ) -> Any:
         if function is torch.Tensor.copy_ and (memory := memory_of(given[0])) in names:
             target, source = given[:2]
             if memory_of(source) != memory:
@@ -217,19 +211,15 @@ def tie_guard(live: Any) -> Any:
     )()
 
 
-def materialize(lazy: Any, values: Any) -> Any:
+def materialize(lazy: Tensor, values: Tensor) -> Tensor:
     """The lazy tensor takes the memory over, so there is no second copy."""
     lazy.materialize((0,))
     lazy.data = values
     return values
 
 
-def visit_module(scope: Scope, path: str, module: Any) -> None:
-    if scope.entries.restoring:
-        if scope.entries.is_foreign:
-            scope = adopt_names(scope, path, module)
-        ModuleRestore(scope, path, module).declare()
-    else:
-        if not path and not scope.holder and is_pretrained(module):
-            note_pretrained(scope, module)
-        save_module(scope, path, module)
+def restore_module(scope: Scope, path: str, module: Module) -> None:
+    module = unwrap(module)
+    if scope.entries.is_foreign:
+        scope = adopt_names(scope, path, module)
+    ModuleRestore(scope, path, module).declare()

@@ -6,28 +6,28 @@ change. Small ones are therefore set back first, and the object gets copies.
 
 import sys
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from .._errors import MisuseError
 from .._torch.imported import is_torch
 from .._torch.tensors import is_dense, memory_of
+from .._torch.types import Tensor
 
 LARGEST_BYTES = 1 << 20
 TOTAL_BYTES = 32 << 20
 
 
-def copy_of(tensor: Any) -> Any:
+def copy_of(tensor: Tensor) -> Tensor:
     return tensor.copy() if isinstance(tensor, np.ndarray) else tensor.clone()
 
 
-def is_equal(one: Any, other: Any) -> bool:
+def is_equal(one: Tensor, other: Tensor) -> bool:
     equal = np.array_equal if isinstance(one, np.ndarray) else sys.modules["torch"].equal
     return bool(equal(one, other))
 
 
-def sample_of(tensor: Any) -> set[bytes]:
+def sample_of(tensor: Tensor) -> set[bytes]:
     """The values of a few hundred elements from all over it."""
     count = max(round(256 ** (1 / max(tensor.ndim, 1))), 2)
     some = tensor[tuple(slice(None, None, max(size // count, 1) | 1) for size in tensor.shape)]
@@ -37,17 +37,19 @@ def sample_of(tensor: Any) -> set[bytes]:
     return {one.tobytes() for one in some.reshape(-1)}
 
 
-class Detour:
+class OldValues:
     """For one object."""
 
     def __init__(self) -> None:
         self.free_bytes = TOTAL_BYTES
-        self.old: dict[object, tuple[Any, Any]] = {}  # By memory: the tensor and its old values.
-        self.new: dict[object, Any] = {}
-        self.large: dict[str, Any] = {}
+        self.old: dict[
+            object, tuple[Tensor, Tensor]
+        ] = {}  # By memory: the tensor and its old values.
+        self.new: dict[object, Tensor] = {}
+        self.large: dict[str, Tensor] = {}
         self.samples: dict[str, set[bytes]] = {}
 
-    def add(self, name: str, tensor: Any) -> None:
+    def add(self, name: str, tensor: Tensor) -> None:
         """Before the restore."""
         if is_torch(tensor, "Tensor") and is_dense(tensor) and not tensor.is_inference():
             tensor = tensor.detach()
@@ -66,7 +68,7 @@ class Detour:
         for live, old in self.old.values():
             live[...] = old
 
-    def stored(self, value: Any) -> Any:
+    def stored(self, value: object) -> object:
         """What the object is to get in place of this."""
         return self.new.get(memory_of(value), value) if self.new else value
 
@@ -80,7 +82,7 @@ class Detour:
                     "so that cleared the stored values too; copy without clearing first"
                 )
 
-    def settle(self, now: dict[str, Any], is_elsewhere: Callable[[object], bool]) -> list[str]:
+    def settle(self, now: dict[str, object], is_elsewhere: Callable[[object], bool]) -> list[str]:
         """Keeps tensors in place, given the leaves that the object has after it has loaded.
 
         Returns the names of those that still have their old values, and not the stored ones.
@@ -99,7 +101,7 @@ class Detour:
             if memory in names and is_equal(live, old) and not is_equal(live, self.new[memory])
         ]
 
-    def is_untouched(self, now: dict[str, Any]) -> bool:
+    def is_untouched(self, now: dict[str, object]) -> bool:
         kept = self.old.keys() <= {memory_of(leaf) for leaf in now.values()}
         return kept and all(is_equal(live, old) for live, old in self.old.values())
 

@@ -2,11 +2,13 @@
 
 import math
 import sys
+from collections.abc import Iterable
 from typing import Any
 
 from .._torch.imported import is_torch
 from .._torch.tensors import is_tensor
-from .._tree.kinds import is_plain
+from .._torch.types import Tensor
+from .._tree.flatten import is_value
 from .._tree.names import join
 from .._tree.values import decode, encode
 
@@ -15,10 +17,10 @@ OTHER_STATE = ".state"  # Has, by parameter, the fields that are neither tensors
 EXTRA = ".extra"  # Has what `state_dict` gives beside the groups and the parameters' states.
 
 
-def is_option(value: Any) -> bool:
+def is_option(value: object) -> bool:
     """Whether it is a value, or tensors that each stand for a number."""
-    items = value if isinstance(value, tuple) else [value]
-    return all(math.prod(one.shape) == 1 if is_tensor(one) else is_plain(one) for one in items)
+    items: Iterable[Tensor] = value if isinstance(value, tuple) else [value]
+    return all(math.prod(one.shape) == 1 if is_tensor(one) else is_value(one) for one in items)
 
 
 def options_of(group: dict[str, Any], key: str) -> dict[str, Any]:
@@ -32,7 +34,7 @@ def options_of(group: dict[str, Any], key: str) -> dict[str, Any]:
 
 
 def load_options(group: dict[str, Any], stored: dict[str, Any]) -> None:
-    def like(old: Any, new: Any) -> Any:
+    def like(old: Tensor, new: object) -> object:
         if isinstance(old, tuple) and isinstance(new, list) and len(old) == len(new):
             return tuple(map(like, old, new))
         return old.fill_(new) if is_torch(old, "Tensor") else new
@@ -77,7 +79,7 @@ def join_state(summary: dict[str, Any], tensors: dict[str, Any]) -> dict[str, An
     return state
 
 
-def fields_by_parameter(names: Any, start: str = "") -> dict[str, dict[str, str]]:
+def fields_by_parameter(names: Iterable[str], start: str = "") -> dict[str, dict[str, str]]:
     """From tensors named `FIELD/PARAMETER`: for each parameter, each field's whole name."""
     fields: dict[str, dict[str, str]] = {}
     for name in names:

@@ -1,35 +1,18 @@
 """Calls an optimizer's `load_state_dict`, and makes up for two things that it loses."""
 
-import sys
 from typing import Any
 
-from .._torch.imported import is_torch
+from .._torch.types import Optimizer
+from .._torch.wrappers import delegate_of, has_usual_methods
 
 
-def has_usual_methods(optimizer: Any) -> bool:
-    base = sys.modules["torch"].optim.Optimizer
-    return (
-        isinstance(optimizer, base)
-        and type(optimizer).state_dict is base.state_dict
-        and type(optimizer).load_state_dict is base.load_state_dict
-    )
-
-
-def innermost(optimizer: Any) -> Any:
-    """What a wrapper such as accelerate's hands its calls on to."""
-    inner = getattr(optimizer, "optimizer", None)
-    if has_usual_methods(optimizer) or not is_torch(inner, "optim", "Optimizer"):
-        return optimizer
-    return innermost(inner)
-
-
-def load_into(optimizer: Any, contents: dict[str, Any]) -> None:
+def load_into(optimizer: Optimizer, contents: dict[str, Any]) -> None:
     """PyTorch casts all state to the parameter's dtype, and replaces the groups' dicts.
 
     A resume must be exact, and the program may refer to a group or to a rate that is a tensor. So
     what no hook has replaced is put back before the first hook that runs after the load.
     """
-    inner = innermost(optimizer)
+    inner = delegate_of(optimizer)
     if not has_usual_methods(inner):
         optimizer.load_state_dict(contents)
         return
@@ -42,7 +25,7 @@ def load_into(optimizer: Any, contents: dict[str, Any]) -> None:
     groups, states = inner.param_groups, inner.state
     given: dict[str, Any] = {}
 
-    def put_back(_: Any) -> None:
+    def put_back(_: Optimizer) -> None:
         for old, new, packed in zip(groups, inner.param_groups, given["param_groups"], strict=True):
             rates = {name: item for name, item in packed.items() if item is old.get(name)}
             old.clear()

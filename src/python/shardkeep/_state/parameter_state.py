@@ -5,6 +5,7 @@ a Shard. Any other is stored for each rank, and resumes only in the same layout,
 depend on that.
 """
 
+import itertools
 import math
 import sys
 from collections.abc import Callable
@@ -14,37 +15,34 @@ from typing import Any
 from .._core import Slot
 from .._errors import MismatchError
 from .._placement import PerRank, Shard
-from .._torch.compound import is_unplaced
+from .._torch.compound import is_unplaced, take_apart
 from .._torch.dtensor import local_part, new_dtensor
 from .._torch.imported import is_dtensor, is_lazy, is_torch
-from .._torch.tensors import Declarer, dtype_name, is_dense, is_tensor, memory_of
-from .._tree.flatten import Leaves, take_apart
-from .._tree.kinds import is_plain
-from .._tree.names import join
+from .._torch.private import is_flattened, local_tensor, shares_spec
+from .._torch.tensors import dtype_name, is_dense, is_tensor, memory_of
+from .._torch.types import Tensor
+from .._tree.flatten import flatten, is_value
+from .._tree.names import first_key, join
 from .contents import give_layout, save_contents
 from .optimizer_format import OTHER_STATE, join_state, split_state
 from .rebuild import Rebuild, Rules
 from .scope import Scope
+from .tensors import declare_tensor
 
 
-def is_sharded(parameter: Any, held: Any) -> bool:
+def is_sharded(parameter: Tensor, held: object) -> bool:
     """`held` is the parameter as the state has it."""
     if is_dtensor(parameter):
         return not all(one.is_replicate() for one in parameter.placements)
     return isinstance(held, Shard)
 
 
-def is_flattened(parameter: Any) -> bool:
-    """Whether it is a rank's part of a flat buffer of the first FSDP."""
-    return bool(getattr(parameter, "_fsdp_flattened", False))
-
-
 @dataclass
 class ParameterState:
     scope: Scope
     path: str  # The optimizer's.
-    parameter: Any
-    held: Any
+    parameter: Tensor
+    held: object
     names: list[Slot]  # All that the parameter has.
     is_builtin: bool  # The scalars of PyTorch's own optimizers are the same on all ranks.
     scalars_on_device: bool
@@ -59,21 +57,20 @@ class ParameterState:
         if isinstance(self.held, Shard):
             return list(self.held.global_shape), list(self.held.local.shape)
         whole = list(self.parameter.shape)
-        return whole, list(self.parameter._local_tensor.shape) if is_dtensor(
-            self.parameter
-        ) else whole
+        local = local_tensor(self.parameter) if is_dtensor(self.parameter) else self.parameter
+        return whole, list(local.shape)
 
     def boxes(self) -> str:
         if isinstance(self.held, Shard):
             return str([[int(size) for size in one] for one in (self.held.offset, *self.shapes())])
         return str(local_part(self.parameter)[1]) if is_dtensor(self.parameter) else ""
 
-    def is_shared(self, value: Any) -> bool:
+    def is_shared(self, value: Tensor) -> bool:
         """Whether it is stored in the way that C++ knows too."""
         if isinstance(value, list) and all(item is None or is_tensor(item) for item in value):
             return all(item is None or self.is_shared(item) for item in value)
         if not is_tensor(value):
-            return is_plain(value)
+            return is_value(value)
         if is_dtensor(value):
             return not is_unplaced(value)
         if take_apart(value):
@@ -84,12 +81,13 @@ class ParameterState:
             return True
         return self.is_builtin and not value.shape
 
-    def declare(self, names: list[Slot], summary: dict[str, Any], tensors: dict[str, Any]) -> None:
-        declarer = Declarer(self.scope.entries, self.scope.mode)
+    def declare(
+        self, names: list[Slot], summary: dict[str, Any], tensors: dict[str, Tensor]
+    ) -> None:
         for name in names:
             self.scope.entries.value(self.slot("parameters", name), summary, None)
             for field, tensor in tensors.items():
-                declarer.declare(self.slot(field, name), tensor)
+                declare_tensor(self.scope.entries, self.slot(field, name), tensor, self.scope.watch)
 
     def save(self, group: int, state: dict[str, Any]) -> None:
         other = {
@@ -120,20 +118,20 @@ class ParameterState:
             scope.give_hint("shard", path, [self.boxes(), self.is_portable(other)])
         save_contents(scope, path, other)
 
-    def is_placed_like_parameter(self, tensor: Any) -> bool:
+    def is_placed_like_parameter(self, tensor: Tensor) -> bool:
         parameter = self.parameter
         return is_dtensor(parameter) and (
-            tensor._spec is parameter._spec
+            shares_spec(tensor, parameter)
             or (tensor.shape, tensor.placements) == (parameter.shape, parameter.placements)
         )
 
     def is_portable(self, other: dict[str, Any]) -> bool:
         """Whether no shape follows from the shard's. It must also be equal on all ranks."""
-        leaves, (whole, local) = Leaves().add("state", other), self.shapes()
+        flat, (whole, local) = flatten(other, "state"), self.shapes()
         cut = {mine for mine, size in zip(local, whole, strict=True) if mine != size}
-        return not any(map(is_tensor, leaves.compounds.values())) and all(
+        return not any(map(is_tensor, flat.in_parts.values())) and all(
             math.prod(leaf.shape) == 1 or (cut and not {*cut, math.prod(local)} & set(leaf.shape))
-            for leaf in leaves.by_name.values()
+            for leaf in flat.leaves.values()
             if is_tensor(leaf) and not is_dtensor(leaf)
         )
 
@@ -145,9 +143,10 @@ class ParameterState:
         A live tensor is filled in place unless its memory is `used` already.
         """
         entries, stored = self.scope.entries, self.scope.shared
-        loaded = [one for one in self.names if entries.will_load(self.slot("parameters", one))]
-        for name in self.names:
-            if name not in loaded:
+        loads = [entries.will_load(self.slot("parameters", one)) for one in self.names]
+        loaded = list(itertools.compress(self.names, loads))
+        for name, is_loaded in zip(self.names, loads, strict=True):
+            if not is_loaded:
                 self.skip(name, fields.get(name.name, {}), bool(loaded))
         if not loaded:
             return None
@@ -157,7 +156,7 @@ class ParameterState:
                 f"{loaded[0].name} was saved in group {summary['group']}, "
                 f"and is now in group {group}; nothing was loaded"
             )
-        usable = {field: value for field, value in live.items() if not is_plain(value)}
+        usable = {field: value for field, value in live.items() if not is_value(value)}
         present = split_state({f: v for f, v in usable.items() if self.is_shared(v)}, "")[1]
         for field, tensor in list(present.items()):
             if memory_of(tensor) in used:
@@ -189,19 +188,17 @@ class ParameterState:
         slot.skipped = name.skipped or has_other_name
         self.scope.entries.value(slot, None, None)
         path = self.slot(OTHER_STATE, name).name
-        own = {one for some in self.scope.entries.holders(path).values() for one in some}
-        for whole in {*fields.values(), *self.scope.shared.under(path), *own}:
-            slot = Slot(whole)
-            slot.skipped = True
-            self.scope.entries.value(slot, None, None)
+        self.scope.skip(
+            {*fields.values(), *self.scope.shared.under(path), *self.scope.held_names(path)}
+        )
 
-    def room_for(self, name: str, live: Any) -> Any:
+    def room_for(self, name: str, live: Tensor) -> Tensor:
         torch, parameter = sys.modules["torch"], self.parameter
         dtype, shape = self.scope.shared.tensors[name]
         if is_lazy(parameter):
             return torch.empty(shape, dtype=getattr(torch, dtype), device=parameter.device)
         whole, local = self.shapes()
-        if self.scope.mode.cast and shape == whole and "float" in dtype:
+        if self.scope.cast and shape == whole and "float" in dtype:
             dtype = dtype_name(parameter)
         fits = is_torch(live, "Tensor") and dtype_name(live) == dtype
         if fits and is_dtensor(live) and list(live.shape) == shape:
@@ -257,9 +254,9 @@ class ParameterState:
         boxes, is_portable = scope.hint("shard", path) or (self.boxes(), False)
         if boxes != self.boxes() and not (equal and is_portable):
             raise self.refusal(min(names))
-        stored = {name.removeprefix(f"{path}/").partition("/")[0] for name in names}
-        # A lenient restore would mix what the optimizer has now into what is stored.
-        scope = scope.with_mode(strict=True)
+        stored = {first_key(name, path) for name in names}
+        # A restore with `strict=False` would mix what the optimizer has now into what is stored.
+        scope = replace(scope, strict=True)
         rebuild = Rebuild(
             scope,
             path,

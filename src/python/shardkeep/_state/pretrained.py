@@ -7,18 +7,18 @@ import json
 import os
 import re
 from collections.abc import Callable, Collection
-from typing import Any
 
 from .._errors import UnsupportedError
 from .._torch.imported import is_of
+from .._torch.types import Module
 from .scope import Scope
 
 
-def is_pretrained(module: Any) -> bool:
+def is_pretrained(module: Module) -> bool:
     return is_of(module, "transformers.modeling_utils", "PreTrainedModel")
 
 
-def note_pretrained(scope: Scope, model: Any) -> None:
+def note_pretrained(scope: Scope, model: Module) -> None:
     """For an export, which needs the config and the folder with the tokenizer."""
     with contextlib.suppress(Exception):  # A config that cannot be written must not fail a save.
         config = model.config.to_json_string()
@@ -29,7 +29,7 @@ def note_pretrained(scope: Scope, model: Any) -> None:
             scope.give_hint("pretrained", "folder", os.path.abspath(folder))
 
 
-def renamer_of(model: Any) -> Callable[[str], str]:
+def renamer_of(model: Module) -> Callable[[str], str]:
     """From a published name to today's, by the rules that `from_pretrained` has for this model."""
     if importlib.util.find_spec("transformers.conversion_mapping") is None:  # Before its version 5.
         return lambda name: name.replace("Norm.gamma", "Norm.weight").replace(
@@ -60,7 +60,7 @@ class PublishedNames:
     that only one side has is an error.
     """
 
-    def __init__(self, model: Any, live: Collection[str], stored: Collection[str]) -> None:
+    def __init__(self, model: Module, live: Collection[str], stored: Collection[str]) -> None:
         self.model, self.prefix = model, f"{model.base_model_prefix}."
         rename = renamer_of(model)
         self.stored: dict[str, str] = {}  # By the model's name.

@@ -4,45 +4,41 @@ Tensors that the object has already are filled in place, and room is made for th
 """
 
 import functools
+import itertools
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from .._errors import MismatchError
 from .._placement import PerRank, Shard
 from .._torch.dtensor import new_dtensor
 from .._torch.imported import is_dtensor, is_torch
 from .._torch.tensors import dtype_name, empty, is_dense, is_tensor, memory_of
-from .._tree.classes import with_classes
-from .._tree.flatten import Leaves, assemble
+from .._torch.types import Device, Mesh, Tensor
+from .._tree.flatten import flatten
 from .._tree.kinds import is_object
-from .._tree.names import ITSELF, KIND, join, nest
-from .._tree.unflatten import like, with_int_keys
+from .._tree.names import ITSELF, KIND, is_marker, is_within, join, paths_above, paths_to
+from .._tree.unflatten import put_together, unflatten, with_classes, with_int_keys
 from .._tree.values import decode
-from .contents import declare_leaf, scope_of
-from .old_values import Detour
+from .contents import scope_of
+from .old_values import OldValues
 from .scope import Scope
 
 
-def paths_above(names: Iterable[str]) -> set[str]:
-    """The names themselves too, and "" if there are any."""
-    paths = {name.rsplit("/", up)[0] for name in names for up in range(name.count("/") + 1)}
-    return paths | {""} if paths else paths
-
-
-def is_trained(value: Any) -> bool:
+def is_trained(value: object) -> bool:
     """An optimizer may refer to it, so an object that keeps what it is given must get it back."""
     return is_torch(value, "nn", "Parameter") or bool(getattr(value, "requires_grad", False))
 
 
 @dataclass(frozen=True)
 class Rules:
-    detour: Detour | None = None
-    device: Any = None  # Of new tensors.
-    meshes: Sequence[Any] = ()  # For new DTensors, before those of the state.
+    old_values: OldValues | None = None
+    device: Device = None  # Of new tensors.
+    meshes: Sequence[Mesh] = ()  # For new DTensors, before those of the state.
     keeps_dtype: bool = False  # Another dtype at the same shape is a mismatch.
     all_new: bool = False  # No tensor is filled in place.
     parts_aliases: bool = False  # Names of one memory that were saved apart each get room.
@@ -51,20 +47,24 @@ class Rules:
 class Rebuild:
     """Declares what is stored under a path. Once that has been read, `result` puts it together."""
 
-    def __init__(self, scope: Scope, path: str, live: Any, rules: Rules) -> None:
+    def __init__(self, scope: Scope, path: str, live: object, rules: Rules) -> None:
         self.scope, self.path, self.live, self.rules = scope, path, live, rules
-        self.leaves = Leaves().add(path, live, scope.above)
-        self.flat: dict[str, Any] = {}
-        self.lacking: list[str] = []  # The object has these, and is not given them.
-        self.parted: list[tuple[str, Any]] = []  # Each with a name or a tensor that was its alias.
+        self.flat = flatten(live, path, scope.above)
+        self.taken: dict[str, object] = {}  # The leaves of the result.
+        self.lacking: dict[str, None] = {}  # The object has these, and is not given them.
+        self.parted: list[
+            tuple[str, object]
+        ] = []  # Each with a name or a tensor that was its alias.
         # An import has no hints, and the live contents then tell what the stored ones cannot.
         self.keys = scope.hint("keys", path)
         self.has_hints = self.keys is not None
+        self.is_import = not self.has_hints or scope.entries.is_foreign
         self.classes = scope.hint("classes", path) or {}
-        objects = {name: leaf for name, leaf in self.leaves.by_name.items() if is_object(leaf)}
+        objects = {name: leaf for name, leaf in self.flat.leaves.items() if is_object(leaf)}
         names = self.stored_names(objects)
         self.take_markers(names, objects)
         self.names = names
+        self.digests: dict[object, dict[int, object]] = {}
         newcomer = self.declare_newcomer(objects)
         self.is_stored = bool(names) or (
             self.has_hints and not path and not newcomer  # It was an empty dict.
@@ -72,8 +72,8 @@ class Rebuild:
         for name, own in names.items():
             self.take(self.holder_scope if own else scope.held_by(None), name)
         for name, leaf in objects.items():
-            scope.visit(scope, name, leaf, None)
-        self.flat |= objects
+            scope.restore(scope, name, leaf, None)
+        self.taken |= objects
         self.is_stored |= bool(objects)
         self.keep_rest({*names, *objects}, newcomer)
 
@@ -81,64 +81,60 @@ class Rebuild:
     def holder_scope(self) -> Scope:
         return self.scope if self.scope.holder else self.scope.held_by(PerRank(None))
 
-    @staticmethod
-    def is_within(name: str, paths: Any) -> bool:
-        parts = name.split("/")
-        return any("/".join(parts[:end]) in paths for end in range(len(parts) + 1))
-
-    def stored_names(self, objects: dict[str, Any]) -> dict[str, bool]:
+    def stored_names(self, objects: dict[str, object]) -> dict[str, bool]:
         """The program's name for each stored entry, and whether it is the holder's."""
         slot = self.scope.entries.slot
-        ours = {slot(name or ITSELF).name: name for name in self.leaves.by_name}
+        ours = {slot(name or ITSELF).name: name for name in self.flat.leaves}
         names = {}
         for own, stored in ((False, self.scope.shared), (True, self.scope.own)):
             for name in (*stored.under(self.path), *(name for name in ours if name in stored)):
                 if name in ours or slot(name).name == name:
                     names[ours.get(name, "" if name == ITSELF else name)] = own
-        return {name: own for name, own in names.items() if not self.is_within(name, objects)}
+        return {name: own for name, own in names.items() if not is_within(name, objects)}
 
-    def take_markers(self, names: dict[str, bool], objects: dict[str, Any]) -> None:
+    def take_markers(self, names: dict[str, bool], objects: dict[str, object]) -> None:
         """Moves them out of the names. They are shared, so some are about other ranks' entries."""
-        markers = [name for name in names if name.rpartition("/")[2] == KIND]
+        markers = [name for name in names if is_marker(name)]
         for name in markers:
             del names[name]
-            self.scope.marker(name, None)
+            self.scope.marker(self.scope.entries.slot(name), None)
         containers = paths_above([*names, *objects]) - names.keys()
         for name in markers:
             if name.rpartition("/")[0] in containers:
-                self.flat[name] = self.scope.shared.values[self.scope.entries.slot(name).name]
+                self.taken[name] = self.scope.shared.values[self.scope.entries.slot(name).name]
 
-    def declare_newcomer(self, objects: dict[str, Any]) -> bool:
+    def declare_newcomer(self, objects: dict[str, object]) -> bool:
         """Asks for what only other ranks have stored, which the core refuses unless it may."""
         scope = self.scope
         if scope.own.under(self.path) or not (
             scope.entries.resized or (scope.holder and scope.holder.id)
         ):
             return False
-        names = {name for some in scope.entries.holders(self.path).values() for name in some}
-        names = {n for n in names if not self.is_within(n, objects)}
+        names = {name for name in scope.held_names(self.path) if not is_within(name, objects)}
         for name in names:
             scope.entries.value(self.holder_scope.slot(name), None, None)
         return bool(names)
 
     def take(self, scope: Scope, name: str) -> None:
         stored, slot = scope.stored_here, scope.slot(name)
-        live = self.leaves.by_name.get(name)
+        live = self.flat.leaves.get(name)
         if not scope.entries.will_load(slot):  # It is skipped.
             scope.entries.value(slot, None, None)
-            if name in self.leaves.by_name:
-                self.flat[name] = live
+            if name in self.flat.leaves:
+                self.taken[name] = live
         elif slot.name in stored.tensors:
             dtype, shape = stored.tensors[slot.name]
             is_array = isinstance(live, np.ndarray)
-            was_array = bool(self.scope.hint("array", slot.name)) if self.has_hints else is_array
+            was_array = bool(self.scope.hint("array", slot.name)) or (
+                is_array and not self.has_hints
+            )
             same_kind = is_array == was_array or isinstance(live, Shard)
             is_parted = self.rules.parts_aliases and self.part_from_aliases(name, live)
             if is_parted or not same_kind or not self.fits(live, dtype, shape):
                 live = self.make_room(name, live, dtype, shape, was_array)
-            elif self.rules.detour and (self.rules.keeps_dtype or not is_trained(live)):
-                self.rules.detour.add(name, live)
-            scope.tensor(name, self.flat.setdefault(name, live))
+            elif self.rules.old_values and (self.rules.keeps_dtype or not is_trained(live)):
+                self.rules.old_values.add(name, live)
+            scope.tensor(name, self.taken.setdefault(name, live))
         else:
             scope.entries.value(slot, None, partial(self.note_value, name))
 
@@ -146,11 +142,21 @@ class Rebuild:
     def by_memory(self) -> dict[object, list[str]]:
         index: dict[object, list[str]] = {}
         for name in self.names:
-            if is_tensor(leaf := self.leaves.by_name.get(name)):
+            if is_tensor(leaf := self.flat.leaves.get(name)):
                 index.setdefault(memory_of(leaf), []).append(name)
         return index
 
-    def part_from_aliases(self, name: str, live: Any) -> bool:
+    def digests_elsewhere(self, memory: object) -> dict[int, object]:
+        """Of what was saved under the state's other names for this memory, each with its tensor."""
+        if memory not in self.digests:
+            self.digests[memory] = {
+                digest: tensor
+                for component, name, tensor in self.scope.index.by_memory.get(memory, [])
+                if (digest := self.scope.entries.digest(component, name, ""))
+            }
+        return self.digests[memory]
+
+    def part_from_aliases(self, name: str, live: object) -> bool:
         """A new object may start with one tensor under two names, and part them when it loads."""
         if not is_tensor(live) or not (isinstance(live, np.ndarray) or is_torch(live, "Tensor")):
             return False
@@ -160,26 +166,25 @@ class Rebuild:
             holder = self.holder_scope.holder_id if self.names[other] else ""
             return entries.digest(entries.component, entries.slot(other or ITSELF).name, holder)
 
-        mine, before = digest(name), len(self.parted)
-        first = self.by_memory[memory][0]
-        if digest(first) != mine:
-            self.parted.append((name, first))
-        for component, other, tensor in self.scope.survey.by_memory.get(memory, []):
-            if entries.digest(component, other, "") not in (mine, 0):
-                self.parted.append((name, tensor))
-        return len(self.parted) > before
+        mine, first = digest(name), self.by_memory[memory][0]
+        others = (one for theirs, one in self.digests_elsewhere(memory).items() if theirs != mine)
+        aliases = [first] * (digest(first) != mine) + list(itertools.islice(others, 1))
+        self.parted += [(name, alias) for alias in aliases]
+        return bool(aliases)
 
-    def note_value(self, name: str, stored: Any) -> None:
-        self.flat[name] = decode(stored)
+    def note_value(self, name: str, stored: object) -> None:
+        self.taken[name] = decode(stored)
 
-    def fits(self, live: Any, dtype: str, shape: list[int]) -> bool:
+    def fits(self, live: Tensor, dtype: str, shape: list[int]) -> bool:
         """Whether the core is to fill this tensor, or else to say why it cannot."""
         if not is_tensor(live) or self.rules.all_new:
             return False
         is_array = isinstance(live, np.ndarray)
         if isinstance(live, Shard) or not (is_array or is_dense(live)):
             return True
-        if is_trained(live) and not self.rules.detour:  # Nothing would load it, or may replace it.
+        if (
+            is_trained(live) and not self.rules.old_values
+        ):  # Nothing would load it, or may replace it.
             return True
         strides = live.strides if is_array else live.stride()
         if list(live.shape) != shape or (is_array and not live.flags.writeable):
@@ -187,17 +192,18 @@ class Rebuild:
         if any(size > 1 and not stride for size, stride in zip(shape, strides, strict=True)):
             return False
         floats = "float" in dtype and "float" in dtype_name(live)
-        return (
-            dtype_name(live) == dtype or self.rules.keeps_dtype or (floats and self.scope.mode.cast)
-        )
+        return dtype_name(live) == dtype or self.rules.keeps_dtype or (floats and self.scope.cast)
 
-    def meshes(self) -> Sequence[Any]:
-        own = [leaf.device_mesh for leaf in self.leaves.by_name.values() if is_dtensor(leaf)]
-        return self.rules.meshes or own or self.scope.survey.meshes()
+    @functools.cached_property
+    def meshes(self) -> Sequence[Mesh]:
+        own = list({one.device_mesh for one in self.flat.leaves.values() if is_dtensor(one)})
+        return self.rules.meshes or own or self.scope.index.meshes
 
-    def make_room(self, name: str, live: Any, dtype: str, shape: list[int], is_array: bool) -> Any:
+    def make_room(
+        self, name: str, live: Tensor, dtype: str, shape: list[int], is_array: bool
+    ) -> Tensor:
         layout = self.scope.hint("layout", self.scope.slot(name).name)
-        if layout and (meshes := self.meshes()):
+        if layout and (meshes := self.meshes):
             return new_dtensor(dtype, shape, layout, meshes, name)
         if is_array or "torch" not in sys.modules:
             return empty(dtype, shape, with_torch=False)[0]
@@ -206,44 +212,50 @@ class Rebuild:
         return torch.empty(shape, dtype=getattr(torch, dtype), device=device)
 
     def keep_rest(self, taken: set[str], newcomer: bool) -> None:
-        """What the object has and the checkpoint lacks. A lenient restore hands it back."""
+        """What the object has and the checkpoint lacks. `strict=False` hands it back."""
         above = paths_above(taken)
         lists = {
             name.rpartition("/")[0]
-            for name, kind in self.flat.items()
-            if name.rpartition("/")[2] == KIND and kind != "int keys"
+            for name, kind in self.taken.items()
+            if is_marker(name) and kind != "int keys"
         }
-        for name, leaf in self.leaves.by_name.items():
-            if name in above or self.is_within(name, taken):
+        markers = self.flat.markers()
+        for name, leaf in self.flat.leaves.items():
+            if name in above or is_within(name, taken):
                 continue
             # A stored sequence has its own length.
             past_end = any(
-                one not in above and one.rpartition("/")[0] in lists
-                for one in paths_above([name]) - {""}
+                one and one not in above and one.rpartition("/")[0] in lists
+                for one in paths_to(name)
             )
-            if (self.scope.mode.strict or past_end) and self.is_stored and not newcomer:
-                self.lacking.append(name)
+            if (self.scope.strict or past_end) and self.is_stored and not newcomer:
+                self.lacking[name] = None
                 continue
+            scope = scope_of(self.scope, name, self.flat)
             if not newcomer:
-                declare_leaf(scope_of(self.scope, name, self.leaves), name, leaf)
-            self.flat[name] = leaf
-            for kind in self.leaves.kinds:
-                if name.startswith(kind.removesuffix(KIND)):
-                    self.flat.setdefault(kind, self.leaves.kinds[kind])
+                scope.tensor(name, leaf) if is_tensor(leaf) else scope.value(name, None)
+            self.taken[name] = leaf
+            for marker in markers.keys() & {join(path, KIND) for path in paths_to(name)}:
+                self.taken.setdefault(marker, markers[marker])
+
+    def put_together(self, path: str, tag: str, parts: object) -> object:
+        try:
+            return put_together(tag, parts, self.flat.in_parts.get(path), lambda: self.meshes)
+        except MismatchError as error:
+            raise MismatchError(f"{path}: {error}") from error
 
     def result(self, in_place: bool = False) -> Any:
         if not self.is_stored:
             return self.live
-        stored = self.rules.detour.stored if self.rules.detour else lambda value: value
-        flat = {
+        stored = self.rules.old_values.stored if self.rules.old_values else lambda value: value
+        leaves = {
             name.removeprefix(join(self.path, "")) if name != self.path else ITSELF: stored(leaf)
-            for name, leaf in self.flat.items()
+            for name, leaf in self.taken.items()
         }
-        if ITSELF in flat:
-            flat.pop(KIND, None)
-        keys = self.keys if self.has_hints else self.leaves.keys
-        tree = assemble(
-            nest(flat, dict, keys, self.path), self.meshes, self.leaves.compounds, self.path
-        )
-        tree = with_classes(tree, self.classes)
-        return like(self.live, tree if self.has_hints else with_int_keys(self.live, tree), in_place)
+        if ITSELF in leaves:
+            leaves.pop(KIND, None)
+        keys = self.keys if self.has_hints else self.flat.keys()
+        tree = unflatten(leaves, keys, self.path, self.put_together)
+        if self.is_import:
+            tree = with_int_keys(tree, self.live)
+        return with_classes(tree, self.live, self.classes, in_place)

@@ -2,18 +2,24 @@
 
 import bisect
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from .._core import Entries, Slot
 from .._placement import PerRank
-from .._torch.tensors import Declarer, Mode
 from .._tree.names import HINTS, ITSELF, hint_name
 from .._tree.values import Above, decode, encode, inside
-from .index import Survey
+from .index import StateIndex
+from .tensors import declare_tensor
 
-Setter = Callable[[Any], object]
+# Puts a restored value in the place of the live one. It is None where that cannot be done.
+Setter = Callable[[Any], object] | None
+
+
+def below(names: list[str], path: str) -> list[str]:
+    """Of sorted names."""
+    return names[bisect.bisect_left(names, f"{path}/") : bisect.bisect_left(names, f"{path}0")]
 
 
 @dataclass
@@ -27,23 +33,31 @@ class Stored:
     def names(self) -> list[str]:
         return sorted(name for name in (*self.tensors, *self.values) if not name.startswith(HINTS))
 
+    @functools.cached_property
+    def hints(self) -> list[str]:
+        return sorted(name for name in self.values if name.startswith(HINTS))
+
     def __contains__(self, name: str) -> bool:
         return name in self.tensors or name in self.values
 
     def under(self, path: str) -> list[str]:
         """The path itself too."""
-        if not path:
-            return self.names
-        first, end = (bisect.bisect_left(self.names, path + mark) for mark in "/0")
-        return [path] * (path in self) + self.names[first:end]
+        return [path] * (path in self) + below(self.names, path) if path else self.names
+
+    def hints_below(self, topic: str, path: str) -> list[str]:
+        return below(self.hints, f"{HINTS}{topic}/{path}" if path else HINTS + topic)
 
 
 @dataclass(frozen=True)
 class Scope:
     entries: Entries
-    survey: Survey
-    mode: Mode
-    visit: Callable[["Scope", str, Any, Setter | None], None]  # Declares anything of a state.
+    index: StateIndex
+    # These take anything that a state can hold, for the kinds that hold others.
+    save: Callable[["Scope", str, Any], None]
+    restore: Callable[["Scope", str, Any, Setter], None]
+    watch: bool  # Changes before a fence are to be noticed.
+    cast: bool  # The restore converts between floating-point types.
+    strict: bool  # The restore refuses what is missing.
     holder: PerRank | None = None
     buffer: bool = False  # Tensors may differ between ranks, and the lowest rank's are stored.
     above: Above = ()
@@ -51,10 +65,7 @@ class Scope:
     markers: set[str] = field(default_factory=set)
 
     def held_by(self, holder: PerRank | None) -> "Scope":
-        return replace(self, holder=holder)
-
-    def with_mode(self, **changes: bool) -> "Scope":
-        return replace(self, mode=replace(self.mode, **changes))
+        return self if holder is self.holder else replace(self, holder=holder)
 
     def inside(self, container: object, path: str) -> "Scope":
         return replace(self, above=inside(self.above, container, path))
@@ -76,25 +87,35 @@ class Scope:
     def stored_here(self) -> Stored:
         return self.own if self.holder else self.shared
 
-    def placed(self, slot: Slot) -> Slot:
+    def held_names(self, path: str) -> set[str]:
+        """What any holder has stored at or under the path."""
+        return {name for some in self.entries.holders(path).values() for name in some}
+
+    def slot(self, path: str) -> Slot:
+        slot = self.entries.slot(path or ITSELF)
         if self.holder:
             resizable = self.holder.on_resize == "keep" or self.holder.merge is not None
             slot.place_per_rank(self.holder.id, resizable)
         return slot
 
-    def slot(self, path: str) -> Slot:
-        return self.placed(self.entries.slot(path or ITSELF))
-
-    def tensor(self, path: str, value: Any) -> None:
+    def tensor(self, path: str, value: object) -> None:
         slot = self.slot(path)
         slot.buffer = self.buffer
-        Declarer(self.entries, self.mode).declare(slot, value)
+        declare_tensor(self.entries, slot, value, self.watch)
 
-    def marker(self, path: str, value: Any) -> None:
-        """A shared value that ranks need not agree on."""
-        if path not in self.markers:
-            self.markers.add(path)
-            slot = self.entries.slot(path)
+    def value(self, path: str, value: object) -> None:
+        self.entries.value(self.slot(path), encode(value, path or "it"), None)
+
+    def skip(self, stored_names: Iterable[str]) -> None:
+        for name in stored_names:
+            slot = Slot(name)
+            slot.skipped = True
+            self.entries.value(slot, None, None)
+
+    def marker(self, slot: Slot, value: object) -> None:
+        """A shared value that ranks need not agree on. The first to be given counts."""
+        if slot.name not in self.markers:
+            self.markers.add(slot.name)
             slot.buffer = True
             self.entries.value(slot, value, None)
 
@@ -102,11 +123,9 @@ class Scope:
     def holder_id(self) -> str:
         return (self.holder.id or str(self.entries.rank)) if self.holder else ""
 
-    def give_hint(self, topic: str, path: str, value: Any) -> None:
+    def give_hint(self, topic: str, path: str, value: object) -> None:
         """The holder's, or else the lowest rank's."""
-        slot = Slot(hint_name(topic, path, self.holder_id))
-        slot.buffer = True
-        self.entries.value(slot, encode(value, path), None)
+        self.marker(Slot(hint_name(topic, path, self.holder_id)), encode(value, path))
 
     def hint(self, topic: str, path: str) -> Any:
         """The holder's, or else the shared one, or None."""

@@ -1,138 +1,163 @@
-"""Turns the components of a Python state into the core's entries."""
+"""Turns the components of a Python state into the core's entries, each thing by its kind."""
 
 import collections
-from collections.abc import Mapping, MutableMapping
+from collections.abc import Callable, Mapping, MutableMapping
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from .. import _core
 from .._errors import MisuseError
 from .._placement import PerRank
-from .._random import RNG
+from .._random import RNG, current_streams, load_streams, reseed
+from .._torch import compound
 from .._torch.imported import is_torch
-from .._torch.tensors import Mode, is_tensor
-from .._tree.kinds import has_string_keys, is_optimizer, is_plain, is_stateful, items_of
-from .._tree.names import ITSELF, KIND, join, kind_of
-from .._tree.tagged import is_record
-from .._tree.unflatten import like, refill, with_int_keys
-from .._tree.values import decode, encode
+from .._torch.tensors import is_tensor
+from .._tree.flatten import flatten
+from .._tree.kinds import SCALARS, has_string_keys, is_container, is_stateful
+from .._tree.names import is_within
+from .._tree.records import is_record
+from .containers import restore_as_stored, restore_container, restore_value, save_container
 from .contents import save_contents
-from .index import State, Survey, unwrap
-from .module import visit_module
-from .objects import visit_object
-from .optimizer import visit_optimizer
-from .per_rank import visit_per_rank
-from .rebuild import Rebuild, Rules
-from .scheduler import is_scheduler, scheduler_in, visit_rates
+from .index import State, StateIndex
+from .module import restore_module, save_module
+from .objects import restore_object, save_object
+from .optimizer import is_optimizer, restore_optimizer, save_optimizer
+from .per_rank import restore_per_rank, save_per_rank
+from .scheduler import is_scheduler, restore_scheduler, save_scheduler, scheduler_in
 from .scope import Scope, Setter
 
 NO_STATE = 'a state is a dict of named components, such as {"model": model}'
 
 
-def visit(scope: Scope, path: str, value: Any, assign: Setter | None) -> None:
-    """`assign` puts a restored value in this one's place, where that can be done."""
+class Kind(NamedTuple):
+    matches: Callable[[Any], object]
+    save: Callable[[Scope, str, Any], None]
+    restore: Callable[[Scope, str, Any, Setter], None]
+
+
+def itself(
+    matches: Callable[[Any], object],
+    save: Callable[[Scope, str, Any], None],
+    restore: Callable[[Scope, str, Any], None],
+) -> Kind:
+    """A kind that loads itself, and is never replaced. What it holds may lead back to it."""
+    return Kind(
+        matches,
+        lambda scope, path, value: save(scope.inside(value, path), path, value),
+        lambda scope, path, value, _: restore(scope.inside(value, path), path, value),
+    )
+
+
+def declare_streams(scope: Scope, path: str, rng: RNG) -> None:
+    if path:
+        raise MisuseError(f"{path}: an RNG must be a component of its own")
+    scope.entries.random_stream(rng.id, current_streams(), load_streams, reseed)
+
+
+def is_module(value: object) -> bool:
+    return is_torch(value, "nn", "Module")
+
+
+def has_parts(value: object) -> bool:
+    """Whether it is a compound tensor, a deque, a dataclass or a namespace."""
     if is_tensor(value):
-        scope.tensor(path, value)
-    elif isinstance(value, RNG):
-        if path:
-            raise MisuseError(f"{path}: an RNG must be a component of its own")
-        value._declare(scope.entries)
-    elif isinstance(value, PerRank):
-        visit_per_rank(scope.inside(value, path), path, value)
-    elif is_torch(value, "nn", "Module"):
-        visit_module(scope.inside(value, path), path, unwrap(value))
-    elif is_optimizer(value):
-        visit_optimizer(scope.inside(value, path), path, value)
-    elif is_stateful(value):
-        visit_object(scope.inside(value, path), path, value, value.state_dict())
-        if scheduler := scheduler_in(value):
-            visit_rates(scope, path, scheduler, is_wrapped=scheduler is not value)
-    elif isinstance(value, collections.deque) or (
+        return compound.take_apart(value) is not None
+    return isinstance(value, collections.deque) or (
         is_record(value) and not isinstance(value, Mapping)
-    ):
-        visit_record(scope, path, value, assign)
-    elif not is_plain(value, path):
-        visit_container(scope, path, value, assign)
-    elif path or not has_string_keys(value):
-        visit_value(scope, path, value, assign)
-    else:
-        visit_dict_of_values(scope, value, assign)
+    )
 
 
-def put(path: str, live: Any, new: Any, assign: Setter | None) -> None:
-    """In place if it can, for those who refer to the live value."""
-    if new is live or refill(live, new):
-        return
-    if assign:
-        assign(new)
-    elif not is_plain(new) or new != live:
-        raise MisuseError(f"{path}: it cannot be restored in place; put it in a dict")
+# The first that matches counts.
+KINDS = (
+    Kind(lambda value: type(value) in SCALARS, Scope.value, restore_value),
+    Kind(
+        lambda value: is_tensor(value) and not has_parts(value),
+        Scope.tensor,
+        lambda scope, path, value, _: scope.tensor(path, value),
+    ),
+    itself(lambda value: isinstance(value, RNG), declare_streams, declare_streams),
+    itself(lambda value: isinstance(value, PerRank), save_per_rank, restore_per_rank),
+    itself(is_module, save_module, restore_module),
+    itself(is_optimizer, save_optimizer, restore_optimizer),
+    itself(lambda one: is_stateful(one) and scheduler_in(one), save_scheduler, restore_scheduler),
+    itself(is_stateful, save_object, restore_object),
+    Kind(has_parts, save_contents, restore_as_stored),
+    Kind(is_container, save_container, restore_container),
+    Kind(lambda _: True, Scope.value, restore_value),
+)
 
 
-def visit_value(scope: Scope, path: str, value: Any, assign: Setter | None) -> None:
-    def load(stored: Any) -> None:
-        put(path, value, like(value, with_int_keys(value, decode(stored)), in_place=True), assign)
-
-    scope.entries.value(scope.slot(path), encode(value, path or "it"), load)
+def kind_of(value: object) -> Kind:
+    return next(kind for kind in KINDS if kind.matches(value))
 
 
-def visit_record(scope: Scope, path: str, value: Any, assign: Setter | None) -> None:
-    """A dataclass, a namespace or a deque, which may have gained or lost tensors."""
-    if not scope.entries.restoring:
-        return save_contents(scope, path, value)
-    rebuild = Rebuild(scope, path, value, Rules())
-    scope.entries.after_restore(lambda: put(path, value, rebuild.result(in_place=True), assign))
+def save(scope: Scope, path: str, value: object) -> None:
+    kind_of(value).save(scope, path, value)
 
 
-def visit_dict_of_values(scope: Scope, values: Any, assign: Setter | None) -> None:
-    """Such a component comes back whole, whatever keys it has now."""
-    names = []
-    if scope.entries.restoring and isinstance(values, dict):
-        stored = scope.stored_here
-        names = [] if stored.tensors else stored.names
-    if ITSELF in names:
-        return visit_value(scope, "", values, assign)
-    visit_container(scope, "", values, assign)
-    known = {str(key) for key in values}
-    for name in names:
-        if name not in known:
-            visit_value(scope, name, None, partial(values.__setitem__, name))
+def restore(scope: Scope, path: str, value: object, assign: Setter) -> None:
+    kind_of(value).restore(scope, path, value, assign)
 
 
-def visit_container(scope: Scope, path: str, container: Any, assign: Setter | None) -> None:
-    scope = scope.inside(container, path)
-    if kind := kind_of(container):
-        scope.marker(join(path, KIND), kind)
-    elif not has_string_keys(container):
-        raise MisuseError(f"{path}: the keys of a dict that has tensors must be all str or all int")
-    target = list(container) if isinstance(container, tuple) and assign else container
-    mutable = isinstance(target, MutableMapping | list)
-    for key, item in list(items_of(target)):
-        visit(scope, join(path, key), item, partial(target.__setitem__, key) if mutable else None)
-    if assign and target is not container:
-        scope.entries.after_restore(lambda: assign(getattr(container, "_make", tuple)(target)))
-
-
-def role_of(value: Any) -> str:
-    if is_torch(value, "nn", "Module"):
+def role_of(value: object) -> str:
+    if is_module(value):
         return "model"
-    several = isinstance(value, Mapping | list | tuple) and len(value) > 0
-    parts = (item for _, item in items_of(value)) if several else [value]
-    return "scheduler" if all(map(is_scheduler, parts)) else ""
+    return "scheduler" if is_scheduler(value) else "optimizer" if is_optimizer(value) else ""
+
+
+def is_group(value: object) -> bool:
+    """Whether it may hold things of several roles."""
+    if isinstance(value, PerRank):
+        return True
+    return not is_tensor(value) and kind_of(value).save in (save_container, save_contents)
+
+
+def restore_roles(scope: Scope, path: str, group: object) -> set[str]:
+    """Restores the objects in a group that a warm start takes, and returns their paths."""
+    taken, flat = set(), flatten(group, path, scope.above)
+    for name, leaf in () if flat.is_value else flat.leaves.items():
+        if scope.entries.takes(role_of(leaf.value if isinstance(leaf, PerRank) else leaf)):
+            restore(scope, name, leaf, None)
+            taken.add(name)
+        elif isinstance(leaf, PerRank):
+            taken |= restore_roles(scope.inside(leaf, name).held_by(leaf), name, leaf.value)
+    return taken
+
+
+def restore_in_role(scope: Scope, path: str, value: object, assign: Setter) -> None:
+    """A component that is named for a role is all of that role, but for the objects of another."""
+    role = role_of(value)
+    if path and role and not scope.entries.takes(role):
+        scope.skip({*scope.shared.under(path), *scope.held_names(path)})
+    else:
+        restore(scope, path, value, assign)
+
+
+def walk(state: State, name: str, scope: Scope) -> None:
+    entries, value = scope.entries, state[name]
+    if not entries.restoring:
+        save(scope, "", value)
+    elif entries.takes(name) or not is_group(value):
+        assign = partial(state.__setitem__, name) if isinstance(state, MutableMapping) else None
+        restore(scope, "", value, assign)
+    else:
+        taken = restore_roles(scope, "", value)
+        rest = {*entries.unclaimed(), *scope.held_names("")}
+        scope.skip(one for one in rest if not is_within(one, taken))
 
 
 def core_state(state: State, watch: bool = False) -> _core.State:
     """The components are walked only when a save or restore needs them."""
     if not has_string_keys(state):
         raise MisuseError(NO_STATE)
-    survey = Survey(state)
+    index = StateIndex(state)
 
-    def walk(name: str, entries: _core.Entries) -> None:
-        assign = partial(state.__setitem__, name) if isinstance(state, MutableMapping) else None
-        mode = Mode(watch, entries.casts, entries.strict)
-        visit(Scope(entries, survey, mode, visit), "", state[name], assign)
+    def start(name: str, entries: _core.Entries) -> None:
+        inner = restore if entries.takes("") else restore_in_role
+        walk(state, name, Scope(entries, index, save, inner, watch, entries.casts, entries.strict))
 
     result = _core.State()
     for name, value in state.items():
-        result.add(name, partial(walk, name), role_of(value))
+        # Every warm start walks a model, and a group then takes of itself what it should.
+        result.add(name, partial(start, name), "model" if is_group(value) else role_of(value))
     return result

@@ -6,15 +6,17 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+from .types import Device, Tensor
+
 CHUNK_BYTES = 8 << 20
 
 
 @functools.cache
-def side_stream(device: Any) -> Any:
+def side_stream(device: Device) -> Any:
     return sys.modules["torch"].Stream(device)
 
 
-def boxes_of(tensor: Any, first: int, end: int) -> Iterator[Any]:
+def boxes_of(tensor: Tensor, first: int, end: int) -> Iterator[Tensor]:
     """A few views that have the row-major elements from `first` to `end`, in order."""
     if tensor.is_contiguous() or tensor.ndim == 1:
         yield (tensor if tensor.ndim == 1 else tensor.view(-1))[first:end]
@@ -38,7 +40,7 @@ class CopiedPiece:
     waits for later work. Any thread may use it.
     """
 
-    def __init__(self, tensor: Any) -> None:
+    def __init__(self, tensor: Tensor) -> None:
         self.tensor = tensor.detach()
         self.side = None
         if not tensor.is_cpu:

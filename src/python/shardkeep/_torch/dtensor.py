@@ -8,6 +8,8 @@ from typing import Any
 
 from .._errors import MismatchError, MisuseError
 from .imported import class_name, find_class
+from .private import local_tensor
+from .types import DTensor, Mesh, Placement, Tensor
 
 Shape = tuple[int, ...]
 Box = tuple[Shape, Shape, Shape]  # Its corner in the whole, its shape, and its corner on this rank.
@@ -25,7 +27,7 @@ def chunk(runs: list[range], count: int, index: int) -> list[range]:
 
 @functools.lru_cache(maxsize=4096)
 def boxes_in_mesh(
-    shape: Shape, placements: tuple[Any, ...], mesh: Shape, place: Shape
+    shape: Shape, placements: tuple[Placement, ...], mesh: Shape, place: Shape
 ) -> tuple[Shape, list[Box]]:
     """The local shape, and its boxes."""
     held = [[range(size)] for size in shape]
@@ -55,9 +57,9 @@ def boxes_in_mesh(
     return tuple(sum(map(len, runs)) for runs in held), boxes
 
 
-def local_part(tensor: Any) -> tuple[Any, list[Box]]:
+def local_part(tensor: DTensor) -> tuple[Tensor, list[Box]]:
     """A DTensor's local tensor and its boxes. A rank outside the mesh has none."""
-    local, mesh = tensor._local_tensor, tensor.device_mesh
+    local, mesh = local_tensor(tensor), tensor.device_mesh
     place = mesh.get_coordinate()
     if place is None:
         return local.new_empty((0,) * max(tensor.ndim, 1)), []
@@ -71,7 +73,7 @@ def local_part(tensor: Any) -> tuple[Any, list[Box]]:
     return local, boxes
 
 
-def describe_layout(tensor: Any) -> dict[str, Any]:
+def describe_layout(tensor: DTensor) -> dict[str, Any]:
     """A DTensor's placements and the names of its mesh, which hold at any rank count."""
     facts = ("dim", "split_factor", "norm_type")
     return {
@@ -87,9 +89,11 @@ def describe_layout(tensor: Any) -> dict[str, Any]:
     }
 
 
-def find_layout(layout: dict[str, Any], meshes: Sequence[Any], name: str) -> tuple[Any, list[Any]]:
+def find_layout(
+    layout: dict[str, Any], meshes: Sequence[Mesh], name: str
+) -> tuple[Mesh, list[Placement]]:
     """The one mesh that a described layout can mean, and its placements."""
-    from torch.distributed.tensor import Placement
+    from torch.distributed import tensor
 
     fitting = {
         mesh
@@ -97,8 +101,8 @@ def find_layout(layout: dict[str, Any], meshes: Sequence[Any], name: str) -> tup
         if mesh.ndim == len(layout["placements"])
         and list(mesh.mesh_dim_names or ()) == layout["mesh"]
     } or {mesh for mesh in meshes if mesh.ndim == len(layout["placements"]) == 1}
-    kinds = [find_class(kind) for kind, _ in layout["placements"]]
-    if len(fitting) != 1 or not all(kind and issubclass(kind, Placement) for kind in kinds):
+    kinds: list[Any] = [find_class(kind) for kind, _ in layout["placements"]]
+    if len(fitting) != 1 or not all(kind and issubclass(kind, tensor.Placement) for kind in kinds):
         raise MismatchError(
             f"{name} was a DTensor on a mesh of {len(kinds)} dimensions, and the state does not "
             "show where it belongs now; make it before the restore, as a first step does"
@@ -109,8 +113,8 @@ def find_layout(layout: dict[str, Any], meshes: Sequence[Any], name: str) -> tup
 
 
 def new_dtensor(
-    dtype: str, shape: list[int], layout: dict[str, Any], meshes: Sequence[Any], name: str
-) -> Any:
+    dtype: str, shape: list[int], layout: dict[str, Any], meshes: Sequence[Mesh], name: str
+) -> DTensor:
     from torch.distributed import tensor
 
     mesh, placements = find_layout(layout, meshes, name)

@@ -29,7 +29,7 @@ def class_name(value: object) -> str:
     return f"{type(value).__module__}:{type(value).__qualname__}"
 
 
-def find_class(name: str) -> Any:
+def find_class(name: str) -> type | None:
     """The class that `class_name` named, or None. The caller must check what kind it is."""
     module, _, path = name.partition(":")
     found: Any = sys.modules.get(module)

@@ -1,15 +1,56 @@
-"""What `torch.compile`, DDP and their like put into the names of weights."""
+"""`torch.compile`, DDP and their like: what they wrap, and what they put into weights' names."""
 
+import sys
 from collections import defaultdict
 from collections.abc import Iterable
 
-WRAPPERS = ("_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module")
+from .imported import is_of, is_torch
+from .private import COMPILED, WRAPPER_NAMES
+from .types import Module, Optimizer
+
+# The module and the name of each class, and the attribute with what it wraps.
+WRAPPERS = (
+    COMPILED,
+    ("torch.nn.parallel", "DistributedDataParallel", "module"),
+    ("torch.nn", "DataParallel", "module"),
+    ("torch.distributed.optim", "ZeroRedundancyOptimizer", "optim"),
+)
+
+
+def unwrap(value: "Module | Optimizer") -> "Module | Optimizer":
+    """What has the state. DDP would add a prefix, and ZeRO would need its state gathered."""
+    for module, name, attribute in WRAPPERS:
+        if is_of(value, module, name):
+            return unwrap(getattr(value, attribute))
+    return value
+
+
+def has_usual_methods(optimizer: Optimizer) -> bool:
+    base = sys.modules["torch"].optim.Optimizer
+    return (
+        isinstance(optimizer, base)
+        and type(optimizer).state_dict is base.state_dict
+        and type(optimizer).load_state_dict is base.load_state_dict
+    )
+
+
+def delegate_of(optimizer: Optimizer) -> Optimizer:
+    """What an optimizer such as accelerate's hands its calls on to. Those calls are still made."""
+    inner = getattr(optimizer, "optimizer", None)
+    if has_usual_methods(optimizer) or not is_torch(inner, "optim", "Optimizer"):
+        return optimizer
+    return delegate_of(inner)
+
+
+def stored_name(key: str) -> str:
+    """Without what `torch.compile` adds, also to a part of a module."""
+    return key.replace(f"{COMPILED[2]}.", "")
 
 
 def unwrapped_names(names: Iterable[str]) -> dict[str, str]:
     """A `module` is a wrapper's only if it has nothing beside it, unlike an averaged model's."""
     paths = {
-        name: tuple(part for part in name.split(".") if part not in WRAPPERS) for name in names
+        name: tuple(part for part in name.split(".") if part not in WRAPPER_NAMES) for name in names
     }
     children: dict[tuple[str, ...], set[str]] = defaultdict(set)
     for path in paths.values():
@@ -29,4 +70,4 @@ def unwrapped_names(names: Iterable[str]) -> dict[str, str]:
 def barest_name(name: str) -> str:
     """Without anything that may be a wrapper's."""
     *owners, last = name.split(".")
-    return ".".join([*(part for part in owners if part not in (*WRAPPERS, "module")), last])
+    return ".".join([*(part for part in owners if part not in (*WRAPPER_NAMES, "module")), last])

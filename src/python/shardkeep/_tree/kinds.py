@@ -1,15 +1,27 @@
-"""Tells apart the things that a state can hold."""
+"""Tells apart the things that a tree can hold, and has the table of those that have a tag."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import argparse
+import collections
+import enum
+import pathlib
+import random
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from types import ModuleType
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from .._errors import MismatchError
 from .._placement import PerRank
-from .._random import RNG
-from .._torch.imported import is_torch
-from .._torch.tensors import is_tensor
-from .tagged import take_apart
-from .values import Above, inside
+from .._random import RNG, numpy_state
+from .._torch.imported import class_name, is_torch
+from .records import NAMESPACES, fields_of, is_record, make_dataclass, make_enum, name_of
+
+SCALARS = frozenset({type(None), bool, int, float, str, bytes})
+Function = Callable[..., object]
+CONTAINERS = (dict, list, tuple, Mapping)
 
 
 @dataclass
@@ -27,47 +39,143 @@ def is_stateful(value: object) -> bool:
 
 def is_object(value: object) -> bool:
     """Whether it is more than data, and is restored by rules of its own."""
-    return is_stateful(value) or isinstance(value, PerRank | RNG | SavedOptimizer)
+    return is_stateful(value) or isinstance(value, (PerRank, RNG, SavedOptimizer))
 
 
-def is_optimizer(value: object) -> bool:
-    """Wrappers count too, which need not derive from PyTorch's class."""
-    if isinstance(value, SavedOptimizer) or is_torch(value, "optim", "Optimizer"):
-        return True
-    groups = getattr(value, "param_groups", None) if is_stateful(value) else None
-    return isinstance(groups, list) and all(
-        isinstance(one, dict) and "params" in one for one in groups
-    )
+def is_container(value: object) -> bool:
+    return isinstance(value, CONTAINERS) and not is_object(value)
+
+
+def has_string_keys(value: object) -> bool:
+    return isinstance(value, Mapping) and all(issubclass(one, str) for one in {*map(type, value)})
 
 
 def items_of(container: Any) -> Iterable[tuple[Any, Any]]:
     return container.items() if isinstance(container, Mapping) else enumerate(container)
 
 
-def leaves_of(tree: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
-    if isinstance(tree, Mapping | list | tuple):
+def values_of(container: Any) -> Iterable[Any]:
+    return container.values() if isinstance(container, Mapping) else iter(container)
+
+
+def has_only_scalars(container: object) -> bool:
+    """It runs no Python code for each item, so it is the way past a million numbers."""
+    return SCALARS.issuperset(map(type, values_of(container)))
+
+
+def leaves_of(tree: object, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
+    if isinstance(tree, CONTAINERS):
         for key, item in items_of(tree):
             yield from leaves_of(item, (*path, key))
     else:
         yield path, tree
 
 
-def is_plain(value: Any, key: str = "", above: Above = ()) -> bool:
-    """Whether it can be stored as one value, if at all. `key` names it in a refusal."""
-    if value is None or isinstance(value, int | float | str):
-        return True
-    if isinstance(value, Mapping | list | tuple):
-        above = inside(above, value, key)
-        return all(
-            isinstance(item, int | float | str)
-            or is_plain(item, f"{key}/{name}".lstrip("/"), above)
-            for name, item in items_of(value)
-        )
-    if is_tensor(value) or is_object(value):
-        return False
-    parts = take_apart(value)
-    return parts is None or is_plain(parts[1], key, inside(above, value, key))
+def bit_generator(state: dict[str, Any]) -> np.random.BitGenerator:
+    kind = getattr(np.random, state["bit_generator"], None)
+    if not (isinstance(kind, type) and issubclass(kind, np.random.BitGenerator)):
+        raise MismatchError(f"NumPy has no generator {state['bit_generator']}")
+    return kind()
 
 
-def has_string_keys(value: object) -> bool:
-    return isinstance(value, Mapping) and all(isinstance(key, str) for key in value)
+def make_dtype(torch: ModuleType, name: str) -> object:
+    if not isinstance(dtype := vars(torch).get(name), torch.dtype):
+        raise MismatchError(f"this PyTorch has no dtype {name}")
+    return dtype
+
+
+def set_torch_state(generator: Any, parts: list[bytes]) -> None:
+    torch = sys.modules["torch"]
+    generator.set_state(torch.frombuffer(bytearray(parts[1]), dtype=torch.uint8))
+
+
+class Kind(NamedTuple):
+    """A type that is stored as a tag and parts, which are made of simpler types."""
+
+    matches: Callable[[Any], bool]
+    parts_of: Function
+    make: Function
+    set_state: Function | None = None  # Of a generator, from the parts.
+
+    def join(self, parts: object) -> object:
+        made = self.make(parts)
+        if self.set_state and made is not parts:
+            self.set_state(made, parts)
+        return made
+
+
+def of(*classes: type) -> Callable[[object], bool]:
+    return lambda value: isinstance(value, classes)
+
+
+def of_torch(
+    name: str, parts_of: Function, make: Function, set_state: Function | None = None
+) -> Kind:
+    """In a program without PyTorch, the parts stand for the object."""
+    return Kind(
+        lambda value: is_torch(value, *name.split(".")),
+        parts_of,
+        lambda parts: make(sys.modules["torch"], parts) if "torch" in sys.modules else parts,
+        set_state,
+    )
+
+
+KINDS = {
+    "enum": Kind(of(enum.Enum), lambda one: [class_name(one), name_of(one)], make_enum),
+    "path": Kind(of(pathlib.PurePath), str, pathlib.Path),
+    "deque": Kind(
+        of(collections.deque),
+        lambda one: {"items": list(one), "maxlen": one.maxlen},
+        lambda parts: collections.deque(parts["items"], parts["maxlen"]),
+    ),
+    "namespace": Kind(of(*NAMESPACES), fields_of, lambda fields: argparse.Namespace(**fields)),
+    "dataclass": Kind(
+        is_record, lambda one: {"class": class_name(one), "fields": fields_of(one)}, make_dataclass
+    ),
+    "range": Kind(
+        of(range), lambda one: [one.start, one.stop, one.step], lambda ends: range(*ends)
+    ),
+    "numpy_dtype": Kind(
+        lambda one: isinstance(one, np.dtype) and one.names is None, lambda one: one.str, np.dtype
+    ),
+    "numpy_generator": Kind(
+        of(np.random.Generator),
+        lambda one: numpy_state(one.bit_generator.state),
+        lambda state: np.random.Generator(bit_generator(state)),
+        lambda one, state: setattr(one.bit_generator, "state", state),
+    ),
+    "numpy_random_state": Kind(
+        of(np.random.RandomState),
+        lambda one: numpy_state(one.get_state(legacy=False)),
+        lambda state: np.random.RandomState(bit_generator(state)),
+        lambda one, state: one.set_state(state),
+    ),
+    "random": Kind(
+        lambda one: type(one) is random.Random,
+        random.Random.getstate,
+        lambda _: random.Random(),
+        random.Random.setstate,
+    ),
+    "dtype": of_torch("dtype", lambda one: str(one).removeprefix("torch."), make_dtype),
+    "device": of_torch("device", str, lambda torch, name: torch.device(name)),
+    "generator": of_torch(
+        "Generator",
+        lambda one: [str(one.device), one.get_state().numpy().tobytes()],
+        lambda torch, parts: torch.Generator(parts[0]),
+        set_torch_state,
+    ),
+    "uninitialized": of_torch(
+        "nn.parameter.UninitializedTensorMixin",
+        lambda _: None,
+        lambda torch, _: torch.nn.UninitializedParameter(),
+    ),
+}
+
+
+def tag_of(value: object) -> str | None:
+    return next((tag for tag, kind in KINDS.items() if kind.matches(value)), None)
+
+
+def take_apart(value: object) -> tuple[str, object] | None:
+    """The tag and the parts, or None for a type that is not in the table."""
+    return (tag, KINDS[tag].parts_of(value)) if (tag := tag_of(value)) else None

@@ -11,7 +11,7 @@ import numpy as np
 
 from .._errors import MisuseError
 from .._torch.imported import is_dtensor, is_torch
-from . import tagged
+from . import records
 from .values import Above, inside, refuse
 
 PLAIN_TYPES = frozenset({type(None), bool, int, float, str, bytes})
@@ -31,11 +31,11 @@ def nearest_json(value: Any, key: str, collective: bool = True, above: Above = (
         return dict(value)
     above = inside(above, value, key)
     if isinstance(value, enum.Enum):
-        return value.name or tagged.name_of(value)
+        return value.name or records.name_of(value)
     if isinstance(value, str):
         return "".join(value)
-    if not isinstance(value, dict) and tagged.is_record(value):
-        value = tagged.fields_of(value)
+    if not isinstance(value, dict) and records.is_record(value):
+        value = records.fields_of(value)
     if isinstance(value, Mapping):
         return {
             str(name.name if isinstance(name, enum.Enum) else name): nearest_json(

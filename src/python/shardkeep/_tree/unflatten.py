@@ -1,115 +1,190 @@
-"""Gives a restored value the classes of the one that it replaces, such as `defaultdict`."""
+"""Leaves with flat names as a tree again, of the classes that the program has."""
 
+import builtins
 import collections
 import copy
 import enum
 import pathlib
+import sys
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from .._errors import MismatchError
-from .._torch.imported import is_lazy, is_torch
-from .tagged import (
-    Fields,
-    Member,
-    copy_generator,
-    fields_of,
-    is_record,
-    member_of,
-    name_of,
-    set_fields,
-)
+from .._torch import compound
+from .._torch.imported import find_class, is_lazy, is_torch
+from .._torch.types import Mesh, Tensor
+from .flatten import FACTORIES, Classes, is_value
+from .kinds import KINDS, SCALARS, has_only_scalars, is_object, tag_of
+from .names import ITSELF, KIND, join, paths_to
+from .records import Fields, Member, fields_of, is_record, member_of, name_of, set_fields
+
+SEQUENCES = (list, tuple, collections.deque)
 
 
-def like(live: Any, new: Any, in_place: bool = False) -> Any:
-    """With `in_place`, records, deques and generators are changed, for those who refer to them."""
-    if new is live or new is None or type(new) in (bool, int, float, str, bytes):
+def unflatten(
+    leaves: Mapping[str, Any],
+    keys: Mapping[str, Sequence[str]] | None = None,
+    path: str = "",
+    make: Callable[[str, str, object], object] | None = None,
+) -> Any:
+    """The names are relative to `path`.
+
+    `keys` has the order and the slashes of some dicts, by path. Without it, a name stays whole if a
+    part of it is a name. `make` gets the path, the tag and the parts of what was taken apart.
+    """
+    if leaves.keys() == {ITSELF}:
+        return leaves[ITSELF]
+    known = (keys or {}).get(path, ())
+    with_slashes = {key for key in known if "/" in key}
+    items = {}
+    groups: dict[str, dict[str, object]] = {}
+    for name, leaf in leaves.items():
+        key = name.partition("/")[0]
+        if with_slashes:
+            key = next((one for one in paths_to(name) if one in with_slashes), key)
+        rest = name[len(key) + 1 :]
+        if key != name and key not in leaves:
+            groups.setdefault(key, {})[rest] = leaf
+        elif rest != KIND:  # That would be another rank's, which has tensors in this place.
+            items[name] = leaf
+    items |= {key: unflatten(group, keys, join(path, key), make) for key, group in groups.items()}
+    marker = items.pop(KIND, None)
+    if marker in ("list", "tuple"):
+        return (list if marker == "list" else tuple)(items[key] for key in sorted(items, key=int))
+    if make and len(items) == 1 and (tag := min(items)).startswith(".") and not is_value(items):
+        return make(path, tag[1:], items[tag])
+    order = [key for key in known if key in items] + sorted(items, key=int if marker else None)
+    return {int(key) if marker else key: items[key] for key in order}
+
+
+def put_together(
+    tag: str, parts: Any, live: object = None, meshes: Callable[[], Sequence[Mesh]] = tuple
+) -> object:
+    """`live` is what the result replaces. With a tag that is not known, the parts stay."""
+    if tag in KINDS:
+        return KINDS[tag].join(parts)
+    made = compound.put_together(tag, parts, live, meshes) if "torch" in sys.modules else None
+    return {f".{tag}": parts} if made is None else made
+
+
+def with_classes(new: Any, live: Any, hint: Classes | None = None, in_place: bool = False) -> Any:
+    """Gives a restored tree the classes of the one that it replaces, or else those of the hint.
+
+    With `in_place`, records, deques and generators are changed, for those who refer to them.
+    """
+    hint = hint or {}
+    if is_torch(new, "Tensor") and not is_lazy(new):
+        return as_trained(new, hint)
+    if new is live or type(new) in SCALARS or is_object(new):
         return new
     if isinstance(new, Member | enum.Enum) and isinstance(live, enum.Enum):
         return member_of(type(live), new if isinstance(new, Member) else name_of(new))
-    if (isinstance(new, Fields) or is_record(new)) and is_record(live):
-        return like_record(live, new if isinstance(new, Fields) else fields_of(new), in_place)
+    if is_record(new) or (isinstance(new, Fields) and is_record(live)):
+        return as_record(new, live, hint, in_place)
     if isinstance(new, Member | Fields):
         raise MismatchError(
             f"the class {new.class_name} is not imported, and the state has nothing of it in that "
             "place"
         )
     if isinstance(new, dict):
-        return like_dict(live if isinstance(live, dict) else {}, new, in_place)
-    if isinstance(new, list | tuple | collections.deque):
-        return like_sequence(live, new, in_place)
+        return as_dict(new, live if isinstance(live, dict) else {}, hint, in_place)
+    if isinstance(new, SEQUENCES):
+        return as_sequence(new, live, hint, in_place)
     if isinstance(new, set | frozenset):
         some = next(iter(live), None) if isinstance(live, set | frozenset) else None
-        return type(new)(like_key(some, item) for item in new)
+        return type(new)(as_key(item, some) for item in new)
     if isinstance(new, pathlib.PurePath) and isinstance(live, pathlib.PurePath):
         return type(live)(new)
-    kept = (is_lazy(new) and is_lazy(live)) or (in_place and copy_generator(live, new))
-    return live if kept else new
+    kind = KINDS.get(tag_of(new) or "") if in_place and type(live) is type(new) else None
+    if kind and kind.set_state:
+        kind.set_state(live, kind.parts_of(new))
+        return live
+    return live if is_lazy(new) and is_lazy(live) else new
 
 
-def like_record(live: Any, fields: dict[str, Any], in_place: bool) -> Any:
+def hint_at(hint: Classes, key: object) -> Classes | None:
+    return hint.get("all") or hint.get("each", {}).get(str(key)) if hint else None
+
+
+def as_trained(tensor: Tensor, hint: Classes) -> Tensor:
+    if is_torch(tensor, "nn", "Parameter") or tensor.requires_grad:
+        return tensor
+    if "parameter" in hint:
+        return sys.modules["torch"].nn.Parameter(tensor, hint["parameter"])
+    return tensor.detach().requires_grad_() if hint.get("gradient") else tensor
+
+
+def as_record(new: object, live: object, hint: Classes, in_place: bool) -> object:
     """A field that the program has gained since the save keeps its value."""
-    old = fields_of(live)
-    frozen = getattr(getattr(live, "__dataclass_params__", None), "frozen", False)
-    return set_fields(
-        live if in_place and not frozen else copy.copy(live),
-        {name: like(old.get(name), item, in_place) for name, item in fields.items()},
-    )
+    target, old = new, {}
+    if is_record(live):
+        frozen = getattr(getattr(live, "__dataclass_params__", None), "frozen", False)
+        target, old = live if in_place and not frozen else copy.copy(live), fields_of(live)
+    fields = {
+        name: with_classes(item, old.get(name), hint_at(hint, name), in_place)
+        for name, item in (new if isinstance(new, Fields) else fields_of(new)).items()
+    }
+    return set_fields(target, fields)
 
 
-def like_key(some: Any, key: Any) -> Any:
-    return like(some, key) if isinstance(key, Member) else key
+def as_key(key: object, some: object) -> object:
+    return with_classes(key, some) if isinstance(key, Member) else key
 
 
-def like_dict(live: dict[Any, Any], new: dict[Any, Any], in_place: bool) -> Any:
-    result = copy.copy(live if type(live) is not dict else new)
+def as_dict(new: dict[Any, Any], live: dict[Any, Any], hint: Classes, in_place: bool) -> object:
+    result: dict[Any, Any] = copy.copy(new if type(live) is dict else live)
+    if type(live) is dict and hint.get("ordered"):
+        result = collections.OrderedDict()
+    elif type(live) is dict and (make := vars(builtins).get(hint.get("default", ""))) in FACTORIES:
+        result = collections.defaultdict(make)
     result.clear()
+    keys, some = {str(key): key for key in hint.get("keys", ())}, next(iter(live), None)
     for stored, item in new.items():
-        key = like_key(next(iter(live), None), stored)
-        result[key] = like(live.get(key), item, in_place)
+        key = as_key(keys.get(stored, stored), some)
+        result[key] = with_classes(item, live.get(key), hint_at(hint, stored), in_place)
     return result
 
 
-def with_int_keys(live: Any, new: Any) -> Any:
+def as_sequence(new: Any, live: Any, hint: Classes, in_place: bool) -> object:
+    """Items of a longer or shorter sequence are taken to be of the class of the first."""
+    old = list(live) if isinstance(live, SEQUENCES) else []
+    is_as_long = len(old) == len(new)
+    first = old[0] if old and (is_record(old[0]) or isinstance(old[0], enum.Enum)) else None
+    items = list(new)
+    for number, item in enumerate(() if has_only_scalars(new) else new):
+        other = old[number] if is_as_long else first if isinstance(item, Member | Fields) else None
+        items[number] = with_classes(item, other, hint_at(hint, number), in_place and is_as_long)
+    if isinstance(new, collections.deque):
+        result = collections.deque(items, new.maxlen)
+        return live if in_place and refill(live, result) else result
+    if is_torch(live, "Size"):
+        return type(live)(items)
+    named = find_class(hint.get("named", ""))
+    fits = named and issubclass(named, tuple) and len(getattr(named, "_fields", ())) == len(items)
+    make = getattr(named if fits else new, "_make", type(new))
+    return (getattr(live, "_make", make) if is_as_long else make)(items)
+
+
+def with_int_keys(new: Any, live: object) -> Any:
     """Undoes what DCP does to a dict whose keys are numbers, where the live one has such keys."""
     if isinstance(live, list) and isinstance(new, list) and len(live) == len(new):
-        return list(map(with_int_keys, live, new))
+        return list(map(with_int_keys, new, live))
     if not isinstance(live, dict) or not isinstance(new, dict):
         return new
     numbers = {key for key in new if isinstance(key, str) and key.removeprefix("-").isdigit()}
     if live and all(type(key) is int for key in live) and numbers == new.keys():
         new = {int(key): item for key, item in new.items()}
     for key, item in new.items():
-        new[key] = with_int_keys(live.get(key), item)
+        new[key] = with_int_keys(item, live.get(key))
     return new
 
 
-def like_sequence(live: Any, new: Any, in_place: bool) -> Any:
-    """Items of a longer or shorter sequence are taken to be of the kind of the first."""
-    old = list(live) if isinstance(live, list | tuple | collections.deque) else []
-    if len(old) == len(new):
-        items = [like(one, other, in_place) for one, other in zip(old, new, strict=True)]
-    else:
-        first = old[0] if old and (is_record(old[0]) or isinstance(old[0], enum.Enum)) else None
-        items = [like(first if isinstance(item, Member | Fields) else None, item) for item in new]
-    if isinstance(new, collections.deque):
-        result = collections.deque(items, new.maxlen)
-        return live if in_place and refill(live, result) else result
-    if is_torch(live, "Size"):
-        return type(live)(items)
-    make = getattr(new, "_make", type(new))
-    return (getattr(live, "_make", make) if len(old) == len(new) else make)(items)
-
-
 def refill(live: Any, new: Any) -> bool:
-    """Whether `live` is a container of the same kind, and now has the items of `new`."""
+    """Whether `live` is a container of the same class, and now has the items of `new`."""
     if type(live) is not type(new) or getattr(live, "maxlen", 0) != getattr(new, "maxlen", 0):
         return False
-    if isinstance(live, dict | set):
-        live.clear()
-        live.update(new)
-    elif isinstance(live, list | collections.deque):
-        live.clear()
-        live.extend(new)
-    else:
+    if not isinstance(live, dict | set | list | collections.deque):
         return False
+    live.clear()
+    (live.update if isinstance(live, dict | set) else live.extend)(new)
     return True

@@ -1,18 +1,22 @@
-"""Plain values as JSON. What JSON lacks becomes an object with one key that starts with `$`."""
+"""Values as JSON. What JSON lacks becomes an object with one key that starts with `$`."""
 
 import collections
 import enum
-from collections.abc import Callable, Mapping
+import itertools
+import operator
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
 
 from .._errors import MisuseError, UnsupportedError
-from . import tagged
+from .kinds import KINDS, SCALARS, has_only_scalars, take_apart
 
-DEEPEST = 40
+DEEPEST = 100  # As the core's `max_json_depth`.
+FEW = 8  # For so few items, `are_json` costs more than it saves.
+INTEGERS = range(-(2**63), 2**64)  # Those that the core's JSON has.
 Above = tuple[int, ...]  # The `id` of each container that a value is in.
-MAKERS: dict[str, Callable[[Any], Any]] = {
+MAKERS: dict[str, Callable[[Any], object]] = {
     "$tuple": tuple,
     "$set": set,
     "$frozenset": frozenset,
@@ -20,7 +24,7 @@ MAKERS: dict[str, Callable[[Any], Any]] = {
     "$counter": lambda pairs: collections.Counter(dict(pairs)),
     "$complex": lambda parts: complex(*parts),
     "$int": lambda digits: int(digits, 16),
-    **{f"${tag}": make for tag, make in tagged.MAKERS.items()},
+    **{f"${tag}": kind.join for tag, kind in KINDS.items()},
 }
 
 
@@ -33,62 +37,90 @@ def refuse(key: str, value: object) -> MisuseError:
 def inside(above: Above, container: object, key: str) -> Above:
     if id(container) in above:
         raise MisuseError(f"{key[:200] or 'it'}: it contains itself")
-    if len(above) > DEEPEST:
+    if len(above) >= DEEPEST:
         raise MisuseError(f"{key[:200]}: it nests deeper than {DEEPEST} levels")
     return (*above, id(container))
 
 
-def is_tag(keys: list[Any]) -> bool:
-    return len(keys) == 1 and keys[0].startswith("$")
+def is_tag(keys: Collection[str]) -> bool:
+    return len(keys) == 1 and min(keys).startswith("$")
 
 
-def fits_an_object(keys: list[Any]) -> bool:
+def fits_an_object(keys: Collection[Any]) -> bool:
     """A JSON object is stored with its keys sorted, and a dict must keep its order."""
-    return all(type(key) is str for key in keys) and keys == sorted(keys) and not is_tag(keys)
+    rising = map(operator.lt, keys, itertools.islice(keys, 1, None))
+    return {str}.issuperset(map(type, keys)) and all(rising) and not is_tag(keys)
+
+
+def is_unicode(text: str) -> bool:
+    return text.isascii() or text.encode(errors="replace").decode() == text
+
+
+def are_json(items: Collection[Any]) -> bool:
+    """Whether each is its own encoding. It spares a million numbers a million calls."""
+    types = set(map(type, items))
+
+    def those(kind: type) -> Collection[Any]:
+        return items if len(types) == 1 else [item for item in items if type(item) is kind]
+
+    return (
+        types <= SCALARS
+        and (int not in types or (min(ints := those(int)) in INTEGERS and max(ints) in INTEGERS))
+        and (
+            str not in types or all(map(is_unicode, itertools.filterfalse(str.isascii, those(str))))
+        )
+    )
 
 
 def encode(value: Any, key: str, above: Above = ()) -> Any:
-    """`key` names the value in a refusal."""
-    if isinstance(value, np.number | np.bool_ | np.str_):
+    """`key` names the value in a refusal. The result may share containers with the value."""
+    if isinstance(value, (np.number, np.bool_, np.str_)):
         value = value.item()
     elif isinstance(value, str) and not isinstance(value, enum.Enum):
         value = "".join(value) if type(value) is not str else value  # Such as `torch.__version__`.
     kind = type(value)
-    if kind is int and not -(2**63) <= value < 2**64:
+    if kind is int and value not in INTEGERS:
         return {"$int": f"{value:x}"}
-    if kind is str and value.encode(errors="replace").decode() != value:
+    if kind is str and not is_unicode(value):
         raise MisuseError(f"{key}: the text is not valid Unicode")
-    if value is None or kind in (bool, int, float, str, bytes):
+    if kind in SCALARS:
         return value
     if kind is complex:
         return {"$complex": [value.real, value.imag]}
     above = inside(above, value, key)
 
-    def inner(item: Any, name: object) -> Any:
-        return encode(item, f"{key}/{name}", above)
+    def each(items: Collection[Any], names: Any) -> Collection[Any]:
+        if len(items) > FEW and are_json(items):
+            return items
+        return [
+            encode(one, f"{key}/{name}", above) for one, name in zip(items, names, strict=False)
+        ]
 
     if isinstance(value, list | tuple):
-        items = [inner(item, number) for number, item in enumerate(value)]
+        items = each(value if kind is list else list(value), itertools.count())
         return items if isinstance(value, list) else {"$tuple": items}
     if kind in (set, frozenset):  # Sorted, so that all ranks have the same.
-        return {f"${kind.__name__}": sorted((inner(item, "?") for item in value), key=repr)}
+        return {f"${kind.__name__}": sorted(each(value, itertools.repeat("?")), key=repr)}
     if not isinstance(value, Mapping):
-        if (parts := tagged.take_apart(value)) is None:
+        if (parts := take_apart(value)) is None:
             raise refuse(key, value)
         return {f"${parts[0]}": encode(parts[1], key, above)}
-    names = list(value)
+    names, given = value.keys(), value.values()
+    items = each(given, names)
+    is_as_given = kind is dict and items is given
     if kind is not collections.Counter and fits_an_object(names):
-        return {name: inner(item, name) for name, item in value.items()}
-    pairs = [[inner(name, "?"), inner(item, name)] for name, item in value.items()]
+        return value if is_as_given else dict(zip(names, items, strict=True))
+    keys = each(names, itertools.repeat("?"))
+    pairs = value.items() if is_as_given and keys is names else list(zip(keys, items, strict=True))
     return {"$counter" if kind is collections.Counter else "$dict": pairs}
 
 
 def decode(stored: Any) -> Any:
-    if isinstance(stored, list):
-        return [decode(item) for item in stored]
+    if isinstance(stored, list | tuple):
+        return list(stored if has_only_scalars(stored) else map(decode, stored))
     if not isinstance(stored, dict):
         return stored
-    if not is_tag(list(stored)):
+    if not is_tag(stored):
         return {name: decode(item) for name, item in stored.items()}
     ((tag, content),) = stored.items()
     if tag not in MAKERS:

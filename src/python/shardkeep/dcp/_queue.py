@@ -9,8 +9,9 @@ from collections.abc import Callable
 from concurrent import futures
 from typing import Any
 
-from torch.distributed.checkpoint import _async_thread_executor, staging
+from torch.distributed.checkpoint import staging
 
+from .._torch.private import async_executor_class, thread_of
 from ._future import SaveFuture
 from ._turns import THIS_SAVE
 
@@ -31,14 +32,14 @@ def take_turn(earlier: set[futures.Future[object]]) -> None:
 
 def queue_async_saves(writer_class: type) -> None:
     """A save waits before it plans, since saves may share a process group or a planner."""
-    executor = _async_thread_executor._ThreadBasedAsyncCheckpointExecutor
+    executor = async_executor_class()
     start = executor.execute_save
 
     @functools.wraps(start)
     def start_in_turn(self: Any, *arguments: object, **keywords: object) -> object:
         if not isinstance(keywords.get("storage_writer"), writer_class):
             return start(self, *arguments, **keywords)
-        self._executor.submit(take_turn, QUEUED.copy())  # It has one thread.
+        thread_of(self).submit(take_turn, QUEUED.copy())
         save = start(self, *arguments, **keywords)
         QUEUED.add(save)
         save.add_done_callback(QUEUED.discard)

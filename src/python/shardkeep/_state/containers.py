@@ -1,0 +1,144 @@
+"""Dicts, lists, tuples and values outside any object.
+
+A restore declares what the container has, since ranks may have different parts of one dict. Only a
+list follows what is stored, and so takes the stored length.
+"""
+
+import contextlib
+import sys
+from collections.abc import Mapping, MutableMapping
+from functools import partial
+from typing import Any
+
+from .._errors import MismatchError, MisuseError
+from .._placement import Shard
+from .._tree.flatten import flatten, has_slashes, is_value, marker_of
+from .._tree.kinds import has_string_keys, is_container, is_object, items_of
+from .._tree.names import ITSELF, KIND, first_key, join
+from .._tree.unflatten import refill, with_classes, with_int_keys
+from .._tree.values import decode
+from .contents import give_hints, save_leaves
+from .rebuild import Rebuild, Rules
+from .scope import Scope, Setter
+
+
+def copy_compound(live: Any, new: Any) -> bool:
+    """Whether `live` is a sparse or quantised tensor that could take the contents of `new`."""
+    torch = sys.modules.get("torch")
+    if not torch or not {type(live), type(new)} <= {torch.Tensor, torch.nn.Parameter}:
+        return False
+    if (live.layout, live.dtype, live.shape) == (new.layout, new.dtype, new.shape):
+        # A compressed layout refuses another count of elements.
+        with contextlib.suppress(RuntimeError), torch.no_grad():
+            return live.copy_(new) is live
+    return False
+
+
+def put(path: str, live: object, new: object, assign: Setter) -> None:
+    """In place if it can, for those who refer to the live value."""
+    if new is live or refill(live, new) or copy_compound(live, new):
+        return
+    if assign:
+        assign(new)
+    elif not is_value(new) or new != live:
+        raise MisuseError(f"{path}: it cannot be restored in place; put it in a dict")
+
+
+def restore_value(scope: Scope, path: str, live: object, assign: Setter) -> None:
+    def load(stored: object) -> None:
+        new = with_int_keys(decode(stored), live)
+        if not differs_only_in_lists(live, new):
+            raise MismatchError("stored as a value, and the state has tensors")
+        put(path, live, with_classes(new, live, in_place=True), assign)
+
+    scope.entries.value(scope.slot(path), None, load)
+
+
+def restore_as_stored(scope: Scope, path: str, live: object, assign: Setter) -> None:
+    """For what may have gained or lost tensors."""
+    rebuild = Rebuild(scope, path, live, Rules())
+    scope.entries.after_restore(lambda: put(path, live, rebuild.result(in_place=True), assign))
+
+
+def is_resizable(container: object) -> bool:
+    """A restore can make neither an object nor a Shard, so a list with those keeps its length."""
+    return isinstance(container, list) and not any(
+        is_object(leaf) or isinstance(leaf, Shard) for leaf in flatten(container).leaves.values()
+    )
+
+
+def differs_only_in_lists(live: Any, stored: Any) -> bool:
+    """Whether the stored value fits, though `live` may have tensors. `...` is any value."""
+    if is_value(live):
+        return True
+    if isinstance(live, list):
+        return is_resizable(live) and (stored is ... or isinstance(stored, list))
+    if not is_container(live):
+        return False
+    if stored is ...:
+        return all(differs_only_in_lists(item, ...) for _, item in items_of(live))
+    items = dict(items_of(stored)) if is_container(stored) else {}
+    return items.keys() == dict(items_of(live)).keys() and all(
+        differs_only_in_lists(item, items[key]) for key, item in items_of(live)
+    )
+
+
+def save_container(scope: Scope, path: str, container: object) -> None:
+    def save(scope: Scope, name: str, leaf: object) -> None:
+        scope.value(name, leaf) if is_container(leaf) else scope.save(scope, name, leaf)
+
+    flat = flatten(container, path, scope.above, takes_apart=False)
+    save_leaves(scope, flat, save)
+    for name, one in flat.containers:
+        if is_resizable(one) or (isinstance(one, Mapping) and has_slashes(one)):
+            give_hints(scope, name, one, flatten(one, name))
+
+
+def restore_container(scope: Scope, path: str, live: Any, assign: Setter) -> None:
+    stored, name, is_live_value = scope.stored_here, scope.slot(path).name, is_value(live)
+    parts = [one for one in stored.under(path) if one != name] if name == (path or ITSELF) else []
+    if is_live_value and not path and has_string_keys(live):
+        return restore_dict_of_values(scope, live, assign)
+    if is_live_value and (name in stored.values or not parts):
+        return restore_value(scope, path, live, assign)
+    if name in stored.values and not parts:
+        value = ... if scope.holder else with_int_keys(decode(stored.values[name]), live)
+        if differs_only_in_lists(live, value):
+            return restore_value(scope, path, live, assign)
+    elif isinstance(live, list) and scope.shared.values.get(join(path, KIND)) == "list":
+        length = len({first_key(one, path) for one in parts} - {KIND})
+        if (
+            length
+            and (is_live_value or length != len(live))
+            and is_resizable(live)
+            and not scope.shared.hints_below("versions", path)  # It had modules.
+            and all(scope.entries.will_load(scope.slot(one)) for one in parts)
+        ):
+            return restore_as_stored(scope, path, live, assign)
+    return restore_items(scope, path, live, assign)
+
+
+def restore_items(scope: Scope, path: str, live: Any, assign: Setter) -> None:
+    if marker := marker_of(live):
+        scope.marker(scope.entries.slot(join(path, KIND)), marker)
+    target = list(live) if isinstance(live, tuple) and assign else live
+    mutable = isinstance(target, MutableMapping | list)
+    for key, item in list(items_of(target)):
+        setter = partial(target.__setitem__, key) if mutable else None
+        scope.restore(scope, join(path, key), item, setter)
+    if assign and target is not live:
+        scope.entries.after_restore(lambda: assign(getattr(live, "_make", tuple)(target)))
+
+
+def restore_dict_of_values(scope: Scope, live: Any, assign: Setter) -> None:
+    """Such a component comes back whole, whatever keys it has now."""
+    stored = scope.stored_here
+    names = stored.names if isinstance(live, dict) and not stored.tensors else []
+    if ITSELF in names:
+        return restore_value(scope, "", live, assign)
+    restore_items(scope, "", live, assign)
+    known = {str(key) for key in live}
+    in_parts = known - stored.values.keys()
+    for name in names:
+        if name not in known and first_key(name, "") not in in_parts:
+            restore_value(scope, name, None, partial(live.__setitem__, name))

@@ -1,0 +1,100 @@
+"""Hands tensors and arrays to the core."""
+
+import sys
+from dataclasses import dataclass
+
+import numpy as np
+
+from .._core import Entries, LocalTensor, Slot
+from .._errors import MisuseError
+from .._placement import Shard
+from .._torch.device import CopiedPiece
+from .._torch.dtensor import local_part
+from .._torch.imported import is_dtensor
+from .._torch.private import MemoryLock, is_sharded_tensor, revision
+from .._torch.tensors import Streamed, dtype_name, is_dense
+from .._torch.types import Storage, Tensor
+
+
+@dataclass
+class Watch:
+    """Keeps a tensor whole between an overlapped save and its fence. The core calls it."""
+
+    tensor: Tensor
+    storage: Storage
+
+    def revision(self) -> int:
+        return revision(self.tensor)
+
+    def lock_memory(self) -> MemoryLock | None:
+        return MemoryLock(self.storage) if self.storage.resizable() and len(self.storage) else None
+
+
+def declare_tensor(entries: Entries, slot: Slot, value: object, watch: bool) -> None:
+    try:
+        entries.tensor(slot, place(entries, slot, value, watch))
+    except (MisuseError, TypeError) as error:
+        raise MisuseError(f"{slot.name}: {error}") from error
+
+
+def place(entries: Entries, slot: Slot, value: Tensor, watch: bool) -> LocalTensor:
+    if isinstance(value, Streamed):
+        return LocalTensor.behind_piece(value.dtype, value.shape, value)
+    if isinstance(value, Shard):
+        if is_dtensor(value.local) or not hasattr(value.local, "dtype"):
+            raise MisuseError("a Shard holds one plain tensor or array")
+        slot.place_boxes(value.global_shape, [(value.offset, (), ())])
+        value = value.local
+    elif is_dtensor(value):
+        shape = tuple(value.shape)
+        value, boxes = local_part(value)
+        slot.place_boxes(shape, boxes)
+    elif is_sharded_tensor(value):
+        shards = value.local_shards()
+        if len(shards) > 1:
+            raise MisuseError("a ShardedTensor can have one shard on each rank")
+        slot.place_boxes(value.size(), [(one.metadata.shard_offsets, (), ()) for one in shards])
+        value = shards[0].tensor if shards else sys.modules["torch"].empty(0, dtype=value.dtype)
+    if isinstance(value, np.ndarray):
+        return of_array(entries, slot, value, watch)
+    return of_torch(value, watch)
+
+
+def of_array(entries: Entries, slot: Slot, array: np.ndarray, watch: bool) -> LocalTensor:
+    if array.dtype.hasobject or array.dtype.kind in "SUMm" or np.ma.isMaskedArray(array):
+        raise MisuseError(f"a {type(array).__name__} of {array.dtype} cannot be stored")
+    loads = entries.will_load(slot)
+    if loads and not array.flags.writeable:
+        raise MisuseError("the array is read-only")
+    if not array.dtype.isnative or any(s % array.itemsize for s in array.strides):
+        live, array = array, array.astype(array.dtype.newbyteorder("="), order="C")
+        if loads:
+            entries.after_restore(lambda: np.copyto(live, array))
+    strides = [stride // array.itemsize for stride in array.strides]
+    local = LocalTensor.in_host_memory(
+        dtype_name(array), array.shape, array.ctypes.data, strides, array
+    )
+    local.unwatched = watch  # An array has no version counter.
+    return local
+
+
+def of_torch(tensor: Tensor, watch: bool) -> LocalTensor:
+    if not is_dense(tensor):
+        raise MisuseError(
+            f"a {type(tensor).__name__} that is sparse, quantised, nested, meta or wraps other "
+            "tensors cannot be stored here"
+        )
+    storage, dtype = tensor.untyped_storage(), dtype_name(tensor)
+    if not storage.nbytes() and tensor.numel():
+        raise MisuseError("its storage has been freed")
+    address, reading = tensor.data_ptr(), tensor.is_conj() + 2 * tensor.is_neg()
+    if tensor.is_cpu and not reading:
+        local = LocalTensor.in_host_memory(dtype, tensor.shape, address, tensor.stride(), storage)
+    else:
+        local = LocalTensor.behind_piece(dtype, tensor.shape, CopiedPiece(tensor))
+        local.locate(tensor.get_device() + 1, address, tensor.stride(), reading)
+    if watch and not tensor.is_inference() and MemoryLock.is_possible(storage):
+        local.watch_with(Watch(tensor, storage))
+    else:
+        local.unwatched = watch
+    return local
