@@ -35,7 +35,7 @@ Provenance inferred_from_extra(const VersionInfo& version) {
   const Json names = extra.value("bookkeeping", Json::array());
   if (version.ranks == 1 && is_only("torch", names.empty() ? 0 : 1) && names.is_array() &&
       std::ranges::all_of(names, &Json::is_string))
-    return {.imported_from = "torch", .bookkeeping = names, .kept = extra["torch"]};
+    return {.imported_from = "torch", .bookkeeping = names};
   return {};
 }
 

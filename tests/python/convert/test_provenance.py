@@ -19,12 +19,11 @@ from shardkeep.dcp import Writer
 OLDER = ROOT / "tests/fixtures/before-provenance"
 WEIGHTS = {"weight": torch.ones(2, 2), "bias": torch.zeros(2)}
 TRAINING = {"model": WEIGHTS, "step": 7, "loops": {"done": 3}, "rate": 0.5}
-KEPT = {"bookkeeping": ["loops"], "kept": {"rate": 0.5}}
 KINDS = {
     "safetensors": {"imported_from": "safetensors", "bare_weights": True, "kept": {"by": "us"}},
     "bare": {"imported_from": "torch", "bare_weights": True},
-    "torch": {"imported_from": "torch", **KEPT},
-    "dcp": {"imported_from": "dcp", **KEPT},
+    "torch": {"imported_from": "torch", "bookkeeping": ["loops"]},
+    "dcp": {"imported_from": "dcp", "bookkeeping": ["loops"]},
     "pbg": {"imported_from": "pbg"},
     "writer": {"adapter": "dcp"},
     "torch-version": {},

@@ -105,7 +105,7 @@ def test_a_push_and_a_pull_move_a_whole_run_with_its_marks(run, address):
 
 
 def test_a_pull_adds_nested_scores_beside_those_of_the_folder(run, address):
-    perform(run, "save:1", ranks=1)
+    call(*program("with sk.Checkpointer(run) as ckpt: ckpt.save(state, 1)", run, address))
     copy = shutil.copytree(run, run.with_name("copy"))
     theirs = '{"val": {"loss": 1, "accuracy": 2}, "by": "them"}'
     call(*program(f"reader(1).attach_metrics({theirs})", run, address))

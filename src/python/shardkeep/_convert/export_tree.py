@@ -107,10 +107,12 @@ class VersionTree:
         self.provenance: Provenance = self.info["provenance"]
 
     def with_notes(self) -> dict[str, object]:
-        """The components, beside the step, the epoch and what an import has found there."""
+        """The components, beside the step, the epoch and the other values of an imported file."""
         tree = {"step": self.info["step"]}
         if self.info["epoch"] is not None:
             tree["epoch"] = self.info["epoch"]
-        if self.provenance["imported_from"] in ("torch", "dcp"):
-            tree = {key: decode(value) for key, value in self.provenance["kept"].items()} | tree
+        # An import puts them there, and a program that saves its `extra` again passes them on.
+        extra = self.info["extra"]
+        if isinstance(extra, dict) and isinstance(values := extra.get("torch"), dict):
+            tree = {key: decode(value) for key, value in values.items()} | tree
         return tree | self.components

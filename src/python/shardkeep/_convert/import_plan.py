@@ -79,7 +79,6 @@ class Plan:
                 self.state[name] = decode(_core.without_secrets(encode(value, name)))
         if is_value(self.state):
             raise MismatchError(f"{source}: it is not a dict with tensors in it")
-        self.extra = _core.without_secrets(self.extra)  # It often has the program's arguments.
         self.annotate(chosen)
 
     def provenance(self) -> Provenance:
@@ -87,12 +86,12 @@ class Plan:
             "imported_from": self.source_format,
             "bare_weights": self.is_bare,
             "bookkeeping": self.bookkeeping,
-            "kept": self.extra,
         }
 
     def notes(self) -> dict[str, Any]:
         """What goes with the state into a save. `extra` is for the user, and for older readers."""
-        extra: dict[str, object] = {"bare_weights": True} if self.is_bare else {"torch": self.extra}
+        others = _core.without_secrets(self.extra)  # They often have the program's arguments.
+        extra: dict[str, object] = {"bare_weights": True} if self.is_bare else {"torch": others}
         if self.bookkeeping:
             extra["bookkeeping"] = self.bookkeeping
         return {
