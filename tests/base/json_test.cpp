@@ -38,6 +38,16 @@ TEST_CASE("what cannot be read back is not stored") {
                 [] { (void)parse_json(std::string(1'000'000, '[')); });
 }
 
+TEST_CASE("a value is measured as long as its text, and a float at its longest") {
+  for (const Json& value :
+       {Json(), Json{true, false, -12, 18'446'744'073'709'551'615U}, Json("é\"\\\n\v\x01\x7f"),
+        Json::binary({1, 2}), Json::array(), Json::object(), Json{{"$a", {{"b", 1}, {"c", 2}}}},
+        Json(-std::numeric_limits<double>::min())}) {
+    CAPTURE(to_text(value));
+    CHECK(text_bytes(value) == std::ssize(to_text(value)));
+  }
+}
+
 TEST_CASE("checksums are XXH3") { CHECK(to_hex(checksum("")) == "2d06800538d394c2"); }
 
 TEST_CASE("a star in a pattern matches anything") {

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "catalog/scores.hpp"
 #include "support/checks.hpp"
 
 namespace shardkeep {
@@ -48,6 +49,15 @@ TEST_CASE("a policy that would keep nothing is refused") {
                 [] { check_keep({.last = 0, .best = Best{0, "loss"}}); });
   require_error(ErrorKind::misuse, {"metric"}, [] { check_keep({.best = Best{}}); });
   CHECK_NOTHROW(check_keep({.last = 0, .best = Best{1, "loss"}}));
+}
+
+TEST_CASE("a metric is found under the name that flatten gives it") {
+  const auto metrics = shardkeep::Json::parse(
+      R"({"a": {"b": 1, "c": {"d": 2}, "e/f": 3, "g": {}}, "a/b": 4, "a/c": {"d": 5, "h": 6}})");
+  for (const auto& [name, value] : shardkeep::flatten(metrics))
+    CHECK(*shardkeep::find_metric(metrics, name) == value);
+  for (const char* name : {"a", "a/c", "a/b/c", "b", ""})
+    CHECK(shardkeep::find_metric(metrics, name) == nullptr);
 }
 
 }  // namespace
