@@ -39,6 +39,9 @@ std::string escape_link(std::string_view name) {
 
 /// Whether each part of the name can be a group, which no other tensor's name stands in the way of.
 bool can_nest(std::string_view name, const std::unordered_set<std::string_view>& names) {
+  // Here and in HDF5, each level takes time for the whole path.
+  constexpr int most_levels = 1000;
+  if (std::ranges::count(name, '/') > most_levels) return false;
   for (std::size_t start = 0;;) {
     const auto slash = name.find('/', start);
     const auto part = name.substr(start, slash - start);
