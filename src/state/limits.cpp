@@ -42,12 +42,19 @@ void require_within_limits(Comm& comm, std::span<const TensorLayout> layouts,
   }
   std::int64_t own_bytes = note_bytes;
   for (const DeclaredValue& value : values) own_bytes += value_entry_bytes(value);
+  // HDF5 has 16 bits for the length of an attribute's name.
+  constexpr std::size_t max_attribute_name_bytes = 65'000;
+  std::size_t longest = 0;
+  for (const auto& item : notes.attributes.items()) longest = std::max(longest, item.key().size());
   // Most often there is room even if no two ranks have a value in common.
-  if (comm.all(own_bytes <= share_bytes)) return;
+  if (comm.all(own_bytes <= share_bytes && longest <= max_attribute_name_bytes)) return;
   Sizes sizes;
   for (const DeclaredValue& value : values) sizes[value.key] = value_entry_bytes(value);
   sizes = comm.reduce(std::move(sizes), [](Sizes& all, Sizes later) { all.merge(later); });
   comm.on_root("save: check the limits", [&] {
+    if (longest > max_attribute_name_bytes)
+      fail(ErrorKind::misuse, "an attribute's name is above the limit of {} bytes",
+           max_attribute_name_bytes);
     for (const auto& [key, size] : sizes) bytes += size;
     require_within_limits(bytes + note_bytes, std::ssize(layouts));
   });

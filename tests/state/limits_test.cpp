@@ -2,6 +2,7 @@
 #include <catch2/generators/catch_generators.hpp>
 
 #include "catalog/manifest.hpp"
+#include "catalog/paths.hpp"
 #include "support/local.hpp"
 
 namespace test {
@@ -72,6 +73,20 @@ TEST_CASE_METHOD(Oversized, "a value that nests too deep is refused") {
     for (int level = 0; is_last && level <= 100; ++level) deep = sk::Json::array({deep});
     entries.value("v", deep, {});
   });
+}
+
+TEST_CASE_METHOD(Oversized, "an attribute's name is refused only past its limit") {
+  std::string name(65'001, 'a');
+  options.metadata = {[&] { return sk::Json{{name, 1}}; }};
+  require_refusal({"attribute's name"}, [](sk::Entries&) {});
+  name.pop_back();
+  REQUIRE(open().save(state, 1) == 1);
+}
+
+TEST_CASE("a name of many levels is stored as one link") {
+  std::string name = "a";
+  for (int level = 0; level < 100'000; ++level) name += "/a";
+  REQUIRE(sk::dataset_paths({{"m", name}})[0].find('/') == std::string::npos);
 }
 
 }  // namespace

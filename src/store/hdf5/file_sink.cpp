@@ -48,7 +48,7 @@ class FileSink final : public BlockSink {
   [[nodiscard]] std::optional<std::int64_t> alignment_of(int tensor) const override {
     // Short tensors that lie in memory as they do in the file take one call together.
     constexpr std::int64_t short_bytes = 256 << 10;
-    if (!wants_padding() && !targets_[draft_.map.file_of(tensor)].direct &&
+    if (!wants_padding() && !targets_[draft_.map.file_of(tensor)].direct_io &&
         draft_.layouts[tensor].facts.bytes() >= short_bytes) {
       return std::nullopt;
     }
@@ -156,8 +156,8 @@ class FileSink final : public BlockSink {
       FileStream::Target& target = targets_[index++];
       target.shows_holes = reserved && profile_.kind == FileSystemKind::local_disk;
       // On a disk, direct writes that must find their space take turns.
-      target.direct = offsets_.direct_writes && profile_.direct_writes &&
-                      bytes >= min_direct_file_bytes && (reserved || profile_.is_shared());
+      target.direct_io = offsets_.direct_writes && profile_.direct_writes &&
+                         bytes >= min_direct_file_bytes && (reserved || profile_.is_shared());
     }
   }
 

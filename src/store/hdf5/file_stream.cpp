@@ -62,7 +62,7 @@ FileStream::Calls FileStream::calls_for(const Round& round, bool may_hold) {
   std::int64_t rest_bytes = 0;
   for (const auto& [file, extents] : round) {
     for (const Extent& extent : joined(extents, padded_)) {
-      if (!targets_[file].direct || !refusal_.empty()) {
+      if (!targets_[file].direct_io || !refusal_.empty()) {
         calls[file].push_back({extent});
         continue;
       }
@@ -114,9 +114,9 @@ void FileStream::make_calls(int file, std::span<const Call> calls, std::size_t c
   std::int64_t dirty_bytes = 0;
   for (std::size_t i = 0; i < count; ++i) {
     // The other ranks may still have bytes for this call.
-    const auto [extent, direct] = i < calls.size() && !error() ? calls[i] : Call();
+    const auto [extent, direct_io] = i < calls.size() && !error() ? calls[i] : Call();
     try {
-      if (direct && refusal_.empty() && descriptor >= 0 && set_direct_io(descriptor, true)) {
+      if (direct_io && refusal_.empty() && descriptor >= 0 && set_direct_io(descriptor, true)) {
         write_direct(file, descriptor, extent);
         continue;
       }

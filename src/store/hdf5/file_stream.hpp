@@ -46,7 +46,7 @@ class FileStream {
   using Round = std::map<int, std::vector<Extent>>;
   struct Target {
     File file;  ///< It was opened before any write, so it hears of every failure.
-    bool direct = false;
+    bool direct_io = false;
     bool shows_holes = false;  ///< Whether its space is reserved, and a hole until it is written.
   };
 
@@ -66,7 +66,7 @@ class FileStream {
  private:
   struct Call {
     Extent extent;
-    bool direct = false;
+    bool direct_io = false;
   };
   using Calls = std::map<int, std::vector<Call>>;
 
