@@ -50,6 +50,13 @@ std::string file_of(std::string_view text) {
   return file;
 }
 
+/// Most changes break the JSON of the seal or of the description, which all ends in one error.
+bool has_broken_json(std::string_view text) {
+  const auto seal_end = std::min(text.find('\0'), text.size());
+  const auto head = text.substr(std::min(text.find("{\"attributes\""), text.size()));
+  return !Json::accept(text.substr(0, seal_end)) || !Json::accept(head.substr(0, head.find('\n')));
+}
+
 void read_blocks(const SealedSlot& slot) {
   static Buffer room;
   for (const SlotEntry& entry : slot.index()) {
@@ -82,12 +89,13 @@ void fuzz_slot(const std::string& text) {
     return folder.slot("job", 0, 0);
   }();
   static File file = File::open_to_write(path);
+  // What takes longest is done for some inputs only.
+  const bool is_thorough = checksum(text) % 32 == 0;
+  if (!is_thorough && has_broken_json(text)) return;
   const std::string bytes = file_of(text);
   file.write(0, bytes);
   file.resize(std::ssize(bytes));
 
-  // What takes longest is done for some inputs only.
-  const bool is_thorough = text.size() % 16 == 1;
   const auto slot = SealedSlot::open(path);
   if (!slot) return;
   const Seal& seal = slot->seal();
