@@ -47,7 +47,7 @@ add_test_program(unit-tests SOURCES base/*.cpp layout/*.cpp catalog/*.cpp policy
   LINK test-support Catch2::Catch2WithMain)
 add_test(NAME unit COMMAND unit-tests)
 
-add_test_program(core-tests SOURCES comm/*.cpp store/*.cpp state/*.cpp engine/*.cpp job/*.cpp
+add_test_program(core-tests SOURCES comm/*.cpp store/*.cpp state/*.cpp engine/*.cpp job/*.cpp api/*.cpp
   LINK test-mpi-main)
 set_target_properties(core-tests PROPERTIES ENABLE_EXPORTS ON)
 add_mpi_test(core core-tests "~[large]~[.]" 1 2 3 4)

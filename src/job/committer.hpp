@@ -4,8 +4,8 @@
 #include <memory>
 
 #include "job/local_writer.hpp"
+#include "store/folder/file_sink.hpp"
 #include "store/folder/references.hpp"
-#include "store/hdf5/file_sink.hpp"
 
 namespace shardkeep {
 

@@ -14,6 +14,8 @@ ORDER = [
     {"engine"},
     {"partitions", "formats", "policy", "plot"},
     {"job"},
+    {"api"},
+    {"doctor"},
     {"torch", "python"},
 ]
 LEVELS = {folder: level for level, folders in enumerate(ORDER) for folder in folders}

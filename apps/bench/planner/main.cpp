@@ -11,7 +11,7 @@
 #include "base/hash.hpp"
 #include "base/wire.hpp"
 #include "layout/plan.hpp"
-#include "store/hdf5/file_set.hpp"
+#include "store/folder/file_set.hpp"
 
 namespace shardkeep {
 namespace {

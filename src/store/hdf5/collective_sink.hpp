@@ -1,6 +1,6 @@
 #pragma once
 
-#include "store/hdf5/file_sink.hpp"
+#include "store/folder/file_sink.hpp"
 
 namespace shardkeep {
 

@@ -9,8 +9,8 @@
 #include "base/file_system.hpp"
 #include "base/log.hpp"
 #include "store/block_sink.hpp"
-#include "store/hdf5/file_set.hpp"
-#include "store/hdf5/file_stream.hpp"
+#include "store/folder/file_set.hpp"
+#include "store/folder/file_stream.hpp"
 #include "store/hdf5/gate.hpp"
 #include "store/hdf5/shared_file.hpp"
 

@@ -1,4 +1,4 @@
-#include "store/hdf5/file_set.hpp"
+#include "store/folder/file_set.hpp"
 
 #include "base/buffer.hpp"
 #include "base/hash.hpp"

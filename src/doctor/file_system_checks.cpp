@@ -1,4 +1,4 @@
-#include "job/file_system_checks.hpp"
+#include "doctor/file_system_checks.hpp"
 
 #include <thread>
 

@@ -1,4 +1,4 @@
-#include "store/hdf5/file_sink.hpp"
+#include "store/folder/file_sink.hpp"
 
 #include "base/hash.hpp"
 #include "base/parallel.hpp"

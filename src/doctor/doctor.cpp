@@ -14,7 +14,7 @@
 #include "base/hash.hpp"
 #include "base/process_id.hpp"
 #include "comm/sharing.hpp"
-#include "job/file_system_checks.hpp"
+#include "doctor/file_system_checks.hpp"
 #include "policy/launcher.hpp"
 #include "store/hdf5/library.hpp"
 

@@ -1,4 +1,4 @@
-#include "store/hdf5/file_stream.hpp"
+#include "store/folder/file_stream.hpp"
 
 #include <unistd.h>
 
