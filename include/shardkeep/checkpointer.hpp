@@ -15,6 +15,22 @@
 namespace shardkeep {
 
 class Job;
+struct Save;
+
+/// A save that runs in the background. It may be dropped, and may outlive its Checkpointer.
+class Pending {
+ public:
+  /// Collective. Waits for the save, and returns its version if that is committed. Otherwise it
+  /// throws the save's error. An error after the commit, as from a hook, comes out of the
+  /// Checkpointer's next call.
+  Version wait() const;  // NOLINT(modernize-use-nodiscard)
+
+ private:
+  friend class Checkpointer;
+  explicit Pending(std::shared_ptr<Save> save) : save_(std::move(save)) {}
+
+  std::shared_ptr<Save> save_;
+};
 
 /// The one writer of a run folder. Use it from one thread at a time.
 ///
@@ -50,10 +66,10 @@ class Checkpointer {
                const Notes& notes = {});
 
   /// Collective. Returns once the state is captured, and saves it on the I/O thread. One save is in
-  /// flight at a time, so it first waits for the one before. An error comes out of a later `step`
-  /// or other collective call, the same one on all ranks.
-  void save_async(const State& state, std::int64_t step, const Json& metrics = {},
-                  const Notes& notes = {});
+  /// flight at a time, so it first waits for the one before. An error comes out of the result, or
+  /// else of a later `step` or other collective call, the same one on all ranks.
+  Pending save_async(const State& state, std::int64_t step, const Json& metrics = {},
+                     const Notes& notes = {});
 
   /// Local. With `Background::overlap`, waits until the tensors may change; otherwise does nothing.
   void fence();
@@ -75,7 +91,8 @@ class Checkpointer {
   /// pruned.
   void switch_to(const std::string& selector);
 
-  /// Collective. The current version's metadata, with its config: one read and a broadcast.
+  /// Collective. The metadata and config of the save that `restore` would take: a local save, or
+  /// else the current version. For a version it is one read and a broadcast.
   [[nodiscard]] std::optional<VersionInfo> info();
 
   /// Collective, and makes no request. How far `Options::save_to` is behind.
@@ -96,9 +113,8 @@ class Checkpointer {
   /// Local. The same, and that `step` then says stop.
   void request_stop();
 
- private:
+ protected:
   friend class PeriodicSaver;
-  friend struct Binding;
   [[nodiscard]] Job& job() const;
 
   std::unique_ptr<Job> job_;

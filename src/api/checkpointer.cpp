@@ -1,6 +1,5 @@
 #include <shardkeep/checkpointer.hpp>
 
-#include "job/binding.hpp"
 #include "job/call_scope.hpp"
 #include "job/job.hpp"
 #include "job/restorer.hpp"
@@ -8,92 +7,27 @@
 namespace shardkeep {
 namespace {
 
-void wait_for_mirror(Job& job) {
-  job.context.comm.on_root("wait for the mirror", [&] {
-    job.run.wait_for_mirror(job.steps.saver().committer().committed());
-  });
-}
-
 void require_home(const HomeProcess& home) {
   if (home.in_forked_child())
     fail(ErrorKind::misuse, "a forked child cannot use its parent's Checkpointer");
 }
 
 /// For a local call, which a hook may make on the caller's thread.
-Stepper& local_steps(Job& job) {
+StepLoop& local_steps(Job& job) {
   if (CallScope::background_owner() == &job.context) CallScope::refuse_if_inside(&job.context);
   return job.steps;
 }
 
 }  // namespace
 
-void Job::as_writer(std::string_view call, const std::function<void()>& work) {
-  const auto require_run = [&] {
-    context.comm.on_root(call, [&] { run.writer()->lock().require_not_displaced(); });
-  };
-  steps.settle();
-  try {
-    require_run();
-    work();
-  } catch (const Error& error) {
-    using enum ErrorKind;
-    steps.excuse_background();
-    if (error.kind() == io || error.kind() == absent || error.kind() == damaged) require_run();
-    throw;
-  }
-}
-
-void Job::close() {
-  steps.settle();
-  // A job that has lost the run leaves it alone, and need not hear of that again.
-  const bool is_lost =
-      context.comm.from_root("close", [&] { return run.writer()->lock().has_said_busy(); });
-  const auto leave_in_order = [&] {
-    steps.flush_stats();
-    steps.free_slots_if_saved();
-    if (local.lineage() != nullptr) local.lineage()->note_clean_end();
-    wait_for_mirror(*this);
-  };
-  FirstError outcome;
-  if (!is_lost) outcome.attempt([&] { as_writer("close", leave_in_order); });
-  context.comm.on_root("close: release", [&] { run.release(); });
-  steps.raise_background();
-  steps.raise_deferred("close");
-  if (outcome.get()) throw Error(*outcome.get());
-}
-
-Version SaveResult::wait() const {
-  require_home(home_);
-  const CallScope scope(owner_);
+Version Pending::wait() const {
+  require_home(save_->home);
+  const CallScope scope(save_->owner);
   save_->wait();
-  if (const Version version = save_->version(); version > 0) return version;
+  const Save::Outcome outcome = save_->outcome();
+  if (outcome.version > 0) return outcome.version;
   save_->report_error();
-  throw Error(save_->error().value());
-}
-
-SaveResult Binding::last_save(const Checkpointer& checkpointer) {
-  SaveResult result;
-  result.owner_ = &checkpointer.job().context;
-  result.save_ = checkpointer.job().steps.saver().last();
-  return result;
-}
-
-Stepped Binding::step(Checkpointer& checkpointer, const std::function<const State&()>& state,
-                      std::int64_t step, const Json& metrics, const Notes& notes) {
-  Job& job = checkpointer.job();
-  const CallScope scope(&job.context);
-  return job.steps.step(state, step, metrics, notes);
-}
-
-void Binding::refuse_inside_hook(const Checkpointer& checkpointer) {
-  if (checkpointer.job_) CallScope::refuse_if_inside(&checkpointer.job_->context);
-}
-
-void Binding::raise_background(Checkpointer& checkpointer) {
-  forget_if_inherited(checkpointer.job_);
-  if (!checkpointer.job_) return;
-  const CallScope scope(&checkpointer.job_->context);
-  checkpointer.job_->steps.raise_background();
+  throw Error(outcome.error.value());
 }
 
 Checkpointer::Checkpointer(MPI_Comm comm, const std::filesystem::path& run, Options options)
@@ -109,18 +43,16 @@ Job& Checkpointer::job() const {
 }
 
 std::optional<Restored> Checkpointer::restore(const State& state, const Resume& resume) {
-  auto& [home, context, rules, run, local, steps] = job();
+  auto& [home, context, rules, run, steps] = job();
   const CallScope scope(&context);
   steps.raise_background();
   steps.lazy = lazy_members(state);
   try {
     const Stopwatch stopwatch;
     std::optional<Restored> restored;
-    job().as_writer("restore", [&] {
-      restored =
-          Restorer{context, run, local, [&] { steps.note_loading(); }}.restore(state, resume);
-    });
-    steps.note_restore(restored);
+    Restorer restorer{context, run, [&] { steps.note_loading(); }};
+    job().as_writer("restore", [&] { restored = restorer.restore(state, resume); });
+    steps.note_restore(restored, restorer.unsaved);
     if (restored) {
       steps.costs.add_restore(stopwatch.seconds());
       run.mirror_run();
@@ -134,31 +66,34 @@ std::optional<Restored> Checkpointer::restore(const State& state, const Resume& 
 
 Stepped Checkpointer::step(const State& state, std::int64_t step, const Json& metrics,
                            const Notes& notes) {
-  return Binding::step(*this, [&]() -> const State& { return state; }, step, metrics, notes);
+  const CallScope scope(&job().context);
+  return job().steps.step([&]() -> const State& { return state; }, step, metrics, notes);
 }
 
 Version Checkpointer::save(const State& state, std::int64_t step, const Json& metrics,
                            const Notes& notes) {
   const CallScope scope(&job().context);
-  return job().steps.save(walk_of(state, job().context.comm.rank()), false, step, metrics, notes);
+  const Walk walk = walk_of(state, job().context.comm.rank());
+  return job().steps.save(walk, false, step, metrics, notes)->outcome().version;
 }
 
-void Checkpointer::save_async(const State& state, std::int64_t step, const Json& metrics,
-                              const Notes& notes) {
+Pending Checkpointer::save_async(const State& state, std::int64_t step, const Json& metrics,
+                                 const Notes& notes) {
   const CallScope scope(&job().context);
-  job().steps.save(walk_of(state, job().context.comm.rank()), true, step, metrics, notes);
+  return Pending(
+      job().steps.save(walk_of(state, job().context.comm.rank()), true, step, metrics, notes));
 }
 
 std::optional<Version> Checkpointer::wait() {
   const CallScope scope(&job().context);
   job().steps.raise_background();
-  const Version version = job().steps.saver().committer().committed();
+  const Version version = job().steps.queue().committed();
   return version > 0 ? std::optional(version) : std::nullopt;
 }
 
 void Checkpointer::finish(const State& state) {
   const CallScope scope(&job().context);
-  Stepper& steps = job().steps;
+  StepLoop& steps = job().steps;
   job().as_writer("finish", [&] {
     steps.save_last_step(state);
     steps.flush_stats();
@@ -167,14 +102,14 @@ void Checkpointer::finish(const State& state) {
   steps.raise_background();
   steps.raise_deferred("finish");
   const Stopwatch stopwatch;
-  wait_for_mirror(job());
+  job().wait_for_mirror();
   if (!job().context.options.save_to.address.empty())
     steps.costs.add_mirror_wait(stopwatch.seconds());
   steps.costs.tell(job().context.log);
 }
 
 void Checkpointer::snapshot(const std::string& name) {
-  auto& [home, context, rules, run, local, steps] = job();
+  auto& [home, context, rules, run, steps] = job();
   const CallScope scope(&context);
   steps.raise_background();
   context.comm.agree("snapshot", {}, printable(name));
@@ -185,7 +120,7 @@ void Checkpointer::snapshot(const std::string& name) {
 void Checkpointer::switch_to(Version version) { switch_to(std::to_string(version)); }
 
 void Checkpointer::switch_to(const std::string& selector) {
-  auto& [home, context, rules, run, local, steps] = job();
+  auto& [home, context, rules, run, steps] = job();
   const CallScope scope(&context);
   Comm& comm = context.comm;
   steps.raise_background();
@@ -194,7 +129,7 @@ void Checkpointer::switch_to(const std::string& selector) {
   held.exclude_reads();
   job().as_writer("switch", [&] { comm.on_root("switch", [&] { run.switch_to(selector); }); });
   try {
-    if (!steps.lazy.empty()) held.adopt(comm, run.current_version(comm), {});
+    if (!steps.lazy.empty()) held.adopt(comm, run.folder().current_version(comm), {});
   } catch (const Error& error) {
     for (const auto& member : steps.lazy) member.component->refuse(error);
   }
@@ -204,9 +139,9 @@ void Checkpointer::switch_to(const std::string& selector) {
 std::optional<VersionInfo> Checkpointer::info() {
   const CallScope scope(&job().context);
   job().steps.raise_background();
-  std::shared_ptr<BlockSource> source;
-  job().as_writer("info", [&] { source = job().run.current_version(job().context.comm); });
-  return source ? std::optional(source->info()) : std::nullopt;
+  std::optional<VersionInfo> info;
+  job().as_writer("info", [&] { info = Restorer{job().context, job().run}.describe(); });
+  return info;
 }
 
 Mirrored Checkpointer::mirrored() {

@@ -102,20 +102,7 @@ class PeriodicSaver::Impl {
     locked_([&] {
       wants_lock_ = false;
       walked = walk_to_save(state_, job_->context.comm.rank());
-      std::vector<std::pair<std::shared_ptr<Piece>*, std::int64_t>> pieces;
-      std::int64_t total = 0;
-      for (auto& [claim, held, span] : walked.tensors) {
-        for (std::size_t i = 0; i < held.size(); ++i) {
-          pieces.emplace_back(&held[i], claim.regions[i].size() * element_bytes(claim.facts.dtype));
-          total += pieces.back().second;
-        }
-      }
-      auto room = copy_.get(total);
-      for (const auto& [piece, bytes] : pieces) {
-        (*piece)->read(0, room.first(bytes));
-        *piece = host_tensor(room.data(), DType::uint8, {bytes}).bytes;
-        room = room.subspan(bytes);
-      }
+      copy_.copy_all(walked.tensors);
     });
     return walked;
   }
@@ -124,7 +111,7 @@ class PeriodicSaver::Impl {
   const State& state_;
   double period_seconds_;
   Locked locked_;
-  Buffer copy_;
+  StagingMemory copy_;
   std::atomic<bool> closing_ = false;
   std::atomic<bool> failed_ = false;
   std::atomic<bool> wants_lock_ = false;

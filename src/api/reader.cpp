@@ -5,8 +5,7 @@
 #include "base/hash.hpp"
 #include "base/log.hpp"
 #include "catalog/marks.hpp"
-#include "engine/restore.hpp"
-#include "job/fallback.hpp"
+#include "job/loading.hpp"
 #include "policy/launcher.hpp"
 #include "store/folder/verify.hpp"
 
@@ -25,20 +24,20 @@ class Reader::Impl {
           check_transfer(options.transfer);
         },
         fmt::format("{}, {}", address, transfer_fingerprint(options.transfer)));
-    search_ = share_address(comm_, address, options.s3);
+    place_ = share_address(comm_, address, options.s3);
   }
 
   std::optional<VersionInfo> info() {
     auto version = share_version(comm_, "read the manifest",
-                                 [&] { return locate(search_.run, search_.selector); });
+                                 [&] { return locate(run(), place_.search.selector); });
     if (!version) return std::nullopt;
     return static_cast<VersionInfo&&>(version->manifest);
   }
 
   std::optional<Restored> restore(const State& state, const Load& load) {
-    auto found =
-        restore_newest(comm_, "restore", search_, state,
-                       {load, Scope::everything, OtherComponents::skipped}, scratch_, log_);
+    comm_.agree("restore", {}, load_fingerprint(load));
+    auto found = load_newest(comm_, place_, state,
+                             {load, Scope::everything, OtherComponents::skipped}, scratch_, log_);
     if (!found) {
       warn_if_no_folder();
       return std::nullopt;
@@ -52,15 +51,15 @@ class Reader::Impl {
     const Stopwatch waited;
     for (;;) {
       const auto [current, left] = comm_.from_root("wait for a version", [&] {
-        const Catalog catalog(search_.run);
+        const Catalog catalog(run());
         if (catalog.is_single_version()) {
-          fail_at(search_.run.root(), ErrorKind::misuse,
+          fail_at(run().root(), ErrorKind::misuse,
                   "it is one version, and will never have a newer one");
         }
         return std::pair{catalog.history().current, timeout_seconds - waited.seconds()};
       });
       if (current > version_) {
-        search_.selector = std::to_string(current);
+        place_.search.selector = std::to_string(current);
         return version_ = current;
       }
       if (!(left > 0)) return std::nullopt;
@@ -73,19 +72,19 @@ class Reader::Impl {
   void mark(std::string_view phase, Write write) {
     comm_.on_root(phase, [&] {
       if (version_ == 0) fail(ErrorKind::misuse, "wait for a version or restore one first");
-      Catalog(search_.run).require_run();
-      if (search_.run.storage()->is_remote())
+      Catalog(run()).require_run();
+      if (run().storage()->is_remote())
         fail(ErrorKind::misuse, "pins and metrics need a folder, and not a bucket");
-      write(search_.run, owner_, version_);
+      write(run(), owner_, version_);
     });
   }
 
   Verification verify(const Progress& progress) {
     std::vector<Damage> damage;
     auto version = share_version(
-        comm_, "verify", [&] { return locate_to_verify(search_.run, search_.selector, damage); });
+        comm_, "verify", [&] { return locate_to_verify(run(), place_.search.selector, damage); });
     if (!version) return verification_of({}, comm_.all_gather(std::move(damage)));
-    version->storage = search_.run.storage();
+    version->storage = run().storage();
     FolderSource source(std::move(*version));
     comm_.run_phase("verify: read", [&] {
       std::ranges::move(find_damage(source, {comm_.rank(), comm_.size()}, progress),
@@ -97,19 +96,20 @@ class Reader::Impl {
   HomeProcess home;
 
  private:
+  [[nodiscard]] const RunPaths& run() const { return place_.search.folder->paths(); }
+
   /// A mistyped path looks like a run that has not started, for which an evaluator may be waiting.
   void warn_if_no_folder() {
     if (!comm_.is_root() || std::exchange(warned_, true)) return;
-    const RunPaths& run = search_.run;
     std::error_code unknown;
-    if (!run.storage()->is_remote() && fs::exists(run.history(), unknown)) return;
-    log_.warning("nothing was restored: there is no run at {}", run.root().string());
+    if (!run().storage()->is_remote() && fs::exists(run().history(), unknown)) return;
+    log_.warning("nothing was restored: there is no run at {}", run().root().string());
   }
 
   Comm comm_;
   Log log_;
   Scratch scratch_;
-  Search search_;
+  Place place_;
   Version version_ = 0;
   bool warned_ = false;
   std::string owner_ = random_id();

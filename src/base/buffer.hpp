@@ -47,6 +47,14 @@ class Buffer {
     return memory_.first(bytes);
   }
 
+  /// The same for memory that is filled anew at each use, which a forked child finds zeroed. Were
+  /// it shared, the next use would fault on every page, and the child would keep the old pages.
+  std::span<std::byte> get_unshared(std::int64_t bytes) {
+    const auto memory = get(bytes);
+    ::madvise(memory_.data(), memory_.size(), MADV_WIPEONFORK);
+    return memory;
+  }
+
  private:
   std::span<std::byte> memory_;
 };

@@ -78,7 +78,7 @@ void LocalLineage::note_clean_end() {
   if (!start_.empty() && crashes_.erase(start_[0].origin) > 0) store();
 }
 
-LocalLabel LocalLineage::next_label(std::int64_t step, int ranks, const LocalLabel* pending) {
+LocalLabel LocalLineage::next_label(const VersionInfo& save, const LocalLabel* pending) {
   LocalLabel label;
   if (pending != nullptr) {
     label = *pending;
@@ -88,12 +88,12 @@ LocalLabel LocalLineage::next_label(std::int64_t step, int ranks, const LocalLab
     label.parent = writer_.history().current;
     label.parent_id = writer_.history().current_id;
   }
-  label.id = random_id();
+  label.id = save.id;
   label.branch = branch_;
   label.origin = inherited_origin_.empty() ? label.id : std::exchange(inherited_origin_, {});
   label.serial = ++serial_;
-  label.step = step;
-  label.ranks = ranks;
+  label.step = save.step;
+  label.ranks = save.ranks;
   label.time_seconds = wall_seconds();
   return label;
 }

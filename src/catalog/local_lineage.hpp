@@ -61,7 +61,7 @@ class LocalLineage {
 
   /// It touches no file. While the save `pending` is becoming a version, it leaves the writer
   /// alone.
-  [[nodiscard]] LocalLabel next_label(std::int64_t step, int ranks, const LocalLabel* pending);
+  [[nodiscard]] LocalLabel next_label(const VersionInfo& save, const LocalLabel* pending);
 
  private:
   /// Returns whether it worked.

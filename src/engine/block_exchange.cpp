@@ -32,7 +32,7 @@ BlockExchange::BlockExchange(Comm& comm, std::span<const TensorLayout> layouts,
   // The gap keeps staging from lying just before memory from malloc within a page; see File::read.
   constexpr std::int64_t gap = 128;
   const auto front = round_up(gap + 2 * staging + block_bytes, direct_alignment);
-  const auto memory = scratch.memory_.get(front + rounds);
+  const auto memory = scratch.memory_.get_unshared(front + rounds);
   lent_staging_ = memory.subspan(gap, staging);
   owned_staging_ = memory.subspan(gap + staging, staging);
   bounce_ = memory.subspan(gap + 2 * staging, block_bytes);

@@ -1,20 +1,15 @@
 // The one data path: between the ranks' tiles and the blocks that each rank owns.
 #pragma once
 
-#include <map>
 #include <span>
 #include <vector>
 
 #include "comm/messages.hpp"
 #include "engine/transfer.hpp"
-#include "layout/non_finite.hpp"
 #include "state/local_tiles.hpp"
 #include "store/block_sink.hpp"
 
 namespace shardkeep {
-
-/// By the tensors' positions among the layouts. Finite tensors are left out.
-using NonFiniteTensors = std::map<int, NonFinite>;
 
 /// A rank that fails goes on exchanging, so that no other waits for it, and `errors` has the cause.
 class BlockExchange {

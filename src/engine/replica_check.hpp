@@ -3,7 +3,7 @@
 #include <set>
 
 #include "base/log.hpp"
-#include "engine/save_plan.hpp"
+#include "engine/save_planner.hpp"
 
 namespace shardkeep {
 

@@ -19,9 +19,7 @@ struct BlockChecksum {
 class DigestSink final : public BlockSink {
  public:
   [[nodiscard]] bool wants(int) const override { return true; }
-  [[nodiscard]] std::optional<std::int64_t> alignment_of(int) const override { return {}; }
   void write(const std::vector<Block>&) override {}
-  void flush() override {}
   void finish(const std::vector<Checksums>& checksums) override {
     for (const Checksums& table : checksums) digests.push_back(digest_of(table));
   }
@@ -32,8 +30,8 @@ class DigestSink final : public BlockSink {
 }  // namespace
 
 void write_blocks(Comm& comm, const SavePlan& plan, const LocalTiles& tiles, Scratch& scratch,
-                  BlockSink& sink, const std::function<void(int)>& on_rounds_done,
-                  NonFiniteTensors* found) {
+                  BlockSink& sink, const std::function<void(int)>& on_rounds_done) {
+  NonFiniteTensors* found = sink.non_finite();
   FirstError errors;
   std::optional<BlockExchange> exchange;
   comm.run_phase("save: prepare", [&] {

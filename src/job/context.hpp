@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/file.hpp"
 #include "base/log.hpp"
 #include "engine/transfer.hpp"
 #include "policy/batch_job.hpp"

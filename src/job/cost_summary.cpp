@@ -4,11 +4,11 @@
 
 namespace shardkeep {
 
-void CostSummary::add(SaveOperation& save) {
+void CostSummary::add(Save& save) {
   const SaveCost cost = save.cost();
-  Saves& saves = save.is_version() ? versions_ : local_saves_;
+  Saves& saves = save.due.now ? versions_ : local_saves_;
   saves.stall_seconds += cost.stall_seconds;
-  if (save.is_version() ? save.version() > 0 : save.is_sealed()) {
+  if (save.due.now ? save.outcome().version > 0 : save.outcome().is_stored) {
     ++saves.count;
     written_bytes_ += cost.written_bytes;
   }

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/log.hpp"
-#include "job/save_operation.hpp"
+#include "job/save.hpp"
 
 namespace shardkeep {
 
@@ -9,7 +9,7 @@ namespace shardkeep {
 class CostSummary {
  public:
   /// For a save that has ended.
-  void add(SaveOperation& save);
+  void add(Save& save);
   void add_restore(double seconds) { restore_seconds_ += seconds; }
   void add_mirror_wait(double seconds) { mirror_seconds_ += seconds; }
 

@@ -1,174 +1,108 @@
 #include "job/fallback.hpp"
 
 #include "base/text.hpp"
-#include "catalog/marks.hpp"
-#include "catalog/snapshots.hpp"
-#include "formats/safetensors.hpp"
-#include "store/folder/folder_tier.hpp"
 
 namespace shardkeep {
 namespace {
 
-struct Candidate {
-  Version version = 0;
-  std::string selector;
-  std::size_t tier = 0;
-
-  bool operator==(const Candidate&) const = default;
-  static auto fields(auto& self) { return std::tie(self.version, self.selector, self.tier); }
-};
-
-/// The current version, and then what may stand in for it.
-std::vector<Candidate> candidates_of(const Search& search) {
-  const History history = search.tiers[0]->catalog().history();
-  std::vector<Candidate> candidates;
-  for (std::size_t tier = 0; tier < search.tiers.size(); ++tier) {
-    for (auto& [version, selector] : search.tiers[tier]->list(history))
-      candidates.push_back({version, std::move(selector), tier});
-  }
-  std::ranges::stable_sort(candidates, std::greater{}, &Candidate::version);
-  const std::string number = std::to_string(history.current);
-  const auto first = std::ranges::find(candidates, number, &Candidate::selector);
-  const std::size_t tier = first == candidates.end() ? 0 : first->tier;
-  if (first != candidates.end()) candidates.erase(first);
-  candidates.insert(candidates.begin(), {history.current, tier > 0 ? number : "", tier});
-  return candidates;
-}
-
-/// Collective. If a later tier has the current version too, a damaged block is fetched from there,
-/// and not the whole version. Returns that candidate.
-const Candidate* stack_copy(Comm& comm, const Search& search,
-                            const std::vector<Candidate>& candidates, const Located& version,
-                            BlockSource& source) {
-  const auto copy = std::ranges::find_if(candidates, [&](const Candidate& one) {
-    return one.tier > candidates[0].tier &&
-           one.selector == std::to_string(version.manifest.version);
+/// Collective. The current version, and then what may stand in for it.
+std::vector<Candidate> list_versions(Comm& comm, const Search& search) {
+  History history;
+  const Version current = comm.from_root("restore: list the versions", [&] {
+    history = search.folder->catalog().history();
+    return history.current;
   });
-  if (copy == candidates.end()) return nullptr;
-  const Tier& tier = *search.tiers[copy->tier];
-  Located there{comm.from_root("restore: find a copy",
-                               [&] { return tier.folder_of(copy->version).string(); }),
-                {},
-                version.manifest};
-  source.stack_on(tier.open(std::move(there)));
-  return &*copy;
-}
-
-/// With the metrics that have been attached since.
-std::vector<std::string> diverged_now(const Located& version) {
-  Summary summary = listing_of(version.manifest);
-  FirstError().attempt([&] { place_listing({}, read_marks(stats_home(version)), summary); });
-  return std::move(summary.diverged);
-}
-
-std::string remedy_for_divergence(const Search& search) {
-  std::optional<Listing> good;
-  fs::path run;
-  for (const auto& tier : search.tiers) {
-    const Catalog catalog = tier->catalog();
-    if (run.empty()) run = catalog.paths().root();
-    for (Listing& one : catalog.list()) {
-      if (one.problem.empty() && one.diverged.empty() && catalog.history().is_live(one.version) &&
-          (!good || one.version > good->version))
-        good = std::move(one);
-    }
+  std::vector<Candidate> all = search.folder->list(comm, history);
+  for (const auto& tier : search.copies)
+    std::ranges::move(tier->list(comm, history), std::back_inserter(all));
+  std::ranges::stable_sort(all, std::greater{}, &Candidate::version);
+  Candidate first{current, "", search.folder.get()};
+  if (const auto best = std::ranges::find(all, std::to_string(current), &Candidate::selector);
+      best != all.end()) {
+    if (best->tier != first.tier) first = *best;
+    all.erase(best);
   }
-  if (!good) return "no good version is left";
-  return fmt::format("the last good one is version {} at step {}: `shardkeep switch {}@{}`",
-                     good->version, good->step, run.string(),
-                     good->snapshot.empty() ? std::to_string(good->version) : good->snapshot);
+  all.insert(all.begin(), first);
+  return all;
+}
+
+/// Collective. Calls `use`. If a bucket has the current version too, a damaged block is fetched
+/// from there, and not the whole version. The job then goes on from the bucket's.
+void use_with_copy(Comm& comm, Found& found, std::span<const Candidate> later,
+                   const std::function<void(const Found&)>& use) {
+  const auto* version = dynamic_cast<const FolderSource*>(found.source.get());
+  const auto copy = std::ranges::find_if(later, [&](const Candidate& one) {
+    return version != nullptr && one.selector == std::to_string(version->info().version) &&
+           one.tier != found.candidate.tier && dynamic_cast<FolderTier*>(one.tier) != nullptr;
+  });
+  if (copy == later.end()) return use(found);
+  found.source->stack_on(dynamic_cast<FolderTier&>(*copy->tier).open_copy(comm, version->info()));
+  use(found);
+  const auto bridged = found.source->bridged_damage();
+  const auto causes =
+      comm.all_gather(std::vector<std::string>(bridged ? 1 : 0, bridged ? bridged->what() : ""));
+  if (causes.empty()) return;
+  found.passed_over.push_back({copy->version, causes[0]});
+  found.candidate = *copy;
 }
 
 }  // namespace
 
-void warn_if_diverged(const std::string& subject, const std::vector<std::string>& diverged,
-                      const Search& search, const Log& log) {
-  if (diverged.empty()) return;
-  std::string remedy = "see `shardkeep ls` for the last good version";
-  FirstError().attempt([&] { remedy = remedy_for_divergence(search); });
-  log.warning("{} has DIVERGED: {}{} not finite; {}", subject, printable(diverged[0]),
-              diverged.size() > 1 ? fmt::format(" and {} more are", diverged.size() - 1) : " is",
-              remedy);
-}
-
-std::optional<Found> restore_newest(Comm& comm, std::string_view phase, const Search& search,
-                                    const State& state, Selection selection, Scratch& scratch,
-                                    const Log& log) {
-  const std::string fingerprint = load_fingerprint(selection.load);
-  if (!search.safetensors.empty()) {
-    std::shared_ptr<BlockSource> source;
-    comm.run_phase(phase, [&] { source = open_safetensors(search.safetensors); }, fingerprint);
-    return Found{.restored = restore_state(comm, source, state, selection, scratch),
-                 .provenance = source->info().provenance};
-  }
-  selection.may_fall_back = search.selector.empty();
-  const auto share_candidates = [&] {
-    return comm.from_root("restore: list the versions", [&] { return candidates_of(search); });
-  };
-  // With one tier, nothing is listed unless the current version is damaged.
-  const bool listed = search.tiers.size() > 1;
-  std::vector candidates(1, Candidate{0, search.selector});
-  if (listed) candidates = share_candidates();
+std::optional<Found> find_newest(Comm& comm, const Search& search,
+                                 const std::function<void(const Found&)>& use, const Log& log) {
+  std::vector<Candidate> left;
+  if (search.slots != nullptr) left = search.slots->list(comm, {});
+  if (search.folder) left.push_back({0, search.selector, search.folder.get()});
+  // With one place for versions, they are not listed unless the current one is damaged.
+  bool has_listed = false;
   std::vector<PassedOver> damaged;
   std::vector<std::string> causes;
-  const auto pass_over = [&](Version version, const std::string& cause) {
-    log.error("version {} is DAMAGED: {}", version, cause);
-    damaged.push_back({version, cause});
-    causes.push_back(cause);
-  };
-  for (std::size_t i = 0; i < candidates.size(); ++i) {
-    Version tried = 0;
+  while (!left.empty()) {
+    const bool is_local = left[0].tier == search.slots;
+    if (!is_local && !search.copies.empty() && !std::exchange(has_listed, true))
+      left = list_versions(comm, search);
+    left[0].check = left[0].check || search.check_slots;
+    Found found{left[0], nullptr, damaged};
     try {
-      const Tier& tier = *search.tiers[candidates[i].tier];
-      auto version = share_version(
-          comm, phase, [&] { return tier.find(candidates[i].selector); }, fingerprint);
-      if (!version) return std::nullopt;
-      tried = version->manifest.version;
-      const auto diverged = comm.is_root() ? diverged_now(*version) : std::vector<std::string>();
-      const auto source = tier.open(listed ? *version : std::move(*version));
-      // Carried components are linked, so they need one place that has the version whole.
-      const bool may_stack = listed && i == 0 && selection.others != OtherComponents::carried;
-      const Candidate* copy =
-          may_stack ? stack_copy(comm, search, candidates, *version, *source) : nullptr;
-      Found found{restore_state(comm, source, state, selection, scratch), candidates[i].selector,
-                  candidates[i].tier, source->info().provenance};
-      if (copy != nullptr) {
-        const auto bridged = source->bridged_damage();
-        const auto all = comm.all_gather(
-            std::vector<std::string>(bridged ? 1 : 0, bridged ? bridged->what() : ""));
-        if (!all.empty()) {
-          pass_over(tried, all[0]);
-          found.selector = copy->selector;
-          found.tier = copy->tier;
-        }
-      }
-      if (!damaged.empty() && tried != damaged[0].version) {
-        log.warning("FELL BACK to version {} at step {}; the steps after it are lost",
-                    found.restored.version, found.restored.step);
-      }
-      warn_if_diverged(fmt::format("version {}", tried), diverged, search, log);
-      found.restored.passed_over = std::move(damaged);
+      found.source = found.candidate.tier->open(comm, found.candidate);
+      if (!found.source) return std::nullopt;
+      const bool may_mix = !is_local && damaged.empty() && !search.needs_one_place;
+      use_with_copy(comm, found, may_mix ? std::span(left) : std::span<Candidate>(), use);
+      if (is_local) search.slots->tell_skipped();
+      if (found.passed_over.size() > damaged.size())
+        log.error("version {} is DAMAGED: {}", found.candidate.version, found.passed_over[0].cause);
       return found;
     } catch (const Error& error) {
-      if (error.kind() != ErrorKind::damaged || !selection.may_fall_back) {
+      if (error.kind() != ErrorKind::damaged || !search.selector.empty()) {
         if (damaged.empty()) throw;
         throw Error(
             error.kind(),
             fmt::format("{}\n  This was a fallback, after:{}", error.cause(), bullets(causes)),
             error.site());
       }
-      if (i == 0 && !listed) {
-        candidates = share_candidates();
-        // A writer may have moved on. Its new version then comes next, and the tried one is done.
-        if (tried != 0 && tried != candidates[0].version) {
-          std::erase(candidates, Candidate{tried, std::to_string(tried)});
-          candidates.insert(candidates.begin(), {tried, {}});
+      if (is_local) {
+        // Only a check of all copies tells which blocks are left.
+        if (found.source && !std::exchange(left[0].check, true)) continue;
+        search.slots->skip(error.cause());
+      } else {
+        if (!std::exchange(has_listed, true)) {
+          left = list_versions(comm, search);
+          // A writer may have moved on. Its new version then comes next.
+          if (const Version tried = found.source ? found.source->info().version : left[0].version;
+              tried != left[0].version) {
+            std::erase_if(left,
+                          [&](const auto& one) { return one.selector == std::to_string(tried); });
+            left.insert(left.begin(), {tried});
+          }
         }
+        if (left.size() == 1 && damaged.empty()) throw;
+        log.error("version {} is DAMAGED: {}", left[0].version, error.what());
+        damaged.push_back({left[0].version, causes.emplace_back(error.what())});
       }
-      if (candidates.size() == 1) throw;
-      pass_over(candidates[i].version, error.what());
     }
+    left.erase(left.begin());
   }
+  if (damaged.empty()) return std::nullopt;
   fail(ErrorKind::damaged, "no version or snapshot is whole:{}", bullets(causes));
 }
 

@@ -1,33 +1,26 @@
+// The one search for the save that a job or a reader goes on from.
 #pragma once
 
-#include <optional>
-
-#include <shardkeep/state.hpp>
-
-#include "base/log.hpp"
-#include "engine/restore.hpp"
-#include "job/search.hpp"
+#include "store/local/local_tier.hpp"
 
 namespace shardkeep {
 
-struct Found {
-  Restored restored;
-  std::string selector{};  ///< What stood in for a damaged current version.
-  std::size_t tier = 0;
-  Provenance provenance{};
+/// Where to look, in the order of preference.
+struct Search {
+  LocalTier* slots = nullptr;
+  std::shared_ptr<FolderTier> folder{};         ///< It has the run's history.
+  std::vector<std::shared_ptr<Tier>> copies{};  ///< Other places for the same versions.
+  std::string selector{};                       ///< If it names a version, no other is tried.
+  bool check_slots = false;                     ///< Read each local save once before it is used.
+  /// A version's blocks must all come from one place, which a later save can link them from.
+  bool needs_one_place = false;
 };
 
-/// For rank 0. Names the last good version, unless nothing has `diverged`.
-void warn_if_diverged(const std::string& subject, const std::vector<std::string>& diverged,
-                      const Search& search, const Log& log);
-
-/// Collective. Restores what an address names, or nothing if it names no version and the run has
-/// never saved. Where the current version is meant and is damaged, it tries the older versions and
-/// snapshots, newest first, and never one that was abandoned. Each is tried in one tier after the
-/// other. Any other error ends the search.
-[[nodiscard]] std::optional<Found> restore_newest(Comm& comm, std::string_view phase,
-                                                  const Search& search, const State& state,
-                                                  Selection selection, Scratch& scratch,
-                                                  const Log& log);
+/// Collective. Gives `use` the newest save, and then the next for as long as one is `damaged`: the
+/// local saves that count, the current version, and the older versions and snapshots, but never
+/// one that was abandoned. Each version is tried in one tier after the other. Any other error ends
+/// the search. Nothing if the run has never saved.
+std::optional<Found> find_newest(Comm& comm, const Search& search,
+                                 const std::function<void(const Found&)>& use, const Log& log);
 
 }  // namespace shardkeep

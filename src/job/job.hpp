@@ -1,6 +1,6 @@
 #pragma once
 
-#include "job/stepper.hpp"
+#include "job/step_loop.hpp"
 
 namespace shardkeep {
 
@@ -12,21 +12,27 @@ class Job {
       : context(comm, folder, std::move(options)),
         rules(context),
         run(context, folder),
-        local(context, run),
-        steps(context, rules, run, local) {}
+        steps(context, rules, run) {}
+
+  /// Versions go to this tier as well as to the folder, and a restore looks there too.
+  void add_tier(const std::shared_ptr<Tier>& tier) {
+    run.add_tier(tier);
+    steps.queue().add_tier(*tier);
+  }
 
   /// Collective. Waits for the saves in flight, and runs collective `work`. If another writer has
   /// taken the run, before or meanwhile, that is `busy`, whatever else it has made fail.
   void as_writer(std::string_view call, const std::function<void()>& work);
   /// Collective. Waits for all work, and releases the run.
   void close();
+  /// Collective.
+  void wait_for_mirror();
 
   HomeProcess home;
   Context context;
   StepRules rules;
   OpenRun run;
-  LocalSaves local;
-  Stepper steps;
+  StepLoop steps;
 };
 
 }  // namespace shardkeep

@@ -2,9 +2,7 @@
 
 #include <numeric>
 
-#include <shardkeep/local.hpp>
-
-#include "job/search.hpp"
+#include "base/hash.hpp"
 #include "store/folder/verify.hpp"
 
 namespace shardkeep {
@@ -12,7 +10,7 @@ namespace {
 
 /// Collective. Each block comes from a rank that sees a slot with it, or else from what the source
 /// is stacked on.
-SavePlan plan_from_slots(const SlotSource& source, Context& context, const OpenRun& run) {
+SavePlan plan_from_slots(const SlotSource& source, Context& context, OpenRun& run) {
   const Description& description = source.description();
   SavePlan plan{.layouts = {},
                 .block_bytes = source.info().block_bytes,
@@ -38,7 +36,7 @@ SavePlan plan_from_slots(const SlotSource& source, Context& context, const OpenR
     }
   }
   plan.files = FileMap(plan.layouts, plan.twins, plan.block_bytes, context.comm.size(),
-                       grain_of(run.profile(), context.options.transfer));
+                       grain_of(run.folder().profile(), context.options.transfer));
   return with_whole_blocks(context.comm, std::move(plan), whole, context.scratch);
 }
 
@@ -56,36 +54,24 @@ LocalTiles tiles_of(SlotSource& source, const std::vector<Checksums>& checksums)
 }
 
 /// Collective. Writes all of a local save as the next version.
-Version commit_found(const LocalSaves::Found& found, Context& context, OpenRun& run,
-                     LocalSaves& saves, Committer& committer) {
-  SlotSource& source = *found.source;
+Version commit_found(const Found& found, Context& context, OpenRun& run, SaveQueue& queue) {
+  auto& source = dynamic_cast<SlotSource&>(*found.source);
+  const auto unsaved = run.local()->unsaved_of(source);
   const auto checksums = context.comm.from_root("commit: read checksums", [&] {
-    if (found.unsaved) run.writer()->stats().assign(saves.stats()->expand(found.unsaved->stats));
+    if (unsaved) run.writer()->stats().assign(unsaved->stats);
     std::vector<int> tensors(source.info().tensors.size());
     std::iota(tensors.begin(), tensors.end(), 0);
     return source.checksums(tensors);
   });
-  Options& options = context.options;
-  auto chosen =
-      std::tie(options.transfer.block_bytes, options.carry_components, options.incremental.enabled);
-  const std::tuple<std::int64_t, bool, bool> given = chosen;
-  chosen = std::tuple(source.info().block_bytes, source.description().carries_components, false);
-  Version version = 0;
-  FirstError outcome;
-  outcome.attempt([&] {
-    SaveOrder order{.manifest = source.info(),
-                    .plan = std::make_shared<SavePlan>(plan_from_slots(source, context, run)),
-                    .tiles = tiles_of(source, checksums)};
-    order.manifest.tensors.clear();
-    order.manifest.id.clear();  // Another version may have it.
-    if (found.unsaved) order.manifest.snapshot = found.unsaved->due.snapshot;
-    SaveOperation save(std::move(order));
-    committer.commit(save);
-    version = save.version();
-  });
-  chosen = given;
-  if (outcome.get()) throw Error(*outcome.get());
-  return version;
+  SaveTask task{
+      .captured = {.manifest = source.info(),
+                   .due = {true, unsaved ? unsaved->due.snapshot : ""},
+                   .plan = std::make_shared<SavePlan>(plan_from_slots(source, context, run)),
+                   .carries_components = source.description().carries_components}};
+  task.plan = task.captured.plan;
+  task.captured.manifest.tensors.clear();
+  task.captured.manifest.id = random_id();  // Another version may have the save's own.
+  return queue.commit(std::move(task), tiles_of(source, checksums));
 }
 
 /// Collective. What is wrong with the current version, if anything.
@@ -105,43 +91,30 @@ std::optional<Error> damage_of_current(Comm& comm, const OpenRun& run) {
 
 }  // namespace
 
-void free_slots(Context& context, OpenRun& run, LocalSaves& saves, Committer& committer) {
+void free_slots(Context& context, OpenRun& run, SaveQueue& queue) {
+  Comm& comm = context.comm;
   if (const auto damage =
-          saves.has_current() ? damage_of_current(context.comm, run) : std::nullopt) {
+          run.local()->has_current(comm) ? damage_of_current(comm, run) : std::nullopt) {
     context.log.warning("the current version is DAMAGED, and is written anew from its slots: {}",
                         damage->what());
-    const auto commit = [&](const LocalSaves::Found& found) {
-      commit_found(found, context, run, saves, committer);
-    };
-    if (!saves.use_newest(true, commit)) {
+    const auto commit = [&](const Found& found) { commit_found(found, context, run, queue); };
+    if (!find_newest(comm, {.slots = run.local(), .check_slots = true}, commit, context.log)) {
       throw Error(ErrorKind::damaged,
                   damage->cause() + "; the slots are kept, since other hosts may have the rest",
                   damage->site());
     }
   }
-  saves.free();
+  run.local()->free(comm);
 }
 
-Version commit_local(MPI_Comm comm, const std::filesystem::path& dir,
-                     const std::filesystem::path& run, const Transfer& transfer) {
-  Context context(comm, run, {.transfer = transfer, .local = {.dir = dir}});
-  context.comm.on_root("open", [&] {
-    if (!context.has_local_tier) fail(ErrorKind::misuse, "the local folder's name is empty");
-    if (!fs::exists(Catalog(run).paths().history()))
-      fail_at(run, ErrorKind::absent, "there is no run here");
-  });
-  OpenRun open(context, run);
-  LocalSaves saves(context, open);
-  const auto found = saves.use_newest(true, [](const auto&) {});
-  if (!found || (!found->unsaved && !damage_of_current(context.comm, open))) {
-    fail_at(run, ErrorKind::absent,
-            "these ranks see no whole local save that is newer than the current version");
-  }
-  LocalWriter local(context, open, saves);
-  Committer committer(context, open, local);
-  const Version version = commit_found(*found, context, open, saves, committer);
-  saves.free();
-  context.comm.on_root("close: release", [&] { open.release(); });
+std::optional<Version> commit_slots(Context& context, OpenRun& run, SaveQueue& queue) {
+  Comm& comm = context.comm;
+  const auto found = find_newest(
+      comm, {.slots = run.local(), .check_slots = true}, [](const Found&) {}, context.log);
+  if (!found || (!run.local()->unsaved_of(*found->source) && !damage_of_current(comm, run)))
+    return std::nullopt;
+  const Version version = commit_found(*found, context, run, queue);
+  run.local()->free(comm);
   return version;
 }
 

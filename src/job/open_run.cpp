@@ -2,9 +2,7 @@
 
 #include "catalog/retention.hpp"
 #include "comm/sharing.hpp"
-#include "job/search.hpp"
 #include "store/folder/verify.hpp"
-#include "store/s3/bucket_tier.hpp"
 
 namespace shardkeep {
 
@@ -12,11 +10,11 @@ OpenRun::OpenRun(Context& context, const fs::path& folder)
     : options_(context.options), log_(context.log) {
   Comm& comm = context.comm;
   std::optional<RemoteRun> save_to;
-  std::shared_ptr<Tier> load_from;
   comm.run_phase("open", [&] {
     if (const auto& to = options_.save_to; !to.address.empty()) save_to.emplace(to.address, to.s3);
     if (const auto& from = options_.load_from; !from.address.empty())
-      load_from = std::make_shared<BucketTier>(RemoteRun(from.address, from.s3));
+      load_from_ = std::make_shared<BucketTier>(RemoteRun(from.address, from.s3), writer_,
+                                                options_.carry_components, log_);
   });
   had_saved_ = comm.from_root("open", [&] {
     writer_ = std::make_unique<RunWriter>(
@@ -25,7 +23,7 @@ OpenRun::OpenRun(Context& context, const fs::path& folder)
                     context.batch_job.restart_count},
         log_);
     if (options_.keep.best) writer_->pruner().follow_metric(options_.keep.best->metric);
-    if (load_from) writer_->catch_up(load_from->catalog());
+    if (load_from_) writer_->catch_up(load_from_->catalog());
     const bool has_saved = writer_->catalog().has_saved();
     if (!has_saved) {
       log_.info(
@@ -35,24 +33,14 @@ OpenRun::OpenRun(Context& context, const fs::path& folder)
     return has_saved;
   });
   require_shared(comm, folder, writer_ ? &writer_->lock() : nullptr);
-  profile_ = shared_profile(comm, RunPaths(folder).writer());
-  tiers_.push_back(
-      std::make_shared<FolderTier>(writer_ ? writer_->paths() : RunPaths({}), writer()));
-  if (load_from) tiers_.push_back(std::move(load_from));
+  folder_ = std::make_shared<RunFolder>(writer(), load_from_.get(),
+                                        shared_profile(comm, RunPaths(folder).writer()),
+                                        options_.transfer, log_);
+  if (load_from_) add_tier(load_from_);
   if (save_to) mirror_.emplace(comm, std::move(*save_to), options_, context.threads, log_);
   if (options_.plots && !can_plot())
     log_.warning("no plots: this shardkeep was built without PLplot");
-}
-
-std::shared_ptr<BlockSource> OpenRun::current_version(Comm& comm) const {
-  const bool elsewhere =
-      tiers_.size() > 1 &&
-      !comm.all(!writer_ || !writer_->catalog().has_saved() || writer_->holds_current());
-  const Tier& tier = *tiers_[elsewhere ? 1 : 0];
-  auto version = share_version(comm, "read the manifest", [&] {
-    return tier.find(elsewhere ? std::to_string(writer_->history().current) : "");
-  });
-  return version ? tier.open(std::move(*version)) : nullptr;
+  if (context.has_local_tier) local_.emplace(comm, options_.local, *folder_, log_);
 }
 
 void OpenRun::prune(Comm& comm) {
@@ -101,17 +89,13 @@ void OpenRun::draw_plots(const Catalog& run) try {
 
 std::string OpenRun::bring_here(const std::string& selector) {
   try {
-    if (tiers_.size() > 1) (void)writer_->catalog().locate(selector);
+    if (load_from_) (void)writer_->catalog().locate(selector);
     return selector;
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::absent && error.kind() != ErrorKind::damaged) throw;
   }
-  const Located version =
-      tiers_[1]
-          ->find(selector.empty() ? std::to_string(writer_->history().current) : selector)
-          .value();
-  tiers_[1]->fetch(version, *writer_);
-  return std::to_string(version.manifest.version);
+  return std::to_string(
+      load_from_->fetch(selector.empty() ? std::to_string(writer_->history().current) : selector));
 }
 
 void OpenRun::snapshot(const std::string& name) {

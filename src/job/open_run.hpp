@@ -1,15 +1,15 @@
 #pragma once
 
-#include "base/file_system.hpp"
 #include "base/worker.hpp"
 #include "job/context.hpp"
+#include "job/fallback.hpp"
 #include "plot/plot.hpp"
+#include "store/s3/bucket_tier.hpp"
 #include "store/s3/mirror.hpp"
-#include "store/tier.hpp"
 
 namespace shardkeep {
 
-/// The run that a job has locked: its folder, its buckets and its plots. The I/O thread has it
+/// The run that a job has locked: its tiers, its mirror and its plots. The I/O thread has it
 /// during a background save, and otherwise the caller's.
 class OpenRun {
  public:
@@ -18,13 +18,16 @@ class OpenRun {
 
   /// Null but on rank 0.
   [[nodiscard]] RunWriter* writer() const { return writer_.get(); }
-  /// The folder, and then `Options::load_from` if there is one.
-  [[nodiscard]] const std::vector<std::shared_ptr<Tier>>& tiers() const { return tiers_; }
-  [[nodiscard]] const FileSystemProfile& profile() const { return profile_; }
+  [[nodiscard]] RunFolder& folder() { return *folder_; }
+  /// Null without `Options::local`.
+  [[nodiscard]] LocalTier* local() { return local_ ? &*local_ : nullptr; }
+  /// A restore looks for versions there too.
+  void add_tier(std::shared_ptr<Tier> tier) { copies_.push_back(std::move(tier)); }
+  /// For the run's versions.
+  [[nodiscard]] Search search() const {
+    return {.folder = folder_, .copies = copies_, .needs_one_place = options_.carry_components};
+  }
   [[nodiscard]] bool had_saved() const { return had_saved_; }
-
-  /// Collective. Null if the run has never saved.
-  [[nodiscard]] std::shared_ptr<BlockSource> current_version(Comm& comm) const;
 
   /// Collective. Removes the versions that retention no longer keeps. The ranks first verify what
   /// the rest would all depend on, and fail with nothing removed unless that is whole.
@@ -52,8 +55,10 @@ class OpenRun {
   const Options& options_;
   Log log_;
   std::unique_ptr<RunWriter> writer_;
-  std::vector<std::shared_ptr<Tier>> tiers_;
-  FileSystemProfile profile_;
+  std::shared_ptr<BucketTier> load_from_;
+  std::shared_ptr<RunFolder> folder_;
+  std::vector<std::shared_ptr<Tier>> copies_;
+  std::optional<LocalTier> local_;
   bool had_saved_ = false;
   std::optional<Mirror> mirror_;
 

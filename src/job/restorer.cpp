@@ -6,8 +6,6 @@
 
 #include "base/json.hpp"
 #include "base/secrets.hpp"
-#include "catalog/divergence.hpp"
-#include "job/fallback.hpp"
 #include "policy/launcher.hpp"
 
 namespace shardkeep {
@@ -35,7 +33,7 @@ std::string shown(const std::optional<Json>& value) {
 
 }  // namespace
 
-std::optional<Restored> Restorer::restore(const State& state, const Resume& resume) const {
+std::optional<Restored> Restorer::restore(const State& state, const Resume& resume) {
   const WarmStart& start = resume.init_from;
   context.comm.run_phase(
       "restore",
@@ -61,72 +59,109 @@ std::optional<Restored> Restorer::restore(const State& state, const Resume& resu
   return restored;
 }
 
-std::optional<Restored> Restorer::resume_own(const State& state, const Load& load) const {
-  const auto others =
-      context.options.carry_components ? OtherComponents::carried : OtherComponents::unexpected;
-  const Selection selection{.load = load, .others = others, .before_loading = before_loading};
-  auto restored = local.restore(state, selection);
-  if (restored && run.writer() != nullptr) {
-    // A slot does not say whether its tensors are finite, and the version before it does.
-    auto diverged = diverged_metrics(restored->metrics);
-    const auto before = run.writer()->pruner().summary_of(restored->version);
-    if (diverged.empty() && before) diverged = before->diverged;
-    warn_if_diverged("the local save", diverged, {run.tiers()}, context.log);
+std::optional<VersionInfo> Restorer::describe() const {
+  const auto take = [](const Found&) {};
+  // A restore would find a local save's damage too late for a program that is sized by this.
+  auto found =
+      find_newest(context.comm, {.slots = run.local(), .check_slots = true}, take, context.log);
+  const bool is_local = found.has_value();
+  try {
+    if (!found || !run.local()->unsaved_of(*found->source)) {
+      const auto version = run.folder().current_version(context.comm);
+      return version ? std::optional(version->info()) : std::nullopt;
+    }
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::damaged) throw;
+    if (!found) found = find_newest(context.comm, run.search(), take, context.log);
+    if (!found) throw;
   }
-  if (!restored) restored = resume_version(state, selection);
-  if (!restored) return std::nullopt;
-  restored->config_changes = config_changes(restored->config, context.options.config);
-  context.log.info("resumed from {} at step {}; the rank count was {} and is {}",
-                   restored->local ? "a local save" : fmt::format("version {}", restored->version),
-                   restored->step, restored->saved_ranks, context.comm.size());
-  return restored;
+  VersionInfo info = found->source->info();
+  info.local = is_local;
+  if (is_local) info.version = found->candidate.version;
+  return info;
 }
 
-std::optional<Restored> Restorer::resume_version(const State& state,
-                                                 const Selection& selection) const {
-  RunWriter* writer = run.writer();
-  auto found = restore_newest(context.comm, "restore: find", {run.tiers()}, state, selection,
-                              context.scratch, context.log);
-  if (!found) {
-    context.comm.on_root("restore: find", [&] {
-      if (writer->catalog().has_saved())
-        fail_at(writer->paths().root(), ErrorKind::damaged, "the run has vanished");
+std::optional<Restored> Restorer::resume_own(const State& state, const Load& load) {
+  Comm& comm = context.comm;
+  LocalTier* local = run.local();
+  Place place{run.search()};
+  if (lazy_members(state).empty()) place.search.slots = local;
+  bool has_touched = false;
+  const Selection selection{.load = load,
+                            .others = context.options.carry_components
+                                          ? OtherComponents::carried
+                                          : OtherComponents::unexpected,
+                            .before_loading = [&] {
+                              has_touched = true;
+                              if (place.search.slots != nullptr) local->note_attempt();
+                              before_loading();
+                            }};
+  auto loaded =
+      load_newest(comm, place, state, selection, context.scratch, context.log,
+                  [&](const SlotSource& save) { require_components(state, save.description()); });
+  if (!loaded) {
+    comm.on_root("restore: find", [&] {
+      if (run.writer()->catalog().has_saved())
+        fail_at(run.writer()->paths().root(), ErrorKind::damaged, "the run has vanished");
+      if (!has_touched) return;
+      fail(ErrorKind::damaged,
+           "a local save changed while it was being read; the tensors' contents are now "
+           "unspecified");
     });
-    return std::nullopt;
   }
-  if (found->tier > 0 || !found->restored.passed_over.empty()) {
-    stop_if_orphaned();
-    context.comm.on_root("restore: record the fallback", [&] {
-      const Tier& tier = *run.tiers()[found->tier];
-      tier.resume_from(found->restored, found->selector, context.options.carry_components, *writer);
-      if (found->tier > 0)
-        context.log.info("read version {} from {}", found->restored.version,
-                         context.options.load_from.address);
-    });
-  }
-  if (writer != nullptr) writer->start_from(found->provenance);
-  return std::move(found->restored);
+  if (local != nullptr && !(loaded && loaded->restored.local))
+    local->resume_without(comm, place.search.slots != nullptr);
+  if (!loaded) return std::nullopt;
+
+  auto& [found, restored] = *loaded;
+  stop_if_orphaned();
+  found.candidate.tier->resume_from(comm, found);
+  if (restored.local) unsaved = local->unsaved_of(*found.source);
+  if (run.writer() != nullptr) run.writer()->start_from(found.source->info().provenance);
+  restored.config_changes = config_changes(restored.config, context.options.config);
+  context.log.info("resumed from {} at step {}; the rank count was {} and is {}",
+                   restored.local ? "a local save" : fmt::format("version {}", restored.version),
+                   restored.step, restored.saved_ranks, comm.size());
+  return std::move(restored);
+}
+
+void Restorer::require_components(const State& state, const Description& description) const {
+  if (!description.carries_components) return;
+  auto lacking = component_names(state);
+  std::erase_if(lacking, [&](const std::string& name) {
+    return std::ranges::binary_search(description.components, name);
+  });
+  if (context.comm.all(lacking.empty())) return;
+  const auto version = run.folder().current_version(context.comm);
+  context.comm.run_phase("restore: find carried components", [&] {
+    for (const std::string& name : lacking) {
+      const auto is_of_it = [&](const TensorInfo& tensor) { return tensor.key.component == name; };
+      if (version && (version->info().values.contains(name) ||
+                      std::ranges::any_of(version->info().tensors, is_of_it))) {
+        fail(ErrorKind::damaged, "its job did not hold {:?}, which the version has", name);
+      }
+    }
+  });
 }
 
 Restored Restorer::warm_start(const State& state, const WarmStart& start) const {
   const bool whole = start.scope == Scope::everything;
-  auto found =
-      restore_newest(context.comm, "restore: find init_from",
-                     share_address(context.comm, start.address, start.s3), state,
-                     {.load = start.load,
-                      .scope = start.scope,
-                      .others = whole ? OtherComponents::unexpected : OtherComponents::skipped,
-                      .warm_start = true,
-                      .before_loading = before_loading},
-                     context.scratch, context.log);
-  if (!found)
+  auto loaded =
+      load_newest(context.comm, share_address(context.comm, start.address, start.s3), state,
+                  {.load = start.load,
+                   .scope = start.scope,
+                   .others = whole ? OtherComponents::unexpected : OtherComponents::skipped,
+                   .warm_start = true,
+                   .before_loading = before_loading},
+                  context.scratch, context.log);
+  if (!loaded)
     fail_at(start.address, ErrorKind::absent, "there is no checkpoint here, and it is init_from");
-  Restored restored = std::move(found->restored);
+  Restored restored = std::move(loaded->restored);
   if (restored.loaded.empty()) {
     fail_at(start.address, ErrorKind::mismatch,
             "a warm start found nothing there to load into this state");
   }
-  if (run.writer() != nullptr) run.writer()->start_from(found->provenance);
+  if (run.writer() != nullptr) run.writer()->start_from(loaded->found.source->info().provenance);
   restored.origin = Origin::warm_start;
   if (!whole) {
     restored.step = 0;

@@ -108,4 +108,19 @@ int supplier_of(const TensorLayout& layout, TileId tile, int owner, std::int64_t
   return tiling.holds(owner, tile.index) ? owner : tiling.holder(tile.index, turn);
 }
 
+std::vector<TileRange> ranges_taken(std::span<const TensorLayout> layouts, const Round& round,
+                                    int rank) {
+  std::vector<TileRange> ranges;
+  ranges.reserve(round.lent.size() + round.owned.size());
+  for (const LentBytes& lent : round.lent) ranges.push_back({lent.tensor, lent.tile, lent.local});
+  for (const OwnedBlock& block : round.owned) {
+    const TensorLayout& layout = layouts[block.tensor];
+    for (const auto& [tile, local] : fragments_of(layout, block.bytes)) {
+      if (supplier_of(layout, tile, rank, block.turn) == rank)
+        ranges.push_back({block.tensor, tile, local});
+    }
+  }
+  return ranges;
+}
+
 }  // namespace shardkeep

@@ -98,4 +98,17 @@ class Planner {
 [[nodiscard]] int supplier_of(const TensorLayout& layout, TileId tile, int owner,
                               std::int64_t turn);
 
+/// Some bytes of a tile that this rank holds.
+struct TileRange {
+  int tensor = 0;
+  TileId tile;
+  Range bytes;
+
+  auto operator<=>(const TileRange&) const = default;
+};
+
+/// The bytes of this rank's tiles that a round of a save takes.
+[[nodiscard]] std::vector<TileRange> ranges_taken(std::span<const TensorLayout> layouts,
+                                                  const Round& round, int rank);
+
 }  // namespace shardkeep

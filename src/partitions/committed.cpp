@@ -5,9 +5,10 @@
 namespace shardkeep {
 
 /// Reads and checks the small datasets that say what the large ones hold.
-class Committed::Opener {
+class CommittedPartitions::Opener {
  public:
-  Opener(Committed& result, std::shared_ptr<BlockSource> source, LazyComponent::Adoption adoption)
+  Opener(CommittedPartitions& result, std::shared_ptr<BlockSource> source,
+         LazyComponent::Adoption adoption)
       : result_(result),
         schema_(*result.schema_),
         source_(std::move(source)),
@@ -138,7 +139,7 @@ class Committed::Opener {
     }
   }
 
-  Committed& result_;
+  CommittedPartitions& result_;
   const Schema& schema_;
   std::shared_ptr<BlockSource> source_;
   LazyComponent::Adoption adoption_;
@@ -146,12 +147,14 @@ class Committed::Opener {
   std::vector<std::int64_t> offsets_;
 };
 
-Committed::Committed(const Schema& schema)
+CommittedPartitions::CommittedPartitions(const Schema& schema)
     : schema_(&schema), empty_but_written_(schema.parts()), opaque_ranges_(schema.parts()) {}
 
-Committed::Committed(const Schema& schema, const std::shared_ptr<BlockSource>& source,
-                     const std::string& component, LazyComponent::Adoption adoption)
-    : Committed(schema) {
+CommittedPartitions::CommittedPartitions(const Schema& schema,
+                                         const std::shared_ptr<BlockSource>& source,
+                                         const std::string& component,
+                                         LazyComponent::Adoption adoption)
+    : CommittedPartitions(schema) {
   if (!source || std::ranges::none_of(source->info().tensors, [&](const TensorInfo& tensor) {
         return tensor.key.component == component;
       })) {
@@ -162,11 +165,12 @@ Committed::Committed(const Schema& schema, const std::shared_ptr<BlockSource>& s
   Opener(*this, source, adoption).run();
 }
 
-bool Committed::has(int part) const {
+bool CommittedPartitions::has(int part) const {
   return empty_but_written_[part] || present_.count_in(schema_->rows_of(part)) > 0;
 }
 
-void Committed::read(std::size_t field, std::int64_t offset, std::span<std::byte> out) const {
+void CommittedPartitions::read(std::size_t field, std::int64_t offset,
+                               std::span<std::byte> out) const {
   rows_with(field).divide({offset, offset + std::ssize(out)}, schema_->fields[field].row_bytes,
                           [&](Range bytes, bool stored) {
                             const auto part = out.subspan(bytes.begin - offset, bytes.size());
@@ -175,17 +179,18 @@ void Committed::read(std::size_t field, std::int64_t offset, std::span<std::byte
                           });
 }
 
-void Committed::read_opaque(int part, std::int64_t offset, std::span<std::byte> out) const {
+void CommittedPartitions::read_opaque(int part, std::int64_t offset,
+                                      std::span<std::byte> out) const {
   if (!out.empty()) opaque_->read(opaque_ranges_[part].begin + offset, out);
 }
 
-void Committed::check(Share share) const {
+void CommittedPartitions::check(Share share) const {
   for (const StoredTensor& field : fields_) field.check(share.index, share.count);
   if (opaque_) opaque_->check(share.index, share.count);
 }
 
-bool Committed::is_exactly(const std::string& version_id, const std::string& component,
-                           std::int64_t block_bytes) const {
+bool CommittedPartitions::is_exactly(const std::string& version_id, const std::string& component,
+                                     std::int64_t block_bytes) const {
   return !exact_in_.empty() && exact_in_ == version_id && component_ == component &&
          block_bytes_ == block_bytes;
 }

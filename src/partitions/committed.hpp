@@ -11,13 +11,13 @@
 namespace shardkeep {
 
 /// What a version has of one entity type, in the partitions of this job. Any thread may read it.
-class Committed {
+class CommittedPartitions {
  public:
   /// Nothing.
-  explicit Committed(const Schema& schema);
+  explicit CommittedPartitions(const Schema& schema);
   /// A `mismatch` if it does not fit.
-  Committed(const Schema& schema, const std::shared_ptr<BlockSource>& source,
-            const std::string& component, LazyComponent::Adoption adoption);
+  CommittedPartitions(const Schema& schema, const std::shared_ptr<BlockSource>& source,
+                      const std::string& component, LazyComponent::Adoption adoption);
 
   /// The rows that have a field.
   [[nodiscard]] const RowSet& rows_with(std::size_t field) const {

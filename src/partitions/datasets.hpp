@@ -9,8 +9,8 @@ namespace shardkeep {
 /// A table that no rank is changing.
 struct TableView {
   const Schema& schema;
-  const Committed& committed;
-  Staging& staging;
+  const CommittedPartitions& committed;
+  PartitionStaging& staging;
   int first_part_id;
   const std::vector<Entry>& entries;
 };

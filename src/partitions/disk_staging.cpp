@@ -8,7 +8,7 @@ namespace {
 
 /// Each write makes a file of a new name, so no cache of a network file system can be stale. The
 /// files are not synced: nothing reads them after a crash.
-class DiskStaging final : public Staging {
+class DiskStaging final : public PartitionStaging {
  public:
   DiskStaging(Comm& comm, const fs::path& folder)
       : folder_(fs::absolute(folder / "pending-partitions")) {
@@ -91,7 +91,7 @@ class DiskStaging final : public Staging {
 
 }  // namespace
 
-std::unique_ptr<Staging> disk_staging(Comm& comm, const fs::path& folder) {
+std::unique_ptr<PartitionStaging> disk_staging(Comm& comm, const fs::path& folder) {
   return std::make_unique<DiskStaging>(comm, folder);
 }
 

@@ -8,7 +8,7 @@
 namespace shardkeep {
 namespace {
 
-class MemoryStaging final : public Staging {
+class MemoryStaging final : public PartitionStaging {
  public:
   MemoryStaging(Comm& comm, ShardMap shards, std::vector<int> servers, std::int64_t own_bytes)
       : shards_(std::move(shards)), servers_(std::move(servers)), window_(comm, own_bytes) {}
@@ -49,9 +49,8 @@ class MemoryStaging final : public Staging {
 
 }  // namespace
 
-std::unique_ptr<Staging> memory_staging(Comm& comm,
-                                        const std::vector<std::vector<std::int64_t>>& tables,
-                                        const StoreOptions& options) {
+std::unique_ptr<PartitionStaging> memory_staging(
+    Comm& comm, const std::vector<std::vector<std::int64_t>>& tables, const StoreOptions& options) {
   std::vector<int> servers = options.servers;
   if (servers.empty()) {
     servers.resize(comm.size());

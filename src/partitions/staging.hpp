@@ -12,17 +12,17 @@
 namespace shardkeep {
 
 /// Where written partitions wait. The caller has the partition's lock.
-class Staging {
+class PartitionStaging {
  public:
   struct Item {
     int part_id = 0;
     std::int64_t generation = 0;
   };
 
-  Staging() = default;
-  Staging(const Staging&) = delete;
-  Staging& operator=(const Staging&) = delete;
-  virtual ~Staging() = default;
+  PartitionStaging() = default;
+  PartitionStaging(const PartitionStaging&) = delete;
+  PartitionStaging& operator=(const PartitionStaging&) = delete;
+  virtual ~PartitionStaging() = default;
 
   /// If it fails, the partition's earlier generation is still whole.
   virtual void put(Item item, std::span<const Extent> extents) = 0;
@@ -36,10 +36,10 @@ class Staging {
 };
 
 /// Collective. `tables` has, for each entity type, the bytes of each partition.
-[[nodiscard]] std::unique_ptr<Staging> memory_staging(
+[[nodiscard]] std::unique_ptr<PartitionStaging> memory_staging(
     Comm& comm, const std::vector<std::vector<std::int64_t>>& tables, const StoreOptions& options);
 /// Collective. Clears what a crash has left.
-[[nodiscard]] std::unique_ptr<Staging> disk_staging(Comm& comm,
-                                                    const std::filesystem::path& folder);
+[[nodiscard]] std::unique_ptr<PartitionStaging> disk_staging(Comm& comm,
+                                                             const std::filesystem::path& folder);
 
 }  // namespace shardkeep

@@ -177,7 +177,7 @@ void Table::declare(Entries& entries) const {
 std::function<void()> Table::prepare(std::shared_ptr<BlockSource> source,
                                      const std::string& component, Adoption adoption) {
   (void)directory();
-  Committed next(schema_, source, component, adoption);
+  CommittedPartitions next(schema_, source, component, adoption);
   if (adoption.check) next.check(store_->share);
   return [this, next = std::move(next), adoption] {
     committed_ = next;

@@ -16,7 +16,7 @@ namespace shardkeep {
 struct StoreContext {
   Share share;  ///< This rank, and how many there are.
   std::optional<Directory> directory{};
-  std::unique_ptr<Staging> staging{};
+  std::unique_ptr<PartitionStaging> staging{};
   Log log;
 };
 
@@ -60,7 +60,7 @@ class Table final : public LazyComponent {
   Schema schema_;
   int first_part_id_;
   std::shared_ptr<StoreContext> store_;
-  Committed committed_{schema_};
+  CommittedPartitions committed_{schema_};
   std::optional<Error> refusal_;
   Turns turns_;
 

@@ -57,4 +57,11 @@ void LocalTiles::redirect(const TileRange& range, std::byte* copy) {
   tensors_[range.tensor][index_of(range.tensor, range.tile)].copies.push_back({range.bytes, copy});
 }
 
+void LocalTiles::drop_pieces(const std::vector<int>& kept) {
+  for (int tensor = 0; tensor < std::ssize(tensors_); ++tensor) {
+    if (std::ranges::binary_search(kept, tensor)) continue;
+    for (Held& held : tensors_[tensor]) held.piece.reset();
+  }
+}
+
 }  // namespace shardkeep

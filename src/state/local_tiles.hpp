@@ -4,18 +4,10 @@
 #include <span>
 #include <vector>
 
+#include "layout/plan.hpp"
 #include "state/declared.hpp"
 
 namespace shardkeep {
-
-/// Some bytes of a tile that this rank holds.
-struct TileRange {
-  int tensor = 0;
-  TileId tile;
-  Range bytes;
-
-  auto operator<=>(const TileRange&) const = default;
-};
 
 /// The bytes behind the tiles that this rank holds: the live ones, or copies that stand in for
 /// them.
@@ -36,6 +28,9 @@ class LocalTiles {
 
   /// Makes `copy` the address of a range. The ranges of one tile must come in rising order.
   void redirect(const TileRange& range, std::byte* copy);
+  /// Lets go of the pieces, but for those of the `kept` tensors, which are sorted. Another thread
+  /// may go on using those, and the copies.
+  void drop_pieces(const std::vector<int>& kept);
 
  private:
   struct Copy {

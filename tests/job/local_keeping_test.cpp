@@ -239,7 +239,7 @@ TEST_CASE_METHOD(Chatty, "stats that local saves have set aside reach a version 
     auto ckpt = open();
     REQUIRE(resume(ckpt).step == step + 4);
     REQUIRE_FALSE(stats_files().empty());
-    step == 0 ? ckpt.save_async(state, step + 4) : ckpt.finish(state);
+    step == 0 ? (void)ckpt.save_async(state, step + 4) : ckpt.finish(state);
     ckpt.wait();
     require_each_row_once();
     REQUIRE(stats_files().empty());

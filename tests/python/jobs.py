@@ -2,6 +2,7 @@
 
 import os
 import sys
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -155,6 +156,35 @@ def zero(folder, kind):
             model(torch.ones(3)).square().sum().backward()
             optimizer.step()
         ckpt.save(state, resumed.step + 2 if resumed else 2)
+
+
+def refusals(folder):
+    """What only one rank gives, and cannot be converted, is an error on all."""
+
+    def refused_on_all(call):
+        try:
+            call()
+            said = ""
+        except sk.MisuseError as error:
+            said = str(error)
+        assert said
+        assert set(MPI.COMM_WORLD.allgather(said)) == {said}
+
+    def steps(bad):
+        for step in range(3, 99):
+            ckpt.step(state, step, bad if step == 3 else None)
+
+    state = {"w": torch.ones(4)}
+    for rank in range(SIZE):
+        bad, no_state = ({"key": object()}, {1: 2}) if rank == RANK else (None, state)
+        refused_on_all(partial(sk.Checkpointer, folder / "never", config=bad))
+        with sk.Checkpointer(folder / f"run-{rank}") as ckpt:
+            refused_on_all(partial(ckpt.restore, no_state))
+            refused_on_all(partial(ckpt.save, no_state, 1))
+            refused_on_all(partial(ckpt.save, state, 1, bad))
+            refused_on_all(partial(ckpt.save_async, state, 1, extra=bad))
+            assert ckpt.save(state, 2) == 1
+            refused_on_all(partial(steps, bad))
 
 
 def resplit(folder):

@@ -11,6 +11,7 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
+from torch.multiprocessing.reductions import StorageWeakRef
 from support.models import Net, same, train
 from support.programs import ROOT, call, cli, damage
 from support.saving import Holder, save
@@ -200,12 +201,44 @@ def test_a_change_before_the_fence_fails_an_overlapped_save(run):
             pending.wait()
 
 
-def test_a_save_after_save_async_is_its_fence(run):
+def test_a_save_of_a_later_step_needs_a_fence_as_in_cpp(run):
     state = {"w": torch.zeros(1)}
     with sk.Checkpointer(run, overlap=True) as ckpt:
-        pending = [ckpt.save_async(state, step=step) for step in (1, 2)]
-        assert ckpt.save(state, step=3) == 3
-        assert [one.wait() for one in pending] == [1, 2]
+        first = ckpt.save_async(state, step=1)
+        ckpt.fence()
+        ckpt.save_async(state, step=2)
+        with pytest.raises(sk.MisuseError, match="fence"):
+            ckpt.save(state, step=3)
+        assert first.wait() == 1
+    assert [one.step for one in sk.Run(run).list()] == [1]
+
+
+def test_a_step_whose_notes_cannot_be_stored_is_not_saved_without_them(run):
+    state = {"w": torch.zeros(1)}
+    with sk.Checkpointer(run, every_steps=2) as ckpt:
+        with pytest.raises(sk.MisuseError, match="extra/place"):
+            ckpt.step(state, 2, extra={"place": object()})
+        assert ckpt.step(state, 3, extra={"place": 3}).saving
+        assert ckpt.info().extra == {"place": 3}
+
+
+@pytest.mark.parametrize("overlap", [False, True])
+def test_a_temporary_of_a_state_dict_is_let_go_once_it_is_copied(run, overlap):
+    made = []
+
+    class Mean:
+        def state_dict(self):
+            mean = torch.ones(9) / 3
+            made.append(StorageWeakRef(mean.untyped_storage()))
+            return {"mean": mean}
+
+        def load_state_dict(self, contents):
+            pass
+
+    with sk.Checkpointer(run, overlap=overlap) as ckpt:
+        ckpt.save_async({"mean": Mean()}, 1)
+        ckpt.fence()
+        assert [one.expired() for one in made] == [True]
 
 
 def test_an_epoch_snapshot_whose_pending_save_failed_is_made_at_the_next_step(run):

@@ -33,6 +33,11 @@ def test_dtensors_on_a_2d_mesh_and_errors_on_all_ranks(tmp_path):
     assert said.count("key: a value of type object") == 4
 
 
+def test_what_one_rank_cannot_convert_is_the_same_error_on_all(tmp_path):
+    python_job(2, "refusals", tmp_path)
+    assert not (tmp_path / "never").exists()
+
+
 def test_processes_that_cannot_find_each_other_are_refused_before_anything_is_written(tmp_path):
     (tmp_path / "job.py").write_text(f"import shardkeep; shardkeep.Checkpointer('{tmp_path}/run')")
     env = os.environ | {"RANK": "1", "WORLD_SIZE": "2"}

@@ -7,7 +7,7 @@
 #include "store/folder/direct_sink.hpp"
 #include "store/folder/folder_tier.hpp"
 #include "store/hdf5/collective_sink.hpp"
-#include "store/local/local_tier.hpp"
+#include "store/local/host_slots.hpp"
 #include "store/s3/remote_run.hpp"
 #include "support/job.hpp"
 
@@ -153,9 +153,13 @@ TEST_CASE_METHOD(SinkJob, "a sink stores each block, whichever rank gives it", "
 }
 
 TEST_CASE_METHOD(SinkJob, "slots store each block, whichever rank gives it", "[stores]") {
+  struct Sealing : sk::SlotSink {
+    using SlotSink::seal, SlotSink::SlotSink;
+    sk::Committed commit(const sk::SaveCost&) override { return {}; }
+  };
   const sk::Catalog catalog(run.parent_path());
   // With a copy on every host, rank 0 can read all by itself.
-  sk::LocalTier tier(comm, run.string() + std::to_string(comm.rank()), comm.size(), &catalog,
+  sk::HostSlots tier(comm, run.string() + std::to_string(comm.rank()), comm.size(), &catalog,
                      sk::Log());
   sk::Description description;
   description.manifest.block_bytes = transfer.block_bytes;
@@ -163,8 +167,9 @@ TEST_CASE_METHOD(SinkJob, "slots store each block, whichever rank gives it", "[s
   for (const auto& [writers, turn] : {std::pair{comm.size(), 1}, {comm.size(), 5}, {1, 1}}) {
     CAPTURE(writers, turn);
     const sk::LocalLabel label{.id = from_rank_0(sk::random_id())};
-    sk::SlotSink sink(comm, tier.reserve(comm, 11 << 20), sk::seal_bytes, label, description);
+    Sealing sink(comm, tier.reserve(comm, 11 << 20), sk::seal_bytes, description);
     give_blocks(&sink, writers, turn);
+    sink.seal(label);
     tier.note_sealed(label.id);
     const auto source = tier.open(comm, label, true);
     REQUIRE(source->least_copies() == comm.size());
@@ -204,8 +209,8 @@ struct SourceRun {
   }
 
   [[nodiscard]] static std::shared_ptr<sk::BlockSource> open(const std::string& address) {
-    const sk::FolderTier tier(sk::paths_of_run(address, {}));
-    return tier.open(tier.find("").value());
+    sk::Comm alone(MPI_COMM_SELF, 60);
+    return sk::FolderTier(sk::paths_of_run(address, {})).open(alone, {});
   }
 
   std::map<std::string, Bytes> tensors{{"large", contents_of("large", (9 << 20) + 5)},

@@ -2,87 +2,136 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 
-#include "job/binding.hpp"
+#include "job/call_scope.hpp"
+#include "job/job.hpp"
 #include "keywords.hpp"
 #include "state.hpp"
 
 namespace shardkeep::python {
 namespace {
 
-/// Its end may wait for the I/O thread, which may be waiting for the GIL.
-struct PythonCheckpointer : Checkpointer {
+/// A state that is made only when it is needed, since most steps do not save.
+class LateState {
+ public:
+  explicit LateState(nb::callable make) : make_(std::move(make)) {}
+
+  /// It takes the GIL. What Python raises is thrown by the state's walk, and so reaches all ranks.
+  const State& get() {
+    const nb::gil_scoped_acquire gil;
+    try {
+      made_ = make_();
+      return nb::cast<const PythonState&>(made_).get();
+    } catch (const nb::python_error& raised) {
+      refused_.add("state", [error = to_error(raised)](Entries&) { throw Error(error); });
+      return refused_;
+    }
+  }
+
+ private:
+  nb::callable make_;
+  nb::object made_;
+  State refused_;
+};
+
+/// Runs a conversion. What Python raises becomes an `Error`.
+nb::object converted(const nb::callable& convert) try {
+  return convert();
+} catch (const nb::python_error& raised) {
+  throw to_error(raised);
+}
+
+class PythonCheckpointer : public Checkpointer {
+ public:
   using Checkpointer::Checkpointer;
   PythonCheckpointer(const PythonCheckpointer&) = delete;
   PythonCheckpointer& operator=(const PythonCheckpointer&) = delete;
+  /// It may wait for the I/O thread, which may be waiting for the GIL.
   ~PythonCheckpointer() {
     const nb::gil_scoped_release released;
     const Checkpointer last(std::move(*this));
   }
 
-  void release() {
-    Binding::refuse_inside_hook(*this);
-    const Checkpointer last(std::move(*this));
+  /// Calls `call(state, metrics, notes)` without the GIL. Notes that this rank cannot convert are
+  /// an error that the core raises on all ranks.
+  template <class Call>
+  auto with_notes(nb::callable make_state, std::optional<std::int64_t> epoch,
+                  const nb::callable& make_notes, Call call) {
+    Json metrics;
+    Notes notes{epoch};
+    StepLoop& steps = job().steps;
+    try {
+      const nb::object given = converted(make_notes);
+      metrics = to_json(given[0]);
+      notes.extra = to_json(given[1]);
+    } catch (const Error&) {
+      steps.defer_current();
+    }
+    LateState state(std::move(make_state));
+    return without_gil([&] { return call(state, metrics, notes); });
   }
+
+  Stepped step_late(LateState& state, std::int64_t step, const Json& metrics, const Notes& notes) {
+    const CallScope scope(&job().context);
+    return job().steps.step([&]() -> const State& { return state.get(); }, step, metrics, notes);
+  }
+
+  /// Ends it without a collective call.
+  void release() { take(); }
 
   /// The same for a program that means to succeed, and so must hear of a save that has failed.
   void leave() {
-    Binding::refuse_inside_hook(*this);
-    Checkpointer last(std::move(*this));
-    Binding::raise_background(last);
+    const auto last = take();
+    if (!last) return;
+    const CallScope scope(&last->context);
+    last->steps.raise_background();
   }
 
   /// Ends it as a C++ exception would, without counting on the other ranks.
   void abandon() {
-    Binding::refuse_inside_hook(*this);
     struct Leaving {};
     try {
-      const Checkpointer last(std::move(*this));
+      const auto last = take();
       throw Leaving();
     } catch (const Leaving&) {
       return;
     }
   }
+
+ private:
+  std::unique_ptr<Job> take() {
+    forget_if_inherited(job_);
+    if (job_) CallScope::refuse_if_inside(&job_->context);
+    return std::move(job_);
+  }
 };
 
-Notes notes_from(const nb::dict& given) {
-  return {nb::cast<std::optional<std::int64_t>>(given["epoch"]), to_json(given["extra"])};
-}
-
-/// `call` is `save` or `save_async`.
+/// `call(ckpt, state, step, metrics, notes)` as a method for Python.
 template <class Call>
 auto at_step(Call call) {
-  return [call](PythonCheckpointer& ckpt, const PythonState& state, std::int64_t step,
-                const nb::dict& given) {
-    const Json metrics = to_json(given["metrics"]);
-    const Notes notes = notes_from(given);
-    return without_gil([&] { return (ckpt.*call)(state.get(), step, metrics, notes); });
+  return [call](PythonCheckpointer& ckpt, nb::callable state, std::int64_t step,
+                std::optional<std::int64_t> epoch, const nb::callable& notes) {
+    return ckpt.with_notes(
+        std::move(state), epoch, notes,
+        [&](LateState& late, const auto&... rest) { return call(ckpt, late, step, rest...); });
   };
 }
 
-/// Most steps do not save, and their cost must not grow with the state.
-Stepped step_with(PythonCheckpointer& ckpt, const nb::callable& make_state, std::int64_t step,
-                  const nb::dict& given) {
-  const Json metrics = to_json(given["metrics"]);
-  const Notes notes = notes_from(given);
-  nb::object made;
-  State refused;
-  const auto state = [&]() -> const State& {
-    const nb::gil_scoped_acquire gil;
-    try {
-      made = make_state();
-      return nb::cast<const PythonState&>(made).get();
-    } catch (const nb::python_error& raised) {
-      // Thrown by the walk, it reaches all ranks.
-      refused.add("state", [error = to_error(raised)](Entries&) { throw Error(error); });
-      return refused;
-    }
-  };
-  return without_gil([&] { return Binding::step(ckpt, state, step, metrics, notes); });
+/// Collective. A config that one rank cannot convert is an error on all.
+void open(PythonCheckpointer* self, MPI_Fint handle, const std::string& run, const nb::dict& given,
+          const nb::callable& make_config) {
+  Options options = options_from(given);
+  FirstError refusal;
+  refusal.attempt([&] { options.config = to_json(converted(make_config)); });
+  const nb::gil_scoped_release released;
+  MPI_Comm comm = MPI_Comm_f2c(handle);
+  Comm(comm, options.transfer.timeout_seconds, options.log.level).agree("open", refusal.get());
+  new (self) PythonCheckpointer(comm, run, options);
 }
 
 }  // namespace
 
 void bind_checkpointer(nb::module_& module) {
+  using namespace nb::literals;
   using Self = PythonCheckpointer;
   nb::class_<Stepped>(module, "Stepped")
       .def_ro("saving", &Stepped::saving)
@@ -93,28 +142,35 @@ void bind_checkpointer(nb::module_& module) {
         return std::array{"", "clock", "signal", "request", "command"}.at(
             static_cast<std::size_t>(stepped.cause));
       });
-  nb::class_<SaveResult>(module, "SaveResult").def("wait", &SaveResult::wait, Unlocked());
+  nb::class_<Pending>(module, "Pending").def("wait", &Pending::wait, Unlocked());
+  const auto save = [](Self& ckpt, LateState& state, const auto&... rest) {
+    return ckpt.save(state.get(), rest...);
+  };
+  const auto save_async = [](Self& ckpt, LateState& state, const auto&... rest) {
+    return ckpt.save_async(state.get(), rest...);
+  };
   nb::class_<Self>(module, "Checkpointer")
-      .def("__init__",
-           [](Self* self, MPI_Fint comm, const std::string& run, const nb::dict& given) {
-             const Options options = options_from(given);
-             without_gil([&] { new (self) Self(MPI_Comm_f2c(comm), run, options); });
-           })
-      .def("restore",
-           [](Self& ckpt, const PythonState& state, const nb::dict& init_from,
-              const nb::dict& load) {
-             const Resume resume{warm_start_from(init_from), load_from(load)};
-             return described(without_gil([&] { return ckpt.restore(state.get(), resume); }));
-           })
-      .def("step", step_with)
-      .def("save", at_step(&Checkpointer::save))
-      .def("save_async", at_step(&Checkpointer::save_async))
-      .def("last_save", [](const Self& ckpt) { return Binding::last_save(ckpt); })
+      .def("__init__", open)
+      .def(
+          "restore",
+          [](Self& ckpt, nb::callable make_state, const nb::dict& init_from, const nb::dict& load) {
+            const Resume resume{warm_start_from(init_from), load_from(load)};
+            LateState state(std::move(make_state));
+            return described(without_gil([&] { return ckpt.restore(state.get(), resume); }));
+          })
+      .def("step", at_step(std::mem_fn(&Self::step_late)), "state"_a, "step"_a, "epoch"_a.none(),
+           "notes"_a)
+      .def("save", at_step(save), "state"_a, "step"_a, "epoch"_a.none(), "notes"_a)
+      // A save ends with its Checkpointer.
+      .def("save_async", at_step(save_async), "state"_a, "step"_a, "epoch"_a.none(), "notes"_a,
+           nb::keep_alive<0, 1>())
       .def("fence", &Checkpointer::fence, Unlocked())
       .def("wait", &Checkpointer::wait, Unlocked())
-      .def(
-          "finish", [](Self& ckpt, const PythonState& state) { ckpt.finish(state.get()); },
-          Unlocked())
+      .def("finish",
+           [](Self& ckpt, nb::callable make_state) {
+             LateState state(std::move(make_state));
+             without_gil([&] { ckpt.finish(state.get()); });
+           })
       .def("snapshot", &Checkpointer::snapshot, Unlocked())
       .def("switch_to", nb::overload_cast<const std::string&>(&Checkpointer::switch_to), Unlocked())
       .def("info", [](Self& ckpt) { return described(without_gil([&] { return ckpt.info(); })); })

@@ -157,7 +157,6 @@ Options options_from(const nb::dict& given) {
   Options options;
   take_policies(words, options);
   take_functions(words, options);
-  if (const auto config = words.get<nb::object>("config")) options.config = to_json(*config);
   if (const auto fields = words.get<nb::dict>("provenance"))
     options.provenance = parse_provenance(to_json(*fields));
   words.take("plots", options.plots);

@@ -39,11 +39,17 @@ Json to_json(const Restored& restored) {
 }
 
 Json to_json(const VersionInfo& info) {
-  return {{"version", info.version},           {"step", info.step},
-          {"epoch", or_null(info.epoch)},      {"ranks", info.ranks},
-          {"time_seconds", info.time_seconds}, {"config", info.config},
-          {"metrics", info.metrics},           {"extra", info.extra},
-          {"attributes", info.attributes},     {"provenance", provenance_json(info.provenance)}};
+  return {{"version", info.version},
+          {"step", info.step},
+          {"epoch", or_null(info.epoch)},
+          {"ranks", info.ranks},
+          {"time_seconds", info.time_seconds},
+          {"config", info.config},
+          {"metrics", info.metrics},
+          {"extra", info.extra},
+          {"attributes", info.attributes},
+          {"local", info.local},
+          {"provenance", provenance_json(info.provenance)}};
 }
 
 Json to_json(const Listing& listing) {

@@ -40,27 +40,9 @@ def shield_workers() -> None:
     shield_loader_workers({signal for ckpt in OPEN for signal in ckpt._stop_signals})
 
 
-def notes(metrics: Metrics, epoch: int | None, extra: Any) -> dict[str, Any]:
-    return {
-        "metrics": nearest_json(metrics, "metrics"),
-        "epoch": epoch,
-        "extra": nearest_json(extra, "extra"),
-    }
-
-
-class Pending:
-    """A save that runs in the background."""
-
-    def __init__(self, core: _core.Checkpointer) -> None:
-        self._core = core  # A save ends with its Checkpointer.
-        self._result = core.last_save()
-
-    def wait(self) -> int:
-        """Collective. Returns the version's number if it is committed, or else raises its error.
-
-        An error after the commit, as from a hook, comes out of the Checkpointer's next call.
-        """
-        return self._result.wait()
+def notes(metrics: Metrics, extra: object) -> Callable[[], tuple[object, object]]:
+    """The core makes the conversion, so that what it raises on one rank comes out on all."""
+    return lambda: (nearest_json(metrics, "metrics"), nearest_json(extra, "extra"))
 
 
 class Checkpointer:
@@ -82,7 +64,8 @@ class Checkpointer:
         comm: "MPI.Comm | None" = None,
         **options: Unpack[Options],
     ) -> None:
-        given: dict[str, Any] = {**options, "config": nearest_json(options.get("config"), "config")}
+        given: dict[str, Any] = dict(options)
+        config = partial(nearest_json, given.pop("config", None), "config")
         given["metadata"] = [
             partial(lambda call: nearest_json(call(), "metadata", collective=False), call)
             for call in options.get("metadata", ())
@@ -92,8 +75,7 @@ class Checkpointer:
         if hook := options.get("on_restore_end"):
             given["on_restore_end"] = lambda fields: hook(restored_from(fields))
         self._overlap = bool(options.get("overlap"))
-        self._saved_async = False  # Whether `save_async` started the last save.
-        self._core = _core.Checkpointer(handle_of(comm), os.fspath(run), given)
+        self._core = _core.Checkpointer(handle_of(comm), os.fspath(run), given, config)
         self._spans_job = spans_job(comm)
         signals = options.get("stop_signals")
         signals = _core.default_stop_signals() if signals is None else signals
@@ -123,11 +105,9 @@ class Checkpointer:
             self._stop_signals = ()
             shield_workers()
 
-    def _state(self, state: State, restoring: bool = False) -> _core.State:
+    def _state(self, state: State, restoring: bool = False) -> Callable[[], _core.State]:
         check_launch()  # The process group may be newer than this Checkpointer.
-        if self._saved_async:
-            self._core.fence()
-        return core_state(state, watch=self._overlap and not restoring)
+        return partial(core_state, state, self._overlap and not restoring)
 
     def restore(
         self,
@@ -162,13 +142,12 @@ class Checkpointer:
         """
         if type(state) is not dict and not isinstance(state, Mapping):
             raise MisuseError(NO_STATE)
-        given = notes(metrics, epoch, extra)
-        stepped = self._core.step(partial(core_state, state, self._overlap), step, given)
+        make_state = partial(core_state, state, self._overlap)
+        stepped = self._core.step(make_state, step, epoch, notes(metrics, extra))
         if stepped.stop and stepped.cause in ("request", "command") and is_under_torchrun():
             stepped.exit_code = 0  # It answers any other code with a restart.
         if stepped.stop and self._spans_job:
             atexit.register(end_without_abort)
-        self._saved_async &= not (stepped.saving or stepped.saving_locally)
         return stepped
 
     def save(
@@ -181,7 +160,7 @@ class Checkpointer:
         extra: Any = None,
     ) -> int:
         """Collective. Returns the version's number once it is durable and current."""
-        return self._core.save(self._state(state), step, notes(metrics, epoch, extra))
+        return self._core.save(self._state(state), step, epoch, notes(metrics, extra))
 
     def save_async(
         self,
@@ -191,11 +170,9 @@ class Checkpointer:
         *,
         epoch: int | None = None,
         extra: Any = None,
-    ) -> Pending:
+    ) -> _core.Pending:
         """Collective. Returns once the state is captured. It first waits for the save before."""
-        self._core.save_async(self._state(state), step, notes(metrics, epoch, extra))
-        self._saved_async = True
-        return Pending(self._core)
+        return self._core.save_async(self._state(state), step, epoch, notes(metrics, extra))
 
     def fence(self) -> None:
         """Local. With `overlap`, waits until the tensors may change."""
@@ -218,7 +195,7 @@ class Checkpointer:
         self._core.switch_to(str(version))
 
     def info(self) -> Info | None:
-        """Collective. The current version's metadata, or None if the run has never saved."""
+        """Collective. The metadata of the save that `restore` would take, or None."""
         fields = self._core.info()
         return None if fields is None else Info(**fields)
 

@@ -107,6 +107,8 @@ class Info:
     extra: Any
     attributes: dict[str, Any]
     provenance: Provenance
+    local: bool
+    """It is a local save. `version` is then the current one, or 0."""
 
 
 @dataclass(frozen=True)

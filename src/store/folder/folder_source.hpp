@@ -21,6 +21,7 @@ class FolderSource final : public BlockSource {
 
   /// Checks one file's size and HDF5 metadata.
   void check_file(const std::string& name);
+  [[nodiscard]] const Located& version() const { return version_; }
   [[nodiscard]] const fs::path& folder() const { return version_.folder; }
 
  private:

@@ -1,47 +1,39 @@
 #pragma once
 
+#include "catalog/run_writer.hpp"
 #include "store/folder/folder_source.hpp"
 #include "store/tier.hpp"
 
 namespace shardkeep {
 
-/// A run that is read where it lies.
+/// Collective. Rank 0 finds a version with `find`, and every rank gets its folder and manifest.
+[[nodiscard]] std::optional<Located> share_version(
+    Comm& comm, std::string_view phase, const std::function<std::optional<Located>()>& find);
+
+/// A run in a folder's layout, on a file system or in a bucket, which is read where it lies.
 class FolderTier : public Tier {
  public:
-  /// `writer` is the run's, if this process has one.
-  explicit FolderTier(RunPaths paths, RunWriter* writer = nullptr)
-      : paths_(std::move(paths)), writer_(writer) {}
+  explicit FolderTier(RunPaths paths) : paths_(std::move(paths)) {}
+
+  /// The history's current version and its past: versions, and then snapshots.
+  [[nodiscard]] std::vector<Candidate> list(Comm& comm, const History& history) override;
+  /// It takes any selector, and an empty one for the current version.
+  [[nodiscard]] std::shared_ptr<BlockSource> open(Comm& comm, const Candidate& save) override;
+  /// Collective, and reads nothing. This place's copy of a version that is open in another.
+  [[nodiscard]] std::shared_ptr<BlockSource> open_copy(Comm& comm, const Manifest& manifest) const;
+
+  // These are for rank 0.
 
   [[nodiscard]] const RunPaths& paths() const { return paths_; }
-
-  [[nodiscard]] Catalog catalog() const override {
-    return is_caught_up() ? writer_->catalog() : Catalog(paths_);
-  }
-  [[nodiscard]] fs::path folder_of(Version version) const override {
-    return paths_.version(version);
-  }
-  [[nodiscard]] std::optional<Located> find(const std::string& selector) const override {
-    if (is_caught_up() && writer_->catalog().has_saved())
-      return writer_->catalog().locate(selector);
+  /// The run as this place knows it.
+  [[nodiscard]] virtual Catalog catalog() const { return Catalog(paths_); }
+  /// Nothing if the selector is empty and the run has never saved.
+  [[nodiscard]] virtual std::optional<Located> find(const std::string& selector) const {
     return locate(paths_, selector);
-  }
-  [[nodiscard]] std::shared_ptr<BlockSource> open(Located version) const override {
-    version.storage = paths_.storage();
-    return std::make_shared<FolderSource>(std::move(version));
-  }
-
-  void fetch(const Located& /*version*/, RunWriter& /*writer*/) const override {}
-  void resume_from(const Restored& restored, const std::string& selector, bool /*needs_files*/,
-                   RunWriter& writer) const override {
-    if (!restored.passed_over.empty()) writer.switch_to(selector, restored.passed_over);
   }
 
  private:
-  /// The writer's history is then another copy's, and the folder does not have it yet.
-  [[nodiscard]] bool is_caught_up() const { return writer_ != nullptr && writer_->is_caught_up(); }
-
   RunPaths paths_;
-  RunWriter* writer_;
 };
 
 }  // namespace shardkeep

@@ -3,20 +3,9 @@
 
 #include <span>
 
-#include "catalog/manifest.hpp"
-#include "layout/tensor_layout.hpp"
-#include "store/block_source.hpp"
+#include "store/tier.hpp"
 
 namespace shardkeep {
-
-/// What the job still owed the run folder at a local save, which a resume from it takes over.
-struct VersionDue {
-  bool now = false;           ///< The save, or its pending one, was to become a version,
-  std::string snapshot{};     ///< and maybe this snapshot.
-  double waited_seconds = 0;  ///< Since the last one was started.
-
-  static auto fields(auto& self) { return std::tie(self.now, self.snapshot, self.waited_seconds); }
-};
 
 struct Description {
   /// It has no files. A tensor's `offset_bytes` is the number of its first block, times their size.
@@ -25,7 +14,7 @@ struct Description {
   std::vector<int> twins{};
   std::vector<std::string> components{};
   bool carries_components = false;
-  VersionDue due{};
+  VersionDue due{};  ///< Of the save, or of its pending version.
 
   // Only rank 0 has these.
   std::string stats{};                   ///< The lines since the current version.

@@ -1,67 +1,98 @@
 #pragma once
 
-#include <array>
-
-#include "store/local/slot_folder.hpp"
-#include "store/local/slot_sink.hpp"
-#include "store/local/slot_source.hpp"
+#include "catalog/local_stats.hpp"
+#include "store/folder/run_folder.hpp"
+#include "store/local/host_slots.hpp"
+#include "store/local/slot_plan.hpp"
 
 namespace shardkeep {
 
-/// A run's local saves, in the slots of a job's hosts. It does what a `Tier` does, but no one rank
-/// can see it, so listing and opening are collective.
-class LocalTier {
+/// A run's local saves, which lie in the slots of its job's hosts. They are a cache: trouble with a
+/// slot is one warning, and ends them for the job. `local_restore.cpp` reads, and `local_save.cpp`
+/// writes. One thread uses it at a time. A call is collective if it takes a `Comm`.
+class LocalTier final : public Tier {
  public:
-  /// Collective. Finds out which ranks share a folder. `dir` is each rank's own, and may be empty
-  /// or unusable. `run` is null but on rank 0.
-  LocalTier(Comm& comm, const fs::path& dir, int copies, const Catalog* run, Log log);
-  LocalTier(const LocalTier&) = delete;
-  LocalTier& operator=(const LocalTier&) = delete;
-
-  /// Why the first rank that has no folder has none; otherwise nothing.
-  [[nodiscard]] const std::optional<Error>& problem() const { return problem_; }
-  /// How many folders a save reaches.
-  [[nodiscard]] int reach() const { return std::min(1 + copies_, groups_.size()); }
-
-  /// Collective. Rank 0 gets each save of which any rank sees a slot, the latest first.
-  [[nodiscard]] std::vector<LocalLabel> list(Comm& comm) const;
-  /// Collective. See `SlotSource`.
-  [[nodiscard]] std::shared_ptr<SlotSource> open(Comm& comm, const LocalLabel& save,
-                                                 bool check) const;
-
-  /// Collective. Opens the slots that do not hold the kept save, with `bytes` for this rank's own.
-  [[nodiscard]] SlotSet& reserve(Comm& comm, std::int64_t bytes);
-  /// Those slots now hold a whole save, which becomes the kept one.
-  void note_sealed(const std::string& id);
-
-  // These are local, and all ranks call them.
-
-  /// The state is that of this save, or with an empty id of none.
-  void keep(const std::string& id) { kept_ = id; }
-  /// Removes all slots but those of the kept save.
-  void prune();
-  /// Removes all. A later save starts afresh.
-  void free();
-
- private:
-  [[nodiscard]] std::vector<SealedSlot> sealed(std::vector<std::string>& problems) const;
-  void remove_others();
-
-  struct Turn {
-    std::optional<SlotSet> slots;
-    std::string id;  // Of the save that they hold whole.
+  /// What a local save has that the run folder lacks.
+  struct Unsaved {
+    VersionDue due;
+    std::string stats;  ///< On rank 0, as `LocalStats` has shortened them.
+    bool lacks_copies = false;
   };
 
-  int copies_;
+  LocalTier(Comm& comm, const Local& options, RunFolder& folder, const Log& log);
+
+  /// Null on every rank but 0.
+  [[nodiscard]] LocalLineage* lineage() { return lineage_ ? &*lineage_ : nullptr; }
+  /// Whether some host has a slot of a save that counts, whole or not.
+  [[nodiscard]] bool has_any(Comm& comm);
+  /// The same, of the save that became the current version.
+  [[nodiscard]] bool has_current(Comm& comm);
+
+  /// The saves that count, the newest first. The calls below are about the last such list.
+  [[nodiscard]] std::vector<Candidate> list(Comm& comm, const History& history) override;
+  /// The result is a `SlotSource`.
+  [[nodiscard]] std::shared_ptr<BlockSource> open(Comm& comm, const Candidate& save) override;
+  /// Drops the first of the list, which is of no use.
+  void skip(const std::string& why);
+  /// Logs the saves that were skipped, if it has not said so before.
+  void tell_skipped();
+  /// The first of the list, if one is left, is about to be loaded, and may crash the job.
+  void note_attempt();
+  /// Nothing if the save went on to become the current version.
+  [[nodiscard]] std::optional<Unsaved> unsaved_of(const BlockSource& source) const;
+  /// For rank 0. What the current version has diverged by.
+  [[nodiscard]] std::vector<std::string> diverged_before() const;
+  void resume_from(Comm& comm, const Found& found) override;
+  /// The job goes on from no local save. It may have skipped them all, or not have looked.
+  void resume_without(Comm& comm, bool has_looked);
+  /// Whether a restore has found that the slots hold no step that the run folder lacks.
+  [[nodiscard]] bool is_redundant() const { return is_redundant_; }
+
+  /// The same on all ranks, while no save is on its way into the slots.
+  [[nodiscard]] bool takes_saves() const { return takes_saves_; }
+  void give_up(const std::string& why);
+  /// Gives the next save this rank's slot as its staging memory, or gives up. `plan` has no runs.
+  [[nodiscard]] std::optional<StagingRoom> reserve(Comm& comm,
+                                                   const std::shared_ptr<const SavePlan>& plan);
+  /// It follows `reserve`.
+  [[nodiscard]] std::unique_ptr<Transaction> begin(Comm& comm, const Captured& save) override;
+  /// It is for each version, whether or not that goes through the slots.
+  void note_version_start();
+  /// No save is in flight any more. Frees what none will use again.
+  void tidy(bool after_commit);
+  /// Removes all slots, and their stats.
+  void free(Comm& comm);
+
+ private:
+  class NewSave;
+  /// A save in the slots that is on its way to become a version.
+  struct PendingVersion {
+    LocalLabel label;
+    std::string snapshot;
+    std::string stats;
+  };
+
+  void note_skipped(const LocalLabel& save, const std::string& why);
+
+  RunFolder& folder_;
   Log log_;
-  std::string job_;
-  std::optional<SlotFolder> folder_;
-  std::optional<Error> problem_;
-  FailureGroups groups_;
-  std::array<Turn, 2> turns_;
-  int turn_ = 0;
-  std::string kept_;
-  bool may_have_others_ = true;  // Slots that earlier jobs have left.
+  HostSlots slots_;
+  std::optional<LocalLineage> lineage_;  // These two are on rank 0.
+  std::optional<LocalStats> stats_;
+
+  std::vector<LocalLabel> listed_;  // Without those that have been skipped.
+  std::string current_id_;
+  std::vector<std::string> skipped_;  // These three are on rank 0.
+  bool skipped_work_ = false;
+  std::optional<std::string> last_told_;
+  bool is_redundant_ = false;
+
+  bool takes_saves_;
+  bool has_sealed_ = false;
+  SlotSet* reserved_ = nullptr;
+  std::shared_ptr<const SavePlan> planned_;
+  SlotPlan plan_;  // It follows from that.
+  std::optional<PendingVersion> pending_;
 };
 
 }  // namespace shardkeep

@@ -41,14 +41,6 @@ void trade(Comm& comm, const std::vector<int>& partners, SlotImage& own,
 
 }  // namespace
 
-SlotSink::SlotSink(Comm& comm, SlotSet& slots, std::int64_t append_offset, LocalLabel label,
-                   Description description)
-    : comm_(comm),
-      slots_(slots),
-      end_(append_offset),
-      label_(std::move(label)),
-      description_(std::move(description)) {}
-
 void SlotSink::write(const std::vector<Block>& blocks) {
   const auto memory = slots_.own.memory();
   for (const auto& [tensor, offset_bytes, bytes, checksum] : blocks) {
@@ -64,19 +56,22 @@ void SlotSink::write(const std::vector<Block>& blocks) {
     const auto block =
         description_.first_block(tensor) + offset_bytes / description_.manifest.block_bytes;
     index_.push_back({block, place, std::ssize(bytes), checksum});
+    blocks_.push_back({tensor, offset_bytes, memory.subspan(place, bytes.size()), checksum});
   }
 }
 
 void SlotSink::finish(const std::vector<Checksums>& checksums) {
-  is_filled_ = true;
+  for (const Checksums& table : checksums)
+    description_.checksums.insert(description_.checksums.end(), table.begin(), table.end());
+}
+
+void SlotSink::seal(const LocalLabel& label) {
   SlotImage own;
   comm_.run_phase("local save: describe", [&] {
-    for (const Checksums& table : checksums)
-      description_.checksums.insert(description_.checksums.end(), table.begin(), table.end());
     const std::string_view index(reinterpret_cast<const char*>(index_.data()),
                                  index_.size() * sizeof(SlotEntry));
     const std::string description = comm_.is_root() ? description_.bytes() : "";
-    own.seal = {label_,
+    own.seal = {label,
                 comm_.rank(),
                 end_,
                 std::ssize(index),

@@ -2,8 +2,6 @@
 
 #include <map>
 
-#include "comm/comm.hpp"
-#include "store/block_sink.hpp"
 #include "store/local/description.hpp"
 #include "store/local/slot.hpp"
 
@@ -17,33 +15,32 @@ struct SlotSet {
 };
 
 /// Puts this rank's blocks into its slot, which must be open. Those that lie there stay, and the
-/// others are appended. `finish` trades copies with the partners, and seals all.
-class SlotSink final : public BlockSink {
+/// others are appended.
+class SlotSink : public Transaction {
  public:
   /// `description` must list the tensors, and rank 0's is stored. The slot must have room for the
   /// blocks that are appended from `append_offset` on.
-  SlotSink(Comm& comm, SlotSet& slots, std::int64_t append_offset, LocalLabel label,
-           Description description);
+  SlotSink(Comm& comm, SlotSet& slots, std::int64_t append_offset, Description description)
+      : comm_(comm), slots_(slots), end_(append_offset), description_(std::move(description)) {}
 
   [[nodiscard]] bool wants(int tensor) const override { return description_.twins[tensor] < 0; }
-  [[nodiscard]] std::optional<std::int64_t> alignment_of(int) const override { return {}; }
   void write(const std::vector<Block>& blocks) override;
-  void flush() override {}
   void finish(const std::vector<Checksums>& checksums) override;
 
-  /// In the order in which the blocks came.
-  [[nodiscard]] const std::vector<SlotEntry>& index() const { return index_; }
-  /// Whether all ranks have all their blocks in their slots, even if `finish` has failed.
-  [[nodiscard]] bool is_filled() const { return is_filled_; }
+ protected:
+  /// Collective. Trades copies with the partners, and seals all.
+  void seal(const LocalLabel& label);
+  [[nodiscard]] Description& description() { return description_; }
+  /// As they lie in the slot, in the order in which they came.
+  [[nodiscard]] const std::vector<Block>& blocks() const { return blocks_; }
 
  private:
   Comm& comm_;
   SlotSet& slots_;
   std::int64_t end_;
-  LocalLabel label_;
   Description description_;
+  std::vector<Block> blocks_;
   std::vector<SlotEntry> index_;
-  bool is_filled_ = false;
 };
 
 }  // namespace shardkeep

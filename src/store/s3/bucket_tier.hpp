@@ -5,17 +5,21 @@
 
 namespace shardkeep {
 
-/// The copy of a job's run in a bucket.
+/// The copy of a job's run in a bucket. The mirror fills it, so it takes no saves itself.
 class BucketTier final : public FolderTier {
  public:
-  explicit BucketTier(RemoteRun remote);
+  /// `writer` is null but on rank 0. With `needs_files`, a save refers to the files of the last.
+  BucketTier(RemoteRun remote, const std::unique_ptr<RunWriter>& writer, bool needs_files, Log log);
 
-  void fetch(const Located& version, RunWriter& writer) const override;
-  void resume_from(const Restored& restored, const std::string& selector, bool needs_files,
-                   RunWriter& writer) const override;
+  void resume_from(Comm& comm, const Found& found) override;
+  /// For rank 0. Puts a version into the writer's folder, and returns its number.
+  Version fetch(const std::string& selector) const;
 
  private:
   RemoteRun remote_;
+  const std::unique_ptr<RunWriter>& writer_;
+  bool needs_files_;
+  Log log_;
 };
 
 }  // namespace shardkeep

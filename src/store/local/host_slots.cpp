@@ -1,11 +1,11 @@
-#include "store/local/local_tier.hpp"
+#include "store/local/host_slots.hpp"
 
 #include "base/hash.hpp"
 #include "base/process_id.hpp"
 
 namespace shardkeep {
 
-LocalTier::LocalTier(Comm& comm, const fs::path& dir, int copies, const Catalog* run, Log log)
+HostSlots::HostSlots(Comm& comm, const fs::path& dir, int copies, const Catalog* run, Log log)
     : copies_(copies), log_(std::move(log)) {
   const auto names = comm.from_root("open: name the slots", [&] {
     return std::vector<std::string>{fs::canonical(run->paths().root()), run->history().run_id,
@@ -27,11 +27,11 @@ LocalTier::LocalTier(Comm& comm, const fs::path& dir, int copies, const Catalog*
   groups_ = FailureGroups(comm.all_gather(std::vector{site}));
 }
 
-std::vector<SealedSlot> LocalTier::sealed(std::vector<std::string>& problems) const {
+std::vector<SealedSlot> HostSlots::sealed(std::vector<std::string>& problems) const {
   return folder_ ? folder_->sealed(problems) : std::vector<SealedSlot>();
 }
 
-std::vector<LocalLabel> LocalTier::list(Comm& comm) const {
+std::vector<LocalLabel> HostSlots::list(Comm& comm) const {
   using ById = std::map<std::string, LocalLabel>;
   ById mine;
   std::vector<std::string> problems;
@@ -48,14 +48,14 @@ std::vector<LocalLabel> LocalTier::list(Comm& comm) const {
   return saves;
 }
 
-std::shared_ptr<SlotSource> LocalTier::open(Comm& comm, const LocalLabel& save, bool check) const {
+std::shared_ptr<SlotSource> HostSlots::open(Comm& comm, const LocalLabel& save, bool check) const {
   std::vector<std::string> told_by_list;
   auto slots = sealed(told_by_list);
   std::erase_if(slots, [&](const SealedSlot& slot) { return slot.seal().save.id != save.id; });
   return std::make_shared<SlotSource>(comm, groups_, save, std::move(slots), check, log_);
 }
 
-SlotSet& LocalTier::reserve(Comm& comm, std::int64_t bytes) {
+SlotSet& HostSlots::reserve(Comm& comm, std::int64_t bytes) {
   turn_ = !kept_.empty() && turns_[0].id == kept_ ? 1 : 0;
   auto& [slots, id] = turns_[turn_];
   id.clear();
@@ -77,13 +77,13 @@ SlotSet& LocalTier::reserve(Comm& comm, std::int64_t bytes) {
   return *slots;
 }
 
-void LocalTier::note_sealed(const std::string& id) {
+void HostSlots::note_sealed(const std::string& id) {
   kept_ = turns_[turn_].id = id;
   remove_others();
   may_have_others_ = false;
 }
 
-void LocalTier::remove_others() try {
+void HostSlots::remove_others() try {
   if (!folder_ || !may_have_others_) return;
   folder_->remove_others(job_, kept_);
   folder_->free_predecessors();
@@ -91,7 +91,7 @@ void LocalTier::remove_others() try {
   log_.debug("old slots are left: {}", current_error().what());
 }
 
-void LocalTier::prune() {
+void HostSlots::prune() {
   for (auto& [slots, id] : turns_) {
     if (!slots || (!kept_.empty() && id == kept_)) continue;
     slots->own.remove();
@@ -102,7 +102,7 @@ void LocalTier::prune() {
   remove_others();
 }
 
-void LocalTier::free() {
+void HostSlots::free() {
   kept_.clear();
   prune();
   if (folder_) folder_->free();

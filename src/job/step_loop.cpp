@@ -1,6 +1,7 @@
-#include "job/stepper.hpp"
+#include "job/step_loop.hpp"
 
 #include "base/hash.hpp"
+#include "job/local_commit.hpp"
 #include "policy/launcher.hpp"
 
 namespace shardkeep {
@@ -24,19 +25,20 @@ StepRules::StepRules(Context& context) : consensus(context.comm) {
   });
 }
 
-Stepper::Stepper(Context& context, StepRules& rules, OpenRun& run, LocalSaves& local)
+StepLoop::StepLoop(Context& context, StepRules& rules, OpenRun& run)
     : context_(context),
       consensus_(rules.consensus),
       schedule_(*rules.schedule),
       triggers_(*rules.triggers),
       run_(run),
-      local_saves_(local),
-      saver_(context, run, local),
+      queue_(context, run),
       has_checkpoint_(run.had_saved()),
-      may_save_(!run.had_saved() && !local.has_any()),
+      may_save_(!run.had_saved() &&
+                !(run.local() != nullptr && run.local()->has_any(context.comm))),
       late_score_(context, run.writer() != nullptr ? run.writer()->paths() : RunPaths({})) {}
 
-void Stepper::note_restore(const std::optional<Restored>& restored) {
+void StepLoop::note_restore(const std::optional<Restored>& restored,
+                            const std::optional<LocalTier::Unsaved>& unsaved) {
   may_save_ = true;
   pace_.start_step();
   if (!restored) return;
@@ -47,8 +49,7 @@ void Stepper::note_restore(const std::optional<Restored>& restored) {
   stats_.clear();
   if (restored->origin != Origin::resumed) return;
   stats_.resume();
-  saver_.note_resume(*restored);
-  const auto& unsaved = local_saves_.unsaved();
+  queue_.note_resume(*restored);
   late_score_.note_save(restored->step,
                         [version = unsaved ? 0 : restored->version] { return version; });
   if (!unsaved) return;
@@ -59,23 +60,24 @@ void Stepper::note_restore(const std::optional<Restored>& restored) {
   schedule_.lose_save(unsaved->due.snapshot);
 }
 
-void Stepper::note_switch() {
+void StepLoop::note_switch() {
   has_checkpoint_ = true;
   late_score_.note_save(0, {});
   point_.reset();
   stats_.clear();
 }
 
-bool Stepper::has_checkpoint() const {
+bool StepLoop::has_checkpoint() const {
+  Save* save = queue_.version_in_flight();
   return has_checkpoint_ ||
-         (unsettled_ && unsettled_->waited_seconds() && unsettled_->version() > 0);
+         (save != nullptr && save->waited_seconds && save->outcome().version > 0);
 }
 
-bool Stepper::has_right_to_save() const {
+bool StepLoop::has_right_to_save() const {
   return may_save_ || context_.options.save_without_restore;
 }
 
-void Stepper::require_right_to_save() const {
+void StepLoop::require_right_to_save() const {
   if (!has_right_to_save()) {
     fail(ErrorKind::misuse,
          "the run has versions or local saves that this job has not restored from, or its restore "
@@ -83,11 +85,10 @@ void Stepper::require_right_to_save() const {
   }
 }
 
-void Stepper::arrive(std::int64_t step, const Json& metrics, const Notes& notes) {
+void StepLoop::enter_step(std::int64_t step, const Json& metrics, const Notes& notes) {
   // A step may come twice, as when `save` follows `step`.
   if (!point_ || point_->step != step) {
-    if (unsettled_) unsettled_->miss_fence();
-    if (unsettled_local_) unsettled_local_->miss_fence();
+    for (const auto& save : queue_.in_flight()) save->staging.miss_fence();
     point_ = {.step = step};
   }
   Point& point = *point_;
@@ -95,7 +96,7 @@ void Stepper::arrive(std::int64_t step, const Json& metrics, const Notes& notes)
   point.notes.epoch = schedule_.reach_epoch(notes.epoch);
   if (!context_.comm.is_root()) return;
   try {
-    if (local_saves_.lineage() != nullptr && has_right_to_save()) local_saves_.lineage()->go_on();
+    if (run_.local() != nullptr && has_right_to_save()) run_.local()->lineage()->go_on();
     if (!notes.extra.is_null())
       point.notes.extra = at_site({.tensor = "extra"}, [&] { return decode(encode(notes.extra)); });
     if (metrics.empty() || (!point.metrics.empty() && encode(point.metrics) == encode(metrics)))
@@ -107,22 +108,22 @@ void Stepper::arrive(std::int64_t step, const Json& metrics, const Notes& notes)
   }
 }
 
-Stepped Stepper::step(const std::function<const State&()>& state, std::int64_t step,
-                      const Json& metrics, const Notes& notes) {
-  if (unsettled_ && unsettled_->waited_seconds()) settle();  // Through its own result.
+Stepped StepLoop::step(const std::function<const State&()>& state, std::int64_t step,
+                       const Json& metrics, const Notes& notes) {
+  if (const Save* save = queue_.version_in_flight(); save != nullptr && save->waited_seconds)
+    settle();  // The program has waited through its handle.
   pace_.end_step();
   late_score_.attach_if_committed();
-  pace_.note_save(saver_.committer().last_seconds());
+  pace_.note_save(queue_.last_seconds());
   require_right_to_save();
-  arrive(step, metrics, notes);
+  enter_step(step, metrics, notes);
   if (run_.writer() != nullptr) deferred_.attempt([&] { run_.writer()->lock().heed_heartbeat(); });
   vote::Votes raised = triggers_.take(run_.writer());
-  if (context_.comm.is_root())
-    raised |= schedule_.read_clocks(now(), pace_, unsettled_ && !unsettled_->is_done());
-  const auto has_failed = [](const auto& save) { return save && save->has_unreported_error(); };
-  if (deferred_.get() || has_failed(unsettled_) || has_failed(unsettled_local_) ||
-      has_failed(failed_))
-    raised |= vote::failure;
+  if (context_.comm.is_root()) {
+    Save* save = queue_.version_in_flight();
+    raised |= schedule_.read_clocks(now(), pace_, save != nullptr && !save->outcome().is_done);
+  }
+  if (deferred_.get() || queue_.has_unreported_error()) raised |= vote::failure;
   const std::array place{step, notes.epoch.value_or(-1)};
   const auto votes =
       consensus_.turn(raised, checksum(std::as_bytes(std::span(place))), vote::disagreement);
@@ -137,46 +138,41 @@ Stepped Stepper::step(const std::function<const State&()>& state, std::int64_t s
   }
   if (action == SaveSchedule::Action::none) return {};
   if (action == SaveSchedule::Action::stop) return stop(state());
+  // A save would lack the notes that a rank has refused. It stays due.
+  raise_deferred("step", step_fingerprint(step, point_->notes.epoch));
   if (action == SaveSchedule::Action::save_locally) return save_locally(state);
   raise_background();
-  save_state(state(), context_.options.background.in_step, true);
+  save_state(state(), context_.options.background.in_step, Cause::schedule);
   return {.saving = true};
 }
 
-Stepped Stepper::save_locally(const std::function<const State&()>& state) {
+Stepped StepLoop::save_locally(const std::function<const State&()>& state) {
   Comm& comm = context_.comm;
-  comm.agree("step", {}, step_fingerprint(point_->step, point_->notes.epoch));
-  const auto is_over = [](const auto& save) { return !save || save->is_done(); };
-  const bool idle = comm.all(is_over(unsettled_) && is_over(unsettled_local_));
-  // A version holds one slot until it is written, and a local save beside it takes the other.
-  if (!idle && !comm.all(!unsettled_local_ && unsettled_->is_sealed())) {
+  if (comm.all(queue_.is_idle())) {
+    raise_background();
+  } else if (!comm.all(queue_.has_free_slot())) {
     if (!std::exchange(told_of_skipping_, true))
       context_.log.info("local saves are skipped while no slot is free, first at step {}",
                         point_->step);
     return {};
   }
-  if (idle) raise_background();
-  if (!saver_.local().is_on()) {
+  if (!run_.local()->takes_saves()) {
     schedule_.end_local_saves();
     return {};
   }
   const Walk walk = walk_of(state(), comm.rank());
-  SaveOrder order = order_of_point(HeldComponents(comm, walk.lazy));
-  order.is_version = false;
-  order.beside_version = !idle;
-  order.waited_seconds = schedule_.waited_seconds(now());
-  const auto save = saver_.start(walk, std::move(order), context_.options.background.in_step,
-                                 stats_, [&] { require_right_to_save(); });
-  unsettled_local_ = save;
-  if (save->in_background()) return {.saving_locally = true};
+  const auto save = start(walk, HeldComponents(comm, walk.lazy),
+                          {.waited_seconds = schedule_.waited_seconds(now())},
+                          context_.options.background.in_step);
+  if (save->in_background) return {.saving_locally = true};
   save->wait();
   save->report_error();
-  return {.saving_locally = save->is_sealed()};
+  return {.saving_locally = save->outcome().is_stored};
 }
 
-Stepped Stepper::stop(const State& state) {
+Stepped StepLoop::stop(const State& state) {
   settle();
-  save_state(state, false, true);
+  save_state(state, false, Cause::schedule);
   free_slots_if_saved();
   // The save has answered all that is still on its way. Were that left for a later step, a command
   // just behind a signal would be lost, and the job requeued.
@@ -192,108 +188,93 @@ Stepped Stepper::stop(const State& state) {
   return stepped;
 }
 
-Version Stepper::save(const Walk& walk, bool background, std::int64_t step, const Json& metrics,
-                      const Notes& notes) {
+std::shared_ptr<Save> StepLoop::save(const Walk& walk, bool background, std::int64_t step,
+                                     const Json& metrics, const Notes& notes) {
   HeldComponents held(context_.comm, walk.lazy);  // From the call on, not from the last rank's.
-  arrive(step, metrics, notes);
+  enter_step(step, metrics, notes);
   raise_background();
   raise_deferred("save", step_fingerprint(step, notes.epoch));
-  save_point(walk, std::move(held), background, false);
-  return saver_.last()->version();
+  return save_version(walk, std::move(held), background, Cause::call);
 }
 
-void Stepper::save_last_step(const State& state) {
+void StepLoop::save_last_step(const State& state) {
   settle();
   const bool unsaved = point_ && !point_->saved;
   context_.comm.agree("finish", {},
                       unsaved ? step_fingerprint(point_->step, point_->notes.epoch) : "");
-  if (unsaved) save_state(state, false, false);
+  if (unsaved) save_state(state, false, Cause::call);
 }
 
-void Stepper::save_state(const State& state, bool background, bool by_decision) {
+void StepLoop::save_state(const State& state, bool background, Cause cause) {
   const Walk walk = walk_of(state, context_.comm.rank());
-  save_point(walk, HeldComponents(context_.comm, walk.lazy), background, by_decision);
+  save_version(walk, HeldComponents(context_.comm, walk.lazy), background, cause);
 }
 
-SaveOrder Stepper::order_of_point(HeldComponents held) const {
-  SaveOrder order{.manifest = {}, .lazy = std::move(held)};
-  order.manifest.step = point_->step;
-  order.manifest.epoch = point_->notes.epoch;
-  order.manifest.metrics = point_->metrics;
-  order.manifest.extra = point_->notes.extra;
-  return order;
+std::shared_ptr<Save> StepLoop::start(const Walk& walk, HeldComponents held, VersionDue due,
+                                      bool background) {
+  SaveTask task{.captured = {.manifest = {}, .due = std::move(due)}, .lazy = std::move(held)};
+  Manifest& manifest = task.captured.manifest;
+  manifest.step = point_->step;
+  manifest.epoch = point_->notes.epoch;
+  manifest.metrics = point_->metrics;
+  manifest.extra = point_->notes.extra;
+  return queue_.start(walk, std::move(task), background, stats_, [&] { require_right_to_save(); });
 }
 
-void Stepper::save_point(const Walk& walk, HeldComponents held, bool background, bool by_decision) {
+std::shared_ptr<Save> StepLoop::save_version(const Walk& walk, HeldComponents held, bool background,
+                                             Cause cause) {
   const Stopwatch stall;
   if (!walk.lazy.empty()) lazy = walk.lazy;
-  SaveOrder order = order_of_point(std::move(held));
-  order.manifest.snapshot = schedule_.start_save(now(), by_decision);
-  const auto save =
-      saver_.start(walk, std::move(order), background, stats_, [&] { require_right_to_save(); });
-  if (save->in_background() || save->version() > 0) {
+  auto save = start(walk, std::move(held),
+                    {true, schedule_.start_save(now(), cause == Cause::schedule)}, background);
+  if (save->in_background || save->outcome().version > 0) {
     pace_.note_stall(stall.seconds());
     point_->saved = true;
     saved_step_ = point_->step;
-    late_score_.note_save(saved_step_, [weak = std::weak_ptr(save)] {
-      const auto saved = weak.lock();
-      return saved ? saved->version() : 0;
-    });
+    late_score_.note_save(saved_step_, [save] { return save->outcome().version; });
   }
-  unsettled_ = save;
-  if (save->in_background()) return;
+  if (save->in_background) return save;
   settle();
-  if (save->error()) excuse_background();
+  if (save->outcome().error) queue_.excuse_error();
   save->report_error();
+  return save;
 }
 
-void Stepper::free_slots_if_saved() {
-  if (local_saves_.tier() != nullptr && (point_ ? point_->saved : local_saves_.is_redundant()))
-    saver_.free_slots();
+void StepLoop::free_slots_if_saved() {
+  if (run_.local() != nullptr && (point_ ? point_->saved : run_.local()->is_redundant()))
+    free_slots(context_, run_, queue_);
 }
 
-void Stepper::fence() {
-  if (unsettled_) unsettled_->fence();
-  if (unsettled_local_) unsettled_local_->fence();
+void StepLoop::fence() {
+  for (const auto& save : queue_.in_flight()) save->fence();
 }
 
-void Stepper::settle() {
-  const auto local = std::exchange(unsettled_local_, nullptr);
-  const auto save = std::exchange(unsettled_, nullptr);
-  for (const auto& one : {local, save}) {
-    if (!one) continue;
-    one->wait();
-    costs.add(*one);
-    pace_.leave_out(one->waited_seconds().value_or(0));
-    if (!one->in_background() || !one->has_unreported_error()) continue;
-    excuse_background();
-    failed_ = one;
+void StepLoop::settle() {
+  for (const auto& save : queue_.settle()) {
+    costs.add(*save);
+    pace_.leave_out(save->waited_seconds.value_or(0));
+    if (save->outcome().version > 0) {
+      has_checkpoint_ = true;
+    } else if (save->due.now) {
+      if (point_) point_->saved = false;
+      schedule_.lose_save(save->due.snapshot);
+    }
   }
   late_score_.attach_if_committed();
   late_score_.wait();
-  saver_.local().tidy(save && save->version() > 0);
-  if (!save) return;
-  has_checkpoint_ = has_checkpoint_ || save->version() > 0;
-  if (save->version() > 0) return;
-  if (point_) point_->saved = false;
-  schedule_.lose_save(save->snapshot());
 }
 
-void Stepper::raise_background() {
+void StepLoop::raise_background() {
   stop_if_orphaned();
   settle();
-  if (failed_) std::exchange(failed_, nullptr)->report_error();
+  queue_.report_error();
 }
 
-void Stepper::excuse_background() {
-  if (failed_) failed_->excuse_error();
-}
-
-void Stepper::raise_deferred(std::string_view phase, std::string_view fingerprint) {
+void StepLoop::raise_deferred(std::string_view phase, std::string_view fingerprint) {
   context_.comm.agree(phase, std::exchange(deferred_, {}).get(), fingerprint);
 }
 
-void Stepper::log(std::int64_t step, const Json& stats) {
+void StepLoop::log(std::int64_t step, const Json& stats) {
   try {
     if (!context_.comm.is_root()) return;
     stats_.add(step, std::nullopt, stats);
@@ -303,7 +284,7 @@ void Stepper::log(std::int64_t step, const Json& stats) {
   }
 }
 
-void Stepper::flush_stats() {
+void StepLoop::flush_stats() {
   stop_if_orphaned();
   context_.comm.on_root("store the stats", [&] {
     if (has_checkpoint_ && may_save_ && (!point_ || point_->saved) && !stats_.empty()) {

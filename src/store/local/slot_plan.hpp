@@ -1,7 +1,6 @@
 #pragma once
 
-#include "engine/save_plan.hpp"
-#include "state/capture.hpp"
+#include "layout/save_plan.hpp"
 
 namespace shardkeep {
 
@@ -12,10 +11,9 @@ namespace shardkeep {
 /// in that same order, over fragments that have been sent. So a slot is about the size of the
 /// rank's share in any layout.
 struct SlotPlan {
-  /// It follows from `plan`, which must outlive it.
   [[nodiscard]] static SlotPlan of(const SavePlan& plan, int rank);
 
-  Capture capture;
+  std::vector<PlacedRange> places;
   std::int64_t append_offset = 0;
   std::int64_t bytes = 0;
 };

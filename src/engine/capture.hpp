@@ -5,14 +5,10 @@
 #include <vector>
 
 #include "base/buffer.hpp"
-#include "layout/plan.hpp"
+#include "layout/save_plan.hpp"
 #include "state/local_tiles.hpp"
 
 namespace shardkeep {
-
-/// The bytes of this rank's tiles that a round of a save takes.
-[[nodiscard]] std::vector<TileRange> ranges_taken(std::span<const TensorLayout> layouts,
-                                                  const Round& round, int rank);
 
 /// Which bytes are copied, and where to. It follows from the plan, and is reused with it.
 class Capture {
@@ -24,13 +20,13 @@ class Capture {
   Capture(std::span<const TensorLayout> layouts, std::span<const Round> plan,
           const std::set<std::string>& lazy, int rank, std::int64_t cap_bytes);
 
-  /// Copies each of these ranges to the offset beside it.
-  Capture(std::span<const TensorLayout> layouts,
-          std::vector<std::pair<TileRange, std::int64_t>> placed);
+  /// Copies each of these ranges, which are sorted, to the offset beside it.
+  Capture(std::span<const TensorLayout> layouts, std::span<const PlacedRange> places);
 
   [[nodiscard]] std::int64_t bytes() const { return bytes_; }
   /// How many rounds need the live tensors.
   [[nodiscard]] int live_rounds() const { return live_rounds_; }
+  [[nodiscard]] const std::vector<int>& lazy_tensors() const { return lazy_tensors_; }
 
   /// Makes `tiles` give the copies, which `copy` then has to fill.
   void redirect(LocalTiles& tiles, std::span<std::byte> memory) const;
@@ -50,6 +46,7 @@ class Capture {
   std::vector<std::int64_t> offsets_;
   std::int64_t bytes_ = 0;
   int live_rounds_ = 0;
+  std::vector<int> lazy_tensors_;
 };
 
 }  // namespace shardkeep

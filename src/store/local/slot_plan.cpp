@@ -1,4 +1,4 @@
-#include "job/slot_plan.hpp"
+#include "store/local/slot_plan.hpp"
 
 #include "store/local/slot.hpp"
 
@@ -12,7 +12,7 @@ SlotPlan SlotPlan::of(const SavePlan& plan, int rank) {
     end = place_in_slot(end, bytes) + bytes;
     return end - bytes;
   };
-  std::vector<std::pair<TileRange, std::int64_t>> placed;
+  std::vector<PlacedRange> placed;
   std::int64_t append_offset = seal_bytes;
   for (const Round& round : plan.rounds) {
     for (const OwnedBlock& block : round.owned) {
@@ -34,7 +34,8 @@ SlotPlan SlotPlan::of(const SavePlan& plan, int rank) {
     lead = std::max(lead, round_up(blocks_end - fragments_end, direct_alignment));
   }
   for (auto& [range, offset] : std::span(placed).subspan(whole_blocks)) offset += lead;
-  return {Capture(plan.layouts, std::move(placed)), append_offset, fragments_end + lead};
+  std::ranges::sort(placed);
+  return {std::move(placed), append_offset, fragments_end + lead};
 }
 
 }  // namespace shardkeep

@@ -1,5 +1,6 @@
 #include <shardkeep/local.hpp>
 
+#include "job/local_commit.hpp"
 #include "store/folder/verify.hpp"
 #include "store/local/slot_folder.hpp"
 
@@ -71,6 +72,25 @@ std::vector<LocalRun> list_local(const fs::path& dir, const fs::path& run) {
 std::vector<LocalRun> free_local(const fs::path& dir, const fs::path& run, bool force) {
   return visit_folders(
       dir, run, [&](const SlotFolder& folder) { return force || !has_what_run_lacks(folder); });
+}
+
+Version commit_local(MPI_Comm comm, const std::filesystem::path& dir,
+                     const std::filesystem::path& run, const Transfer& transfer) {
+  Context context(comm, run, {.transfer = transfer, .local = {.dir = dir}});
+  context.comm.on_root("open", [&] {
+    if (!context.has_local_tier) fail(ErrorKind::misuse, "the local folder's name is empty");
+    if (!fs::exists(Catalog(run).paths().history()))
+      fail_at(run, ErrorKind::absent, "there is no run here");
+  });
+  OpenRun open(context, run);
+  SaveQueue queue(context, open);
+  const auto version = commit_slots(context, open, queue);
+  if (!version) {
+    fail_at(run, ErrorKind::absent,
+            "these ranks see no whole local save that is newer than the current version");
+  }
+  context.comm.on_root("close: release", [&] { open.release(); });
+  return *version;
 }
 
 }  // namespace shardkeep

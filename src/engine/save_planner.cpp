@@ -1,15 +1,15 @@
-#include "engine/save_plan.hpp"
+#include "engine/save_planner.hpp"
 
 #include "catalog/manifest.hpp"
 
 namespace shardkeep {
 
-std::shared_ptr<const SavePlan> without_runs(Comm& comm, std::shared_ptr<const SavePlan> plan,
-                                             const Scratch& scratch) {
-  if (plan->files.runs().empty()) return plan;
-  auto result = std::make_shared<SavePlan>(*plan);
-  result->rounds = plan_rounds(comm, plan->layouts, Direction::save, plan->block_bytes, scratch);
-  return result;
+std::shared_ptr<const SavePlan> SavePlanner::without_runs(Comm& comm, const Scratch& scratch) {
+  if (plan_->files.runs().empty()) return plan_;
+  if (without_runs_) return without_runs_;
+  auto plan = std::make_shared<SavePlan>(*plan_);
+  plan->rounds = plan_rounds(comm, plan->layouts, Direction::save, plan->block_bytes, scratch);
+  return without_runs_ = std::move(plan);
 }
 
 SavePlan with_whole_blocks(Comm& comm, SavePlan plan, const WholeBlocks& whole,
@@ -31,7 +31,7 @@ std::shared_ptr<const SavePlan> SavePlanner::plan(Comm& comm, const Walked& walk
   for (const Declared& tensor : walked.tensors) wire::append(claims, tensor.claim);
   if (comm.all(plan_ && claims == claims_)) return plan_;
 
-  plan_.reset();
+  plan_ = without_runs_ = nullptr;
   Agreement agreement = agree_on_state(comm, walked, Direction::save);
   auto plan = std::make_shared<SavePlan>();
   comm.run_phase("save: plan", [&] {

@@ -3,7 +3,7 @@
 #include "comm/step_consensus.hpp"
 #include "job/cost_summary.hpp"
 #include "job/late_score.hpp"
-#include "job/saver.hpp"
+#include "job/save_queue.hpp"
 #include "job/triggers.hpp"
 
 namespace shardkeep {
@@ -20,17 +20,17 @@ struct StepRules {
 
 /// Follows the training loop: which step it is at, whether that is saved, and which error is still
 /// to be thrown. Calls that the Checkpointer has too are described there.
-class Stepper {
+class StepLoop {
  public:
   /// Collective.
-  Stepper(Context& context, StepRules& rules, OpenRun& run, LocalSaves& local);
+  StepLoop(Context& context, StepRules& rules, OpenRun& run);
 
   /// `state` is called only if the step saves.
   Stepped step(const std::function<const State&()>& state, std::int64_t step, const Json& metrics,
                const Notes& notes);
-  /// Returns the version, unless the save is in the `background`.
-  Version save(const Walk& walk, bool background, std::int64_t step, const Json& metrics,
-               const Notes& notes);
+  /// A save that is not in the `background` has ended, and its error is thrown.
+  std::shared_ptr<Save> save(const Walk& walk, bool background, std::int64_t step,
+                             const Json& metrics, const Notes& notes);
   void fence();
   void log(std::int64_t step, const Json& stats);
   /// Collective. Saves the last step if it is unsaved.
@@ -46,21 +46,22 @@ class Stepper {
   void settle();
   /// Settles, and throws the error of a background save, which all ranks have.
   void raise_background();
-  /// The program is being told of a later error, so that one no longer changes the exit code.
-  void excuse_background();
+  /// Keeps the exception being handled, which this rank alone has, for `raise_deferred`.
+  void defer_current() { deferred_.keep_current(); }
   /// Throws, on all ranks, an error that one rank has had to keep to itself.
   void raise_deferred(std::string_view phase, std::string_view fingerprint = {});
 
   /// A restore is about to touch the state, which is nobody's until it has succeeded.
   void note_loading() { may_save_ = false; }
-  void note_restore(const std::optional<Restored>& restored);
+  void note_restore(const std::optional<Restored>& restored,
+                    const std::optional<LocalTier::Unsaved>& unsaved);
   void note_switch();
 
   /// Of the state that was last restored or saved.
   std::vector<LazyMember> lazy;
   CostSummary costs;
 
-  [[nodiscard]] const Saver& saver() const { return saver_; }
+  [[nodiscard]] SaveQueue& queue() { return queue_; }
   [[nodiscard]] bool has_checkpoint() const;
   /// The step of the version that was last restored or saved, or 0.
   [[nodiscard]] std::int64_t saved_step() const { return saved_step_; }
@@ -74,13 +75,18 @@ class Stepper {
     bool saved = false;
   };
 
+  enum class Cause { call, schedule };
+
   [[nodiscard]] bool has_right_to_save() const;
   void require_right_to_save() const;
-  void arrive(std::int64_t step, const Json& metrics, const Notes& notes);
-  void save_point(const Walk& walk, HeldComponents held, bool background, bool by_decision);
-  [[nodiscard]] SaveOrder order_of_point(HeldComponents held) const;
+  void enter_step(std::int64_t step, const Json& metrics, const Notes& notes);
+  /// Starts a save of the step that was last entered.
+  std::shared_ptr<Save> start(const Walk& walk, HeldComponents held, VersionDue due,
+                              bool background);
+  std::shared_ptr<Save> save_version(const Walk& walk, HeldComponents held, bool background,
+                                     Cause cause);
+  void save_state(const State& state, bool background, Cause cause);
   [[nodiscard]] Stepped save_locally(const std::function<const State&()>& state);
-  void save_state(const State& state, bool background, bool by_decision);
   [[nodiscard]] Stepped stop(const State& state);
 
   Context& context_;
@@ -88,9 +94,8 @@ class Stepper {
   SaveSchedule& schedule_;
   Triggers& triggers_;
   OpenRun& run_;
-  LocalSaves& local_saves_;
   Pace pace_;
-  Saver saver_;
+  SaveQueue queue_;
   bool has_checkpoint_;
   bool may_save_;  // The state is that of this run: it was restored, or there was none.
   bool told_of_skipping_ = false;
@@ -99,9 +104,6 @@ class Stepper {
   UnsavedStats stats_;
   LateScore late_score_;
   FirstError deferred_;
-  std::shared_ptr<SaveOperation> unsettled_;
-  std::shared_ptr<SaveOperation> unsettled_local_;  // If both are set, it started after that.
-  std::shared_ptr<SaveOperation> failed_;           // The last background save that had an error.
 };
 
 }  // namespace shardkeep

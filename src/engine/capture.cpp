@@ -1,4 +1,4 @@
-#include "state/capture.hpp"
+#include "engine/capture.hpp"
 
 #include <algorithm>
 
@@ -21,24 +21,12 @@ std::int64_t room_for(const TileRange& range) {
 
 }  // namespace
 
-std::vector<TileRange> ranges_taken(std::span<const TensorLayout> layouts, const Round& round,
-                                    int rank) {
-  std::vector<TileRange> ranges;
-  ranges.reserve(round.lent.size() + round.owned.size());
-  for (const LentBytes& lent : round.lent) ranges.push_back({lent.tensor, lent.tile, lent.local});
-  for (const OwnedBlock& block : round.owned) {
-    const TensorLayout& layout = layouts[block.tensor];
-    for (const auto& [tile, local] : fragments_of(layout, block.bytes)) {
-      if (supplier_of(layout, tile, rank, block.turn) == rank)
-        ranges.push_back({block.tensor, tile, local});
-    }
-  }
-  return ranges;
-}
-
 Capture::Capture(std::span<const TensorLayout> layouts, std::span<const Round> plan,
                  const std::set<std::string>& lazy, int rank, std::int64_t cap_bytes)
     : layouts_(layouts) {
+  for (int tensor = 0; tensor < std::ssize(layouts); ++tensor) {
+    if (lazy.contains(layouts[tensor].facts.key.component)) lazy_tensors_.push_back(tensor);
+  }
   std::vector<std::vector<TileRange>> rounds;
   std::vector<TileRange> taken;
   // Buffers change in the forward pass, before any fence, so they are copied whatever the cap.
@@ -73,11 +61,9 @@ Capture::Capture(std::span<const TensorLayout> layouts, std::span<const Round> p
   }
 }
 
-Capture::Capture(std::span<const TensorLayout> layouts,
-                 std::vector<std::pair<TileRange, std::int64_t>> placed)
+Capture::Capture(std::span<const TensorLayout> layouts, std::span<const PlacedRange> places)
     : layouts_(layouts) {
-  std::ranges::sort(placed);
-  for (const auto& [range, offset] : placed) add(range, offset);
+  for (const auto& [range, offset] : places) add(range, offset);
 }
 
 bool Capture::continues_last(const TileRange& range) const {

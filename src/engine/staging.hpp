@@ -1,0 +1,89 @@
+// From the program's tensors to bytes that a save may read at any time.
+#pragma once
+
+#include <condition_variable>
+#include <mutex>
+
+#include "engine/capture.hpp"
+#include "state/walker.hpp"
+
+namespace shardkeep {
+
+/// The memory that a job's saves are copied into. It and the layout of a copy are reused from one
+/// save to the next. A result is good until the next call.
+class StagingMemory {
+ public:
+  struct Place {
+    const Capture* capture = nullptr;
+    std::span<std::byte> memory{};
+  };
+
+  /// In a tier's `room` if there is one, and otherwise in at most `cap_bytes` of its own.
+  [[nodiscard]] Place place(const std::shared_ptr<const SavePlan>& plan,
+                            const std::optional<StagingRoom>& room,
+                            const std::set<std::string>& lazy, int rank, std::int64_t cap_bytes);
+  /// Replaces all pieces by copies, for a rank that cannot wait for a plan.
+  void copy_all(std::vector<Declared>& tensors);
+
+ private:
+  Buffer own_;
+  std::pair<std::shared_ptr<const SavePlan>, bool> planned_;  // And whether for a room.
+  std::optional<Capture> capture_;
+};
+
+/// One save's tiles, their copy, and its fence. Nothing here is collective. Without `capture` the
+/// save reads the live tensors, and must run on the caller's thread.
+class Staging {
+ public:
+  // These are for the caller's thread, which alone may let go of the program's tensors.
+
+  void hold(LocalTiles tiles, std::vector<Revision> revisions);
+  /// Copies the tiles, or with `overlap` only what can change unnoticed. A failure, also of
+  /// `find_place`, comes out of `finish_capture`.
+  void capture(const std::function<StagingMemory::Place()>& find_place, bool overlap);
+  /// Returns once the training may go on. Without `overlap`, that is the fence.
+  void wait_for_training();
+  /// Waits until the live tensors are no longer read, checks that they have not changed, and lets
+  /// go of them.
+  void fence();
+  /// Fails a save that still awaits its fence, since the tensors may have changed.
+  void miss_fence();
+  [[nodiscard]] bool awaits_fence();
+  /// The save has ended.
+  void clear() { hold({}, {}); }
+
+  // These are for the thread that runs the save.
+
+  [[nodiscard]] const LocalTiles& tiles() const { return tiles_; }
+  [[nodiscard]] bool is_captured() const { return is_captured_; }
+  void finish_capture();
+  /// So many rounds no longer need their tiles.
+  void note_rounds_done(int rounds);
+  /// Waits for the fence, and throws if the tensors have changed before it.
+  void require_fence();
+
+ private:
+  void wait_until_copied();
+  void give_fence(std::optional<Error> objection);
+
+  LocalTiles tiles_;
+  std::vector<Revision> revisions_;
+  std::vector<std::shared_ptr<void>> memory_locks_;
+  bool has_let_go_ = false;
+  // These are set before the save runs.
+  bool is_captured_ = false;
+  bool overlap_ = false;
+  StagingMemory::Place place_;
+  int live_rounds_ = 0;
+  bool reads_unwatched_ = false;  // From the live tensors, where they can change unnoticed.
+  std::vector<int> lazy_tensors_;
+  FirstError failure_;
+
+  std::mutex mutex_;  // Guards what follows.
+  std::condition_variable changed_;
+  bool reads_tensors_ = false;
+  bool awaits_fence_ = false;
+  std::optional<Error> objection_;
+};
+
+}  // namespace shardkeep
