@@ -58,12 +58,6 @@ int open_unless_pipe(const fs::path& path, int flags) {
   return descriptor < 0 && errno == EWOULDBLOCK ? ::open(path.c_str(), flags, 0666) : descriptor;
 }
 
-struct stat status_of(const File& file) {
-  struct stat status{};
-  if (::fstat(file.descriptor(), &status) != 0) fail_system(file.path(), "inspect");
-  return status;
-}
-
 /// Going past the limit would end the process with SIGXFSZ, and no message.
 void respect_size_limit(const fs::path& path, std::int64_t end) {
   rlimit limit{};
@@ -224,13 +218,6 @@ void File::distrust_cached() const {
 
 std::int64_t File::next_hole(std::int64_t offset) const noexcept {
   return ::lseek(descriptor_, offset, SEEK_HOLE);
-}
-
-bool File::is_behind(int descriptor) const {
-  struct stat other{};
-  if (::fstat(descriptor, &other) != 0) return false;
-  const struct stat own = status_of(*this);
-  return own.st_dev == other.st_dev && own.st_ino == other.st_ino;
 }
 
 void sync_descriptor(int descriptor, const fs::path& path) {

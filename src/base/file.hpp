@@ -69,8 +69,6 @@ class File {
 
   /// Where the first bytes from `offset` on lie that were never written, reserved or not; or -1.
   [[nodiscard]] std::int64_t next_hole(std::int64_t offset) const noexcept;
-  /// Whether a descriptor leads to this very file.
-  [[nodiscard]] bool is_behind(int descriptor) const;
 
   [[nodiscard]] int descriptor() const { return descriptor_; }
   [[nodiscard]] const fs::path& path() const { return path_; }
