@@ -13,8 +13,7 @@
 namespace shardkeep {
 namespace {
 
-class UnseenErrors {
- public:
+struct UnseenErrors {
   struct Entry {
     std::string message;
     bool quiet = false;
@@ -26,32 +25,16 @@ class UnseenErrors {
     return *errors;
   }
 
-  std::uint64_t add(Entry entry) {
-    const std::scoped_lock lock(mutex_);
-    if (owner_.exchange(::getpid()) != ::getpid()) entries_.clear();
-    entries_[++last_] = std::move(entry);
-    return last_;
-  }
-  void remove(std::uint64_t number) {
-    const std::scoped_lock lock(mutex_);
-    entries_.erase(number);
-  }
-  bool has_any() {
-    if (owner_ != ::getpid()) return false;
-    const std::scoped_lock lock(mutex_);
-    return !entries_.empty();
-  }
   Entries take() {
-    if (owner_ != ::getpid()) return {};  // A child may have inherited the mutex locked.
-    const std::scoped_lock lock(mutex_);
-    return std::exchange(entries_, {});
+    if (owner != ::getpid()) return {};  // A child may have inherited the mutex locked.
+    const std::scoped_lock lock(mutex);
+    return std::exchange(entries, {});
   }
 
- private:
-  std::atomic<pid_t> owner_ = 0;
-  std::mutex mutex_;  // Guards what follows.
-  Entries entries_;
-  std::uint64_t last_ = 0;
+  std::atomic<pid_t> owner = 0;
+  std::mutex mutex;  // Guards what follows.
+  Entries entries;
+  std::uint64_t last = 0;
 };
 
 void judge_exit(int status, void* /*unused*/) {
@@ -76,13 +59,24 @@ void judge_exit(int status, void* /*unused*/) {
 }  // namespace
 
 std::uint64_t note_unseen_error(const Error& error, bool quiet) {
-  return UnseenErrors::instance().add({error.what(), quiet});
+  UnseenErrors& unseen = UnseenErrors::instance();
+  const std::scoped_lock lock(unseen.mutex);
+  if (unseen.owner.exchange(::getpid()) != ::getpid()) unseen.entries.clear();
+  unseen.entries[++unseen.last] = {error.what(), quiet};
+  return unseen.last;
 }
 
-void note_seen_error(std::uint64_t number) { UnseenErrors::instance().remove(number); }
+void note_seen_error(std::uint64_t number) {
+  UnseenErrors& unseen = UnseenErrors::instance();
+  const std::scoped_lock lock(unseen.mutex);
+  unseen.entries.erase(number);
+}
 
 int final_exit_code(int status) {
-  return (status & 0xFF) == 0 && UnseenErrors::instance().has_any() ? 1 : status & 0xFF;
+  UnseenErrors& unseen = UnseenErrors::instance();
+  if ((status & 0xFF) != 0 || unseen.owner != ::getpid()) return status & 0xFF;
+  const std::scoped_lock lock(unseen.mutex);
+  return unseen.entries.empty() ? 0 : 1;
 }
 
 std::vector<std::string> take_unseen_errors() {
