@@ -7,7 +7,6 @@
 #include "base/error.hpp"
 #include "base/hash.hpp"
 #include "catalog/lineage.hpp"
-#include "store/s3/conditions.hpp"
 #include "store/s3/upload.hpp"
 
 namespace shardkeep {
@@ -17,6 +16,15 @@ constexpr std::string_view folder_claim_start = "claim.";
 
 bool is_history_claim(const fs::path& address) { return address.extension() == ".json"; }
 fs::path stats_of_claim(fs::path claim) { return claim.replace_extension(".jsonl"); }
+
+/// Removes an object that does no harm if it stays, so credentials that cannot delete will do.
+void tidy_away(const Bucket& bucket, const std::string& address) {
+  try {
+    bucket.remove(address);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::denied) throw;
+  }
+}
 
 /// A run whose history and stats are those of a claim.
 class ClaimedStorage final : public Storage {
@@ -109,6 +117,29 @@ void stake(const Bucket& bucket, const fs::path& claim, const std::string& text,
 }
 
 }  // namespace
+
+bool checks_conditions(const Bucket& bucket, const std::string& address) {
+  const auto is_refused = [&](const std::string& etag) {
+    try {
+      bucket.put(address, random_id(), etag);
+      return false;
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::busy) throw;
+      return true;
+    }
+  };
+  // Either answer to a write that should pass will do, since a lost answer makes it a second write.
+  (void)is_refused({});
+  bool checks = is_refused({});
+  if (checks) {
+    const auto object = bucket.head(address);
+    if (!object) fail_at(address, ErrorKind::io, "the server lacks what was just written");
+    (void)is_refused(object->etag);
+    checks = is_refused(object->etag);
+  }
+  tidy_away(bucket, address);
+  return checks;
+}
 
 fs::path claims_of(const RunPaths& run) { return run.root() / "claims"; }
 

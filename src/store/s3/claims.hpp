@@ -13,6 +13,10 @@
 
 namespace shardkeep {
 
+/// Whether the server refuses a write whose condition does not hold. It finds that out with a few
+/// writes to `address`, which no one else may use, and then removes that object.
+[[nodiscard]] bool checks_conditions(const Bucket& bucket, const std::string& address);
+
 /// The folder for the claims of a run's history.
 [[nodiscard]] fs::path claims_of(const RunPaths& run);
 /// Whether this object in the folder of a version or snapshot is a claim.

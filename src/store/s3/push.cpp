@@ -5,7 +5,6 @@
 #include "catalog/lineage.hpp"
 #include "catalog/marks.hpp"
 #include "store/s3/claims.hpp"
-#include "store/s3/conditions.hpp"
 
 namespace shardkeep {
 namespace {
