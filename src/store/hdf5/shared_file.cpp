@@ -1,6 +1,7 @@
 #include "store/hdf5/shared_file.hpp"
 
 #include <H5FDdevelop.h>
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <unistd.h>
 
@@ -11,7 +12,6 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "comm/mpi_runtime.hpp"
-#include "comm/open_mpi.hpp"
 #include "comm/watchdog.hpp"
 #include "store/hdf5/handle.hpp"
 
@@ -57,6 +57,20 @@ std::optional<std::string> hint_of(MPI_File file, const char* name) {
   MPI_Info_get(info, name, value.size() - 1, value.data(), &found);
   MPI_Info_free(&info);
   return found != 0 ? std::optional<std::string>(value.data()) : std::nullopt;
+}
+
+/// Where Open MPI keeps a whole number among its settings, such as `fs_ufs_lock_algorithm`. Null
+/// under another MPI, or if that component is not loaded. MPI's own interface for tools refuses to
+/// change most of them, and the environment would change them for the whole program.
+int* open_mpi_setting(const char* name) {
+  using Find = int (*)(const char* name, int* index);
+  using Get = int (*)(int index, void* place, void* source, const char** source_file);
+  const auto find = reinterpret_cast<Find>(::dlsym(RTLD_DEFAULT, "mca_base_var_find_by_name"));
+  const auto get = reinterpret_cast<Get>(::dlsym(RTLD_DEFAULT, "mca_base_var_get_value"));
+  int index = 0;
+  int* place = nullptr;
+  if (find == nullptr || get == nullptr || find(name, &index) != 0) return nullptr;
+  return get(index, static_cast<void*>(&place), nullptr, nullptr) == 0 ? place : nullptr;
 }
 
 /// While it lives, OMPIO opens files that it will never lock. On NFS it would lock the whole file
