@@ -4,6 +4,7 @@
 
 #include <filesystem>
 #include <string_view>
+#include <system_error>
 #include <utility>
 
 #include <shardkeep/error.hpp>
@@ -19,6 +20,11 @@ template <class... Args>
 [[noreturn]] void fail_at(const std::filesystem::path& path, ErrorKind kind,
                           fmt::format_string<Args...> cause, Args&&... args) {
   throw Error(kind, fmt::format(cause, std::forward<Args>(args)...), {.path = path.string()});
+}
+
+/// Whether the error is that of a system call which has failed with this `errno`.
+[[nodiscard]] inline bool is_caused_by(const Error& error, int code) {
+  return error.cause().ends_with(std::generic_category().message(code));
 }
 
 /// The exception being handled, as an Error whose empty site fields are taken from `site`.

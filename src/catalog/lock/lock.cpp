@@ -12,7 +12,6 @@
 #include <mutex>
 #include <thread>
 
-#include "base/cause.hpp"
 #include "base/client_cache.hpp"
 #include "base/clock.hpp"
 #include "base/error.hpp"

@@ -7,8 +7,8 @@
 #include <atomic>
 #include <cstring>
 
-#include "base/cause.hpp"
 #include "base/copy.hpp"
+#include "base/error.hpp"
 #include "base/file_system.hpp"
 #include "base/hash.hpp"
 #include "catalog/document.hpp"
