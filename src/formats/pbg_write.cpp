@@ -142,10 +142,8 @@ class PbgExporter {
     for (std::int64_t part = 0; part + 1 < std::ssize(offsets); ++part) {
       const Range rows{offsets[part], offsets[part + 1]};
       std::int64_t count = 0;
-      for (std::size_t i = 0; i + 1 < present.size(); i += 2) {
-        count += std::max<std::int64_t>(
-            0, std::min(rows.end, present[i + 1]) - std::max(rows.begin, present[i]));
-      }
+      for (std::size_t i = 0; i + 1 < present.size(); i += 2)
+        count += std::max<std::int64_t>(0, common_part(rows, {present[i], present[i + 1]}).size());
       if (count == 0 && !rows.empty()) continue;
       if (count < rows.size())
         fail(ErrorKind::mismatch, "partition {} of {:?} has rows that were never written", part,

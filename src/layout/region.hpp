@@ -27,6 +27,11 @@ struct Range {
   static auto fields(auto& self) { return std::tie(self.begin, self.end); }
 };
 
+/// Its size is negative if there is a gap between them.
+[[nodiscard]] inline Range common_part(Range one, Range other) {
+  return {std::max(one.begin, other.begin), std::min(one.end, other.end)};
+}
+
 /// Where part number `index` starts, if `total` is cut into parts whose sizes differ by at most 1.
 [[nodiscard]] inline std::int64_t even_start(std::int64_t total, std::int64_t parts,
                                              std::int64_t index) {

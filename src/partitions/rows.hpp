@@ -7,10 +7,6 @@
 
 namespace shardkeep {
 
-[[nodiscard]] inline Range common_part(Range one, Range other) {
-  return {std::max(one.begin, other.begin), std::min(one.end, other.end)};
-}
-
 /// Rows of a table, as sorted ranges that do not touch.
 class RowSet {
  public:

@@ -22,7 +22,7 @@ void StoredTensor::read(std::int64_t offset_bytes, std::span<std::byte> out) con
   std::vector<std::byte> bounce;
   for (BlockReader reader = reader_of({offset_bytes, end}); !reader.done();) {
     const Range block = reader.next_bytes();
-    const Range wanted{std::max(block.begin, offset_bytes), std::min(block.end, end)};
+    const Range wanted = common_part(block, {offset_bytes, end});
     const auto place = out.subspan(wanted.begin - offset_bytes, wanted.size());
     if (wanted == block) {
       reader.read_next(place);
