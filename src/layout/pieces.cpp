@@ -40,17 +40,13 @@ class ViewPiece final : public Piece {
 
 }  // namespace
 
-std::shared_ptr<Piece> piece_from(std::shared_ptr<Piece> piece, std::int64_t offset_bytes) {
-  if (offset_bytes == 0) return piece;
-  return std::make_shared<ViewPiece>(std::move(piece), Strided({max_tensor_bytes}, {1}, 0, 1), 0,
-                                     offset_bytes);
-}
-
 std::shared_ptr<Piece> piece_of_region(std::shared_ptr<Piece> piece, const Shape& shape,
                                        std::int64_t first, const Region& region, DType dtype) {
   const auto size = element_bytes(dtype);
   if (const Range range = bounds(shape, region); range.size() == region.size()) {
-    return piece_from(std::move(piece), (range.begin - first) * size);
+    if (range.begin == first) return piece;
+    return std::make_shared<ViewPiece>(std::move(piece), Strided({max_tensor_bytes}, {1}, 0, 1), 0,
+                                       (range.begin - first) * size);
   }
   return std::make_shared<ViewPiece>(std::move(piece), Strided(shape, region.box, size),
                                      region.elements.begin * size, -first * size);

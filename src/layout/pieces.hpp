@@ -7,10 +7,6 @@
 
 namespace shardkeep {
 
-/// The bytes of `piece` from `offset_bytes` on.
-[[nodiscard]] std::shared_ptr<Piece> piece_from(std::shared_ptr<Piece> piece,
-                                                std::int64_t offset_bytes);
-
 /// The bytes of a region of a tensor of `shape`, whose elements from number `first` on are `piece`.
 [[nodiscard]] std::shared_ptr<Piece> piece_of_region(std::shared_ptr<Piece> piece,
                                                      const Shape& shape, std::int64_t first,
