@@ -71,8 +71,8 @@ PlainDataset describe(hid_t file, const std::string& path) {
   PlainDataset result{.path = path,
                       .shape = {sizes.begin(), sizes.end()},
                       .attributes = attributes_of(dataset.get())};
-  result.opaque = H5Tget_class(type.get()) == H5T_OPAQUE && H5Tget_size(type.get()) == 1;
-  for (auto dtype = DType::boolean; !result.opaque;
+  const bool is_opaque = H5Tget_class(type.get()) == H5T_OPAQUE && H5Tget_size(type.get()) == 1;
+  for (auto dtype = DType::boolean; !is_opaque;
        dtype = static_cast<DType>(static_cast<int>(dtype) + 1)) {
     if (lacks_hdf5_type(dtype))
       fail(ErrorKind::unsupported, "{:?} has a type that is not a tensor's", path);

@@ -17,7 +17,6 @@ struct PlainDataset {
   std::string path{};
   DType dtype = DType::uint8;
   Shape shape{};
-  bool opaque = false;  ///< Bytes of HDF5's opaque type.
   Json attributes = Json::object();
 };
 
