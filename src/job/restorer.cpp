@@ -96,9 +96,15 @@ std::optional<Restored> Restorer::resume_own(const State& state, const Load& loa
                               if (place.search.slots != nullptr) local->note_attempt();
                               before_loading();
                             }};
-  auto loaded =
-      load_newest(comm, place, state, selection, context.scratch, context.log,
-                  [&](const SlotSource& save) { require_components(state, save.description()); });
+  std::optional<Loaded> loaded;
+  FirstError outcome;
+  outcome.attempt([&] {
+    loaded =
+        load_newest(comm, place, state, selection, context.scratch, context.log,
+                    [&](const SlotSource& save) { require_components(state, save.description()); });
+  });
+  if (local != nullptr) local->end_search(comm, place.search.slots != nullptr);
+  if (outcome.get()) throw Error(*outcome.get());
   if (!loaded) {
     comm.on_root("restore: find", [&] {
       if (run.writer()->catalog().has_saved())
@@ -108,10 +114,8 @@ std::optional<Restored> Restorer::resume_own(const State& state, const Load& loa
            "a local save changed while it was being read; the tensors' contents are now "
            "unspecified");
     });
+    return std::nullopt;
   }
-  if (local != nullptr && !(loaded && loaded->restored.local))
-    local->resume_without(comm, place.search.slots != nullptr);
-  if (!loaded) return std::nullopt;
 
   auto& [found, restored] = *loaded;
   stop_if_orphaned();
@@ -144,7 +148,7 @@ void Restorer::require_components(const State& state, const Description& descrip
   });
 }
 
-Restored Restorer::warm_start(const State& state, const WarmStart& start) const {
+Restored Restorer::warm_start(const State& state, const WarmStart& start) const try {
   const bool whole = start.scope == Scope::everything;
   auto loaded =
       load_newest(context.comm, share_address(context.comm, start.address, start.s3), state,
@@ -154,8 +158,7 @@ Restored Restorer::warm_start(const State& state, const WarmStart& start) const 
                    .warm_start = true,
                    .before_loading = before_loading},
                   context.scratch, context.log);
-  if (!loaded)
-    fail_at(start.address, ErrorKind::absent, "there is no checkpoint here, and it is init_from");
+  if (!loaded) fail_at(start.address, ErrorKind::absent, "there is no checkpoint here");
   Restored restored = std::move(loaded->restored);
   if (restored.loaded.empty()) {
     fail_at(start.address, ErrorKind::mismatch,
@@ -170,6 +173,9 @@ Restored Restorer::warm_start(const State& state, const WarmStart& start) const 
   context.log.info("warm start from {}: loaded {} keys and skipped {}", printable(start.address),
                    restored.loaded.size(), restored.skipped.size());
   return restored;
+} catch (const Error& error) {
+  if (error.kind() != ErrorKind::absent) throw;
+  throw Error(error.kind(), error.cause() + ", and it is init_from", error.site());
 }
 
 void Restorer::report(const Restored& restored) const {

@@ -16,7 +16,7 @@ TEST_CASE_METHOD(LocalJob, "a tensor is let go once it is copied, and not once i
   state.add("mean", [&](sk::Entries& entries) {
     const auto made = std::make_shared<int>(7);
     temporary = made;
-    entries.tensor({"mean"}, sk::streamed_tensor(sk::DType::int32, {1}, [made](auto, auto out) {
+    entries.tensor("mean", sk::streamed_tensor(sk::DType::int32, {1}, [made](auto, auto out) {
                      std::memcpy(out.data(), made.get(), out.size());
                    }));
   });

@@ -166,7 +166,7 @@ TEST_CASE_METHOD(SinkJob, "slots store each block, whichever rank gives it", "[s
   description.list_tensors(layouts, twins);
   for (const auto& [writers, turn] : {std::pair{comm.size(), 1}, {comm.size(), 5}, {1, 1}}) {
     CAPTURE(writers, turn);
-    const sk::LocalLabel label{.id = from_rank_0(sk::random_id())};
+    const sk::LocalLabel label{.id = from_rank_0(sk::random_id()), .ranks = comm.size()};
     Sealing sink(comm, tier.reserve(comm, 11 << 20), sk::seal_bytes, description);
     give_blocks(&sink, writers, turn);
     sink.seal(label);

@@ -105,7 +105,8 @@ void LocalTier::resume_from(Comm& comm, const Found& found) {
   slots_.keep(found.candidate.selector);
 }
 
-void LocalTier::resume_without(Comm& comm, bool has_looked) {
+void LocalTier::end_search(Comm& comm, bool has_looked) {
+  if (has_looked && !listed_.empty()) return;
   is_redundant_ = comm.all(has_looked && !skipped_work_);
   if (lineage_) lineage_->start_from({}, false);
   slots_.keep({});

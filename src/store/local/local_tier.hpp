@@ -43,8 +43,9 @@ class LocalTier final : public Tier {
   /// For rank 0. What the current version has diverged by.
   [[nodiscard]] std::vector<std::string> diverged_before() const;
   void resume_from(Comm& comm, const Found& found) override;
-  /// The job goes on from no local save. It may have skipped them all, or not have looked.
-  void resume_without(Comm& comm, bool has_looked);
+  /// After a restore's search. If it has skipped all local saves, or has not looked at them, the
+  /// job goes on from none.
+  void end_search(Comm& comm, bool has_looked);
   /// Whether a restore has found that the slots hold no step that the run folder lacks.
   [[nodiscard]] bool is_redundant() const { return is_redundant_; }
 

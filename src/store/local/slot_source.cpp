@@ -128,7 +128,8 @@ void SlotSource::share_holders(Comm& comm) {
     for (const auto& [group, blocks] : held) {
       // Neighbours come from different copies, so that those share the sending.
       for (const auto block : blocks) {
-        if (block % ++copies.at(block) == 0) holders[block] = group;
+        if (block >= std::ssize(copies)) fail(ErrorKind::damaged, "a slot has a block too many");
+        if (block % ++copies[block] == 0) holders[block] = group;
       }
     }
     return std::pair{std::move(holders), copies.empty() ? 1 : std::ranges::min(copies)};
