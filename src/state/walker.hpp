@@ -108,6 +108,8 @@ class StateWalker final : public Entries {
   [[nodiscard]] int rank() const override { return rank_; }
   void after_restore(std::function<void()> action) override;
 
+  /// For a save. As `value`, for a key that needs no check and no renaming. It is much faster.
+  void save_value(DeclaredValue value);
   /// As `slot_of`, by the component's name.
   [[nodiscard]] Slot slot_in(const std::string& component, const std::string& own_name) {
     return slot_in(state_.members_[state_.positions_.at(component)], own_name);
@@ -139,7 +141,6 @@ class StateWalker final : public Entries {
   std::optional<TensorKey> admit(const Slot& slot);
   TensorFacts& add_tensor(const TensorKey& key, const LocalTensor& local,
                           const Placement& placement);
-  void save_value(DeclaredValue value);
   void add_text(const TensorKey& key, const std::shared_ptr<std::string>& text);
   [[nodiscard]] Getter shared_value(const TensorKey& key) const;
   Getter fetch(const TensorInfo& stored);

@@ -5,7 +5,6 @@
 #include "job/call_scope.hpp"
 #include "job/job.hpp"
 #include "keywords.hpp"
-#include "state.hpp"
 
 namespace shardkeep::python {
 namespace {
@@ -20,7 +19,7 @@ class LateState {
     const nb::gil_scoped_acquire gil;
     try {
       made_ = make_();
-      return nb::cast<const PythonState&>(made_).get();
+      return nb::cast<const State&>(made_);
     } catch (const nb::python_error& raised) {
       refused_.add("state", [error = to_error(raised)](Entries&) { throw Error(error); });
       return refused_;

@@ -8,7 +8,6 @@
 #include "catalog/new_run.hpp"
 #include "formats/hub.hpp"
 #include "keywords.hpp"
-#include "state.hpp"
 #include "store/s3/remote_run.hpp"
 
 namespace shardkeep::python {
@@ -22,9 +21,9 @@ void bind_readers(nb::module_& module) {
              without_gil([&] { new (self) Reader(MPI_Comm_f2c(comm), address, options); });
            })
       .def("restore",
-           [](Reader& reader, const PythonState& state, const nb::dict& given) {
+           [](Reader& reader, const State& state, const nb::dict& given) {
              const Load load = load_from(given);
-             return described(without_gil([&] { return reader.restore(state.get(), load); }));
+             return described(without_gil([&] { return reader.restore(state, load); }));
            })
       .def("info",
            [](Reader& reader) { return described(without_gil([&] { return reader.info(); })); })

@@ -1,5 +1,3 @@
-#include "state.hpp"
-
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
@@ -10,6 +8,7 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "bridge.hpp"
 #include "catalog/manifest.hpp"
 #include "state/walker.hpp"
 
@@ -37,6 +36,19 @@ void declare_value(const Walk& walk, Slot slot, nb::handle current,
                    const std::optional<nb::callable>& load) {
   Json json = at_site({.tensor = slot.name}, [&] { return to_json(current); });
   walk.entries().value(std::move(slot), std::move(json), loader(load));
+}
+
+/// A dict's keys differ from each other, and only one with a dot may be a name of our own too.
+void save_values(const Walk& walk, const nb::dict& by_name) {
+  StateWalker& walker = walk.entries();
+  for (const auto [key, value] : by_name) {
+    auto name = nb::cast<std::string>(key);
+    if (name.empty() || name[0] == '.') {
+      declare_value(walk, walker.slot(name), value, {});
+    } else {
+      walker.save_value({{walker.component(), std::move(name)}, to_json(value)});
+    }
+  }
 }
 
 Role role_named(const std::string& name) {
@@ -122,9 +134,8 @@ void bind_slot(nb::module_& module) {
       });
 }
 
-}  // namespace
-
-void PythonState::add(const std::string& name, nb::callable walk, const std::string& role) {
+void add_component(State& state, const std::string& name, nb::callable walk,
+                   const std::string& role) {
   const auto component = [callback = Callback(std::move(walk))](StateWalker& walker) {
     callback([&](const nb::object& call) {
       const nb::object walk = nb::cast(Walk{&walker});
@@ -134,13 +145,15 @@ void PythonState::add(const std::string& name, nb::callable walk, const std::str
       call(walk);
     });
   };
-  StateWalker::add(state_, name, component, role_named(role));
+  StateWalker::add(state, name, component, role_named(role));
 }
+
+}  // namespace
 
 void bind_state(nb::module_& module) {
   module.attr("MAX_TENSORS") = max_tensors;
   bind_slot(module);
-  nb::class_<PythonState>(module, "State").def(nb::init<>()).def("add", &PythonState::add);
+  nb::class_<State>(module, "State").def(nb::init<>()).def("add", add_component);
   nb::class_<Report>(module, "Report")
       .def("missing",
            [](Report& report, const std::string& name) {
@@ -181,11 +194,7 @@ void bind_state(nb::module_& module) {
       .def("tensor", [](Walk& walk, const Slot& slot,
                         LocalTensor& local) { walk.entries().tensor(slot, std::move(local)); })
       .def("value", declare_value, nb::arg(), nb::arg().none(), nb::arg().none())
-      .def("values",
-           [](Walk& walk, const nb::dict& by_name) {
-             for (const auto [name, value] : by_name)
-               declare_value(walk, walk.entries().slot(nb::cast<std::string>(name)), value, {});
-           })
+      .def("values", save_values)
       .def("takes", [](Walk& walk,
                        const std::string& role) { return walk.entries().takes(role_named(role)); })
       .def("random_stream",
