@@ -3,7 +3,7 @@
 #include "base/clock.hpp"
 #include "base/error.hpp"
 #include "base/folder.hpp"
-#include "catalog/debris.hpp"
+#include "catalog/leftovers.hpp"
 #include "catalog/marks.hpp"
 #include "catalog/retention.hpp"
 #include "catalog/scores.hpp"

@@ -15,7 +15,7 @@ namespace shardkeep {
 /// Changes a run folder, under its lock. In a job only rank 0 has one.
 class RunWriter {
  public:
-  /// Creates the folder if need be, locks it, clears debris and repairs the derived files.
+  /// Creates the folder if need be, locks it, clears leftovers and repairs the derived files.
   RunWriter(const fs::path& run, const LockRequest& request, const Log& log);
 
   [[nodiscard]] const Catalog& catalog() const { return catalog_; }

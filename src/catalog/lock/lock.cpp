@@ -123,7 +123,7 @@ WriterLock::WriterLock(RunPaths paths, LockRequest request, const Log& log)
     try {
       lease_ = std::make_unique<Lease>(paths_, token_, request_.lease_seconds);
     } catch (const Error& error) {
-      log.debug("the lease waits until debris is cleared: {}", error.what());
+      log.debug("the lease waits until leftovers are cleared: {}", error.what());
     }
     revoke_others();
     if (!before_.token.empty() && life_of(before_.process) == Life::out_of_sight)

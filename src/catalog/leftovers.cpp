@@ -1,4 +1,4 @@
-#include "catalog/debris.hpp"
+#include "catalog/leftovers.hpp"
 
 #include <algorithm>
 
