@@ -35,8 +35,10 @@ SavePlan plan_from_slots(const SlotSource& source, Context& context, OpenRun& ru
         whole.mine.push_back({tensor, block});
     }
   }
+  Transfer transfer = context.options.transfer;
+  transfer.block_bytes = plan.block_bytes;
   plan.files = FileMap(plan.layouts, plan.twins, plan.block_bytes, context.comm.size(),
-                       grain_of(run.folder().profile(), context.options.transfer));
+                       grain_of(run.folder().profile(), transfer));
   return with_whole_blocks(context.comm, std::move(plan), whole, context.scratch);
 }
 

@@ -61,9 +61,11 @@ std::optional<Restored> Restorer::restore(const State& state, const Resume& resu
 
 std::optional<VersionInfo> Restorer::describe() const {
   const auto take = [](const Found&) {};
+  auto found = find_newest(context.comm, {.slots = run.local()}, take, context.log);
   // A restore would find a local save's damage too late for a program that is sized by this.
-  auto found =
-      find_newest(context.comm, {.slots = run.local(), .check_slots = true}, take, context.log);
+  if (found && run.local()->unsaved_of(*found->source) && !found->candidate.check)
+    found =
+        find_newest(context.comm, {.slots = run.local(), .check_slots = true}, take, context.log);
   const bool is_local = found.has_value();
   try {
     if (!found || !run.local()->unsaved_of(*found->source)) {
@@ -121,7 +123,10 @@ std::optional<Restored> Restorer::resume_own(const State& state, const Load& loa
   stop_if_orphaned();
   found.candidate.tier->resume_from(comm, found);
   if (restored.local) unsaved = local->unsaved_of(*found.source);
-  if (run.writer() != nullptr) run.writer()->start_from(found.source->info().provenance);
+  // A slot that is older than this field leaves the current version's.
+  if (const Provenance& from = found.source->info().provenance;
+      comm.is_root() && !(restored.local && from.model_folder.empty()))
+    run.writer()->start_from(from);
   restored.config_changes = config_changes(restored.config, context.options.config);
   context.log.info("resumed from {} at step {}; the rank count was {} and is {}",
                    restored.local ? "a local save" : fmt::format("version {}", restored.version),

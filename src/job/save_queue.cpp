@@ -53,7 +53,7 @@ std::shared_ptr<Save> SaveQueue::start(const Walk& walk, SaveTask task, bool bac
     context_.log.warning("saves block, because MPI was not initialised with MPI_THREAD_MULTIPLE");
   background = background && context_.threads;
   const bool writer_is_busy = version_in_flight() != nullptr;
-  const auto save = in_flight_.emplace_back(std::make_shared<Save>(context_, task.captured.due));
+  auto save = std::make_shared<Save>(context_, task.captured.due);
   const StallMeter::Held held(save->stall);
   // The caller waits until the files are laid out if it may use an HDF5 that has no lock.
   const bool unlocked = background && save->due.now && !context_.hdf5_has_lock;
@@ -66,7 +66,7 @@ std::shared_ptr<Save> SaveQueue::start(const Walk& walk, SaveTask task, bool bac
   } catch (...) {
     task = {};
     finish(*save, [] { throw; });
-    return save;
+    return in_flight_.emplace_back(save);
   }
   if (writer_is_busy) {
     task.captured.later_stats = stats.lines();
@@ -89,7 +89,7 @@ std::shared_ptr<Save> SaveQueue::start(const Walk& walk, SaveTask task, bool bac
   if (!save->in_background) {
     save->staging.fence();
     finish(*save, [&] { run_save(context_, run_, std::move(task), *save); });
-    return save;
+    return in_flight_.emplace_back(save);
   }
   Worker& worker = task.route.back()->worker;
   const auto laid_out = task.laid_out.get_future();  // A task that fails ends its wait too.
@@ -98,6 +98,7 @@ std::shared_ptr<Save> SaveQueue::start(const Walk& walk, SaveTask task, bool bac
     const CallScope scope(&context_);
     finish(*save, [&] { run_save(context_, run_, std::move(*given), *save); });
   });
+  in_flight_.push_back(save);
   save->staging.wait_for_training();
   if (holds_caller) laid_out.wait();
   return save;

@@ -185,6 +185,7 @@ Stepped StepLoop::stop(const State& state) {
   context_.log.info("stopping after step {}: {}", point_->step,
                     why.at(static_cast<int>(stepped.cause)));
   costs.tell(context_.log);
+  raise_deferred("stop");  // The program is about to exit, and would never hear of it.
   return stepped;
 }
 
@@ -192,8 +193,8 @@ std::shared_ptr<Save> StepLoop::save(const Walk& walk, bool background, std::int
                                      const Json& metrics, const Notes& notes) {
   HeldComponents held(context_.comm, walk.lazy);  // From the call on, not from the last rank's.
   enter_step(step, metrics, notes);
-  raise_background();
   raise_deferred("save", step_fingerprint(step, notes.epoch));
+  raise_background();
   return save_version(walk, std::move(held), background, Cause::call);
 }
 

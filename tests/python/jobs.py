@@ -180,6 +180,7 @@ def refusals(folder):
         refused_on_all(partial(sk.Checkpointer, folder / "never", config=bad))
         with sk.Checkpointer(folder / f"run-{rank}") as ckpt:
             refused_on_all(partial(ckpt.restore, no_state))
+            refused_on_all(partial(ckpt.finish, no_state))
             refused_on_all(partial(ckpt.save, no_state, 1))
             refused_on_all(partial(ckpt.save, state, 1, bad))
             refused_on_all(partial(ckpt.save_async, state, 1, extra=bad))

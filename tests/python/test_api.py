@@ -222,6 +222,25 @@ def test_a_step_whose_notes_cannot_be_stored_is_not_saved_without_them(run):
         assert ckpt.info().extra == {"place": 3}
 
 
+def test_a_stop_is_saved_with_the_notes_that_can_be_stored_and_raises_for_the_others(run):
+    with sk.Checkpointer(run) as ckpt:
+        ckpt.request_stop()
+        with pytest.raises(sk.MisuseError, match="metrics/took"):
+            ckpt.step({"w": torch.zeros(1)}, 1, {"took": object()}, extra={"place": 1})
+        assert ckpt.info().extra == {"place": 1}
+
+
+def test_a_refused_save_leaves_no_error_for_the_next(run):
+    state = {"w": torch.zeros(1)}
+    with sk.Checkpointer(run, overlap=True) as ckpt:
+        ckpt.save_async(state, 1)
+        with pytest.raises(sk.MisuseError, match="metrics/took"):
+            ckpt.save(state, 2, {"took": object()})
+        with pytest.raises(sk.MisuseError, match="fence"):
+            ckpt.wait()
+        assert ckpt.save(state, 3) > 0
+
+
 @pytest.mark.parametrize("overlap", [False, True])
 def test_a_temporary_of_a_state_dict_is_let_go_once_it_is_copied(run, overlap):
     made = []

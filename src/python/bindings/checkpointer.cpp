@@ -9,35 +9,29 @@
 namespace shardkeep::python {
 namespace {
 
-/// A state that is made only when it is needed, since most steps do not save.
-class LateState {
- public:
-  explicit LateState(nb::callable make) : make_(std::move(make)) {}
-
-  /// It takes the GIL. What Python raises is thrown by the state's walk, and so reaches all ranks.
-  const State& get() {
-    const nb::gil_scoped_acquire gil;
-    try {
-      made_ = make_();
-      return nb::cast<const State&>(made_);
-    } catch (const nb::python_error& raised) {
-      refused_.add("state", [error = to_error(raised)](Entries&) { throw Error(error); });
-      return refused_;
-    }
-  }
-
- private:
-  nb::callable make_;
-  nb::object made_;
-  State refused_;
-};
-
 /// Runs a conversion. What Python raises becomes an `Error`.
 nb::object converted(const nb::callable& convert) try {
   return convert();
 } catch (const nb::python_error& raised) {
   throw to_error(raised);
 }
+
+/// A state that is made only when it is needed, since most steps do not save.
+struct LateState {
+  /// It takes the GIL. What Python raises is thrown by the state's walk, and so reaches all ranks.
+  const State& get() {
+    const nb::gil_scoped_acquire gil;
+    failure.attempt([&] { made = converted(make); });
+    if (!failure.get()) return nb::cast<const State&>(made);
+    refused.add("state", [error = *failure.get()](Entries&) { throw Error(error); });
+    return refused;
+  }
+
+  nb::callable make;
+  nb::object made{};
+  FirstError failure{};
+  State refused{};
+};
 
 class PythonCheckpointer : public Checkpointer {
  public:
@@ -50,23 +44,23 @@ class PythonCheckpointer : public Checkpointer {
     const Checkpointer last(std::move(*this));
   }
 
-  /// Calls `call(state, metrics, notes)` without the GIL. Notes that this rank cannot convert are
-  /// an error that the core raises on all ranks.
-  template <class Call>
-  auto with_notes(nb::callable make_state, std::optional<std::int64_t> epoch,
-                  const nb::callable& make_notes, Call call) {
-    Json metrics;
-    Notes notes{epoch};
+  /// What this rank cannot convert is left out, and is an error that the core raises on all ranks.
+  Json note_from(const nb::callable& convert) {
     StepLoop& steps = job().steps;
     try {
-      const nb::object given = converted(make_notes);
-      metrics = to_json(given[0]);
-      notes.extra = to_json(given[1]);
+      return to_json(converted(convert));
     } catch (const Error&) {
       steps.defer_current();
+      return {};
     }
-    LateState state(std::move(make_state));
-    return without_gil([&] { return call(state, metrics, notes); });
+  }
+
+  /// Collective. It is for a call that may not walk the state.
+  const State& agreed(LateState& state) {
+    const CallScope scope(&job().context);
+    const State& made = state.get();
+    job().context.comm.agree("make the state", state.failure.get());
+    return made;
   }
 
   Stepped step_late(LateState& state, std::int64_t step, const Json& metrics, const Notes& notes) {
@@ -107,11 +101,12 @@ class PythonCheckpointer : public Checkpointer {
 /// `call(ckpt, state, step, metrics, notes)` as a method for Python.
 template <class Call>
 auto at_step(Call call) {
-  return [call](PythonCheckpointer& ckpt, nb::callable state, std::int64_t step,
-                std::optional<std::int64_t> epoch, const nb::callable& notes) {
-    return ckpt.with_notes(
-        std::move(state), epoch, notes,
-        [&](LateState& late, const auto&... rest) { return call(ckpt, late, step, rest...); });
+  return [call](PythonCheckpointer& ckpt, nb::callable make_state, std::int64_t step,
+                std::optional<std::int64_t> epoch, const nb::tuple& converters) {
+    const Json metrics = ckpt.note_from(nb::cast<nb::callable>(converters[0]));
+    const Notes notes{epoch, ckpt.note_from(nb::cast<nb::callable>(converters[1]))};
+    LateState state{std::move(make_state)};
+    return without_gil([&] { return call(ckpt, state, step, metrics, notes); });
   };
 }
 
@@ -154,8 +149,8 @@ void bind_checkpointer(nb::module_& module) {
           "restore",
           [](Self& ckpt, nb::callable make_state, const nb::dict& init_from, const nb::dict& load) {
             const Resume resume{warm_start_from(init_from), load_from(load)};
-            LateState state(std::move(make_state));
-            return described(without_gil([&] { return ckpt.restore(state.get(), resume); }));
+            LateState state{std::move(make_state)};
+            return described(without_gil([&] { return ckpt.restore(ckpt.agreed(state), resume); }));
           })
       .def("step", at_step(std::mem_fn(&Self::step_late)), "state"_a, "step"_a, "epoch"_a.none(),
            "notes"_a)
@@ -167,8 +162,8 @@ void bind_checkpointer(nb::module_& module) {
       .def("wait", &Checkpointer::wait, Unlocked())
       .def("finish",
            [](Self& ckpt, nb::callable make_state) {
-             LateState state(std::move(make_state));
-             without_gil([&] { ckpt.finish(state.get()); });
+             LateState state{std::move(make_state)};
+             without_gil([&] { ckpt.finish(ckpt.agreed(state)); });
            })
       .def("snapshot", &Checkpointer::snapshot, Unlocked())
       .def("switch_to", nb::overload_cast<const std::string&>(&Checkpointer::switch_to), Unlocked())

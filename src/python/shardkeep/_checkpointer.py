@@ -40,9 +40,9 @@ def shield_workers() -> None:
     shield_loader_workers({signal for ckpt in OPEN for signal in ckpt._stop_signals})
 
 
-def notes(metrics: Metrics, extra: object) -> Callable[[], tuple[object, object]]:
-    """The core makes the conversion, so that what it raises on one rank comes out on all."""
-    return lambda: (nearest_json(metrics, "metrics"), nearest_json(extra, "extra"))
+def notes(metrics: Metrics, extra: object) -> tuple[Callable[[], object], ...]:
+    """The core makes the conversions, so that what one raises on one rank comes out on all."""
+    return partial(nearest_json, metrics, "metrics"), partial(nearest_json, extra, "extra")
 
 
 class Checkpointer:

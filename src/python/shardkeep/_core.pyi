@@ -100,7 +100,7 @@ class Pending:
         """
 
 _State = Callable[[], State]
-_Notes = Callable[[], tuple[object, object]]
+_Notes = tuple[Callable[[], object], ...]
 
 class Checkpointer:
     def __init__(
