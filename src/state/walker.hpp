@@ -110,6 +110,7 @@ class StateWalker final : public Entries {
 
   /// For a save. As `value`, for a key that needs no check and no renaming. It is much faster.
   void save_value(DeclaredValue value);
+  void expect_values(std::size_t more) { walked_.values.reserve(walked_.values.size() + more); }
   /// As `slot_of`, by the component's name.
   [[nodiscard]] Slot slot_in(const std::string& component, const std::string& own_name) {
     return slot_in(state_.members_[state_.positions_.at(component)], own_name);

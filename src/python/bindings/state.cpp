@@ -41,6 +41,7 @@ void declare_value(const Walk& walk, Slot slot, nb::handle current,
 /// A dict's keys differ from each other, and only one with a dot may be a name of our own too.
 void save_values(const Walk& walk, const nb::dict& by_name) {
   StateWalker& walker = walk.entries();
+  if (by_name.size() > 1000) walker.expect_values(by_name.size());
   for (const auto [key, value] : by_name) {
     auto name = nb::cast<std::string>(key);
     if (name.empty() || name[0] == '.') {

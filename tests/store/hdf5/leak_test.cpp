@@ -23,7 +23,7 @@ TEST_CASE_METHOD(Counting, "200 saves and restores leave memory, descriptors and
   const auto cycle = [&](int times) {
     for (int i = 0; i < times; ++i) {
       sample.fill(i / 2);
-      i % 2 == 0 ? ckpt.save_async(state, i, {{"loss", i}}) : (void)ckpt.save(state, i);
+      i % 2 == 0 ? (void)ckpt.save_async(state, i, {{"loss", i}}) : (void)ckpt.save(state, i);
       ckpt.restore(state);
       read_into(run, state);
     }

@@ -210,7 +210,7 @@ class ScriptedJob {
       if (step == 1) write_partition(entity, 0, 1);
     }
     const sk::Json metrics{{"loss", step}};
-    background ? ckpt_->save_async(state_, step, metrics, {.epoch = step})
+    background ? (void)ckpt_->save_async(state_, step, metrics, {.epoch = step})
                : (void)ckpt_->save(state_, step, metrics, {.epoch = step});
     const sk::Version version = ckpt_->wait().value();
     // A trace shows by this call that the save had returned.
