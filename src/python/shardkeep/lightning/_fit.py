@@ -7,18 +7,19 @@ done, so the loader then stands where it stood.
 
 import copy
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import torch
 
 from .. import RNG, Checkpointer, PerRank, Restored
+from .._convert.dcp_names import tree_of
 from .._messages import warn
 from .._random import current_streams, load_streams
 from .._torch.imported import is_dtensor
 from .._torch.tensors import memory_of
-from .._tree.kinds import is_stateful, items_of
+from .._tree.kinds import is_stateful, leaves_of
 
 if TYPE_CHECKING:
     from lightning.pytorch import Trainer
@@ -38,15 +39,6 @@ class DeferredContents:
         self.contents = contents
 
 
-def only_sharded(tree: object) -> object:
-    """The DTensors of a tree, or None if it has none."""
-    if not isinstance(tree, Mapping | list | tuple):
-        return tree if is_dtensor(tree) else None
-    items = items_of(tree)
-    found = {str(key): kept for key, item in items if (kept := only_sharded(item)) is not None}
-    return found or None
-
-
 def one_or_all(items: list[object]) -> object:
     return items[0] if len(items) == 1 else items
 
@@ -63,10 +55,8 @@ class Fit:
         self.beginning: dict[str, object] = {}
         self.before_prefetch: list[object] = []  # The states of loaders that are a batch ahead.
         self.resume: dict[str, Any] = {}  # Until the first batch after a restore.
-        self.shared, self.own = (
-            DeferredContents(self.shared_contents),
-            DeferredContents(self.own_contents),
-        )
+        self.shared = DeferredContents(self.shared_contents)
+        self.own = DeferredContents(self.own_contents)
 
     @property
     def state(self) -> dict[str, object]:
@@ -131,7 +121,11 @@ class Fit:
             "place": [self.epoch, self.batch, trainer.num_training_batches],
         }
         # As in Lightning, rank 0's counts. A timer, for one, differs from rank to rank.
-        return contents if trainer.is_global_zero else only_sharded(contents) or {}
+        if trainer.is_global_zero:
+            return contents
+        return tree_of(
+            {tuple(map(str, path)): leaf for path, leaf in leaves_of(contents) if is_dtensor(leaf)}
+        )
 
     def own_contents(self) -> object:
         states = (self.batch and self.before_prefetch) or self.loader_states()
