@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-import math
 import mmap
 from collections.abc import Callable
 
@@ -37,5 +36,5 @@ class Streams:
             self.done += len(out)
             self.progress(self.done, self.total)
 
-        self.total += math.prod(like.shape) * like.element_size()
+        self.total += like.nbytes
         return Streamed(dtype_name(like), tuple(like.shape), read)

@@ -14,7 +14,7 @@ import torch
 from .._errors import DamagedError, MisuseError, first_line
 from .._messages import say
 from .._torch.private import looks_like_module
-from .._torch.tensors import Streamed, is_tensor
+from .._torch.tensors import Streamed, is_tensor, memory_of
 from .._tree.flatten import is_value
 from .._tree.kinds import is_stateful
 from .._tree.records import fields_of, is_record
@@ -101,14 +101,7 @@ class Simplifier:
             or not value.shape
         ):
             return value
-        key = (
-            value.data_ptr(),
-            value.shape,
-            value.stride(),
-            value.dtype,
-            value.is_conj(),
-            value.is_neg(),
-        )
+        key = memory_of(value), value.is_conj(), value.is_neg()
         if key not in self.tied:
             self.tied[key] = self.streams.add(value, lambda: value)
         return self.tied[key]
