@@ -16,6 +16,8 @@ from ._tree.values import decode
 
 
 class StoredTensor(NamedTuple):
+    contents: _core.Contents
+    number: int
     component: str
     name: str
     holder: str
@@ -25,14 +27,25 @@ class StoredTensor(NamedTuple):
     size_bytes: int
     place: str  # Tied tensors have the same.
 
+    def read(self, with_torch: bool = True) -> Tensor:
+        tensor, memory = empty(self.dtype, self.shape, with_torch)
+        if self.size_bytes:
+            self.contents.read(self.number, 0, memory)
+        return tensor
+
+    def on_meta_device(self) -> Tensor:
+        import torch
+
+        return torch.empty(self.shape, dtype=getattr(torch, self.dtype), device="meta")
+
 
 def flat_contents(
     contents: _core.Contents,
     components: Collection[str] | None,
-    make: Callable[[int, StoredTensor], Any],
+    make: Callable[[StoredTensor], Any],
 ) -> dict[str, dict[str, Any]]:
     """By component and name. `make` gives a tensor, and per-rank state is a dict by holder."""
-    stored = [StoredTensor(*fields) for fields in contents.tensors()]
+    stored = [StoredTensor(contents, i, *fields) for i, fields in enumerate(contents.tensors())]
     values = contents.values()
     present = values.keys() | {tensor.component for tensor in stored}
     if lacking := set(components or ()) - present:
@@ -44,16 +57,16 @@ def flat_contents(
         for component in sorted(present if components is None else components)
     }
     made: dict[object, Any] = {}
-    for number, tensor in enumerate(stored):
+    for tensor in stored:
         if tensor.component not in flat:
             continue
-        place = tensor.place if tensor.size_bytes else number
+        place = tensor.place if tensor.size_bytes else tensor.number
         if tensor.is_json:
             text = bytearray(tensor.size_bytes)
-            contents.read(number, 0, text)
+            contents.read(tensor.number, 0, text)
             made[place] = decode(_core.parse_stored(text.decode()))
         elif place not in made:
-            made[place] = make(number, tensor)
+            made[place] = make(tensor)
         if tensor.holder:
             flat[tensor.component].setdefault(tensor.name, {})[tensor.holder] = made[place]
         else:
@@ -68,21 +81,6 @@ def without_hints(flat: dict[str, Any]) -> tuple[dict[str, Any], dict[str, list[
         for path, some in hint.items() if name.startswith(f"{HINTS}keys/") else ():
             keys[path] = list(dict.fromkeys([*keys.get(path, ()), *some]))  # Of all holders.
     return {name: item for name, item in flat.items() if not name.startswith(HINTS)}, keys
-
-
-def meta_tensor(stored: StoredTensor) -> Tensor:
-    import torch
-
-    return torch.empty(stored.shape, dtype=getattr(torch, stored.dtype), device="meta")
-
-
-def read_tensor(
-    contents: _core.Contents, number: int, stored: StoredTensor, with_torch: bool
-) -> Tensor:
-    tensor, memory = empty(stored.dtype, stored.shape, with_torch)
-    if stored.size_bytes:
-        contents.read(number, 0, memory)
-    return tensor
 
 
 def whole_if_possible(_: str, tag: str, parts: object) -> object:
@@ -108,10 +106,7 @@ def load(
     """
     contents = _core.Contents(os.fspath(address), {"s3": s3})
     with_torch = not numpy and importlib.util.find_spec("torch") is not None
-
-    def read(number: int, stored: StoredTensor) -> Tensor:
-        return meta_tensor(stored) if meta else read_tensor(contents, number, stored, with_torch)
-
+    read = StoredTensor.on_meta_device if meta else lambda stored: stored.read(with_torch)
     chosen = [components] if isinstance(components, str) else components
     # What is per rank comes as a dict by holder, and so stays in its parts.
     in_parts = set() if meta else {fields[0] for fields in contents.tensors() if fields[2]}

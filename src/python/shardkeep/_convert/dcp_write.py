@@ -2,14 +2,13 @@
 
 import io
 import warnings
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 from torch.distributed import checkpoint as dcp
 
 from .. import _core
-from .._load import meta_tensor, read_tensor
+from .._load import StoredTensor
 from .._tree.kinds import leaves_of
 from .dcp_names import PICKLE, dcp_path, tree_of, with_lists
 from .export_tree import VersionTree
@@ -33,9 +32,16 @@ def as_dcp_gave_it(tree: dict[str, object]) -> object:
 
 
 class Planner(dcp.DefaultSavePlanner):  # type: ignore[misc]
-    def __init__(self, fetch: Callable[[torch.Tensor], torch.Tensor]) -> None:
+    def __init__(self, sources: dict[int, StoredTensor], progress: Progress) -> None:
         super().__init__()
-        self.fetch = fetch
+        self.sources, self.progress = sources, progress
+        self.done_bytes, self.total_bytes = 0, sum(one.size_bytes for one in sources.values())
+
+    def fetch(self, stand_in: torch.Tensor) -> torch.Tensor:
+        tensor = self.sources[id(stand_in)].read()
+        self.done_bytes += tensor.nbytes
+        self.progress(self.done_bytes, self.total_bytes)
+        return tensor
 
     def resolve_data(self, item: dcp.WriteItem) -> torch.Tensor | io.BytesIO:
         found = self.state_dict[item.index.fqn]
@@ -47,17 +53,8 @@ class Planner(dcp.DefaultSavePlanner):  # type: ignore[misc]
 
 
 def write_dcp(contents: _core.Contents, component: str, output: Output, progress: Progress) -> None:
-    version = VersionTree(contents, component, meta_tensor, by_name=True)
-    done_bytes, total_bytes = 0, sum(stored.size_bytes for _, stored in version.sources.values())
-
-    def fetch(stand_in: torch.Tensor) -> torch.Tensor:
-        nonlocal done_bytes
-        number, stored = version.sources[id(stand_in)]
-        tensor = read_tensor(contents, number, stored, with_torch=True)
-        done_bytes += stored.size_bytes
-        progress(done_bytes, total_bytes)
-        return tensor
-
+    version = VersionTree(contents, component, StoredTensor.on_meta_device, by_name=True)
+    planner = Planner(version.sources, progress)
     if version.provenance["adapter"] == "dcp":
         state = as_dcp_gave_it(version.components)
     else:
@@ -66,6 +63,6 @@ def write_dcp(contents: _core.Contents, component: str, output: Output, progress
         # With one file, DCP would keep every tensor until the end.
         writer = dcp.FileSystemWriter(path, single_file_per_rank=False)
         try:
-            dcp.save(state, storage_writer=writer, planner=Planner(fetch), no_dist=True)
+            dcp.save(state, storage_writer=writer, planner=planner, no_dist=True)
         except dcp.CheckpointException as failure:
             raise failure.failures[0][0] from None

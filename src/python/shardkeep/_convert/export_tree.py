@@ -95,10 +95,10 @@ class VersionTree:
         make: Callable[[StoredTensor], torch.Tensor],
         by_name: bool,
     ) -> None:
-        self.sources: dict[int, tuple[int, StoredTensor]] = {}  # By the id of the stand-in.
+        self.sources: dict[int, StoredTensor] = {}  # By the id of the stand-in.
 
-        def stand_in(number: int, stored: StoredTensor) -> torch.Tensor:
-            self.sources[id(tensor := make(stored))] = number, stored
+        def stand_in(stored: StoredTensor) -> torch.Tensor:
+            self.sources[id(tensor := make(stored))] = stored
             return tensor
 
         flat = flat_contents(contents, [component] if component else None, stand_in)

@@ -86,7 +86,7 @@ def write_torch(
                         elif id(tensor) not in version.sources:  # An optimizer's step.
                             out.write(tensor.numpy().tobytes())
                         else:
-                            number, _ = version.sources[id(tensor)]
+                            number = version.sources[id(tensor)].number
                             for at in range(0, record.file_size, CHUNK_BYTES):
                                 contents.read(number, at, part := chunk[: record.file_size - at])
                                 out.write(part)
