@@ -8,7 +8,6 @@ import torch
 
 from .. import _core
 from .._errors import MismatchError, MisuseError
-from .._results import Provenance
 from .._torch.private import EXTRA_STATE
 from .._torch.tensors import Streamed
 from .._torch.wrappers import unwrapped_names
@@ -80,13 +79,6 @@ class Plan:
         if is_value(self.state):
             raise MismatchError(f"{source}: it is not a dict with tensors in it")
         self.annotate(chosen)
-
-    def provenance(self) -> Provenance:
-        return {
-            "imported_from": self.source_format,
-            "bare_weights": self.is_bare,
-            "bookkeeping": self.bookkeeping,
-        }
 
     def notes(self) -> dict[str, Any]:
         """What goes with the state into a save. `extra` is for the user, and for older readers."""
