@@ -75,10 +75,11 @@ std::optional<Found> find_newest(Comm& comm, const Search& search,
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::damaged || !search.selector.empty()) {
         if (damaged.empty()) throw;
-        throw Error(
-            error.kind(),
-            fmt::format("{}\n  This was a fallback, after:{}", error.cause(), bullets(causes)),
-            error.site());
+        throw Error(error.kind(),
+                    fmt::format("{}\n  This was a fallback, after:{}\n  `shardkeep switch` makes "
+                                "version {} current, and `info` then describes it.",
+                                error.cause(), bullets(causes), left[0].version),
+                    error.site());
       }
       if (is_local) {
         // Only a check of all copies tells which blocks are left.

@@ -44,7 +44,10 @@ def as_documented(value):
 
 def test_every_keyword_is_documented_with_the_default_of_the_core():
     source = (PACKAGE / "_options.py").read_text().partition("class WarmStart")[0]
-    bindings = (ROOT / "src/python/bindings/keywords.cpp").read_text()
+    bindings = "".join(
+        (ROOT / f"src/python/bindings/{name}.cpp").read_text()
+        for name in ("keywords", "checkpointer")
+    )
     keywords = re.findall(r'^    (\w+): .*\n(?:    """((?s:.*?))""")?', source, re.MULTILINE)
     assert len(keywords) > 60
     for keyword, text in keywords:
@@ -61,11 +64,11 @@ def test_every_call_of_a_class_with_ranks_says_whether_it_is_collective():
     calls = []
     for name in ("checkpointer", "reader", "partitions", "periodic_saver"):
         header = (ROOT / f"include/shardkeep/{name}.hpp").read_text()
-        public = header.partition(" public:\n")[2].partition(" private:\n")[0]
+        public = "".join(re.findall(r"(?ms)^ public:\n(.*?)^ (?:private|protected):", header))
         calls += re.findall(
             r"(?m)^((?:  ///.*\n)*)  (?:template.*\n  )?((?:\[\[|[a-zA-Z]).*\w\(.*)", public
         )
-    for name, start in (("_checkpointer", "class Pending"), ("_reader", "class Reader")):
+    for name, start in (("_checkpointer", "class Checkpointer"), ("_reader", "class Reader")):
         source = (PACKAGE / f"{name}.py").read_text().partition(start)[2].partition("class Run")[0]
         calls += [
             (text, call)

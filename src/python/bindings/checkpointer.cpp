@@ -102,17 +102,24 @@ class PythonCheckpointer : public Checkpointer {
 template <class Call>
 auto at_step(Call call) {
   return [call](PythonCheckpointer& ckpt, nb::callable make_state, std::int64_t step,
-                std::optional<std::int64_t> epoch, const nb::tuple& converters) {
-    const Json metrics = ckpt.note_from(nb::cast<nb::callable>(converters[0]));
-    const Notes notes{epoch, ckpt.note_from(nb::cast<nb::callable>(converters[1]))};
+                const nb::tuple& converters) {
+    const auto note = [&](int index) {
+      return ckpt.note_from(nb::cast<nb::callable>(converters[index]));
+    };
+    const Json metrics = note(0);
+    const Json epoch = note(1);
+    const Notes notes{
+        epoch.is_null() ? std::nullopt : std::optional<std::int64_t>(epoch.get<std::int64_t>()),
+        note(2)};
     LateState state{std::move(make_state)};
     return without_gil([&] { return call(ckpt, state, step, metrics, notes); });
   };
 }
 
 /// Collective. A config that one rank cannot convert is an error on all.
-void open(PythonCheckpointer* self, MPI_Fint handle, const std::string& run, const nb::dict& given,
-          const nb::callable& make_config) {
+void open(PythonCheckpointer* self, MPI_Fint handle, const std::string& run,
+          const nb::dict& given) {
+  const auto make_config = nb::cast<nb::callable>(given.attr("pop")("config"));
   Options options = options_from(given);
   FirstError refusal;
   refusal.attempt([&] { options.config = to_json(converted(make_config)); });
@@ -125,7 +132,6 @@ void open(PythonCheckpointer* self, MPI_Fint handle, const std::string& run, con
 }  // namespace
 
 void bind_checkpointer(nb::module_& module) {
-  using namespace nb::literals;
   using Self = PythonCheckpointer;
   nb::class_<Stepped>(module, "Stepped")
       .def_ro("saving", &Stepped::saving)
@@ -152,12 +158,10 @@ void bind_checkpointer(nb::module_& module) {
             LateState state{std::move(make_state)};
             return described(without_gil([&] { return ckpt.restore(ckpt.agreed(state), resume); }));
           })
-      .def("step", at_step(std::mem_fn(&Self::step_late)), "state"_a, "step"_a, "epoch"_a.none(),
-           "notes"_a)
-      .def("save", at_step(save), "state"_a, "step"_a, "epoch"_a.none(), "notes"_a)
+      .def("step", at_step(std::mem_fn(&Self::step_late)))
+      .def("save", at_step(save))
       // A save ends with its Checkpointer.
-      .def("save_async", at_step(save_async), "state"_a, "step"_a, "epoch"_a.none(), "notes"_a,
-           nb::keep_alive<0, 1>())
+      .def("save_async", at_step(save_async), nb::keep_alive<0, 1>())
       .def("fence", &Checkpointer::fence, Unlocked())
       .def("wait", &Checkpointer::wait, Unlocked())
       .def("finish",

@@ -47,7 +47,11 @@ void save_values(const Walk& walk, const nb::dict& by_name) {
     if (name.empty() || name[0] == '.') {
       declare_value(walk, walker.slot(name), value, {});
     } else {
-      walker.save_value({{walker.component(), std::move(name)}, to_json(value)});
+      try {
+        walker.save_value({{walker.component(), std::move(name)}, to_json(value)});
+      } catch (const Error&) {
+        throw current_error({.tensor = walker.component() + "/" + nb::cast<std::string>(key)});
+      }
     }
   }
 }

@@ -1,4 +1,5 @@
 import atexit
+import operator
 import os
 import weakref
 from collections.abc import Callable, Mapping
@@ -40,9 +41,19 @@ def shield_workers() -> None:
     shield_loader_workers({signal for ckpt in OPEN for signal in ckpt._stop_signals})
 
 
-def notes(metrics: Metrics, extra: object) -> tuple[Callable[[], object], ...]:
+def whole_epoch(epoch: int | None) -> int | None:
+    if epoch is not None and not (hasattr(epoch, "__index__") and abs(int(epoch)) < 2**63):
+        raise MisuseError(f"the epoch must be a whole number, and is {epoch!r}")
+    return None if epoch is None else operator.index(epoch)
+
+
+def notes(metrics: Metrics, epoch: int | None, extra: object) -> tuple[Callable[[], object], ...]:
     """The core makes the conversions, so that what one raises on one rank comes out on all."""
-    return partial(nearest_json, metrics, "metrics"), partial(nearest_json, extra, "extra")
+    return (
+        partial(nearest_json, metrics, "metrics"),
+        partial(whole_epoch, epoch),
+        partial(nearest_json, extra, "extra"),
+    )
 
 
 class Checkpointer:
@@ -65,7 +76,7 @@ class Checkpointer:
         **options: Unpack[Options],
     ) -> None:
         given: dict[str, Any] = dict(options)
-        config = partial(nearest_json, given.pop("config", None), "config")
+        given["config"] = partial(nearest_json, options.get("config"), "config")
         given["metadata"] = [
             partial(lambda call: nearest_json(call(), "metadata", collective=False), call)
             for call in options.get("metadata", ())
@@ -75,7 +86,7 @@ class Checkpointer:
         if hook := options.get("on_restore_end"):
             given["on_restore_end"] = lambda fields: hook(restored_from(fields))
         self._overlap = bool(options.get("overlap"))
-        self._core = _core.Checkpointer(handle_of(comm), os.fspath(run), given, config)
+        self._core = _core.Checkpointer(handle_of(comm), os.fspath(run), given)
         self._spans_job = spans_job(comm)
         signals = options.get("stop_signals")
         signals = _core.default_stop_signals() if signals is None else signals
@@ -143,7 +154,7 @@ class Checkpointer:
         if type(state) is not dict and not isinstance(state, Mapping):
             raise MisuseError(NO_STATE)
         make_state = partial(core_state, state, self._overlap)
-        stepped = self._core.step(make_state, step, epoch, notes(metrics, extra))
+        stepped = self._core.step(make_state, step, notes(metrics, epoch, extra))
         if stepped.stop and stepped.cause in ("request", "command") and is_under_torchrun():
             stepped.exit_code = 0  # It answers any other code with a restart.
         if stepped.stop and self._spans_job:
@@ -160,7 +171,7 @@ class Checkpointer:
         extra: Any = None,
     ) -> int:
         """Collective. Returns the version's number once it is durable and current."""
-        return self._core.save(self._state(state), step, epoch, notes(metrics, extra))
+        return self._core.save(self._state(state), step, notes(metrics, epoch, extra))
 
     def save_async(
         self,
@@ -172,7 +183,7 @@ class Checkpointer:
         extra: Any = None,
     ) -> _core.Pending:
         """Collective. Returns once the state is captured. It first waits for the save before."""
-        return self._core.save_async(self._state(state), step, epoch, notes(metrics, extra))
+        return self._core.save_async(self._state(state), step, notes(metrics, epoch, extra))
 
     def fence(self) -> None:
         """Local. With `overlap`, waits until the tensors may change."""
