@@ -10,7 +10,7 @@ from .._placement import Shard
 from .._torch.imported import is_dtensor, is_of, is_torch
 from .._torch.tensors import memory_of
 from .._torch.types import Mesh, Module, Tensor
-from .._torch.wrappers import stored_name, unwrap
+from .._torch.wrappers import parts_of, stored_name
 from .._tree.flatten import flatten
 from .._tree.names import ITSELF, join
 
@@ -35,7 +35,13 @@ class StateIndex:
     def __init__(self, state: State) -> None:
         self.state = state
         self.modules: dict[int, tuple[Module, dict[str, Any]]] = {}
+        self.parts: dict[int, tuple[Module, list[Module]]] = {}
         self.loaded_optimizers: set[int] = set()  # By `id`.
+
+    def parts_of(self, module: Module) -> list[Module]:
+        if id(module) not in self.parts:
+            self.parts[id(module)] = module, parts_of(module)
+        return self.parts[id(module)][1]
 
     def contents_of(self, module: Module) -> dict[str, Any]:
         """Its `state_dict`, which may be costly or collective, and so is called once."""
@@ -62,9 +68,12 @@ class StateIndex:
             if isinstance(leaf, Shard) or is_torch(leaf, "Tensor"):
                 found.append(Named(component, path or ITSELF, leaf))
             elif is_torch(leaf, "nn", "Module"):
-                for key, item in self.contents_of(unwrap(leaf)).items():
-                    if is_torch(item, "Tensor"):
-                        found.append(Named(component, join(path, stored_name(key)), item))
+                found += [
+                    Named(component, join(path, stored_name(key)), item)
+                    for part in self.parts_of(leaf)
+                    for key, item in self.contents_of(part).items()
+                    if is_torch(item, "Tensor")
+                ]
         return found
 
     def index_by(self, identity: Callable[[object], object]) -> dict[object, list[Named]]:

@@ -9,13 +9,13 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from .._errors import MismatchError
+from .._errors import MismatchError, MisuseError
 from .._torch import compound
 from .._torch.imported import is_lazy, is_torch
 from .._torch.private import EXTRA_STATE, loads_in_its_own_way, metadata_of, set_metadata
 from .._torch.tensors import is_tensor, memory_of
 from .._torch.types import Module, Tensor
-from .._torch.wrappers import stored_name, unwrap
+from .._torch.wrappers import stored_name
 from .._tree.names import first_key, hint_name, join
 from .._tree.values import decode
 from .contents import save_contents
@@ -40,8 +40,25 @@ def versions_in(contents: dict[str, object]) -> dict[str, int]:
     }
 
 
+def distinct_parts(scope: Scope, path: str, module: Module) -> list[Module]:
+    parts = scope.index.parts_of(module)
+    names: set[str] = set()
+    for part in parts if len(parts) > 1 else ():
+        own = set(map(stored_name, scope.index.contents_of(part)))
+        if both := names & own:
+            raise MisuseError(
+                f"{join(path, min(both))}: both a wrapper and the module in it have this name"
+            )
+        names |= own
+    return parts
+
+
 def save_module(scope: Scope, path: str, module: Module) -> None:
-    module = unwrap(module)
+    for part in distinct_parts(scope, path, module):
+        save_part(scope, path, part)
+
+
+def save_part(scope: Scope, path: str, module: Module) -> None:
     if not path and not scope.holder and is_pretrained(module):
         note_pretrained(scope, module)
     # Buffers may differ between ranks, as BatchNorm's do, and the lowest rank's are stored.
@@ -219,7 +236,8 @@ def materialize(lazy: Tensor, values: Tensor) -> Tensor:
 
 
 def restore_module(scope: Scope, path: str, module: Module) -> None:
-    module = unwrap(module)
+    parts = distinct_parts(scope, path, module)
     if scope.entries.is_foreign:
-        scope = adopt_names(scope, path, module)
-    ModuleRestore(scope, path, module).declare()
+        scope = adopt_names(scope, path, parts[-1])
+    for part in parts:  # The wrapped one is last, since it may be offered all that is unclaimed.
+        ModuleRestore(scope, path, part).declare()

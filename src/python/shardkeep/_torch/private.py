@@ -19,6 +19,25 @@ WORKERS = "torch.utils.data._utils.worker"
 ORIGINALS: dict[str, Any] = {}
 
 
+def own_part(wrapper: Module, inner: Module) -> "Module | None":
+    """A module that shares the state which `wrapper` has beside `inner`, if it has any."""
+    base = sys.modules["torch"].nn.Module
+    methods = {
+        name: staticmethod(getattr(wrapper, name))
+        for name in ("get_extra_state", "set_extra_state")
+        if getattr(type(wrapper), name) is not getattr(base, name)
+    }
+    if not (methods or wrapper._parameters or wrapper._buffers or len(wrapper._modules) > 1):
+        return None
+    part = type("OwnPart", (base,), {**methods, "_version": None})()
+    taken = set(map(id, (*inner.parameters(), *inner.buffers(), *inner.modules())))
+    for table in ("_parameters", "_buffers", "_modules"):
+        items = getattr(wrapper, table).items()
+        getattr(part, table).update({name: one for name, one in items if id(one) not in taken})
+    part._non_persistent_buffers_set = wrapper._non_persistent_buffers_set
+    return part
+
+
 def local_tensor(tensor: DTensor) -> Tensor:
     """Unlike `to_local`, it makes no new tensor."""
     return tensor._local_tensor

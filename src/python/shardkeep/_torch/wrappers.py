@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from .imported import is_of, is_torch
-from .private import COMPILED, WRAPPER_NAMES
+from .private import COMPILED, WRAPPER_NAMES, own_part
 from .types import Module, Optimizer
 
 # The module and the name of each class, and the attribute with what it wraps.
@@ -17,12 +17,24 @@ WRAPPERS = (
 )
 
 
-def unwrap(value: "Module | Optimizer") -> "Module | Optimizer":
-    """What has the state. DDP would add a prefix, and ZeRO would need its state gathered."""
+def wrapped_by(value: "Module | Optimizer") -> "Module | Optimizer | None":
     for module, name, attribute in WRAPPERS:
         if is_of(value, module, name):
-            return unwrap(getattr(value, attribute))
-    return value
+            return getattr(value, attribute)
+    return None
+
+
+def unwrap(value: "Module | Optimizer") -> "Module | Optimizer":
+    """What has the state. DDP would add a prefix, and ZeRO would need its state gathered."""
+    return value if (inner := wrapped_by(value)) is None else unwrap(inner)
+
+
+def parts_of(module: Module) -> list[Module]:
+    """What its wrappers have of their own, and at last what they wrap. They share one path."""
+    if (inner := wrapped_by(module)) is None:
+        return [module]
+    own = own_part(module, inner)
+    return parts_of(inner) if own is None else [own, *parts_of(inner)]
 
 
 def has_usual_methods(optimizer: Optimizer) -> bool:
