@@ -122,7 +122,7 @@ def test_a_sparse_tensor_in_a_dict_is_filled_in_place(run):
     assert same(edges.to_dense(), torch.eye(3))
 
 
-def test_a_dict_of_tensors_can_have_keys_of_any_kind(run):
+def test_a_dict_of_tensors_can_have_keys_of_several_kinds(run):
     def counts(fill):
         return {"by": {("user", 1): torch.full((1,), fill), 2: fill, "z": np.full(1, fill)}}
 

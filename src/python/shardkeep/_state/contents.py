@@ -28,6 +28,7 @@ def scope_of(scope: Scope, name: str, flat: Flat) -> Scope:
 
 
 def save_leaves(scope: Scope, flat: Flat, save: Callable[[Scope, str, object], None]) -> None:
+    flat.check_keys()
     if flat.is_value and flat.containers and not scope.holder and are_json(flat.leaves.values()):
         return scope.entries.values(flat.leaves)
     if len(flat.leaves) > _core.MAX_TENSORS:  # The core would notice only after it has had them.

@@ -11,6 +11,7 @@ from .private import is_sharded_tensor, local_tensor, make_quantised, uncoalesce
 from .tensors import is_dense
 from .types import Mesh, Tensor
 
+TAGS = ("dtensor", "subclass", "sparse", "compressed", "quantised")
 COMPRESSED = {
     "torch.sparse_csr": ("crow_indices", "col_indices"),
     "torch.sparse_bsr": ("crow_indices", "col_indices"),

@@ -9,6 +9,7 @@ from .._errors import MisuseError
 from .._torch import compound
 from .._torch.imported import class_name, is_torch
 from .._torch.tensors import is_tensor
+from .keys import check_keys
 from .kinds import (
     CONTAINERS,
     SCALARS,
@@ -21,6 +22,7 @@ from .kinds import (
 )
 from .names import KIND, join
 from .records import fields_of, is_record
+from .size import SizeGuard
 from .values import Above, inside
 
 Classes = dict[str, Any]  # A hint, nested as the tree is.
@@ -31,6 +33,7 @@ FACTORIES = (list, dict, set, int, float, str)
 class Flat:
     """A leaf is a tensor, an object, or a value: as much as has neither of those in it."""
 
+    guard: SizeGuard
     takes_apart: bool = True  # Or a record, deque or compound tensor stays one leaf.
     leaves: dict[str, Any] = field(default_factory=dict)
     containers: list[tuple[str, Any]] = field(default_factory=list)  # Those above the leaves.
@@ -50,10 +53,11 @@ class Flat:
             return self.add_parts(path, node, parts, above) if parts else self.add_leaf(path, node)
         if isinstance(node, CONTAINERS):
             above = inside(above, node, path)
+            self.guard.meet(node)
             if has_only_scalars(node):
                 return False
             if is_object(node):  # Such as a dict with a `state_dict`.
-                is_more = Flat().add(path, list(values_of(node)), above)
+                is_more = Flat(self.guard).add(path, list(values_of(node)), above)
                 return is_more and self.add_leaf(path, node)
             return self.add_items(path, node, above)
         if isinstance(node, (int, float, str)):
@@ -78,11 +82,17 @@ class Flat:
         return True
 
     def add_parts(self, path: str, node: object, parts: tuple[str, object], above: Above) -> bool:
-        flat = self if self.takes_apart else Flat()
+        self.guard.meet(node)
+        flat = self if self.takes_apart else Flat(self.guard)
         if not flat.add(join(path, f".{parts[0]}"), parts[1], inside(above, node, path)):
             return False
         flat.in_parts[path] = node
         return self.takes_apart or self.add_leaf(path, node)
+
+    def check_keys(self) -> None:
+        for path, one in self.containers:
+            if isinstance(one, Mapping):
+                check_keys(path, one)
 
     def markers(self) -> dict[str, str]:
         return {join(path, KIND): kind for path, one in self.containers if (kind := marker_of(one))}
@@ -105,7 +115,7 @@ class Flat:
 
 def flatten(tree: Any, path: str = "", above: Above = (), takes_apart: bool = True) -> Flat:
     """The path of a whole component is "". One that is a dict has a leaf for each of its keys."""
-    flat = Flat(takes_apart)
+    flat = Flat(SizeGuard(tree, path), takes_apart)
     flat.is_value = not (
         flat.add_leaf(path, tree) if is_object(tree) else flat.add(path, tree, above)
     )
@@ -125,7 +135,7 @@ def flatten(tree: Any, path: str = "", above: Above = (), takes_apart: bool = Tr
 
 def is_value(tree: object) -> bool:
     """Whether it has no tensor and no object in it."""
-    return type(tree) in SCALARS or not Flat().add("", tree, ())
+    return type(tree) in SCALARS or not Flat(SizeGuard(tree)).add("", tree, ())
 
 
 def marker_of(container: object) -> str | None:

@@ -3,6 +3,7 @@
 import collections
 import enum
 import os
+import random
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -10,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from .._errors import MisuseError
-from .._torch.imported import is_dtensor, is_torch
+from .._torch.imported import is_dtensor, is_lazy, is_torch
 from . import records
+from .size import check_size
 from .values import Above, inside, refuse
 
 PLAIN_TYPES = frozenset({type(None), bool, int, float, str, bytes})
@@ -29,6 +31,8 @@ def nearest_json(value: Any, key: str, collective: bool = True, above: Above = (
         return value
     if type(value) is dict and is_flat(value):  # The metrics of every step.
         return dict(value)
+    if not above:
+        check_size(value, key, spelled_out=True)
     above = inside(above, value, key)
     if isinstance(value, enum.Enum):
         return value.name or records.name_of(value)
@@ -50,7 +54,9 @@ def nearest_json(value: Any, key: str, collective: bool = True, above: Above = (
         return sorted(items, key=repr) if isinstance(value, set | frozenset) else items
     if is_dtensor(value):
         value = whole_of(value, key, collective)
-    if hasattr(value, "tolist"):
+    if is_torch(value, "Tensor") and (value.is_quantized or "sparse" in str(value.layout)):
+        value = value.dequantize() if value.is_quantized else value.to_dense()
+    if hasattr(value, "tolist") and not is_lazy(value):
         return nearest_json(value.tolist(), key, collective, above)
     return describe(value, key)
 
@@ -66,12 +72,16 @@ def whole_of(tensor: Any, key: str, collective: bool) -> Any:
 
 
 def describe(value: Any, key: str) -> Any:
+    if isinstance(value, complex):
+        return [value.real, value.imag]
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if isinstance(value, np.dtype) or is_torch(value, "dtype") or is_torch(value, "device"):
         return str(value)
     if is_torch(value, "Generator"):
         return f"Generator(seed={value.initial_seed()})"
-    if isinstance(value, np.random.Generator):
+    if isinstance(value, np.random.Generator | np.random.RandomState):
         return str(value)
+    if type(value) is random.Random or is_lazy(value):
+        return type(value).__name__
     raise refuse(key, value)
