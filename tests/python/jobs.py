@@ -185,7 +185,7 @@ def refusals(folder):
             refused_on_all(partial(ckpt.save, state, 1, bad))
             refused_on_all(partial(ckpt.save_async, state, 1, extra=bad))
             refused_on_all(partial(ckpt.save, state, 1, epoch=0.5 if bad else 0))
-            assert ckpt.save(state, 2) == 1
+            assert ckpt.save(state, 2, epoch=0) == 1
             refused_on_all(partial(steps, bad))
 
 

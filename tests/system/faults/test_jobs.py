@@ -57,8 +57,8 @@ def test_a_manifest_is_parsed_on_one_rank_and_its_failure_reaches_all(run):
     assert perform(run, "info restore", ranks=3, faults="1 read manifest.json 1+ half") == [2, 2]
     result = launch(run, "info restore", ranks=3, faults="0 read v00000002/manifest.json 1+ half")
     info, restored = outcomes_in(result.stdout)
-    assert "checksum does not match" in info["error"]
-    assert restored["result"] == 1
+    assert "checksum does not match" in result.stderr
+    assert info["result"] == restored["result"] == 1
 
 
 @pytest.mark.parametrize(
