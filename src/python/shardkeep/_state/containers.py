@@ -1,11 +1,9 @@
 """Dicts, lists, tuples and values outside any object.
 
 A restore declares what the container has, since ranks may have different parts of one dict. Only a
-list follows what is stored, and so takes the stored length.
+list follows what is stored, and so takes the stored length, unless something in it is trained.
 """
 
-import contextlib
-import sys
 from collections.abc import Mapping, MutableMapping
 from functools import partial
 from typing import Any
@@ -20,18 +18,7 @@ from .._tree.values import decode
 from .contents import give_hints, save_leaves
 from .rebuild import Rebuild, Rules
 from .scope import Scope, Setter
-
-
-def copy_compound(live: Any, new: Any) -> bool:
-    """Whether `live` is a sparse or quantised tensor that could take the contents of `new`."""
-    torch = sys.modules.get("torch")
-    if not torch or not {type(live), type(new)} <= {torch.Tensor, torch.nn.Parameter}:
-        return False
-    if (live.layout, live.dtype, live.shape) == (new.layout, new.dtype, new.shape):
-        # A compressed layout refuses another count of elements.
-        with contextlib.suppress(RuntimeError), torch.no_grad():
-            return live.copy_(new) is live
-    return False
+from .trained import copy_compound, had_parameters, trained_in
 
 
 def put(path: str, live: object, new: object, assign: Setter) -> None:
@@ -56,15 +43,21 @@ def restore_value(scope: Scope, path: str, live: object, assign: Setter) -> None
 
 def restore_as_stored(scope: Scope, path: str, live: object, assign: Setter) -> None:
     """For what may have gained or lost tensors."""
-    rebuild = Rebuild(scope, path, live, Rules())
+    rebuild = Rebuild(scope, path, live, Rules(is_plain=True))
     scope.entries.after_restore(lambda: put(path, live, rebuild.result(in_place=True), assign))
 
 
-def is_resizable(container: object) -> bool:
+def is_data(container: object) -> bool:
     """A restore can make neither an object nor a Shard, so a list with those keeps its length."""
-    return isinstance(container, list) and not any(
+    return not any(
         is_object(leaf) or isinstance(leaf, Shard) for leaf in flatten(container).leaves.values()
     )
+
+
+def must_stay(scope: Scope, path: str, live: object) -> bool:
+    """Whether it has something that is trained or skipped, which a restore must not drop."""
+    flat = flatten(live, path)
+    return bool(trained_in(flat)) or any(scope.slot(name).skipped for name in flat.leaves)
 
 
 def differs_only_in_lists(live: Any, stored: Any) -> bool:
@@ -72,7 +65,7 @@ def differs_only_in_lists(live: Any, stored: Any) -> bool:
     if is_value(live):
         return True
     if isinstance(live, list):
-        return is_resizable(live) and (stored is ... or isinstance(stored, list))
+        return is_data(live) and (stored is ... or isinstance(stored, list))
     if not is_container(live):
         return False
     if stored is ...:
@@ -90,27 +83,33 @@ def save_container(scope: Scope, path: str, container: object) -> None:
     flat = flatten(container, path, scope.above, takes_apart=False)
     save_leaves(scope, flat, save)
     for name, one in flat.containers:
-        if is_resizable(one) or (isinstance(one, Mapping) and has_slashes(one)):
+        if (isinstance(one, list) and is_data(one)) or (
+            isinstance(one, Mapping) and has_slashes(one)
+        ):
             give_hints(scope, name, one, flatten(one, name))
 
 
 def restore_container(scope: Scope, path: str, live: Any, assign: Setter) -> None:
     stored, name, is_live_value = scope.stored_here, scope.slot(path).name, is_value(live)
     parts = [one for one in stored.under(path) if one != name] if name == (path or ITSELF) else []
+    if scope.may_start and is_data(live) and scope.declare_newcomer(path):
+        return None
     if is_live_value and not path and has_string_keys(live):
         return restore_dict_of_values(scope, live, assign)
     if is_live_value and (name in stored.values or not parts):
         return restore_value(scope, path, live, assign)
     if name in stored.values and not parts:
         value = ... if scope.holder else with_int_keys(decode(stored.values[name]), live)
-        if differs_only_in_lists(live, value):
+        if differs_only_in_lists(live, value) and not must_stay(scope, path, live):
             return restore_value(scope, path, live, assign)
     elif isinstance(live, list) and scope.shared.values.get(join(path, KIND)) == "list":
         length = len({first_key(one, path) for one in parts} - {KIND})
         if (
             length
             and (is_live_value or length != len(live))
-            and is_resizable(live)
+            and is_data(live)
+            and not must_stay(scope, path, live)
+            and not had_parameters(scope.hint("classes", path) or {})
             and not scope.shared.hints_below("versions", path)  # It had modules.
             and all(scope.entries.will_load(scope.slot(one)) for one in parts)
         ):

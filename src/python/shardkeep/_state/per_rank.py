@@ -9,6 +9,7 @@ from .._errors import MisuseError
 from .._placement import PerRank
 from .._torch.imported import is_torch
 from .._tree.kinds import is_stateful
+from .._tree.names import is_marker
 from .._tree.unflatten import with_classes
 from .containers import put
 from .rebuild import Rebuild, Rules
@@ -32,6 +33,16 @@ def restore_per_rank(scope: Scope, path: str, holder: PerRank) -> None:
         if ids and (scope.entries.resized or not scope.own.under(path)):
             return merge(scope, path, holder, ids)
     scope.restore(scope, path, holder.value, partial(setattr, holder, "value"))
+    if scope.may_start and (scope.entries.resized or holder.id):
+        let_go(scope, path)
+
+
+def let_go(scope: Scope, path: str) -> None:
+    """A holder that is gone may have had entries that no other has, such as a longer list's."""
+    for name in filter(is_marker, scope.shared.under(path)):
+        scope.marker(scope.entries.slot(name), None)
+    if scope.entries.resized and (own := scope.own.under(path)):
+        scope.entries.adopt({}, sorted(scope.held_names(path).difference(own)), False)
 
 
 def merge(scope: Scope, path: str, holder: PerRank, ids: list[str]) -> None:

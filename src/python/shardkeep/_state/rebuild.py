@@ -27,11 +27,7 @@ from .._tree.values import decode
 from .contents import scope_of
 from .old_values import OldValues
 from .scope import Scope
-
-
-def is_trained(value: object) -> bool:
-    """An optimizer may refer to it, so an object that keeps what it is given must get it back."""
-    return is_torch(value, "nn", "Parameter") or bool(getattr(value, "requires_grad", False))
+from .trained import check_part, fill_compound, is_trained, trained_in
 
 
 @dataclass(frozen=True)
@@ -42,6 +38,7 @@ class Rules:
     keeps_dtype: bool = False  # Another dtype at the same shape is a mismatch.
     all_new: bool = False  # No tensor is filled in place.
     parts_aliases: bool = False  # Names of one memory that were saved apart each get room.
+    is_plain: bool = False  # No object judges the result, so the core must hear of what it lacks.
 
 
 class Rebuild:
@@ -62,10 +59,15 @@ class Rebuild:
         self.classes = scope.hint("classes", path) or {}
         objects = {name: leaf for name, leaf in self.flat.leaves.items() if is_object(leaf)}
         names = self.stored_names(objects)
+        # These stay the tensors that they are, with their shapes and dtypes.
+        self.fixed: dict[str, Tensor] = {}
+        if rules.is_plain:
+            self.fixed = {path: live} if is_tensor(live) else trained_in(self.flat)
+            names = self.without_misfits(names)
         self.take_markers(names, objects)
         self.names = names
         self.digests: dict[object, dict[int, object]] = {}
-        newcomer = self.declare_newcomer(objects)
+        newcomer = scope.declare_newcomer(path, objects)
         self.is_stored = bool(names) or (
             self.has_hints and not path and not newcomer  # It was an empty dict.
         )
@@ -92,6 +94,28 @@ class Rebuild:
                     names[ours.get(name, "" if name == ITSELF else name)] = own
         return {name: own for name, own in names.items() if not is_within(name, objects)}
 
+    def without_misfits(self, names: dict[str, bool]) -> dict[str, bool]:
+        """Leaves out what would displace a fixed or skipped tensor. The core then reports both."""
+        scope, leaves = self.scope, self.flat.leaves
+        fixed = [name for name in leaves if is_within(name, self.fixed)]
+        for name in fixed:
+            if name not in self.fixed:
+                check_part(scope, name, leaves[name])
+        tensors = {name for name in (*fixed, *self.skipped) if is_tensor(leaves[name])}
+        above, known = paths_above(tensors), {*leaves, *self.flat.markers()}
+
+        def fits(name: str, own: bool) -> bool:
+            if name in tensors:
+                return scope.slot(name).name in (scope.own if own else scope.shared).tensors
+            is_foreign_part = is_within(name, self.fixed) and name not in known
+            return name not in above and not is_foreign_part
+
+        return {name: own for name, own in names.items() if fits(name, own)}
+
+    @functools.cached_property
+    def skipped(self) -> set[str]:
+        return {name for name in self.flat.leaves if self.scope.slot(name).skipped}
+
     def take_markers(self, names: dict[str, bool], objects: dict[str, object]) -> None:
         """Moves them out of the names. They are shared, so some are about other ranks' entries."""
         markers = [name for name in names if is_marker(name)]
@@ -102,18 +126,6 @@ class Rebuild:
         for name in markers:
             if name.rpartition("/")[0] in containers:
                 self.taken[name] = self.scope.shared.values[self.scope.entries.slot(name).name]
-
-    def declare_newcomer(self, objects: dict[str, object]) -> bool:
-        """Asks for what only other ranks have stored, which the core refuses unless it may."""
-        scope = self.scope
-        if scope.own.under(self.path) or not (
-            scope.entries.resized or (scope.holder and scope.holder.id)
-        ):
-            return False
-        names = {name for name in scope.held_names(self.path) if not is_within(name, objects)}
-        for name in names:
-            scope.entries.value(self.holder_scope.slot(name), None, None)
-        return bool(names)
 
     def take(self, scope: Scope, name: str) -> None:
         stored, slot = scope.stored_here, scope.slot(name)
@@ -130,7 +142,8 @@ class Rebuild:
             )
             same_kind = is_array == was_array or isinstance(live, Shard)
             is_parted = self.rules.parts_aliases and self.part_from_aliases(name, live)
-            if is_parted or not same_kind or not self.fits(live, dtype, shape):
+            fits = not is_parted and same_kind and self.fits(live, dtype, shape)
+            if not fits and name not in self.fixed:
                 live = self.make_room(name, live, dtype, shape, was_array)
             elif self.rules.old_values and (self.rules.keeps_dtype or not is_trained(live)):
                 self.rules.old_values.add(name, live)
@@ -182,10 +195,8 @@ class Rebuild:
         is_array = isinstance(live, np.ndarray)
         if isinstance(live, Shard) or not (is_array or is_dense(live)):
             return True
-        if (
-            is_trained(live) and not self.rules.old_values
-        ):  # Nothing would load it, or may replace it.
-            return True
+        if is_trained(live) and not self.rules.old_values and not self.rules.is_plain:
+            return True  # Nothing would load it, or may replace it.
         strides = live.strides if is_array else live.stride()
         if list(live.shape) != shape or (is_array and not live.flags.writeable):
             return False
@@ -220,15 +231,29 @@ class Rebuild:
             if is_marker(name) and kind != "int keys"
         }
         markers = self.flat.markers()
-        for name, leaf in self.flat.leaves.items():
-            if name in above or is_within(name, taken):
-                continue
+
+        def gap_of(name: str) -> str:
+            """The outermost thing around it that is not stored, or the sequence that lacks that."""
+            gap = [one for one in paths_to(name) if one not in above][-1]
+            return parent if gap and (parent := gap.rpartition("/")[0]) in lists else gap
+
+        rest = {
+            name: leaf
+            for name, leaf in self.flat.leaves.items()
+            if name not in above and not is_within(name, taken)
+        }
+        needed = {
+            gap_of(name)
+            for name, leaf in (rest.items() if self.rules.is_plain else ())
+            if is_within(name, self.fixed)
+            or name in self.skipped
+            or (is_tensor(leaf) and not is_within(name, lists))
+        }
+        for name, leaf in rest.items():
+            gap = gap_of(name)
             # A stored sequence has its own length.
-            past_end = any(
-                one and one not in above and one.rpartition("/")[0] in lists
-                for one in paths_to(name)
-            )
-            if (self.scope.strict or past_end) and self.is_stored and not newcomer:
+            goes = (self.scope.strict or gap in lists) and gap not in needed
+            if goes and self.is_stored and not newcomer:
                 self.lacking[name] = None
                 continue
             scope = scope_of(self.scope, name, self.flat)
@@ -240,7 +265,10 @@ class Rebuild:
 
     def put_together(self, path: str, tag: str, parts: object) -> object:
         try:
-            return put_together(tag, parts, self.flat.in_parts.get(path), lambda: self.meshes)
+            new = put_together(tag, parts, self.flat.in_parts.get(path), lambda: self.meshes)
+            if path in self.fixed:
+                return fill_compound(self.fixed[path], new, self.scope.cast)
+            return new
         except MismatchError as error:
             raise MismatchError(f"{path}: {error}") from error
 

@@ -2,13 +2,13 @@
 
 import bisect
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from .._core import Entries, Slot
 from .._placement import PerRank
-from .._tree.names import HINTS, ITSELF, hint_name
+from .._tree.names import HINTS, ITSELF, hint_name, is_within
 from .._tree.values import Above, decode, encode, inside
 from .index import StateIndex
 from .tensors import declare_tensor
@@ -90,6 +90,20 @@ class Scope:
     def held_names(self, path: str) -> set[str]:
         """What any holder has stored at or under the path."""
         return {name for some in self.entries.holders(path).values() for name in some}
+
+    @property
+    def may_start(self) -> bool:
+        """Whether this holder keeps what it has if nothing of its own is stored."""
+        return self.holder is not None and self.holder.on_resize == "keep"
+
+    def declare_newcomer(self, path: str, objects: Container[str] = ()) -> bool:
+        """Asks for what only other ranks have stored, which the core refuses unless it may."""
+        if self.own.under(path) or not (self.entries.resized or (self.holder and self.holder.id)):
+            return False
+        names = {name for name in self.held_names(path) if not is_within(name, objects)}
+        for name in names:
+            self.entries.value(self.held_by(self.holder or PerRank(None)).slot(name), None, None)
+        return bool(names)
 
     def slot(self, path: str) -> Slot:
         slot = self.entries.slot(path or ITSELF)

@@ -133,6 +133,14 @@ def restore_in_role(scope: Scope, path: str, value: object, assign: Setter) -> N
         restore(scope, path, value, assign)
 
 
+def skip_stored_optimizers(scope: Scope) -> None:
+    """Those that stood in a group, and that the state no longer has there."""
+    values = scope.shared.values
+    paths = {name.removesuffix("/groups/0") for name in values if name.endswith("/groups/0")}
+    if paths := {path for path in paths if f"{path}/order" in values}:
+        scope.skip(name for name in scope.entries.unclaimed() if is_within(name, paths))
+
+
 def walk(state: State, name: str, scope: Scope) -> None:
     entries, value = scope.entries, state[name]
     if not entries.restoring:
@@ -140,6 +148,8 @@ def walk(state: State, name: str, scope: Scope) -> None:
     elif entries.takes(name) or not is_group(value):
         assign = partial(state.__setitem__, name) if isinstance(state, MutableMapping) else None
         restore(scope, "", value, assign)
+        if not entries.takes("optimizer") and is_group(value):
+            skip_stored_optimizers(scope)
     else:
         taken = restore_roles(scope, "", value)
         rest = {*entries.unclaimed(), *scope.held_names("")}
