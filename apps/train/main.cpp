@@ -114,10 +114,10 @@ int train(const Settings& settings, int rank, int ranks) {
 }  // namespace train
 
 int main(int argc, char** argv) {
-  train::Settings settings;
+  std::optional<train::Settings> settings;
   return common::run_mpi_program(
       argc, argv, "shardkeep-train",
       "Trains a byte-level transformer under mpirun, and resumes when --dir has a version.",
-      [&](CLI::App& app) { train::add_flags(app, settings); },
-      [&](int rank, int ranks) { return train::train(settings, rank, ranks); });
+      [&](CLI::App& app) { train::add_flags(app, settings.emplace()); },
+      [&](int rank, int ranks) { return train::train(settings.value(), rank, ranks); });
 }

@@ -1,9 +1,5 @@
 #pragma once
 
-#include <utility>
-
-#include "base/error.hpp"
-
 namespace shardkeep {
 
 struct Context;
@@ -21,26 +17,13 @@ class CallScope {
   CallScope& operator=(const CallScope&) = delete;
   ~CallScope() { innermost() = outer_; }
 
-  static void refuse_if_inside(const Context* owner) {
-    for (const CallScope* scope = innermost(); scope != nullptr; scope = scope->outer_) {
-      if (scope->owner_ != owner) continue;
-      fail(ErrorKind::misuse,
-           "a hook or a state_dict must not call the Checkpointer that is running it; note what "
-           "to do, and make the call from the training loop");
-    }
-  }
-
+  static void refuse_if_inside(const Context* owner);
   /// Marks the I/O thread, whose hooks must not even make the calls that are local.
-  [[nodiscard]] static const Context*& background_owner() {
-    static thread_local const Context* owner = nullptr;
-    return owner;
-  }
+  [[nodiscard]] static const Context*& background_owner();
 
  private:
-  static const CallScope*& innermost() {
-    static thread_local const CallScope* scope = nullptr;
-    return scope;
-  }
+  /// It is not inline, since the Python binding would get a copy of its own.
+  static const CallScope*& innermost();
 
   const Context* owner_;
   const CallScope* outer_;

@@ -11,10 +11,10 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
-from torch.multiprocessing.reductions import StorageWeakRef
 from support.models import Net, same, train
 from support.programs import ROOT, call, cli, damage
 from support.saving import Holder, save
+from torch.multiprocessing.reductions import StorageWeakRef
 
 import shardkeep as sk
 
@@ -299,7 +299,10 @@ def test_every_option_of_the_core_has_a_keyword(run):
     from shardkeep._options import Options
 
     header = (ROOT / "include/shardkeep/options.hpp").read_text()
-    bindings = (ROOT / "src/python/bindings/keywords.cpp").read_text()
+    bindings = "".join(
+        (ROOT / f"src/python/bindings/{name}.cpp").read_text()
+        for name in ("keywords", "checkpointer")
+    )
     fields = set(re.findall(r"^  [^/\n]*?(\w+)(?:\{.*\}| = .*);", header, re.MULTILINE))
     assert len(fields) > 60
     unbound = {field for field in fields if not re.search(rf"\.{field}\b", bindings)}

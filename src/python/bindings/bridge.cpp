@@ -45,7 +45,8 @@ class Converter {
   }
 
   void count(std::int64_t bytes) {
-    if ((bytes_ += bytes) > max_manifest_bytes) require_within_limits(bytes_, 0);
+    bytes_ += bytes;
+    if (bytes_ > max_manifest_bytes) require_within_limits(bytes_, 0);
   }
 
   std::string text_of(nb::handle value) {

@@ -49,10 +49,13 @@ void write_seeds(const fs::path& scratch, const fs::path& corpus) {
 }  // namespace
 }  // namespace shardkeep
 
-int main(int argc, char** argv) {
+int main(int argc, char** argv) try {
   if (argc != 3) return 2;
   int threads = 0;
   MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &threads);
   shardkeep::write_seeds(argv[1], argv[2]);
   return MPI_Finalize();
+} catch (const std::exception& error) {
+  fmt::println(stderr, "{}", error.what());
+  return 1;
 }
