@@ -68,7 +68,7 @@ def test_every_call_of_a_class_with_ranks_says_whether_it_is_collective():
         calls += re.findall(
             r"(?m)^((?:  ///.*\n)*)  (?:template.*\n  )?((?:\[\[|[a-zA-Z]).*\w\(.*)", public
         )
-    for name, start in (("_checkpointer", "class Checkpointer"), ("_reader", "class Reader")):
+    for name, start in (("_checkpointer", "class Pending"), ("_reader", "class Reader")):
         source = (PACKAGE / f"{name}.py").read_text().partition(start)[2].partition("class Run")[0]
         calls += [
             (text, call)

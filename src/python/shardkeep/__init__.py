@@ -2,8 +2,8 @@
 
 # First, since it explains why the core does not load.
 from ._launch import mpi_library as _mpi_library  # noqa: F401  # isort: skip
-from ._checkpointer import Checkpointer
-from ._core import Pending, Stepped
+from ._checkpointer import Checkpointer, Pending
+from ._core import Stepped
 from ._errors import (
     AbsentError,
     BusyError,

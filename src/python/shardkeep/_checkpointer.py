@@ -56,6 +56,20 @@ def notes(metrics: Metrics, epoch: int | None, extra: object) -> tuple[Callable[
     )
 
 
+class Pending:
+    """A save that runs in the background."""
+
+    def __init__(self, save: _core.Pending) -> None:
+        self._save = save
+
+    def wait(self) -> int:
+        """Collective. Returns the version's number if it is committed, or else raises its error.
+
+        An error after the commit, as from a hook, comes out of the Checkpointer's next call.
+        """
+        return self._save.wait()  # This frame tells `watch_swallowed_errors` whose error it is.
+
+
 class Checkpointer:
     """The one writer of a run folder.
 
@@ -181,9 +195,11 @@ class Checkpointer:
         *,
         epoch: int | None = None,
         extra: Any = None,
-    ) -> _core.Pending:
+    ) -> Pending:
         """Collective. Returns once the state is captured. It first waits for the save before."""
-        return self._core.save_async(self._state(state), step, notes(metrics, epoch, extra))
+        return Pending(
+            self._core.save_async(self._state(state), step, notes(metrics, epoch, extra))
+        )
 
     def fence(self) -> None:
         """Local. With `overlap`, waits until the tensors may change."""

@@ -91,13 +91,7 @@ class Stepped:
         """Why it stops: `clock`, `signal`, `request` or `command`."""
 
 class Pending:
-    """A save that runs in the background."""
-
-    def wait(self) -> int:
-        """Collective. Returns the version's number if it is committed, or else raises its error.
-
-        An error after the commit, as from a hook, comes out of the Checkpointer's next call.
-        """
+    def wait(self) -> int: ...
 
 _State = Callable[[], State]
 _Notes = tuple[Callable[[], object], ...]
