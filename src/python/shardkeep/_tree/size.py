@@ -4,7 +4,6 @@ import collections
 import math
 from typing import Any
 
-from .. import _core
 from .._errors import MisuseError
 from .._torch.tensors import is_tensor
 from .kinds import CONTAINERS, SCALARS, is_object, values_of
@@ -12,6 +11,7 @@ from .records import fields_of, is_record
 from .values import DEEPEST
 
 MOST_BYTES = 512 << 20  # As the core's `max_manifest_bytes`.
+MOST_TENSORS = 1_000_000  # As its `max_tensors`.
 FLOAT_BYTES = 24  # As the core counts one.
 COLLECTIONS = (*CONTAINERS, collections.deque, set, frozenset)
 
@@ -46,8 +46,8 @@ def check_size(tree: object, key: str, spelled_out: bool = False) -> None:
         return least(fields_of(node), depth) if is_record(node) and not is_object(node) else (0, 0)
 
     size, tensors = least(tree, 0)
-    if tensors > _core.MAX_TENSORS:
-        raise MisuseError(f"the count of tensors is above the limit of {_core.MAX_TENSORS}")
+    if tensors > MOST_TENSORS:
+        raise MisuseError(f"the count of tensors is above the limit of {MOST_TENSORS}")
     if size > MOST_BYTES:
         raise MisuseError(f"{key or 'it'}: its size as JSON is above the limit of {MOST_BYTES}")
 
