@@ -91,7 +91,7 @@ add_python_test(faults-table system/faults/test_every_call.py -k "ompio or mpich
 add_python_test(faults-table-others system/faults/test_every_call.py -k "direct_io and not ompio and not mpich")
 
 if(SHARDKEEP_PYTHON)
-  add_python_test(python-api python/test_api.py)
+  add_python_test(python-api python/test_api.py python/test_saves.py)
   add_python_test(python-jobs python/test_jobs.py)
   add_python_test(python-processes python/launch/test_processes.py)
   add_python_test(python-own_io python/launch/test_own_io.py)

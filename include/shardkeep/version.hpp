@@ -81,7 +81,7 @@ struct VersionInfo {
   int restart_count = 0;           ///< How often that job had been requeued.
   std::optional<SaveCost> cost{};  ///< Empty if it is not recorded.
   Provenance provenance{};
-  /// It is a local save, which has no files. `version` is then the current one, or 0.
+  /// A restore would read a local save. `version` is then the current one, or 0.
   bool local = false;
 
   /// The stored tensor with this key, or null.

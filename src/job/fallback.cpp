@@ -75,11 +75,13 @@ std::optional<Found> find_newest(Comm& comm, const Search& search,
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::damaged || !search.selector.empty()) {
         if (damaged.empty()) throw;
-        throw Error(error.kind(),
-                    fmt::format("{}\n  This was a fallback, after:{}\n  `shardkeep switch` makes "
-                                "version {} current, and `info` then describes it.",
-                                error.cause(), bullets(causes), left[0].version),
-                    error.site());
+        auto cause = error.cause() + "\n  This was a fallback, after:" + bullets(causes);
+        if (error.kind() == ErrorKind::mismatch) {
+          cause += fmt::format(
+              "\n  `shardkeep switch` makes version {} current, and `info` then describes it.",
+              left[0].version);
+        }
+        throw Error(error.kind(), cause, error.site());
       }
       if (is_local) {
         // Only a check of all copies tells which blocks are left.

@@ -60,26 +60,22 @@ std::optional<Restored> Restorer::restore(const State& state, const Resume& resu
 }
 
 std::optional<VersionInfo> Restorer::describe() const {
-  const auto take = [](const Found&) {};
-  auto found = find_newest(context.comm, {.slots = run.local()}, take, context.log);
+  Search search = run.search();
+  search.slots = run.local();
   // A restore would find a local save's damage too late for a program that is sized by this.
-  if (found && run.local()->unsaved_of(*found->source) && !found->candidate.check)
-    found =
-        find_newest(context.comm, {.slots = run.local(), .check_slots = true}, take, context.log);
-  const bool is_local = found.has_value();
-  try {
-    if (!found || !run.local()->unsaved_of(*found->source)) {
-      const auto version = run.folder().current_version(context.comm);
-      return version ? std::optional(version->info()) : std::nullopt;
-    }
-  } catch (const Error& error) {
-    if (error.kind() != ErrorKind::damaged) throw;
-    if (!found) found = find_newest(context.comm, run.search(), take, context.log);
-    if (!found) throw;
-  }
+  search.check_slots = true;
+  const auto found = find_newest(context.comm, search, [](const Found&) {}, context.log);
+  if (!found) return std::nullopt;
   VersionInfo info = found->source->info();
-  info.local = is_local;
-  if (is_local) info.version = found->candidate.version;
+  if (found->candidate.tier != run.local()) return info;
+  // If it has become a version, that tells more, unless it is damaged.
+  if (!run.local()->unsaved_of(*found->source)) {
+    FirstError().attempt([&] {
+      if (const auto version = run.folder().current_version(context.comm)) info = version->info();
+    });
+  }
+  info.local = true;
+  info.version = found->candidate.version;
   return info;
 }
 

@@ -134,8 +134,8 @@ void SaveQueue::plan(const Walk& walk, SaveTask& task, Save& save, bool backgrou
         manifest.restart_count = context_.batch_job.restart_count;
         manifest.config = options.config;
         manifest.provenance = options.provenance;
-        writer->stamp(manifest);
         manifest.attributes = attributes_from(options.metadata);
+        writer->stamp(manifest);
       },
       step_fingerprint(manifest.step, manifest.epoch));
 

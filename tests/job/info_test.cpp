@@ -16,7 +16,8 @@ struct Described : LocalJob {
     REQUIRE(std::tuple(info.step, info.version, info.local) == std::tuple(step, version, is_local));
     REQUIRE(info.values.at("counter").begin()->second == step);
     const sk::Restored restored = resume(ckpt);
-    REQUIRE(std::pair(restored.step, restored.version) == std::pair(step, version));
+    REQUIRE(std::tuple(restored.step, restored.version, restored.local) ==
+            std::tuple(step, version, is_local));
     ckpt.close();
   }
 };
@@ -26,7 +27,7 @@ TEST_CASE_METHOD(Described, "info describes a local save that is newer than the 
   killed_after(3);
   require_next(2, 0, true);
   killed_after(5);
-  require_next(5, 1, false);
+  require_next(5, 1, true);
   killed_after(9);
   require_next(8, 1, true);
 }

@@ -9,7 +9,6 @@
 
 #include "base/error.hpp"
 #include "bridge.hpp"
-#include "catalog/manifest.hpp"
 #include "state/walker.hpp"
 
 namespace shardkeep::python {
@@ -156,7 +155,6 @@ void add_component(State& state, const std::string& name, nb::callable walk,
 }  // namespace
 
 void bind_state(nb::module_& module) {
-  module.attr("MAX_TENSORS") = max_tensors;
   bind_slot(module);
   nb::class_<State>(module, "State").def(nb::init<>()).def("add", add_component);
   nb::class_<Report>(module, "Report")

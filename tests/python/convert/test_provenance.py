@@ -130,3 +130,13 @@ def test_saving_an_imports_extra_again_inherits_only_the_model_folder(run, kind)
         resumed = ckpt.restore(state)
         ckpt.save(state, resumed.step, extra=resumed.extra)
     require_kind(run, folder, None)
+
+
+def test_a_local_save_names_the_model_folder_as_a_version_does(tmp_path, run):
+    make("safetensors", source := tmp_path / "source", tmp_path / "imported")
+    state, local = {"model": nn.Linear(2, 2)}, {"local_dir": tmp_path / "slots"}
+    with sk.Checkpointer(run, local_every_steps=1, metadata=[lambda: {"a": 1}], **local) as ckpt:
+        ckpt.restore(state, init_from=source)
+        ckpt.step(state, 1)
+        info = ckpt.info()
+    assert (info.local, info.attributes) == (True, {"a": 1, "shardkeep.started_from": str(source)})

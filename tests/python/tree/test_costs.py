@@ -61,6 +61,9 @@ VALUES = {
     "sorted keys": lambda count: {f"{n:06}": n for n in range(count)},
     "other keys": lambda count: {str(-n): n for n in range(count)},
     "int keys": lambda count: dict.fromkeys(range(count), 0.5),
+    "rows": lambda count: [[n, 0.5] for n in range(count)],
+    "pairs": lambda count: {n: (n, "a") for n in range(count)},
+    "history": lambda count: [{"step": n, "loss": 0.5} if n % 2 else {} for n in range(count)],
 }
 
 
@@ -82,6 +85,28 @@ def test_one_unusual_item_among_plain_ones_is_noticed(run):
         save(run, {"it": {"list": ["a", "\ud800"]}})
 
 
+@pytest.mark.parametrize(
+    "odd",
+    [
+        {"$x": 1},
+        {True: 1},
+        {1: 1},
+        {"a": 2**64},
+        {2**64: 1},
+        {"a": {1}},
+        {"a": torch.ones(1)},
+        (1,),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("wrap", [list, Holder])
+def test_one_unusual_row_of_a_table_is_noticed(run, odd, wrap):
+    rows = [{"b": 1, "a": 2}, {"a": 1}, {1.0: 1}] * 4 + [odd]
+    save(run, {"it": wrap(rows)})
+    restore(run, state := {"it": wrap([])})
+    assert repr(getattr(state["it"], "contents", state["it"])) == repr(rows)
+
+
 def nested(levels, leaf):
     return [nested(levels - 1, leaf)] if levels else leaf
 
@@ -100,6 +125,7 @@ def test_a_component_can_nest_100_levels_and_no_more(run, leaf):
     [
         (lambda: {"packed": bytes(270_000_000)}, "packed.*limit of 536870912"),
         (lambda: ["x" * 2**24] * 2**16, "limit of 536870912"),  # A terabyte.
+        (lambda: [[1] * 2**20] * 2**20, "limit of 536870912"),
         (lambda: [[np.ones(1)] * 1001] * 1000, "limit of 1000000"),
     ],
 )

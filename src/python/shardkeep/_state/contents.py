@@ -1,12 +1,9 @@
 """Saves contents that a restore rebuilds from what is stored, with the hints that it needs."""
 
-from collections import Counter
 from collections.abc import Callable
 
 import numpy as np
 
-from .. import _core
-from .._errors import MisuseError
 from .._placement import PerRank
 from .._torch.compound import is_unplaced
 from .._torch.dtensor import describe_layout
@@ -16,6 +13,7 @@ from .._torch.types import DTensor
 from .._tree.flatten import Flat, classes_of, flatten
 from .._tree.kinds import is_object
 from .._tree.names import paths_to
+from .._tree.size import check_tensor_count
 from .._tree.values import are_json
 from .scope import Scope
 
@@ -31,11 +29,7 @@ def save_leaves(scope: Scope, flat: Flat, save: Callable[[Scope, str, object], N
     flat.check_keys()
     if flat.is_value and flat.containers and not scope.holder and are_json(flat.leaves.values()):
         return scope.entries.values(flat.leaves)
-    if len(flat.leaves) > _core.MAX_TENSORS:  # The core would notice only after it has had them.
-        samples = {type(leaf): leaf for leaf in flat.leaves.values()}
-        counts = Counter(map(type, flat.leaves.values()))
-        if sum(counts[kind] for kind in counts if is_tensor(samples[kind])) > _core.MAX_TENSORS:
-            raise MisuseError(f"the count of tensors is above the limit of {_core.MAX_TENSORS}")
+    check_tensor_count(flat.leaves.values())
     for name, marker in flat.markers().items():
         scope.marker(scope.entries.slot(name), marker)
     for name, leaf in flat.leaves.items():

@@ -15,9 +15,8 @@ from .._tree.flatten import flatten
 from .._tree.names import ITSELF, join
 
 State = Mapping[str, Any]
-RECORD_TAGS = re.compile(
-    r"(?<![^/])\.(dataclass/fields|namespace)/"
-)  # No parameter's name has them.
+# No parameter's name has these.
+RECORD_TAGS = re.compile(r"(?<![^/])\.(dataclass/fields|namespace)/")
 
 
 class Named(NamedTuple):

@@ -49,9 +49,7 @@ class Rebuild:
         self.flat = flatten(live, path, scope.above)
         self.taken: dict[str, object] = {}  # The leaves of the result.
         self.lacking: dict[str, None] = {}  # The object has these, and is not given them.
-        self.parted: list[
-            tuple[str, object]
-        ] = []  # Each with a name or a tensor that was its alias.
+        self.parted: list[tuple[str, object]] = []  # Each with the name or tensor of its alias.
         # An import has no hints, and the live contents then tell what the stored ones cannot.
         self.keys = scope.hint("keys", path)
         self.has_hints = self.keys is not None

@@ -57,17 +57,13 @@ def copy_compound(live: Any, new: Any) -> bool:
         return False
     if (live.layout, live.dtype, live.shape) == (new.layout, new.dtype, new.shape):
         torch = sys.modules["torch"]
-        if not is_trained(live) and not {type(live), type(new)} <= {
-            torch.Tensor,
-            torch.nn.Parameter,
-        }:
+        are_plain = {type(live), type(new)} <= {torch.Tensor, torch.nn.Parameter}
+        if not is_trained(live) and not are_plain:
             return False
         with contextlib.suppress(RuntimeError), torch.no_grad():
             if live.layout not in (torch.strided, torch.sparse_coo):
                 new = new.clone()  # It may share parts with `live`.
-                live.resize_as_sparse_(
-                    new
-                )  # A compressed layout refuses another count of elements.
+                live.resize_as_sparse_(new)  # It would refuse another count of elements.
             return live.copy_(new) is live
     return False
 

@@ -13,9 +13,9 @@ from .keys import check_keys
 from .kinds import (
     CONTAINERS,
     SCALARS,
-    has_only_scalars,
     has_string_keys,
     is_object,
+    is_plain,
     items_of,
     take_apart,
     values_of,
@@ -54,7 +54,7 @@ class Flat:
         if isinstance(node, CONTAINERS):
             above = inside(above, node, path)
             self.guard.meet(node)
-            if has_only_scalars(node):
+            if is_plain(node):
                 return False
             if is_object(node):  # Such as a dict with a `state_dict`.
                 is_more = Flat(self.guard).add(path, list(values_of(node)), above)
@@ -120,11 +120,8 @@ def flatten(tree: Any, path: str = "", above: Above = (), takes_apart: bool = Tr
         flat.add_leaf(path, tree) if is_object(tree) else flat.add(path, tree, above)
     )
     if flat.is_value and not path and has_string_keys(tree):
-        flat.leaves = (
-            dict(tree)
-            if {str}.issuperset(map(type, tree))
-            else {str(key): item for key, item in tree.items()}
-        )
+        are_plain = {str}.issuperset(map(type, tree))
+        flat.leaves = dict(tree) if are_plain else {str(key): item for key, item in tree.items()}
         flat.containers.append((path, tree))
     elif flat.is_value:
         flat.add_leaf(path, tree)
@@ -145,7 +142,10 @@ def marker_of(container: object) -> str | None:
 
 
 def has_slashes(keys: Any) -> bool:
-    return "/" in "".join(keys if has_string_keys(keys) else map(str, keys))
+    try:
+        return "/" in "".join(keys)
+    except TypeError:
+        return "/" in "".join(map(str, keys))
 
 
 def classes_of(tree: Any) -> Classes:
@@ -171,7 +171,7 @@ def classes_of(tree: Any) -> Classes:
     key_types = set(map(type, tree)) if isinstance(tree, Mapping) else {str}
     if key_types not in ({str}, {int}, set()) and (has_string_keys(tree) or not is_value(tree)):
         classes["keys"] = list(tree)
-    if has_only_scalars(tree):
+    if is_plain(tree):
         return classes
     inner = {str(key): classes_of(item) for key, item in items_of(tree)}
     first = next(iter(inner.values()))

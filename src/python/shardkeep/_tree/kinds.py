@@ -3,6 +3,7 @@
 import argparse
 import collections
 import enum
+import itertools
 import pathlib
 import random
 import sys
@@ -20,6 +21,8 @@ from .._torch.imported import class_name, is_torch
 from .records import NAMESPACES, fields_of, is_record, make_dataclass, make_enum, name_of
 
 SCALARS = frozenset({type(None), bool, int, float, str, bytes})
+FEW = 8  # For so few items, a look at all of them at once costs more than it saves.
+LONGEST_ROW = 64
 Function = Callable[..., object]
 CONTAINERS = (dict, list, tuple, Mapping)
 
@@ -61,6 +64,33 @@ def values_of(container: Any) -> Iterable[Any]:
 def has_only_scalars(container: object) -> bool:
     """It runs no Python code for each item, so it is the way past a million numbers."""
     return SCALARS.issuperset(map(type, values_of(container)))
+
+
+def cells_of(rows: Iterable[Any], kind: type) -> Iterable[Any]:
+    return itertools.chain.from_iterable(map(dict.values, rows) if kind is dict else rows)
+
+
+def row_type_of(container: Any) -> type | None:
+    """If it is a table, such as a history: many short lists, tuples or dicts of scalars.
+
+    It runs no Python code for each row. Long rows may be one row many times over, and are left to
+    a walk that notices that.
+    """
+    if len(container) <= FEW or len(types := set(map(type, values_of(container)))) > 1:
+        return None
+    if (kind := types.pop()) not in (list, tuple, dict):
+        return None
+    is_table = (
+        max(map(len, values_of(container))) <= LONGEST_ROW
+        and has_only_scalars(cells_of(values_of(container), kind))
+        and (kind is not dict or has_only_scalars(cells_of(values_of(container), list)))
+    )
+    return kind if is_table else None
+
+
+def is_plain(container: object) -> bool:
+    """A quick yes for a container that has nothing but scalars, or is a table of them."""
+    return has_only_scalars(container) or row_type_of(container) is not None
 
 
 def leaves_of(tree: object, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:

@@ -2,6 +2,7 @@
 
 import collections
 import math
+from collections.abc import Collection
 from typing import Any
 
 from .._errors import MisuseError
@@ -16,6 +17,19 @@ FLOAT_BYTES = 24  # As the core counts one.
 COLLECTIONS = (*CONTAINERS, collections.deque, set, frozenset)
 
 
+def require_few_tensors(count: int) -> None:
+    if count > MOST_TENSORS:
+        raise MisuseError(f"the count of tensors is above the limit of {MOST_TENSORS}")
+
+
+def check_tensor_count(leaves: Collection[object]) -> None:
+    """The core would notice only after it has been given a million."""
+    if len(leaves) > MOST_TENSORS:
+        counts = collections.Counter(map(type, leaves))
+        samples = dict(zip(map(type, leaves), leaves, strict=True))
+        require_few_tensors(sum(counts[kind] for kind in counts if is_tensor(samples[kind])))
+
+
 def check_size(tree: object, key: str, spelled_out: bool = False) -> None:
     """It looks into each container once. `spelled_out` counts the numbers of ranges and arrays."""
     known: dict[int, tuple[object, tuple[int, int]]] = {}  # Holding a node keeps its `id` its own.
@@ -23,10 +37,7 @@ def check_size(tree: object, key: str, spelled_out: bool = False) -> None:
     def least(node: Any, depth: int) -> tuple[int, int]:
         """The bytes of JSON and the tensors that it takes at least."""
         if id(node) not in known:
-            known[id(node)] = (
-                node,
-                (0, 0),
-            )  # A cycle, or too deep a tree, is the caller's to refuse.
+            known[id(node)] = node, (0, 0)  # The caller refuses a cycle, or too deep a tree.
             if depth <= DEEPEST:
                 known[id(node)] = node, measure(node, depth)
         return known[id(node)][1]
@@ -46,8 +57,7 @@ def check_size(tree: object, key: str, spelled_out: bool = False) -> None:
         return least(fields_of(node), depth) if is_record(node) and not is_object(node) else (0, 0)
 
     size, tensors = least(tree, 0)
-    if tensors > MOST_TENSORS:
-        raise MisuseError(f"the count of tensors is above the limit of {MOST_TENSORS}")
+    require_few_tensors(tensors)
     if size > MOST_BYTES:
         raise MisuseError(f"{key or 'it'}: its size as JSON is above the limit of {MOST_BYTES}")
 

@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 
 from .._errors import MisuseError, UnsupportedError
-from .kinds import KINDS, SCALARS, has_only_scalars, take_apart
+from .kinds import FEW, KINDS, SCALARS, cells_of, has_only_scalars, row_type_of, take_apart
 
 DEEPEST = 100  # As the core's `max_json_depth`.
-FEW = 8  # For so few items, `are_json` costs more than it saves.
 INTEGERS = range(-(2**63), 2**64)  # Those that the core's JSON has.
 Above = tuple[int, ...]  # The `id` of each container that a value is in.
 MAKERS: dict[str, Callable[[Any], object]] = {
@@ -72,6 +71,19 @@ def are_json(items: Collection[Any]) -> bool:
     )
 
 
+def encode_table(rows: Collection[Any]) -> Collection[Any] | None:
+    """What `encode` makes of each row, or None if this is no table of what `are_json`."""
+    if not (kind := row_type_of(rows)) or not are_json(list(cells_of(rows, kind))):
+        return None
+    if kind is not dict:
+        return rows if kind is list else [{"$tuple": row} for row in rows]
+    if not are_json(list(cells_of(rows, list))):  # The keys.
+        return None
+    unfit = set(itertools.filterfalse(fits_an_object, set(map(tuple, rows))))
+    spellings = zip(rows, map(tuple, rows), map(dict.items, rows), strict=True)
+    return [{"$dict": pairs} if keys in unfit else row for row, keys, pairs in spellings]
+
+
 def encode(value: Any, key: str, above: Above = ()) -> Any:
     """`key` names the value in a refusal. The result may share containers with the value."""
     if isinstance(value, (np.number, np.bool_, np.str_)):
@@ -92,7 +104,7 @@ def encode(value: Any, key: str, above: Above = ()) -> Any:
     def each(items: Collection[Any], names: Any) -> Collection[Any]:
         if len(items) > FEW and are_json(items):
             return items
-        return [
+        return encode_table(items) or [
             encode(one, f"{key}/{name}", above) for one, name in zip(items, names, strict=False)
         ]
 
