@@ -67,9 +67,10 @@ def has_parts(value: object) -> bool:
     )
 
 
-# The first that matches counts.
+VALUE = Kind(lambda value: type(value) in SCALARS, Scope.value, restore_value)
+# The first that matches counts. What none matches is a value too.
 KINDS = (
-    Kind(lambda value: type(value) in SCALARS, Scope.value, restore_value),
+    VALUE,
     Kind(
         lambda value: is_tensor(value) and not has_parts(value),
         Scope.tensor,
@@ -83,12 +84,14 @@ KINDS = (
     itself(is_stateful, save_object, restore_object),
     Kind(has_parts, save_contents, restore_as_stored),
     Kind(is_container, save_container, restore_container),
-    Kind(lambda _: True, Scope.value, restore_value),
 )
 
 
 def kind_of(value: object) -> Kind:
-    return next(kind for kind in KINDS if kind.matches(value))
+    for kind in KINDS:
+        if kind.matches(value):
+            return kind
+    return VALUE
 
 
 def save(scope: Scope, path: str, value: object) -> None:

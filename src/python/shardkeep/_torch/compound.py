@@ -29,14 +29,15 @@ def is_unplaced(value: Tensor) -> bool:
 
 def take_apart(tensor: Tensor) -> tuple[str, dict[str, object]] | None:
     """The tag and the parts, or None for any other tensor, array or Shard."""
-    if not hasattr(tensor, "layout") or is_dense(tensor) or is_sharded_tensor(tensor):
-        return None
-    shape = list(tensor.shape) if not tensor.is_nested else []
     if is_dtensor(tensor):
         if not is_unplaced(tensor):
             return None
+        shape = list(tensor.shape)
         facts = {"layout": describe_layout(tensor), "shape": shape, "strides": tensor.stride()}
         return "dtensor", {"local": local_tensor(tensor), **facts}
+    if not hasattr(tensor, "layout") or is_dense(tensor) or is_sharded_tensor(tensor):
+        return None
+    shape = list(tensor.shape) if not tensor.is_nested else []
     if hasattr(tensor, "__tensor_flatten__") and not tensor.is_nested:
         names, context = tensor.__tensor_flatten__()
         inner = {name: getattr(tensor, name) for name in names}

@@ -63,9 +63,7 @@ def local_part(tensor: DTensor) -> tuple[Tensor, list[Box]]:
     place = mesh.get_coordinate()
     if place is None:
         return local.new_empty((0,) * max(tensor.ndim, 1)), []
-    shape, boxes = boxes_in_mesh(
-        tuple(tensor.shape), tensor.placements, tuple(mesh.shape), tuple(place)
-    )
+    shape, boxes = boxes_in_mesh(tensor.shape, tensor.placements, tuple(mesh.shape), tuple(place))
     if shape != local.shape and (boxes or local.numel()):
         raise MisuseError(
             f"its placements call for a local {list(shape)}, and it has {list(local.shape)}"

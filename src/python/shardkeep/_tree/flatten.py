@@ -132,7 +132,7 @@ def flatten(tree: Any, path: str = "", above: Above = (), takes_apart: bool = Tr
 
 def is_value(tree: object) -> bool:
     """Whether it has no tensor and no object in it."""
-    return type(tree) in SCALARS or not Flat(SizeGuard(tree)).add("", tree, ())
+    return type(tree) in SCALARS or not Flat(SizeGuard(tree), takes_apart=False).add("", tree, ())
 
 
 def marker_of(container: object) -> str | None:
