@@ -1,6 +1,6 @@
 #include "engine/save_planner.hpp"
 
-#include "catalog/manifest.hpp"
+#include "state/limits.hpp"
 
 namespace shardkeep {
 
@@ -35,10 +35,7 @@ std::shared_ptr<const SavePlan> SavePlanner::plan(Comm& comm, const Walked& walk
   Agreement agreement = agree_on_state(comm, walked, Direction::save);
   auto plan = std::make_shared<SavePlan>();
   comm.run_phase("save: plan", [&] {
-    if (std::ssize(agreement.layouts) > max_tensors) {
-      fail(ErrorKind::misuse, "{} tensors are above the limit of {}", agreement.layouts.size(),
-           max_tensors);
-    }
+    require_within_limits(0, std::ssize(agreement.layouts));
     for (int tensor = 0; tensor < std::ssize(agreement.layouts); ++tensor) {
       plan->twins.push_back(agreement.twin_of(tensor));
     }

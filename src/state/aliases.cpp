@@ -38,7 +38,9 @@ std::string SameTensors::add(const TensorKey& key, LocalTensor local, const Plac
   Firsts& first = firsts_[{footprint_of(local), local.dtype, local_geometry(local, placement)}];
   alive_.push_back(std::move(local.bytes));
   if (stored != nullptr) {
-    const TensorInfo* other = first.stored.try_emplace(stored->shape, stored).first->second;
+    const auto found = std::ranges::find(first.stored, stored->shape, &TensorInfo::shape);
+    const TensorInfo* other =
+        found != first.stored.end() ? *found : first.stored.emplace_back(stored);
     if (other->key.component != key.component && other->digest != stored->digest) {
       fail(ErrorKind::mismatch,
            "{} shares its memory with {}, and they were saved with different contents; nothing was "

@@ -20,8 +20,8 @@ class SameTensors {
  private:
   using Identity = std::tuple<Footprint, DType, std::vector<Shape>>;
   struct Firsts {
-    TensorKey key;                              // Of the component that has added it last.
-    std::map<Shape, const TensorInfo*> stored;  // Of all components.
+    TensorKey key;                          // Of the component that has added it last.
+    std::vector<const TensorInfo*> stored;  // Of all components, one for each shape.
   };
 
   std::map<Identity, Firsts> firsts_;

@@ -23,9 +23,10 @@ class Matcher {
     for (const auto& [component, values] : stored.values) {
       for (const auto& [name, value] : values) stored_keys_.insert({component, name});
     }
+    const auto has = [&](int one) { return stored.find(state.layouts[one].facts.key) != nullptr; };
     for (int tensor = 0; tensor < std::ssize(state.layouts); ++tensor) {
-      if (stored.find(state.layouts[tensor].facts.key) != nullptr)
-        filled_.insert(first_twin(tensor));
+      if (const int twin = state.twin_of(tensor); twin >= 0 && (has(tensor) || has(twin)))
+        filled_.insert(twin);
     }
   }
 
@@ -92,7 +93,7 @@ class Matcher {
     sources_.push_back(-1);
     if (theirs == nullptr) {
       // Tied weights are loaded under any of their names.
-      if (filled_.contains(first_twin(tensor))) {
+      if (filled_.contains(tensor) || filled_.contains(state_.twin_of(tensor))) {
         result_.loaded.push_back(facts.key.text());
       } else {
         absent(facts.key);
@@ -114,11 +115,6 @@ class Matcher {
         sources_.back() = static_cast<int>(theirs - stored_.tensors.data());
       }
     }
-  }
-
-  [[nodiscard]] int first_twin(int tensor) const {
-    const int twin = state_.twin_of(tensor);
-    return twin < 0 ? tensor : twin;
   }
 
   void match_value(const TensorKey& key) {
@@ -190,7 +186,7 @@ class Matcher {
   std::set<TensorKey> stored_keys_;
   std::set<TensorKey> stored_per_rank_;
   std::set<TensorKey> wanted_per_rank_;
-  std::set<int> filled_;             // The first twins of the tensors that are stored.
+  std::set<int> filled_;             // The first of tied tensors, if any is stored.
   std::set<std::string> tolerated_;  // Missing or unexpected, and no error.
   std::vector<std::string> problems_;
   Restored result_;
