@@ -31,10 +31,12 @@ std::string LocalLineage::objection(const LocalLabel& save) const {
   if (is_current(save)) return {};
   if (!descends(save, writer_.history()))
     return fmt::format("version {} has become current since", writer_.history().current);
+  if (branch_.empty()) return "without local.json, no one knows whether a later job has gone on";
   if (save.branch != branch_ && !ancestors_.contains(save.id))
     return "a later job went on without it";
   const auto crashes = crashes_.find(save.origin);
-  if (crashes == crashes_.end() || crashes->second < max_crashes) return {};
+  const int under_way = save.origin == attempted_ && !has_gone_on_ ? 1 : 0;  // This job's resume.
+  if (crashes == crashes_.end() || crashes->second - under_way < max_crashes) return {};
   return fmt::format("it may be poisoned, since {} resumes from it have led to no newer save",
                      crashes->second);
 }

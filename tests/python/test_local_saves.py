@@ -59,9 +59,19 @@ def test_a_save_that_keeps_ending_the_program_is_passed_over(open_run, failure):
     def crash():
         with open_run() as ckpt:
             starts.append(ckpt.restore(job(0)).step)
+            assert ckpt.info().step == ckpt.restore(job(0)).step == starts[-1]
             raise failure
 
     for _ in range(3):
         with pytest.raises(failure):
             crash()
     assert starts == [4, 4, 2]
+
+
+def test_the_loss_of_the_lineage_is_given_as_the_reason(open_run, tmp_path, capfd):
+    with open_run() as ckpt:
+        ckpt.step(job(1), 2)
+    (tmp_path / "run/local.json").unlink()
+    with open_run() as ckpt:
+        assert ckpt.restore(job(2)) is None
+    assert "step 2: without local.json" in capfd.readouterr().err

@@ -10,7 +10,7 @@ from ._errors import AbsentError, MismatchError
 from ._options import S3
 from ._torch.tensors import empty
 from ._torch.types import Tensor
-from ._tree.names import HINTS
+from ._tree.names import HINTS, hint_name
 from ._tree.unflatten import put_together, unflatten
 from ._tree.values import decode
 
@@ -80,6 +80,8 @@ def without_hints(flat: dict[str, Any]) -> tuple[dict[str, Any], dict[str, list[
     for name, hint in flat.items():
         for path, some in hint.items() if name.startswith(f"{HINTS}keys/") else ():
             keys[path] = list(dict.fromkeys([*keys.get(path, ()), *some]))  # Of all holders.
+    if order := flat.get(hint_name("order", "", "")):
+        keys[""] = order
     return {name: item for name, item in flat.items() if not name.startswith(HINTS)}, keys
 
 

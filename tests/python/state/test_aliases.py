@@ -1,5 +1,9 @@
 """Two names for one memory cannot take two different stored tensors."""
 
+import collections
+import dataclasses
+import random
+
 import numpy as np
 import pytest
 import torch
@@ -103,3 +107,76 @@ def test_a_hook_that_renames_cannot_put_two_matrices_into_a_tied_weight(run):
     save(run, {"model": {"old.0.weight": torch.ones(2, 2), "old.1.weight": torch.zeros(2, 2)}})
     with pytest.raises(sk.MismatchError, match="shares its memory"):
         restore(run, {"model": model})
+
+
+@dataclasses.dataclass
+class Tally:
+    count: int
+
+
+SHARED = {
+    "list": lambda fill: [fill] * fill,
+    "dict": lambda fill: {f"key{fill}": fill} if fill else {},
+    "set": lambda fill: {fill},
+    "deque": lambda fill: collections.deque([fill]),
+    "record": Tally,
+    "generator": random.Random,
+    "tensors": lambda fill: [torch.ones(1) * fill] * fill,
+    "mixed": lambda fill: {"count": fill, "same": ONE},
+}
+ONE = torch.ones(1)
+PLACES = {
+    "components": lambda a, b: {"a": a, "b": b},
+    "keys": lambda a, b: {"it": {"a": a, "b": b}},
+    "items": lambda a, b: {"it": [a, b]},
+    "deeper": lambda a, b: {"it": {"inner": {"a": a, "b": b}}},
+}
+
+
+def both_in(state):
+    while len(state) == 1:
+        (state,) = state.values()
+    return list(state.values()) if isinstance(state, dict) else state
+
+
+def told(value):
+    return repr(value.getstate() if isinstance(value, random.Random) else value)
+
+
+@pytest.mark.parametrize("place", PLACES)
+@pytest.mark.parametrize("kind", SHARED)
+def test_one_value_under_two_names_is_parted_if_it_was_saved_apart(run, kind, place):
+    make, put = SHARED[kind], PLACES[place]
+    save(run, put(make(1), make(2)))
+    restore(run, state := put(live := make(0), live))
+    assert list(map(told, both_in(state))) == [told(make(1)), told(make(2))]
+
+
+@pytest.mark.parametrize("place", ["components", "keys"])
+@pytest.mark.parametrize("kind", SHARED)
+def test_one_value_under_two_names_stays_one_if_it_was_saved_so(run, kind, place):
+    make, put = SHARED[kind], PLACES[place]
+    save(run, put(stored := make(2), stored))
+    restore(run, state := put(live := make(0), live))
+    assert all(one is live for one in both_in(state))
+    assert told(live) == told(stored)
+
+
+def with_buffers(a, b):
+    module = torch.nn.Module()
+    module.register_buffer("a", a)
+    module.register_buffer("b", b)
+    return {"model": module}
+
+
+@pytest.mark.parametrize("put", [with_buffers, PLACES["components"], PLACES["keys"]])
+def test_one_sparse_tensor_under_two_names_refuses_different_ones(run, put):
+    def sparse(fill):
+        return (torch.eye(2) * fill).to_sparse()
+
+    save(run, put(sparse(1), sparse(2)))
+    with pytest.raises(sk.MismatchError, match="shares its memory"):
+        restore(run, put(live := sparse(0), live))
+    save(run, put(sparse(2), sparse(2)))
+    restore(run, put(live := sparse(0), live))
+    assert same(live.to_dense(), torch.eye(2) * 2)

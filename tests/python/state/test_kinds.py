@@ -10,7 +10,7 @@ import pytest
 import torch
 from support.models import Net, same, train
 from support.programs import ROOT
-from support.saving import Holder, save
+from support.saving import Holder, restore, save
 
 import shardkeep as sk
 
@@ -236,3 +236,37 @@ def test_python_values_of_format_1_read_as_they_were_written():
     stored = sk.load(ROOT / "tests/fixtures/format-1/python")
     assert stored["count"] == 7
     assert same(stored["things"]["list"], [torch.ones(2), (1, {2}, {"z": 1j, "a": 2**70})])
+
+
+@pytest.mark.parametrize("wrap", [sk.PerRank, lambda value: value])
+@pytest.mark.parametrize("keys", [["step8", "step9", "step10"], ["a", "b", "c"], ["z/1", "a"]])
+def test_a_component_that_is_a_dict_of_values_keeps_its_order(run, wrap, keys):
+    save(run, {"it": wrap(dict.fromkeys(keys, 1))})
+    for live in ({}, collections.OrderedDict.fromkeys(keys[::-1], 0), None):
+        restore(run, state := {"it": wrap(live)})
+        restored = getattr(state["it"], "value", state["it"])
+        assert list(restored.items()) == [(key, 1) for key in keys]
+        assert live is None or restored is live
+    assert wrap is sk.PerRank or list(sk.load(run)["it"]) == keys
+
+
+def test_none_does_not_take_the_values_of_an_object(run):
+    save(run, {"it": Holder({"rate": 1})})
+    with pytest.raises(sk.MismatchError, match="unexpected: it/rate"):
+        restore(run, {"it": None})
+
+
+@pytest.mark.parametrize("wrap", [lambda one: one, lambda one: {"in": one}, sk.PerRank])
+def test_the_items_that_a_value_has_gained_keep_their_classes(run, wrap):
+    grown = [Pair(1, 2), {"by": collections.defaultdict(list, a=[Pair(3, 4)])}]
+    save(run, {"it": wrap(grown)})
+    restore(run, {"it": wrap(live := [])})
+    assert repr(live) == repr(grown)
+
+
+@pytest.mark.parametrize("empty", [None, []])
+def test_an_object_is_not_given_a_dict_for_a_module_that_it_lacks(run, empty):
+    net = Net(0)
+    save(run, {"it": Holder({"copies": net if empty is None else [net]})})
+    with pytest.raises(sk.MismatchError, match="a Net is stored"):
+        restore(run, {"it": Holder({"copies": empty})})

@@ -4,26 +4,33 @@ A restore declares what the container has, since ranks may have different parts 
 list follows what is stored, and so takes the stored length, unless something in it is trained.
 """
 
+import copy
 from collections.abc import Mapping, MutableMapping
 from functools import partial
 from typing import Any
 
 from .._errors import MismatchError, MisuseError
 from .._placement import Shard
-from .._tree.flatten import flatten, has_slashes, is_value, marker_of
+from .._tree.compare import is_same
+from .._tree.flatten import classes_of, flatten, has_slashes, is_value, marker_of
 from .._tree.kinds import has_string_keys, is_container, is_object, items_of
 from .._tree.names import ITSELF, KIND, first_key, join
 from .._tree.unflatten import refill, with_classes, with_int_keys
-from .._tree.values import decode
+from .._tree.values import are_sorted, decode
 from .contents import give_hints, save_leaves
 from .rebuild import Rebuild, Rules
 from .scope import Scope, Setter
 from .trained import copy_compound, had_parameters, trained_in
 
 
-def put(path: str, live: object, new: object, assign: Setter) -> None:
-    """In place if it can, for those who refer to the live value."""
-    if new is live or refill(live, new) or copy_compound(live, new):
+def put(scope: Scope, path: str, live: object, new: object, assign: Setter) -> None:
+    """In place if it can, for those who refer to the live value. Two names that the program starts
+    with for one value stay so, unless they were saved apart.
+    """
+    filled = scope.index.filled
+    if new is live or (id(live) in filled and is_same(new, live)):
+        return
+    if id(live) not in filled and (refill(live, new, filled) or copy_compound(live, new)):
         return
     if assign:
         assign(new)
@@ -32,19 +39,32 @@ def put(path: str, live: object, new: object, assign: Setter) -> None:
 
 
 def restore_value(scope: Scope, path: str, live: object, assign: Setter) -> None:
+    classes = scope.hint("classes", path) or {}
+    if isinstance(live, dict):  # It is filled in place, and so keeps its class.
+        classes = {topic: classes[topic] for topic in classes.keys() - {"ordered", "default"}}
+
     def load(stored: object) -> None:
         new = with_int_keys(decode(stored), live)
         if not differs_only_in_lists(live, new):
             raise MismatchError("stored as a value, and the state has tensors")
-        put(path, live, with_classes(new, live, in_place=True), assign)
+        put(scope, path, live, with_classes(new, live, classes, scope.index.filled), assign)
 
     scope.entries.value(scope.slot(path), None, load)
+
+
+def restore_scalar(scope: Scope, path: str, live: object, assign: Setter) -> None:
+    """A whole component that starts as None may have become a dict, which is stored by its keys."""
+    if path or live is not None or not assign or scope.hint("order", "") is None:
+        return restore_value(scope, path, live, assign)
+    restore_dict_of_values(scope, made := {}, None)
+    scope.entries.after_restore(partial(assign, made))
 
 
 def restore_as_stored(scope: Scope, path: str, live: object, assign: Setter) -> None:
     """For what may have gained or lost tensors."""
     rebuild = Rebuild(scope, path, live, Rules(is_plain=True))
-    scope.entries.after_restore(lambda: put(path, live, rebuild.result(in_place=True), assign))
+    filled = scope.index.filled
+    scope.entries.after_restore(lambda: put(scope, path, live, rebuild.result(filled), assign))
 
 
 def is_data(container: object) -> bool:
@@ -78,10 +98,16 @@ def differs_only_in_lists(live: Any, stored: Any) -> bool:
 
 def save_container(scope: Scope, path: str, container: object) -> None:
     def save(scope: Scope, name: str, leaf: object) -> None:
-        scope.value(name, leaf) if is_container(leaf) else scope.save(scope, name, leaf)
+        if not is_container(leaf):
+            return scope.save(scope, name, leaf)
+        scope.value(name, leaf)
+        if classes := classes_of(leaf):
+            scope.give_hint("classes", name, classes)
 
     flat = flatten(container, path, scope.above, takes_apart=False)
     save_leaves(scope, flat, save)
+    if flat.is_value and flat.containers and flat.leaves:  # An empty hint stands for sorted keys.
+        scope.give_hint("order", "", [] if are_sorted(flat.leaves) else list(flat.leaves))
     for name, one in flat.containers:
         if (isinstance(one, list) and is_data(one)) or (
             isinstance(one, Mapping) and has_slashes(one)
@@ -90,6 +116,24 @@ def save_container(scope: Scope, path: str, container: object) -> None:
 
 
 def restore_container(scope: Scope, path: str, live: Any, assign: Setter) -> None:
+    """One that the state has in an earlier place too is restored as a copy, and then compared."""
+    place = scope.entries.component, path
+    _, first = scope.index.first_places.setdefault(id(live), (live, place))
+    is_again = first != place and isinstance(live, dict | list)
+    names = scope.stored_here.under(path) if is_again else ()
+    if not any(scope.entries.will_load(scope.slot(name)) for name in names):
+        return restore_into(scope, path, live, assign)
+    holder = [copy.copy(live)]
+    restore_into(scope, path, holder[0], partial(holder.__setitem__, 0))
+
+    def keep_or_part() -> None:
+        scope.index.filled[id(live)] = live
+        put(scope, path, live, holder[0], assign)
+
+    scope.entries.after_restore(keep_or_part)
+
+
+def restore_into(scope: Scope, path: str, live: Any, assign: Setter) -> None:
     stored, name, is_live_value = scope.stored_here, scope.slot(path).name, is_value(live)
     parts = [one for one in stored.under(path) if one != name] if name == (path or ITSELF) else []
     if scope.may_start and is_data(live) and scope.declare_newcomer(path):
@@ -141,3 +185,12 @@ def restore_dict_of_values(scope: Scope, live: Any, assign: Setter) -> None:
     for name in names:
         if name not in known and first_key(name, "") not in in_parts:
             restore_value(scope, name, None, partial(live.__setitem__, name))
+    if names and (keys := scope.hint("order", "")) is not None:
+        scope.entries.after_restore(partial(reorder, live, keys or names))
+
+
+def reorder(live: dict[Any, Any], keys: list[str]) -> None:
+    """Keys that were not stored come last."""
+    places = {key: place for place, key in enumerate(keys)}
+    for key in sorted(live, key=lambda key: places.get(str(key), len(places))):
+        live[key] = live.pop(key)

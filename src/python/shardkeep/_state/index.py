@@ -36,6 +36,10 @@ class StateIndex:
         self.modules: dict[int, tuple[Module, dict[str, Any]]] = {}
         self.parts: dict[int, tuple[Module, list[Module]]] = {}
         self.loaded_optimizers: set[int] = set()  # By `id`.
+        # A restore may meet one thing in two places. These three are by `id`.
+        self.first_places: dict[int, tuple[object, tuple[str, str]]] = {}
+        self.filled: dict[int, object] = {}
+        self.compounds: dict[int, tuple[Tensor, Tensor]] = {}  # With what each is to become.
 
     def parts_of(self, module: Module) -> list[Module]:
         if id(module) not in self.parts:

@@ -65,7 +65,7 @@ def merge(scope: Scope, path: str, holder: PerRank, ids: list[str]) -> None:
         elif isinstance(value, np.ndarray) and getattr(merged, "shape", None) == value.shape:
             value[...] = merged
         else:
-            new = with_classes(merged, value, in_place=True)
-            put(path, value, new, partial(setattr, holder, "value"))
+            new = with_classes(merged, value, filled=scope.index.filled)
+            put(scope, path, value, new, partial(setattr, holder, "value"))
 
     scope.entries.after_restore(load)

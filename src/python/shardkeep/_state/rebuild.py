@@ -19,10 +19,11 @@ from .._torch.dtensor import new_dtensor
 from .._torch.imported import is_dtensor, is_torch
 from .._torch.tensors import dtype_name, empty, is_dense, is_tensor, memory_of
 from .._torch.types import Device, Mesh, Tensor
+from .._tree.compare import is_same
 from .._tree.flatten import flatten
 from .._tree.kinds import is_object
 from .._tree.names import ITSELF, KIND, is_marker, is_within, join, paths_above, paths_to
-from .._tree.unflatten import put_together, unflatten, with_classes, with_int_keys
+from .._tree.unflatten import Filled, put_together, unflatten, with_classes, with_int_keys
 from .._tree.values import decode
 from .contents import scope_of
 from .old_values import OldValues
@@ -263,14 +264,22 @@ class Rebuild:
 
     def put_together(self, path: str, tag: str, parts: object) -> object:
         try:
-            new = put_together(tag, parts, self.flat.in_parts.get(path), lambda: self.meshes)
+            live = self.flat.in_parts.get(path)
+            new = put_together(tag, parts, live, lambda: self.meshes)
+            if is_tensor(live) and (path in self.fixed or self.rules.keeps_dtype):
+                _, first = self.scope.index.compounds.setdefault(id(live), (live, new))
+                if not is_same(first, new):
+                    raise MismatchError(
+                        "it shares its memory with another tensor, and they were saved with "
+                        "different contents"
+                    )
             if path in self.fixed:
                 return fill_compound(self.fixed[path], new, self.scope.cast)
             return new
         except MismatchError as error:
             raise MismatchError(f"{path}: {error}") from error
 
-    def result(self, in_place: bool = False) -> Any:
+    def result(self, filled: Filled = None) -> Any:
         if not self.is_stored:
             return self.live
         stored = self.rules.old_values.stored if self.rules.old_values else lambda value: value
@@ -284,4 +293,4 @@ class Rebuild:
         tree = unflatten(leaves, keys, self.path, self.put_together)
         if self.is_import:
             tree = with_int_keys(tree, self.live)
-        return with_classes(tree, self.live, self.classes, in_place)
+        return with_classes(tree, self.live, self.classes, filled)

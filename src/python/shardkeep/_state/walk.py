@@ -16,7 +16,7 @@ from .._tree.flatten import flatten
 from .._tree.kinds import SCALARS, has_string_keys, is_container, is_stateful
 from .._tree.names import is_within
 from .._tree.records import is_record
-from .containers import restore_as_stored, restore_container, restore_value, save_container
+from .containers import restore_as_stored, restore_container, restore_scalar, save_container
 from .contents import save_contents
 from .index import State, StateIndex
 from .module import restore_module, save_module
@@ -67,7 +67,7 @@ def has_parts(value: object) -> bool:
     )
 
 
-VALUE = Kind(lambda value: type(value) in SCALARS, Scope.value, restore_value)
+VALUE = Kind(lambda value: type(value) in SCALARS, Scope.value, restore_scalar)
 # The first that matches counts. What none matches is a value too.
 KINDS = (
     VALUE,

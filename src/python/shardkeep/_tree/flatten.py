@@ -16,6 +16,7 @@ from .kinds import (
     has_string_keys,
     is_object,
     is_plain,
+    is_stateful,
     items_of,
     take_apart,
     values_of,
@@ -153,8 +154,11 @@ def classes_of(tree: Any) -> Classes:
 
     An object may not have made a part yet, so its live contents cannot always tell the classes.
     """
-    if isinstance(tree, (int, float, str)) or is_object(tree):
+    if isinstance(tree, (int, float, str)):
         return {}
+    if is_object(tree):  # A restore cannot make one.
+        is_needed = is_stateful(tree) and not isinstance(tree, CONTAINERS)
+        return {"object": type(tree).__name__} if is_needed else {}
     if is_torch(tree, "Tensor"):
         if is_torch(tree, "nn", "Parameter"):
             return {"parameter": tree.requires_grad}

@@ -13,12 +13,14 @@ from .._errors import MismatchError
 from .._torch import compound
 from .._torch.imported import find_class, is_lazy, is_torch
 from .._torch.types import Mesh, Tensor
+from .compare import is_same
 from .flatten import FACTORIES, Classes, is_value
 from .kinds import KINDS, SCALARS, has_only_scalars, is_object, tag_of
 from .names import ITSELF, KIND, join, paths_to
 from .records import Fields, Member, fields_of, is_record, member_of, name_of, set_fields
 
 SEQUENCES = (list, tuple, collections.deque)
+Filled = dict[int, object] | None  # What a restore has changed in place so far, by `id`.
 
 
 def unflatten(
@@ -67,38 +69,43 @@ def put_together(
     return {f".{tag}": parts} if made is None else made
 
 
-def with_classes(new: Any, live: Any, hint: Classes | None = None, in_place: bool = False) -> Any:
+def with_classes(new: Any, live: Any, hint: Classes | None = None, filled: Filled = None) -> Any:
     """Gives a restored tree the classes of the one that it replaces, or else those of the hint.
 
-    With `in_place`, records, deques and generators are changed, for those who refer to them.
+    With `filled`, records, deques and generators are changed, for those who refer to them. One that
+    stands in two places, and was saved apart, is changed for the first and replaced in the second.
     """
     hint = hint or {}
     if is_torch(new, "Tensor") and not is_lazy(new):
         return as_trained(new, hint)
     if new is live or type(new) in SCALARS or is_object(new):
         return new
+    if filled and id(live) in filled:
+        return live if is_same(new := with_classes(new, live, hint), live) else new
+    if live is None and "object" in hint:
+        raise MismatchError(f"a {hint['object']} is stored in a place where the state has none")
     if isinstance(new, Member | enum.Enum) and isinstance(live, enum.Enum):
         return member_of(type(live), new if isinstance(new, Member) else name_of(new))
     if is_record(new) or (isinstance(new, Fields) and is_record(live)):
-        return as_record(new, live, hint, in_place)
+        return as_record(new, live, hint, filled)
     if isinstance(new, Member | Fields):
         raise MismatchError(
             f"the class {new.class_name} is not imported, and the state has nothing of it in that "
             "place"
         )
     if isinstance(new, dict):
-        return as_dict(new, live if isinstance(live, dict) else {}, hint, in_place)
+        return as_dict(new, live if isinstance(live, dict) else {}, hint, filled)
     if isinstance(new, SEQUENCES):
-        return as_sequence(new, live, hint, in_place)
+        return as_sequence(new, live, hint, filled)
     if isinstance(new, set | frozenset):
         some = next(iter(live), None) if isinstance(live, set | frozenset) else None
         return type(new)(as_key(item, some) for item in new)
     if isinstance(new, pathlib.PurePath) and isinstance(live, pathlib.PurePath):
         return type(live)(new)
-    kind = KINDS.get(tag_of(new) or "") if in_place and type(live) is type(new) else None
-    if kind and kind.set_state:
+    kind = KINDS.get(tag_of(new) or "") if type(live) is type(new) else None
+    if kind and kind.set_state and filled is not None:
         kind.set_state(live, kind.parts_of(new))
-        return live
+        return filled.setdefault(id(live), live)
     return live if is_lazy(new) and is_lazy(live) else new
 
 
@@ -114,14 +121,15 @@ def as_trained(tensor: Tensor, hint: Classes) -> Tensor:
     return tensor.detach().requires_grad_() if hint.get("gradient") else tensor
 
 
-def as_record(new: object, live: object, hint: Classes, in_place: bool) -> object:
+def as_record(new: object, live: object, hint: Classes, filled: Filled) -> object:
     """A field that the program has gained since the save keeps its value."""
     target, old = new, {}
     if is_record(live):
         frozen = getattr(getattr(live, "__dataclass_params__", None), "frozen", False)
-        target, old = live if in_place and not frozen else copy.copy(live), fields_of(live)
+        old = fields_of(live)
+        target = copy.copy(live) if frozen or filled is None else filled.setdefault(id(live), live)
     fields = {
-        name: with_classes(item, old.get(name), hint_at(hint, name), in_place)
+        name: with_classes(item, old.get(name), hint_at(hint, name), filled)
         for name, item in (new if isinstance(new, Fields) else fields_of(new)).items()
     }
     return set_fields(target, fields)
@@ -131,7 +139,7 @@ def as_key(key: object, some: object) -> object:
     return with_classes(key, some) if isinstance(key, Member) else key
 
 
-def as_dict(new: dict[Any, Any], live: dict[Any, Any], hint: Classes, in_place: bool) -> object:
+def as_dict(new: dict[Any, Any], live: dict[Any, Any], hint: Classes, filled: Filled) -> object:
     result: dict[Any, Any] = copy.copy(new if type(live) is dict else live)
     if type(live) is dict and hint.get("ordered"):
         result = collections.OrderedDict()
@@ -141,11 +149,11 @@ def as_dict(new: dict[Any, Any], live: dict[Any, Any], hint: Classes, in_place: 
     keys, some = {str(key): key for key in hint.get("keys", ())}, next(iter(live), None)
     for stored, item in new.items():
         key = as_key(keys.get(stored, stored), some)
-        result[key] = with_classes(item, live.get(key), hint_at(hint, stored), in_place)
+        result[key] = with_classes(item, live.get(key), hint_at(hint, stored), filled)
     return result
 
 
-def as_sequence(new: Any, live: Any, hint: Classes, in_place: bool) -> object:
+def as_sequence(new: Any, live: Any, hint: Classes, filled: Filled) -> object:
     """Items of a longer or shorter sequence are taken to be of the class of the first."""
     old = list(live) if isinstance(live, SEQUENCES) else []
     is_as_long = len(old) == len(new)
@@ -153,10 +161,12 @@ def as_sequence(new: Any, live: Any, hint: Classes, in_place: bool) -> object:
     items = list(new)
     for number, item in enumerate(() if has_only_scalars(new) else new):
         other = old[number] if is_as_long else first if isinstance(item, Member | Fields) else None
-        items[number] = with_classes(item, other, hint_at(hint, number), in_place and is_as_long)
+        items[number] = with_classes(
+            item, other, hint_at(hint, number), filled if is_as_long else None
+        )
     if isinstance(new, collections.deque):
         result = collections.deque(items, new.maxlen)
-        return live if in_place and refill(live, result) else result
+        return live if filled is not None and refill(live, result, filled) else result
     if is_torch(live, "Size"):
         return type(live)(items)
     named = find_class(hint.get("named", ""))
@@ -179,12 +189,13 @@ def with_int_keys(new: Any, live: object) -> Any:
     return new
 
 
-def refill(live: Any, new: Any) -> bool:
+def refill(live: Any, new: Any, filled: dict[int, object]) -> bool:
     """Whether `live` is a container of the same class, and now has the items of `new`."""
     if type(live) is not type(new) or getattr(live, "maxlen", 0) != getattr(new, "maxlen", 0):
         return False
     if not isinstance(live, dict | set | list | collections.deque):
         return False
+    filled[id(live)] = live
     live.clear()
     (live.update if isinstance(live, dict | set) else live.extend)(new)
     return True

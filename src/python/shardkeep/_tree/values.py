@@ -45,10 +45,13 @@ def is_tag(keys: Collection[str]) -> bool:
     return len(keys) == 1 and min(keys).startswith("$")
 
 
+def are_sorted(keys: Collection[str]) -> bool:
+    return all(map(operator.lt, keys, itertools.islice(keys, 1, None)))
+
+
 def fits_an_object(keys: Collection[Any]) -> bool:
     """A JSON object is stored with its keys sorted, and a dict must keep its order."""
-    rising = map(operator.lt, keys, itertools.islice(keys, 1, None))
-    return {str}.issuperset(map(type, keys)) and all(rising) and not is_tag(keys)
+    return {str}.issuperset(map(type, keys)) and are_sorted(keys) and not is_tag(keys)
 
 
 def is_unicode(text: str) -> bool:
@@ -86,7 +89,7 @@ def encode_table(rows: Collection[Any]) -> Collection[Any] | None:
 
 def encode(value: Any, key: str, above: Above = ()) -> Any:
     """`key` names the value in a refusal. The result may share containers with the value."""
-    if isinstance(value, (np.number, np.bool_, np.str_)):
+    if isinstance(value, (np.number, np.bool_, np.str_, np.bytes_)):
         value = value.item()
     elif isinstance(value, str) and not isinstance(value, enum.Enum):
         value = "".join(value) if type(value) is not str else value  # Such as `torch.__version__`.
