@@ -56,7 +56,8 @@ def restore_scalar(scope: Scope, path: str, live: object, assign: Setter) -> Non
     """A whole component that starts as None may have become a dict, which is stored by its keys."""
     if path or live is not None or not assign or scope.hint("order", "") is None:
         return restore_value(scope, path, live, assign)
-    restore_dict_of_values(scope, made := {}, None)
+    made: dict[str, object] = {}
+    restore_dict_of_values(scope, made, None)
     scope.entries.after_restore(partial(assign, made))
 
 
