@@ -1,6 +1,7 @@
 """Two names for one memory cannot take two different stored tensors."""
 
 import collections
+import copy
 import dataclasses
 import random
 
@@ -180,3 +181,71 @@ def test_one_sparse_tensor_under_two_names_refuses_different_ones(run, put):
     save(run, put(sparse(2), sparse(2)))
     restore(run, put(live := sparse(0), live))
     assert same(live.to_dense(), torch.eye(2) * 2)
+
+
+class Cloner(Holder):
+    def load_state_dict(self, contents):
+        self.contents = copy.deepcopy(contents)
+
+
+class Decliner(Holder):
+    def load_state_dict(self, contents):
+        pass
+
+
+OTHERS = {
+    "tensor": lambda base: base,
+    "deque": lambda base: collections.deque([base]),
+    "module": lambda base: with_buffers(base, None)["model"],
+    "object": Cloner,
+}
+
+
+@pytest.mark.parametrize("view", VIEWS)
+@pytest.mark.parametrize("other", OTHERS)
+@pytest.mark.parametrize("kind", [Holder, Cloner, Decliner])
+def test_an_object_cannot_undo_the_restore_of_memory_that_it_shares(run, kind, other, view):
+    def state_of(base):
+        return {"it": kind({"view": VIEWS[view](base)}), "other": OTHERS[other](base)}
+
+    stored, live = torch.randn(4, 4), torch.zeros(4, 4)
+    save(run, state_of(stored))
+    restore(run, state := state_of(live))
+    assert same(live, stored)
+    assert same(state["it"].contents["view"], VIEWS[view](stored))
+    assert other != "object" or same(state["other"].contents, stored)
+
+
+def test_an_object_sees_the_old_values_of_its_own_part_of_a_buffer(run):
+    class Adder(Holder):
+        def load_state_dict(self, contents):
+            self.contents += contents
+
+    def state_of(flat):
+        return {"it": Adder(flat[:2]), "rest": flat[2:]}
+
+    save(run, state_of(torch.full([4], 2.0)))
+    restore(run, state_of(live := torch.ones(4)))
+    assert live.tolist() == [3, 3, 2, 2]
+
+
+@pytest.mark.parametrize("place", PLACES)
+@pytest.mark.parametrize("make", [int, lambda n: {"n": torch.tensor([n, torch.nan])}])
+def test_one_object_under_two_names_refuses_different_contents(run, make, place):
+    put = PLACES[place]
+    save(run, put(Holder(make(1)), Holder(make(2))))
+    with pytest.raises(sk.MismatchError, match="different contents"):
+        restore(run, put(live := Holder(None), live))
+    save(run, put(Holder(make(2)), Holder(make(2))))
+    restore(run, put(live := Holder(None), live))
+    assert same(live.contents, make(2))
+
+
+def test_a_copy_that_equals_a_weight_at_the_save_does_not_follow_it_afterwards(run):
+    model = torch.nn.Linear(2, 2)
+    save(run, {"model": model, "best": Holder(stored := copy.deepcopy(model.state_dict()))})
+    model = torch.nn.Linear(2, 2)
+    restore(run, {"model": model, "best": (best := Holder(model.state_dict()))})
+    assert same(model.state_dict(), stored)
+    model.weight.data += 1
+    assert same(best.contents, stored)

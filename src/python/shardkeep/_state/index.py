@@ -6,13 +6,16 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from .._errors import MismatchError
 from .._placement import Shard
 from .._torch.imported import is_dtensor, is_of, is_torch
 from .._torch.tensors import memory_of
 from .._torch.types import Mesh, Module, Tensor
 from .._torch.wrappers import parts_of, stored_name
+from .._tree.compare import is_same
 from .._tree.flatten import flatten
 from .._tree.names import ITSELF, join
+from .loads import Loads
 
 State = Mapping[str, Any]
 # No parameter's name has these.
@@ -39,7 +42,16 @@ class StateIndex:
         # A restore may meet one thing in two places. These three are by `id`.
         self.first_places: dict[int, tuple[object, tuple[str, str]]] = {}
         self.filled: dict[int, object] = {}
-        self.compounds: dict[int, tuple[Tensor, Tensor]] = {}  # With what each is to become.
+        self.given: dict[int, tuple[object, Callable[[], object]]] = {}
+        self.loads = Loads()
+
+    def require_alike(self, live: object, contents: Callable[[], object]) -> None:
+        """For a thing that cannot be replaced, and is about to be given these contents."""
+        _, first = self.given.setdefault(id(live), (live, contents))
+        if first is not contents and not is_same(first(), contents()):
+            raise MismatchError(
+                "it shares its memory with another, and they were saved with different contents"
+            )
 
     def parts_of(self, module: Module) -> list[Module]:
         if id(module) not in self.parts:

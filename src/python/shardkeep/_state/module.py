@@ -139,7 +139,7 @@ class ModuleRestore:
             return Rebuild(scope, name, item, Rules(self.old_values, keeps_dtype=True)).result
         if not is_one_tensor(item):
             return Rebuild(scope, name, item, Rules(keeps_dtype=True)).result
-        scope.tensor(name, item)
+        scope.tensor(name, item, self.old_values)
         return lambda: self.old_values.stored(item)
 
     def offer_unclaimed(self) -> None:
@@ -174,7 +174,7 @@ class ModuleRestore:
         return dict(metadata)
 
     def load(self) -> None:
-        self.old_values.set_back()
+        self.old_values.set_back(self.scope.index.loads)
         contents = copy.copy(self.live)
         if self.prefixes and metadata_of(contents):
             set_metadata(contents, self.stored_metadata())

@@ -36,7 +36,8 @@ def restore_contents(scope: Scope, path: str, owner: Any, contents: object) -> N
     is_foreign = scope.entries.is_foreign
 
     def load() -> None:
-        old_values.set_back()
+        scope.index.require_alike(owner, rebuild.result)
+        old_values.set_back(scope.index.loads)
         try:
             owner.load_state_dict(
                 with_hollow_entries(rebuild, contents) if is_foreign else rebuild.result()

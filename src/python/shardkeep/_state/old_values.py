@@ -13,6 +13,7 @@ from .._errors import MisuseError
 from .._torch.imported import is_torch
 from .._torch.tensors import is_dense, memory_of
 from .._torch.types import Tensor
+from .loads import Loads
 
 LARGEST_BYTES = 1 << 20
 TOTAL_BYTES = 32 << 20
@@ -42,9 +43,7 @@ class OldValues:
 
     def __init__(self) -> None:
         self.free_bytes = TOTAL_BYTES
-        self.old: dict[
-            object, tuple[Tensor, Tensor]
-        ] = {}  # By memory: the tensor and its old values.
+        self.old: dict[object, tuple[Tensor, Tensor]] = {}  # By memory: live, and old values.
         self.new: dict[object, Tensor] = {}
         self.large: dict[str, Tensor] = {}
         self.samples: dict[str, set[bytes]] = {}
@@ -61,12 +60,15 @@ class OldValues:
             self.free_bytes -= tensor.nbytes
             self.old[memory_of(tensor)] = tensor, copy_of(tensor)
 
-    def set_back(self) -> None:
-        """Before the object loads."""
+    def set_back(self, loads: Loads) -> None:
+        """Before the object loads. What has been loaded for others too keeps the stored values."""
         self.samples = {name: sample_of(tensor) for name, tensor in self.large.items()}
         self.new = {memory: copy_of(live) for memory, (live, _) in self.old.items()}
-        for live, old in self.old.values():
-            live[...] = old
+        for memory, (live, old) in self.old.items():
+            if loads.is_shared(memory):
+                old[...] = live
+            else:
+                live[...] = old
 
     def stored(self, value: object) -> object:
         """What the object is to get in place of this."""

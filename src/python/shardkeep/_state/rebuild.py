@@ -19,7 +19,6 @@ from .._torch.dtensor import new_dtensor
 from .._torch.imported import is_dtensor, is_torch
 from .._torch.tensors import dtype_name, empty, is_dense, is_tensor, memory_of
 from .._torch.types import Device, Mesh, Tensor
-from .._tree.compare import is_same
 from .._tree.flatten import flatten
 from .._tree.kinds import is_object
 from .._tree.names import ITSELF, KIND, is_marker, is_within, join, paths_above, paths_to
@@ -146,7 +145,7 @@ class Rebuild:
                 live = self.make_room(name, live, dtype, shape, was_array)
             elif self.rules.old_values and (self.rules.keeps_dtype or not is_trained(live)):
                 self.rules.old_values.add(name, live)
-            scope.tensor(name, self.taken.setdefault(name, live))
+            scope.tensor(name, self.taken.setdefault(name, live), self.rules.old_values)
         else:
             scope.entries.value(slot, None, partial(self.note_value, name))
 
@@ -267,12 +266,7 @@ class Rebuild:
             live = self.flat.in_parts.get(path)
             new = put_together(tag, parts, live, lambda: self.meshes)
             if is_tensor(live) and (path in self.fixed or self.rules.keeps_dtype):
-                _, first = self.scope.index.compounds.setdefault(id(live), (live, new))
-                if not is_same(first, new):
-                    raise MismatchError(
-                        "it shares its memory with another tensor, and they were saved with "
-                        "different contents"
-                    )
+                self.scope.index.require_alike(live, lambda: new)
             if path in self.fixed:
                 return fill_compound(self.fixed[path], new, self.scope.cast)
             return new

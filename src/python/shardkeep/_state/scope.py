@@ -112,8 +112,11 @@ class Scope:
             slot.place_per_rank(self.holder.id, resizable)
         return slot
 
-    def tensor(self, path: str, value: object) -> None:
+    def tensor(self, path: str, value: object, owner: object = None) -> None:
+        """`owner` is the `OldValues` of the object that a restore fills it for."""
         slot = self.slot(path)
+        if self.entries.will_load(slot):
+            self.index.loads.add((self.entries.component, self.holder_id, path), value, owner)
         slot.buffer = self.buffer
         declare_tensor(self.entries, slot, value, self.watch)
 

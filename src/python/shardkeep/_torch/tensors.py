@@ -52,6 +52,25 @@ def memory_of(value: object) -> object:
     return tensor.device, address, tensor.dtype, tensor.shape, tensor.stride()
 
 
+def local_elements(value: Tensor) -> "TensorOrArray | None":
+    """What this rank has of a tensor, Shard or DTensor, if that is one array or dense tensor."""
+    local = value.local if isinstance(value, Shard) else value
+    local = local_tensor(local) if is_dtensor(local) else local
+    is_plain = isinstance(local, np.ndarray) or (is_torch(local, "Tensor") and is_dense(local))
+    return local if is_plain else None
+
+
+def span_of(tensor: Tensor) -> tuple[int, int]:
+    """The addresses that its elements lie between."""
+    if isinstance(tensor, np.ndarray):
+        start, strides = tensor.ctypes.data, tensor.strides
+    else:
+        start, strides = tensor.data_ptr(), tuple(one * tensor.itemsize for one in tensor.stride())
+    reaches = [(size - 1) * stride for size, stride in zip(tensor.shape, strides, strict=True)]
+    low = start + sum(reach for reach in reaches if reach < 0)
+    return low, low + sum(map(abs, reaches)) + tensor.itemsize
+
+
 def dtype_name(tensor: TensorOrArray) -> str:
     return (
         tensor.dtype.name

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from .._torch.imported import is_dtensor
-from .._torch.tensors import is_tensor
+from .._torch.tensors import is_tensor, local_elements
 from .flatten import flatten
 from .kinds import is_object
 from .values import encode
@@ -12,12 +11,16 @@ from .values import encode
 def is_same_leaf(one: Any, other: Any) -> bool:
     if one is other:
         return True
-    if any(is_object(leaf) or is_dtensor(leaf) for leaf in (one, other)):
-        return False  # To compare those could be collective.
-    if not is_tensor(one) and not is_tensor(other):
+    if is_object(one) or is_object(other) or is_tensor(one) != is_tensor(other):
+        return False
+    if not is_tensor(one):
         return repr(encode(one, "it")) == repr(encode(other, "it"))
-    facts = [(type(leaf), getattr(leaf, "dtype", None)) for leaf in (one, other)]
-    return facts[0] == facts[1] and one.shape == other.shape and bool((one == other).all())
+    one, other = local_elements(one), local_elements(other)
+    if one is None or other is None:
+        return one is other
+    if (one.dtype, one.shape) != (other.dtype, other.shape):
+        return False
+    return bool(((one == other) | ((one != one) & (other != other))).all())
 
 
 def is_same(one: object, other: object) -> bool:
