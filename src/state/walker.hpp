@@ -110,7 +110,10 @@ class StateWalker final : public Entries {
 
   /// For a save. As `value`, for a key that needs no check and no renaming. It is much faster.
   void save_value(DeclaredValue value);
-  void expect_values(std::size_t more) { walked_.values.reserve(walked_.values.size() + more); }
+  /// It leaves room for later ones, the first of which would otherwise move them all.
+  void expect_values(std::size_t more) {
+    walked_.values.reserve(2 * (walked_.values.size() + more));
+  }
   /// As `slot_of`, by the component's name.
   [[nodiscard]] Slot slot_in(const std::string& component, const std::string& own_name) {
     return slot_in(state_.members_[state_.positions_.at(component)], own_name);

@@ -102,7 +102,8 @@ def save_container(scope: Scope, path: str, container: object) -> None:
         if not is_container(leaf):
             return scope.save(scope, name, leaf)
         scope.value(name, leaf)
-        if classes := classes_of(leaf):
+        is_usual = type(leaf) in (list, tuple, dict) and id(leaf) in flat.plain  # It saves a pass.
+        if not is_usual and (classes := classes_of(leaf)):
             scope.give_hint("classes", name, classes)
 
     flat = flatten(container, path, scope.above, takes_apart=False)

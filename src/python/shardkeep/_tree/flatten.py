@@ -39,6 +39,7 @@ class Flat:
     leaves: dict[str, Any] = field(default_factory=dict)
     containers: list[tuple[str, Any]] = field(default_factory=list)  # Those above the leaves.
     in_parts: dict[str, Any] = field(default_factory=dict)  # What was taken apart, by path.
+    plain: set[int] = field(default_factory=set)  # The `id` of each container that `is_plain`.
     is_value: bool = False  # The whole tree is one.
 
     def add_leaf(self, name: str, leaf: object) -> bool:
@@ -56,6 +57,7 @@ class Flat:
             above = inside(above, node, path)
             self.guard.meet(node)
             if is_plain(node):
+                self.plain.add(id(node))
                 return False
             if is_object(node):  # Such as a dict with a `state_dict`.
                 is_more = Flat(self.guard).add(path, list(values_of(node)), above)
