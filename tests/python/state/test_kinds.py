@@ -250,6 +250,12 @@ def test_a_component_that_is_a_dict_of_values_keeps_its_order(run, wrap, keys):
     assert wrap is sk.PerRank or list(sk.load(run)["it"]) == keys
 
 
+def test_none_stays_if_all_keys_of_the_stored_dict_are_skipped(run):
+    save(run, {"it": {"loss": 1}})
+    restore(run, state := {"it": None}, skip=["it/*"])
+    assert state == {"it": None}
+
+
 def test_none_does_not_take_the_values_of_an_object(run):
     save(run, {"it": Holder({"rate": 1})})
     with pytest.raises(sk.MismatchError, match="unexpected: it/rate"):

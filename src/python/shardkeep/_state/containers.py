@@ -58,7 +58,7 @@ def restore_scalar(scope: Scope, path: str, live: object, assign: Setter) -> Non
         return restore_value(scope, path, live, assign)
     made: dict[str, object] = {}
     restore_dict_of_values(scope, made, None)
-    scope.entries.after_restore(partial(assign, made))
+    scope.entries.after_restore(lambda: assign(made) if made else None)  # All may be skipped.
 
 
 def restore_as_stored(scope: Scope, path: str, live: object, assign: Setter) -> None:
