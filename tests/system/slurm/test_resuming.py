@@ -7,7 +7,7 @@ import signal
 from support.programs import call, cli
 from support.slurm import FOR_EVER, TWO_TASKS, node_down, saves, submit, trainer
 
-STEPS = 400
+STEPS = 1500  # They must outlast a signal on its way, and a step can take as little as 1.5 ms.
 
 
 def require_unbroken(run, launcher):
@@ -90,11 +90,12 @@ def test_an_elastic_job_shrinks_when_a_node_dies_and_grows_when_it_is_back(run):
 
 
 def test_a_preempted_job_saves_and_resumes(run, launcher):
-    job = submit("train.sbatch", run, *trainer(run, STEPS), launcher=launcher)
+    job = submit("train.sbatch", run, *trainer(run, FOR_EVER), launcher=launcher)
     job.wait_for_training()
     urgent = [f"--partition={job.field('Partition')}-urgent", f"--nodelist={job.field('NodeList')}"]
     call("sbatch", *urgent, "--exclusive", "--wrap=true")
-    assert job.outcome() == ("COMPLETED", 0, 1), job.log()
+    stop(job, run, restarts=1)
+    assert "resumed from version 1" in job.log()
     assert [version["restart_count"] for version in saves(run)] == [0, 1]
 
 
