@@ -48,7 +48,7 @@ def test_a_cancelled_job_is_not_requeued_and_a_late_stop_names_it(run, launcher)
 
 
 def test_a_chain_goes_on_after_a_warning_and_cancels_what_it_does_not_need(run):
-    first, second, third = chain(3, run, *trainer(run, 400))
+    first, second, third = chain(3, run, *trainer(run, 1500))
     first.wait_for_training()
     first.warn()
     assert first.outcome() == ("FAILED", 75, 0), first.log()
