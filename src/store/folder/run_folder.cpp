@@ -1,5 +1,6 @@
 #include "store/folder/run_folder.hpp"
 
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "catalog/divergence.hpp"
@@ -93,7 +94,8 @@ class RunFolder::NewVersion final : public Transaction {
 
   /// Whether the program may be in HDF5 or MPI-IO while this thread is.
   bool shares_libraries() {
-    const hdf5::OtherUses uses = ::gettid() == ::getpid() ? hdf5::OtherUses() : hdf5::other_uses();
+    const bool is_main_thread = ::syscall(SYS_gettid) == ::getpid();  // glibc 2.28 has no gettid.
+    const hdf5::OtherUses uses = is_main_thread ? hdf5::OtherUses() : hdf5::other_uses();
     if (comm_.all(!uses.any())) return false;
     comm_.on_root("save: lay out", [&] {
       if (!uses.hdf5 || !save_.hdf5_is_unguarded) return;
