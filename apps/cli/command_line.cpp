@@ -219,6 +219,8 @@ class CommandLine {
         ->add_option("--max-shard-size", arguments_.exporting.max_shard_bytes,
                      "Write safetensors shards of this size, such as 5GB")
         ->transform(CLI::AsSizeValue(true).description(""));
+    exporting->add_flag("--lowest-rank", arguments_.exporting.lowest_rank,
+                        "Of replicas that had drifted apart, take the lowest rank's");
     exporting->add_option("--config-from", arguments_.exporting.config_from,
                           "For safetensors, a folder with the model's config and tokenizer");
     exporting

@@ -109,6 +109,7 @@ int export_to(const Arguments& arguments) {
                          {"target", arguments.second},
                          {"json", arguments.json},
                          {"force", options.force},
+                         {"lowest_rank", options.lowest_rank},
                          {"component", arguments.component},
                          {"s3",
                           {{"endpoint", s3.endpoint},

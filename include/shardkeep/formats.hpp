@@ -39,6 +39,8 @@ struct Export {
   std::filesystem::path config_from{};
   /// For pbg. Cuts each entity type into this many partitions; 0 leaves them as they are.
   int partitions = 0;
+  /// Of replicas that differed at the save, take the lowest rank's, and do not refuse them.
+  bool lowest_rank = false;
 };
 
 /// Needs no MPI. The destination appears whole or not at all. For safetensors it is a folder if it

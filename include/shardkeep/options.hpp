@@ -191,8 +191,7 @@ struct Options {
   bool carry_components = false;
   Background background{};    ///< Saves on the I/O thread.
   Incremental incremental{};  ///< Saves that link what is unchanged.
-  /// Pieces that several ranks hold are compared whole at the first save, and by samples later,
-  /// when a difference is only a warning. This compares them whole and refuses one at every save.
+  /// Refuse a save whose replicas have drifted apart, and do not store each rank's.
   bool always_check_replicas = false;
   /// How long to wait for a writer that is alive, and may be on its way out.
   double lock_wait_seconds = 10;
@@ -235,6 +234,8 @@ struct Load {
   bool cast = false;
   /// By component: from the names under which the state is saved to those in this checkpoint.
   std::map<std::string, Names> rename{};
+  /// Where replicas differed at the save, and other ranks hold them now, all get the lowest rank's.
+  bool lowest_rank = false;
 };
 
 /// The model is every module, and the scheduler every scheduler. A component of another type counts

@@ -1,7 +1,8 @@
 /// @file
-/// Random streams are per rank. When the rank count changes, the ranks that survive keep theirs,
-/// and each new one gets a stream of its own that follows from the checkpoint and its id. Give an
-/// `id` to key the stream by that and not by the rank; ranks with the same id share one.
+/// Random streams are per rank. When the rank count changes, the ranks that survive keep theirs. A
+/// new rank that is seeded like others goes on like them, and any other gets a stream that follows
+/// from the checkpoint. Give an `id` to key the stream by that and not by the rank; ranks with the
+/// same id share one.
 #pragma once
 
 #include <cstdint>
@@ -16,7 +17,7 @@
 
 namespace shardkeep {
 
-/// Declares a random stream of any kind. `reseed` is called for a rank that is new.
+/// Declares a random stream of any kind. `reseed` is called for a new rank that follows no other.
 void declare_stream(Entries& entries, const std::string& id, Json current,
                     std::function<void(const Json&)> load,
                     std::function<void(std::uint64_t seed)> reseed);

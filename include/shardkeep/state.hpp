@@ -25,9 +25,13 @@ struct Slot {
   Placement placement{};
   std::string own_name{};  ///< The program's name for it, where that differs.
   /// Changes outside the optimizer step, and may differ between its holders, as BatchNorm
-  /// statistics do. The lowest rank's is stored, of a value too.
+  /// statistics do. After a resize all get the lowest rank's. Of a value only that one is stored.
   bool buffer = false;
   bool skipped = false;  ///< This restore was asked not to load it.
+  /// Its replicas need never have been equal. While they differ, each rank's is stored.
+  bool may_differ = false;
+  /// A save takes it only from the ranks that give the highest, so a stale copy can yield.
+  int precedence = 0;
 };
 
 /// What a component tells its contents to, anew at each save and restore.
@@ -65,6 +69,8 @@ class Entries {
   [[nodiscard]] virtual int rank() const = 0;
   /// Calls `action` at the end of a restore that has succeeded.
   virtual void after_restore(std::function<void()> action) = 0;
+  /// Logs `text` at the end of a restore that has succeeded.
+  virtual void note(std::string text) = 0;
 
   /// What the version being restored has under `name` in this component, or null.
   [[nodiscard]] const TensorInfo* stored_tensor(const std::string& name) const;

@@ -38,6 +38,8 @@ struct TensorInfo {
   bool is_json = false;      ///< Its bytes are the JSON text of a per-rank value.
   /// How the ranks held it at the save, such as `split(0)`. Empty if that is not recorded.
   std::string layout{};
+  /// Which ranks had it, as triples of the first, a count and a stride. Empty if all did.
+  std::vector<int> ranks{};
 
   [[nodiscard]] std::int64_t bytes() const;
 };

@@ -7,6 +7,7 @@
 #include "formats/detect.hpp"
 #include "formats/pbg.hpp"
 #include "formats/safetensors.hpp"
+#include "layout/replica_copies.hpp"
 
 namespace shardkeep {
 namespace {
@@ -126,6 +127,9 @@ void export_version(const Run& run, const std::string& selector,
            "negative");
     }
     const Contents version = run.open(selector);
+    if (!options.lowest_rank)
+      require_equal_replicas(version.info(),
+                             options.format == Format::pbg ? "" : options.component);
     if (options.format == Format::pbg) {
       write_pbg(version, run.stats(selector), destination, options, progress);
     } else {

@@ -58,6 +58,13 @@ Json unseal(std::string_view text) {
   return document;
 }
 
+std::vector<int> ranks_in(const Json& value) {
+  std::vector<int> ranks;
+  for (const Json& number : value.get_ref<const Json::array_t&>())
+    ranks.push_back(static_cast<int>(integer_in(number, 0, std::numeric_limits<int>::max())));
+  return ranks;
+}
+
 std::string id_in(const Json& value) {
   auto id = value.get<std::string>();
   if (!is_id(id)) fail(ErrorKind::damaged, "{:?} is not an id", id.substr(0, 40));

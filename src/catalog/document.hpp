@@ -31,5 +31,7 @@ auto read_document(std::string_view text, Read read) {
 }
 
 [[nodiscard]] std::string id_in(const Json& value);
+/// A stored list of ranks, or of counts of them.
+[[nodiscard]] std::vector<int> ranks_in(const Json& value);
 
 }  // namespace shardkeep

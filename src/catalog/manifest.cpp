@@ -55,6 +55,7 @@ Json tensor_json(const TensorInfo& tensor, std::int64_t checksum_offset) {
   stored["checksums_offset"] = checksum_offset;
   stored["digest"] = to_hex(tensor.digest);
   if (!tensor.layout.empty()) stored["layout"] = tensor.layout;
+  if (!tensor.ranks.empty()) stored["ranks"] = tensor.ranks;
   return stored;
 }
 
@@ -81,6 +82,7 @@ void parse_tensor(const Json& stored, Manifest& manifest) {
   tensor.is_json = stored.value("json", false);
   if (tensor.is_json && tensor.bytes() > max_manifest_bytes) refuse("the value is too large");
   tensor.layout = stored.value("layout", "");
+  if (stored.contains("ranks")) tensor.ranks = ranks_in(stored["ranks"]);
   tensor.file = stored.at("file");
   tensor.dataset = stored.at("dataset");
   tensor.digest = from_hex(stored.at("digest").get_ref<const std::string&>());

@@ -5,6 +5,8 @@
 #include <ranges>
 
 #include "state/aliases.hpp"
+#include "state/drift.hpp"
+#include "state/other_ranks.hpp"
 
 namespace shardkeep {
 namespace {
@@ -72,8 +74,9 @@ Findings unite(Comm& comm, Findings mine) {
 }  // namespace
 
 std::string load_fingerprint(const Load& load) {
-  return fmt::format("strict {}, leave out {}, skip {}, cast {}, rename {}", load.strict,
-                     load.leave_out, load.skip, load.cast, load.rename | std::views::keys);
+  return fmt::format("strict {}, leave out {}, skip {}, cast {}, rename {}, lowest rank {}",
+                     load.strict, load.leave_out, load.skip, load.cast,
+                     load.rename | std::views::keys, load.lowest_rank);
 }
 
 Restored restore_state(Comm& comm, const std::shared_ptr<BlockSource>& version, const State& state,
@@ -85,19 +88,20 @@ Restored restore_state(Comm& comm, const std::shared_ptr<BlockSource>& version, 
   scratch.release();  // What a save has left there would add to the memory for reading ahead.
   Walked walked;
   Agreement agreement;
-  const auto declare = [&](const std::vector<TensorKey>& unclaimed) {
+  const auto declare = [&](const OtherRanks& others) {
     walked = {};
     comm.run_phase("restore: declare", [&] {
-      walked = walk_to_restore(state, comm.rank(), comm.size(), stored, selection, unclaimed);
+      walked = walk_to_restore(state, comm.rank(), comm.size(), stored, selection, others);
     });
     agreement = agree_on_state(comm, walked, Direction::restore);
   };
   declare({});
-  if (const auto unclaimed = unclaimed_keys(agreement, stored); !unclaimed.empty())
-    declare(unclaimed);
+  if (const auto others = other_ranks(agreement, walked, stored, comm.rank(), comm.size()))
+    declare(*others);
   Matching matching = match(agreement, stored, selection);
-  const std::vector<int>& sources = matching.sources;
+  std::vector<int>& sources = matching.sources;
   compare_ties_without_digests(comm, source, agreement);
+  load_own_copies(agreement, walked.tensors, sources, stored, selection.load, comm.rank());
   const OverlapGuard overlaps(
       walked.tensors, [&](const TensorKey& key) { return sources[agreement.index_of(key)] >= 0; });
 
@@ -171,6 +175,9 @@ Restored restore_state(Comm& comm, const std::shared_ptr<BlockSource>& version, 
   } catch (const Error& error) {
     throw Error(error.kind(), error.cause() + "; the tensors' contents are now unspecified",
                 error.site());
+  }
+  for (const std::string& note : walked.findings->notes) {
+    if (selection.tell) selection.tell(note);
   }
   return std::move(matching.result);
 }

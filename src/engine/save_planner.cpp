@@ -1,5 +1,6 @@
 #include "engine/save_planner.hpp"
 
+#include "state/drift.hpp"
 #include "state/limits.hpp"
 
 namespace shardkeep {
@@ -24,17 +25,25 @@ SavePlan with_whole_blocks(Comm& comm, SavePlan plan, const WholeBlocks& whole,
   return plan;
 }
 
-std::shared_ptr<const SavePlan> SavePlanner::plan(Comm& comm, const Walked& walked,
-                                                  const Transfer& transfer, const Grain& grain,
-                                                  const Scratch& scratch) {
+const Agreement& SavePlanner::agree(Comm& comm, const Walked& walked) {
   std::string claims = wire::pack(walked.annotations);
   for (const Declared& tensor : walked.tensors) wire::append(claims, tensor.claim);
-  if (comm.all(plan_ && claims == claims_)) return plan_;
+  if (comm.all(agreement_ && claims == claims_)) return *agreement_;
+  plan_ = nullptr;
+  agreement_.reset();
+  claims_ = std::move(claims);
+  return agreement_.emplace(agree_on_state(comm, walked, Direction::save));
+}
 
+std::shared_ptr<const SavePlan> SavePlanner::plan(Comm& comm, const std::vector<int>& drifted,
+                                                  const Transfer& transfer, const Grain& grain,
+                                                  const Scratch& scratch) {
+  if (plan_ && drifted == drifted_) return plan_;
   plan_ = without_runs_ = nullptr;
-  Agreement agreement = agree_on_state(comm, walked, Direction::save);
+  drifted_ = drifted;
   auto plan = std::make_shared<SavePlan>();
   comm.run_phase("save: plan", [&] {
+    Agreement agreement = with_copies(agreement_.value(), drifted);
     require_within_limits(0, std::ssize(agreement.layouts));
     for (int tensor = 0; tensor < std::ssize(agreement.layouts); ++tensor) {
       plan->twins.push_back(agreement.twin_of(tensor));
@@ -53,7 +62,6 @@ std::shared_ptr<const SavePlan> SavePlanner::plan(Comm& comm, const Walked& walk
   });
   plan->rounds = plan_rounds(comm, plan->layouts, Direction::save, transfer.block_bytes, scratch,
                              &plan->files);
-  claims_ = std::move(claims);
   return plan_ = std::move(plan);
 }
 

@@ -14,11 +14,14 @@ namespace shardkeep {
 [[nodiscard]] SavePlan with_whole_blocks(Comm& comm, SavePlan plan, const WholeBlocks& whole,
                                          const Scratch& scratch);
 
-/// Agrees on a plan, and reuses it for as long as no rank's placements change.
+/// Agrees on a plan, and reuses it for as long as no rank's placements change and the same replicas
+/// differ.
 class SavePlanner {
  public:
   /// Collective. With unchanged placements it is one reduction.
-  [[nodiscard]] std::shared_ptr<const SavePlan> plan(Comm& comm, const Walked& walked,
+  [[nodiscard]] const Agreement& agree(Comm& comm, const Walked& walked);
+  /// Collective. For the last agreement, with copies of its `drifted` layouts.
+  [[nodiscard]] std::shared_ptr<const SavePlan> plan(Comm& comm, const std::vector<int>& drifted,
                                                      const Transfer& transfer, const Grain& grain,
                                                      const Scratch& scratch);
   /// Collective. The last plan, for a sink that has no runs, so each block stays with a holder.
@@ -26,6 +29,8 @@ class SavePlanner {
 
  private:
   std::string claims_;
+  std::optional<Agreement> agreement_;
+  std::vector<int> drifted_;
   std::shared_ptr<const SavePlan> plan_;
   std::shared_ptr<const SavePlan> without_runs_;
 };

@@ -1,6 +1,13 @@
 #include "engine/staging.hpp"
 
 namespace shardkeep {
+namespace {
+
+Error changed_before_fence(const TensorKey& key) {
+  return {ErrorKind::misuse, "it changed between the save and its fence", {.tensor = key.text()}};
+}
+
+}  // namespace
 
 StagingMemory::Place StagingMemory::place(const std::shared_ptr<const SavePlan>& plan,
                                           const std::optional<StagingRoom>& room,
@@ -36,6 +43,16 @@ void Staging::hold(LocalTiles tiles, std::vector<Revision> revisions) {
   revisions_ = std::move(revisions);
 }
 
+void Staging::watch(const std::vector<Declared>& tensors) {
+  for (const auto& [claim, pieces, span] : tensors) {
+    if (span.space != 0 || span.bytes.empty() || claim.facts.buffer || claim.facts.unwatched)
+      continue;
+    watched_keys_.push_back(claim.facts.key);
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    watched_memory_.emplace_back(reinterpret_cast<std::byte*>(span.bytes.begin), span.bytes.size());
+  }
+}
+
 void Staging::capture(const std::function<StagingMemory::Place()>& find_place, bool overlap) {
   is_captured_ = awaits_fence_ = true;
   overlap_ = overlap;
@@ -43,28 +60,37 @@ void Staging::capture(const std::function<StagingMemory::Place()>& find_place, b
     place_ = find_place();
     const Capture& capture = *place_.capture;
     live_rounds_ = capture.live_rounds();
-    reads_unwatched_ = live_rounds_ > 0 && capture.has_unwatched();
+    // A version counter misses raw writes, fused steps and those through `.data`.
+    if (overlap) watch_ = WriteWatch::start(std::move(watched_memory_));
+    copies_later_ = watch_ != nullptr;
+    reads_unwatched_ = live_rounds_ > 0 && (capture.has_unwatched() || !copies_later_);
     lazy_tensors_ = capture.lazy_tensors();
     capture.redirect(tiles_, place_.memory);
     capture.copy(tiles_, place_.memory, Capture::Which::unwatched);
-    if (!overlap) capture.copy(tiles_, place_.memory, Capture::Which::others);
+    if (!copies_later_) capture.copy(tiles_, place_.memory, Capture::Which::others);
     for (const Revision& revision : revisions_) {
       if (overlap && revision.lock_memory) memory_locks_.push_back(revision.lock_memory());
     }
-    reads_tensors_ = overlap || live_rounds_ > 0;
+    reads_tensors_ = copies_later_ || live_rounds_ > 0;
   });
+  if (failure_.get()) watch_.reset();
 }
 
 void Staging::finish_capture() {
   if (const auto& error = failure_.get()) throw Error(*error);
-  if (overlap_) place_.capture->copy(tiles_, place_.memory, Capture::Which::others);
+  if (copies_later_) place_.capture->copy(tiles_, place_.memory, Capture::Which::others);
   note_rounds_done(0);
 }
 
 void Staging::note_rounds_done(int rounds) {
   if (rounds < live_rounds_) return;
+  end_watch();
   const std::scoped_lock lock(mutex_);
   if (std::exchange(reads_tensors_, false)) changed_.notify_all();
+}
+
+void Staging::end_watch() {
+  if (const auto watch = std::move(watch_)) written_ = watch->first_written();
 }
 
 void Staging::wait_until_copied() {
@@ -86,9 +112,7 @@ void Staging::fence() {
     FirstError objection;
     objection.attempt([&] {
       for (const Revision& revision : revisions_) {
-        if (revision.current() == revision.captured) continue;
-        throw Error(ErrorKind::misuse, "it changed between the save and its fence",
-                    {.tensor = revision.key.text()});
+        if (revision.current() != revision.captured) throw changed_before_fence(revision.key);
       }
     });
     give_fence(objection.get());
@@ -121,6 +145,7 @@ void Staging::require_fence() {
   std::unique_lock lock(mutex_);
   changed_.wait(lock, [&] { return !awaits_fence_; });
   if (objection_) throw Error(*objection_);
+  if (written_) throw changed_before_fence(watched_keys_[*written_]);
 }
 
 }  // namespace shardkeep

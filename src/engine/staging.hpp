@@ -4,6 +4,7 @@
 #include <condition_variable>
 #include <mutex>
 
+#include "base/write_watch.hpp"
 #include "engine/capture.hpp"
 #include "state/walker.hpp"
 
@@ -38,7 +39,9 @@ class Staging {
   // These are for the caller's thread, which alone may let go of the program's tensors.
 
   void hold(LocalTiles tiles, std::vector<Revision> revisions);
-  /// Copies the tiles, or with `overlap` only what can change unnoticed. A failure, also of
+  /// Notes whose memory an overlapped capture has to watch.
+  void watch(const std::vector<Declared>& tensors);
+  /// Copies the tiles, or with `overlap` only what could change unnoticed. A failure, also of
   /// `find_place`, comes out of `finish_capture`.
   void capture(const std::function<StagingMemory::Place()>& find_place, bool overlap);
   /// Returns once the training may go on. Without `overlap`, that is the fence.
@@ -64,6 +67,7 @@ class Staging {
 
  private:
   void wait_until_copied();
+  void end_watch();
   void give_fence(std::optional<Error> objection);
 
   LocalTiles tiles_;
@@ -73,11 +77,17 @@ class Staging {
   // These are set before the save runs.
   bool is_captured_ = false;
   bool overlap_ = false;
+  bool copies_later_ = false;
   StagingMemory::Place place_;
   int live_rounds_ = 0;
-  bool reads_unwatched_ = false;  // From the live tensors, where they can change unnoticed.
+  bool reads_unwatched_ = false;  // From the live tensors, where they could change unnoticed.
   std::vector<int> lazy_tensors_;
   FirstError failure_;
+  std::vector<TensorKey> watched_keys_;
+  std::vector<WriteWatch::Memory> watched_memory_;
+  // The thread that runs the save has these from then on.
+  std::unique_ptr<WriteWatch> watch_;
+  std::optional<std::size_t> written_;
 
   std::mutex mutex_;  // Guards what follows.
   std::condition_variable changed_;

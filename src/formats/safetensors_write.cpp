@@ -9,6 +9,7 @@
 #include "formats/hub.hpp"
 #include "formats/safetensors.hpp"
 #include "formats/safetensors_types.hpp"
+#include "layout/replica_copies.hpp"
 
 namespace shardkeep {
 namespace {
@@ -79,7 +80,7 @@ void write_safetensors(const Contents& version, const fs::path& destination, con
   std::int64_t total = 0;
   std::int64_t in_shard = 0;
   for (const TensorInfo& tensor : info.tensors) {
-    if (tensor.key.component != options.component) continue;
+    if (tensor.key.component != options.component || are_copies(tensor.key)) continue;
     if (shards.empty() ||
         (options.max_shard_bytes > 0 && in_shard + tensor.bytes() > options.max_shard_bytes)) {
       shards.emplace_back();

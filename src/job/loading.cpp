@@ -79,6 +79,7 @@ std::optional<Loaded> load_newest(Comm& comm, const Place& place, const State& s
                                   Selection selection, Scratch& scratch, const Log& log,
                                   const std::function<void(const SlotSource&)>& admit) {
   const Search& search = place.search;
+  selection.tell = [&](const std::string& note) { log.info("{}", printable(note)); };
   Loaded loaded;
   const auto load = [&](const Found& found) {
     const auto* slots = dynamic_cast<const SlotSource*>(found.source.get());

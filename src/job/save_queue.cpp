@@ -4,6 +4,7 @@
 
 #include "base/hash.hpp"
 #include "job/call_scope.hpp"
+#include "state/drift.hpp"
 #include "state/limits.hpp"
 
 namespace shardkeep {
@@ -61,7 +62,7 @@ std::shared_ptr<Save> SaveQueue::start(const Walk& walk, SaveTask task, bool bac
   task.captured.hdf5_is_unguarded = unlocked && !holds_caller;
   std::optional<StagingRoom> room;
   try {
-    plan(walk, task, *save, background, admit);
+    plan(walk, task, *save, admit);
     room = choose_route(task, background);
   } catch (...) {
     task = {};
@@ -104,7 +105,7 @@ std::shared_ptr<Save> SaveQueue::start(const Walk& walk, SaveTask task, bool bac
   return save;
 }
 
-void SaveQueue::plan(const Walk& walk, SaveTask& task, Save& save, bool background,
+void SaveQueue::plan(const Walk& walk, SaveTask& task, Save& save,
                      const std::function<void()>& admit) {
   Comm& comm = context_.comm;
   const Options& options = context_.options;
@@ -139,23 +140,18 @@ void SaveQueue::plan(const Walk& walk, SaveTask& task, Save& save, bool backgrou
       },
       step_fingerprint(manifest.step, manifest.epoch));
 
-  using Stall = ReplicaCheck::Stall;
-  const Stall of_blocking = save.due.now ? Stall::whole_save : Stall::copy;
-  const Stall of_background = options.background.overlap ? Stall::none : Stall::copy;
-  LocalTiles tiles;
-  do {
-    replicas_.mark_drifted(walked.tensors);
-    task.plan =
-        planner_.plan(comm, walked, options.transfer,
-                      grain_of(run_.folder().profile(), options.transfer), context_.scratch);
-    tiles = LocalTiles(task.plan->layouts, walked.tensors, comm.rank());
-  } while (!replicas_.passes(comm, task.plan, tiles, background ? of_background : of_blocking));
+  const Agreement& agreement = planner_.agree(comm, walked);
+  const auto drifted = replicas_.drifted(comm, agreement, walked.tensors);
+  task.plan = planner_.plan(comm, drifted, options.transfer,
+                            grain_of(run_.folder().profile(), options.transfer), context_.scratch);
+  declare_copies(walked.tensors, agreement, drifted, comm.rank());
   require_within_limits(comm, task.plan->layouts, walked.values, manifest);
   captured.plan = task.plan;
   captured.carries_components = options.carry_components;
   captured.full_every = options.incremental.enabled ? options.incremental.full_every : 1;
   task.values = std::move(walked.values);
-  save.staging.hold(std::move(tiles), std::move(walked.revisions));
+  save.staging.hold({task.plan->layouts, walked.tensors, comm.rank()}, std::move(walked.revisions));
+  if (options.background.overlap) save.staging.watch(walked.tensors);
 }
 
 std::optional<StagingRoom> SaveQueue::choose_route(SaveTask& task, bool background) {

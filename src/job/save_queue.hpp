@@ -3,6 +3,7 @@
 #include <atomic>
 
 #include "engine/replica_check.hpp"
+#include "engine/save_planner.hpp"
 #include "job/save_path.hpp"
 
 namespace shardkeep {
@@ -29,7 +30,7 @@ class SaveQueue {
 
   /// Versions go to this tier too. No save may be in flight.
   void add_tier(Tier& tier) { folder_.tiers.insert(folder_.tiers.begin(), &tier); }
-  void note_resume(const Restored& restored) { replicas_.trust(restored.loaded); }
+  void note_restore(const Restored& restored) { replicas_.trust(restored.loaded); }
 
   /// Collective. `task` has the notes, what is due and the lazy components. The queue must be
   /// settled, or have a free slot for a local save. Any failure is the result's. `stats` go with
@@ -61,8 +62,7 @@ class SaveQueue {
 
  private:
   /// Collective. Walks the state, and agrees on its plan.
-  void plan(const Walk& walk, SaveTask& task, Save& save, bool background,
-            const std::function<void()>& admit);
+  void plan(const Walk& walk, SaveTask& task, Save& save, const std::function<void()>& admit);
   /// Collective. Returns the room in a slot, if the save is staged there.
   [[nodiscard]] std::optional<StagingRoom> choose_route(SaveTask& task, bool background);
   void finish(Save& save, const std::function<void()>& work) noexcept;

@@ -47,9 +47,9 @@ void StepLoop::note_restore(const std::optional<Restored>& restored,
   saved_step_ = restored->step;
   schedule_.start_after(restored->step, restored->epoch, now());
   stats_.clear();
+  queue_.note_restore(*restored);
   if (restored->origin != Origin::resumed) return;
   stats_.resume();
-  queue_.note_resume(*restored);
   late_score_.note_save(restored->step,
                         [version = unsaved ? 0 : restored->version] { return version; });
   if (!unsaved) return;

@@ -32,10 +32,7 @@ class RankSet {
   }
 
   [[nodiscard]] bool contains(int rank) const {
-    return std::ranges::any_of(runs_, [&](const Run& run) {
-      const int distance = rank - run.first;
-      return distance >= 0 && distance % run.stride == 0 && distance / run.stride < run.count;
-    });
+    return std::ranges::any_of(runs_, [&](const Run& run) { return run.contains(rank); });
   }
 
   /// Whether adding one number to every rank of this set gives `other`.
@@ -47,6 +44,19 @@ class RankSet {
     });
   }
 
+  /// The first rank, the count and the stride of each progression.
+  [[nodiscard]] std::vector<int> triples() const {
+    std::vector<int> numbers;
+    for (const Run& run : runs_) numbers.insert(numbers.end(), {run.first, run.count, run.stride});
+    return numbers;
+  }
+  [[nodiscard]] static bool is_in_triples(int rank, const std::vector<int>& numbers) {
+    for (std::size_t i = 0; i + 2 < numbers.size(); i += 3) {
+      if (Run{numbers[i], numbers[i + 1], numbers[i + 2]}.contains(rank)) return true;
+    }
+    return false;
+  }
+
   bool operator==(const RankSet&) const = default;
   static auto fields(auto& self) { return std::tie(self.runs_, self.size_); }
 
@@ -56,6 +66,10 @@ class RankSet {
     int count = 0;
     int stride = 1;
 
+    [[nodiscard]] bool contains(int rank) const {
+      const int distance = rank - first;
+      return distance >= 0 && stride > 0 && distance % stride == 0 && distance / stride < count;
+    }
     bool operator==(const Run&) const = default;
     static auto fields(auto& self) { return std::tie(self.first, self.count, self.stride); }
   };

@@ -49,14 +49,13 @@ TensorFacts agreed_facts(const std::vector<Claim>& claims) {
     if (claim.facts.tied_to != facts.tied_to) facts.tied_everywhere = false;
     if (facts.tied_to.empty()) facts.tied_to = claim.facts.tied_to;
     facts.buffer = facts.buffer || claim.facts.buffer;
-    facts.drifted = facts.drifted || claim.facts.drifted;
+    facts.may_differ = facts.may_differ || claim.facts.may_differ;
     facts.unwatched = facts.unwatched || claim.facts.unwatched;
-    facts.addressable = facts.addressable && claim.facts.addressable;
   }
   return facts;
 }
 
-std::vector<HeldRegion> distinct_regions(std::vector<Claim>& claims, bool lowest_holder_only) {
+std::vector<HeldRegion> distinct_regions(std::vector<Claim>& claims) {
   std::map<Region, RankSet> holders;
   for (Claim& claim : claims) {
     for (Region& region : claim.regions) {
@@ -64,7 +63,7 @@ std::vector<HeldRegion> distinct_regions(std::vector<Claim>& claims, bool lowest
       if (ranks.contains(claim.rank)) {
         fail(ErrorKind::misuse, "rank {} lists {} twice", claim.rank, region_text(held));
       }
-      if (ranks.size() == 0 || !lowest_holder_only) ranks.push_back(claim.rank);
+      ranks.push_back(claim.rank);
     }
   }
   std::vector<HeldRegion> regions;
@@ -145,6 +144,8 @@ std::string layout_text(const TensorLayout& layout, int ranks) {
 }
 
 TensorLayout merge_claims(std::vector<Claim> claims, Direction direction) {
+  const int highest = std::ranges::max_element(claims, {}, &Claim::precedence)->precedence;
+  std::erase_if(claims, [&](const Claim& claim) { return claim.precedence < highest; });
   std::map<int, std::vector<Claim*>> groups;
   for (Claim& claim : claims) {
     if (claim.split_axis != Claim::unsplit) groups[claim.group].push_back(&claim);
@@ -152,10 +153,13 @@ TensorLayout merge_claims(std::vector<Claim> claims, Direction direction) {
   for (auto& [group, slabs] : groups) place_slabs(slabs);
 
   TensorLayout layout{agreed_facts(claims), {}};
-  const bool saving = direction == Direction::save;
-  const bool lowest_only = saving && (layout.facts.buffer || layout.facts.drifted);
-  layout.tilings = tile_regions(distinct_regions(claims, lowest_only));
-  if (saving) check_cover(layout);
+  layout.tilings = tile_regions(distinct_regions(claims));
+  if (direction == Direction::save) check_cover(layout);
+  if (layout.facts.key.holder.empty()) {
+    RankSet claimants;
+    for (const Claim& claim : claims) claimants.push_back(claim.rank);
+    layout.facts.ranks = claimants.triples();
+  }
   return layout;
 }
 

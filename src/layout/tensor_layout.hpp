@@ -27,15 +27,15 @@ struct TensorFacts {
   bool tied_everywhere = true;  ///< Whether every holder has it tied so.
   bool buffer = false;
   bool is_json = false;
-  bool drifted = false;     ///< Its replicas differ, so only the lowest holder's count.
-  bool unwatched = false;   ///< Overlapped capture could not tell if it changed.
-  bool addressable = true;  ///< Whether every holder can use its bytes in place.
+  bool may_differ = false;   ///< As in its `Slot`.
+  bool unwatched = false;    ///< Overlapped capture could not tell if it changed.
+  std::vector<int> ranks{};  ///< Once the ranks have agreed, as in `TensorInfo`.
 
   [[nodiscard]] std::int64_t bytes() const { return volume(shape) * element_bytes(dtype); }
   static auto fields(auto& self) {
     return std::tie(self.key, self.dtype, self.shape, self.own_name, self.tied_to,
-                    self.tied_everywhere, self.buffer, self.is_json, self.drifted, self.unwatched,
-                    self.addressable);
+                    self.tied_everywhere, self.buffer, self.is_json, self.may_differ,
+                    self.unwatched, self.ranks);
   }
 };
 
@@ -48,12 +48,13 @@ struct Claim {
   std::vector<Region> regions;  ///< None is empty.
   int rank = 0;
   int split_axis = unsplit;
-  int group = 0;     ///< The ranks of one group hold the whole tensor between them,
-  int position = 0;  ///< in this order.
+  int group = 0;       ///< The ranks of one group hold the whole tensor between them,
+  int position = 0;    ///< in this order.
+  int precedence = 0;  ///< As in its `Slot`.
 
   static auto fields(auto& self) {
-    return std::tie(self.facts, self.regions, self.rank, self.split_axis, self.group,
-                    self.position);
+    return std::tie(self.facts, self.regions, self.rank, self.split_axis, self.group, self.position,
+                    self.precedence);
   }
 };
 

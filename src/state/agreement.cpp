@@ -10,6 +10,19 @@
 namespace shardkeep {
 namespace {
 
+/// What one rank has under a key.
+struct RankText {
+  TensorKey key;
+  std::string text;
+  int rank = 0;
+  bool may_differ = false;
+  int precedence = 0;
+
+  static auto fields(auto& self) {
+    return std::tie(self.key, self.text, self.rank, self.may_differ, self.precedence);
+  }
+};
+
 const TensorKey& key_of(const TensorLayout& layout) { return layout.facts.key; }
 
 /// Sends each claim to the home of its tensor. Returns what came here, by key and in rank order.
@@ -42,11 +55,43 @@ void merge_texts(std::vector<RankText>& all, const std::vector<RankText>& later)
   for (RankText& value : both) {
     if (all.empty() || value.key != all[first].key) {
       first = all.size();
-    } else if (all.size() > first + 1 || all[first].may_differ || value.text == all[first].text) {
+    } else if (value.precedence > all[first].precedence) {
+      all.resize(first);
+    } else if (value.precedence < all[first].precedence || all.size() > first + 1 ||
+               all[first].may_differ || value.text == all[first].text) {
       continue;
     }
     all.push_back(std::move(value));
   }
+}
+
+/// Texts that differ between ranks under one key are `misuse`. Rank 0 gets one for each key.
+std::vector<RankText> require_equal(Comm& comm, std::vector<RankText> mine) {
+  constexpr std::string_view phase = "save: compare values";
+  std::ranges::sort(mine, {}, &RankText::key);
+  std::string all;
+  for (const RankText& value : mine) {
+    wire::append(all, value.key);
+    wire::append(all, value.precedence);
+    if (!value.may_differ) wire::append(all, value.text);
+  }
+  // Most often all ranks have the same, and none needs to be sent.
+  comm.timeout().set_phase(phase);
+  if (comm.all_equal(checksum(all)))
+    return comm.is_root() ? std::move(mine) : std::vector<RankText>();
+  auto merged = comm.reduce(std::move(mine), merge_texts);
+  comm.on_root(phase, [&] {
+    std::vector<std::string> conflicts;
+    for (std::size_t i = 1; i < merged.size(); ++i) {
+      const RankText& first = merged[i - 1];
+      if (first.key != merged[i].key) continue;
+      conflicts.push_back(fmt::format("{}: rank {} has {:.200} and rank {} has {:.200}",
+                                      first.key.text(), first.rank, first.text, merged[i].rank,
+                                      merged[i].text));
+    }
+    refuse(std::move(conflicts), "values differ between ranks; place them per_rank if they should");
+  });
+  return merged;
 }
 
 }  // namespace
@@ -60,7 +105,7 @@ int Agreement::index_of(const TensorKey& key) const {
 int Agreement::twin_of(int tensor) const {
   const TensorFacts& facts = layouts[tensor].facts;
   if (facts.tied_to.empty() || !facts.tied_everywhere) return -1;
-  const int twin = index_of({facts.key.component, facts.tied_to});
+  const int twin = index_of({facts.key.component, facts.tied_to, facts.key.holder});
   const bool same = twin >= 0 && layouts[twin].facts.tied_to.empty() &&
                     layouts[twin].facts.shape == facts.shape &&
                     layouts[twin].tilings == layouts[tensor].tilings;
@@ -73,6 +118,8 @@ Agreement agree_on_state(Comm& comm, const Walked& walked, Direction direction) 
   for (auto& [key, claims] : meet_at_home(comm, walked.tensors)) {
     try {
       layouts.push_back(merge_claims(std::move(claims), direction));
+      if (auto& ranks = layouts.back().facts.ranks; ranks == std::vector{0, comm.size(), 1})
+        ranks.clear();
     } catch (const Error& error) {
       problems.push_back(key.text() + ": " + error.cause());
     }
@@ -94,54 +141,15 @@ Agreement agree_on_state(Comm& comm, const Walked& walked, Direction direction) 
   return agreement;
 }
 
-std::vector<RankText> require_equal(Comm& comm, std::vector<RankText> mine, std::string_view phase,
-                                    std::string_view complaint) {
-  std::ranges::sort(mine, {}, &RankText::key);
-  std::string all;
-  for (const RankText& value : mine) {
-    wire::append(all, value.key);
-    if (!value.may_differ) wire::append(all, value.text);
-  }
-  // Most often all ranks have the same, and none needs to be sent.
-  comm.timeout().set_phase(phase);
-  if (comm.all_equal(checksum(all)))
-    return comm.is_root() ? std::move(mine) : std::vector<RankText>();
-  auto merged = comm.reduce(std::move(mine), merge_texts);
-  comm.on_root(phase, [&] {
-    std::vector<std::string> conflicts;
-    for (std::size_t i = 1; i < merged.size(); ++i) {
-      const RankText& first = merged[i - 1];
-      if (first.key != merged[i].key) continue;
-      conflicts.push_back(fmt::format("{}: rank {} has {:.200} and rank {} has {:.200}",
-                                      first.key.text(), first.rank, first.text, merged[i].rank,
-                                      merged[i].text));
-    }
-    refuse(std::move(conflicts), complaint);
-  });
-  return merged;
-}
-
-std::vector<TensorKey> differing_keys(Comm& comm, std::vector<RankText> mine) {
-  std::ranges::sort(mine, {}, &RankText::key);
-  const auto merged = comm.reduce(std::move(mine), merge_texts);
-  std::vector<TensorKey> keys;
-  for (std::size_t i = 1; i < merged.size(); ++i) {
-    if (merged[i - 1].key == merged[i].key) keys.push_back(merged[i].key);
-  }
-  return comm.broadcast(std::move(keys));
-}
-
 Values gather_values(Comm& comm, std::vector<DeclaredValue> mine) {
   Values values;
   std::vector<RankText> texts;
-  for (auto& [key, json, text_bytes, may_differ] : mine) {
-    if (comm.size() > 1) texts.push_back({key, to_text(json), comm.rank(), may_differ});
+  for (auto& [key, json, text_bytes, may_differ, precedence] : mine) {
+    if (comm.size() > 1) texts.push_back({key, to_text(json), comm.rank(), may_differ, precedence});
     if (comm.is_root()) values[key.component][key.name] = std::move(json);
   }
-  for (const auto& [key, text, rank, may_differ] :
-       require_equal(comm, std::move(texts), "save: compare values",
-                     "values differ between ranks; place them per_rank if they should")) {
-    if (rank != 0) values[key.component][key.name] = from_text(text);
+  for (const RankText& value : require_equal(comm, std::move(texts))) {
+    if (value.rank != 0) values[value.key.component][value.key.name] = from_text(value.text);
   }
   return values;
 }

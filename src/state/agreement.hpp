@@ -24,28 +24,10 @@ struct Agreement {
 /// Ranks that contradict each other get one error, which lists every such tensor.
 [[nodiscard]] Agreement agree_on_state(Comm& comm, const Walked& walked, Direction direction);
 
-/// What one rank has under a key.
-struct RankText {
-  TensorKey key;
-  std::string text;
-  int rank = 0;
-  bool may_differ = false;
-
-  static auto fields(auto& self) {
-    return std::tie(self.key, self.text, self.rank, self.may_differ);
-  }
-};
-
-/// Texts that differ between ranks under one key are `misuse`. Rank 0 gets one for each key.
-std::vector<RankText> require_equal(Comm& comm, std::vector<RankText> mine, std::string_view phase,
-                                    std::string_view complaint);
-
-/// The keys whose texts differ between ranks, on all ranks.
-[[nodiscard]] std::vector<TensorKey> differing_keys(Comm& comm, std::vector<RankText> mine);
-
 using Values = std::map<std::string, std::map<std::string, Json>>;
 
-/// Gives rank 0 the values of all ranks. A value that differs between ranks is `misuse`.
+/// Gives rank 0 the values of all ranks. A value that differs between those that give it the
+/// highest precedence is `misuse`.
 [[nodiscard]] Values gather_values(Comm& comm, std::vector<DeclaredValue> mine);
 
 }  // namespace shardkeep

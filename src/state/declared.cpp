@@ -45,15 +45,17 @@ Declared declare(TensorKey key, const LocalTensor& local, const Placement& place
   claim.facts.key = std::move(key);
   claim.facts.dtype = local.dtype;
   claim.facts.shape = shape;
-  claim.facts.unwatched = local.unwatched;
   declared.span = span_of(local);
+  // A write between its elements would look like one to them.
+  const bool has_gaps = local.footprint && declared.span.space == 0 &&
+                        declared.span.bytes.size() > held.size() * local.footprint->element_bytes;
+  claim.facts.unwatched = local.unwatched || has_gaps;
   const auto add = [&](const Box& inside, Shape corner) {
     if (volume(inside.shape) == 0) return;
     const Region part{inside, local_range(shape, all_of(inside), held)};
     if (part.elements.empty()) return;
     claim.regions.push_back({{std::move(corner), inside.shape}, part.elements});
     declared.pieces.push_back(piece_of_region(local.bytes, shape, begin, part, local.dtype));
-    if (declared.pieces.back()->address() == nullptr) claim.facts.addressable = false;
   };
 
   if (const auto* boxes = std::get_if<Placement::Boxes>(&placement.kind)) {

@@ -208,27 +208,6 @@ Matching match(const Agreement& state, const VersionInfo& stored, const Selectio
   return matching;
 }
 
-std::vector<TensorKey> unclaimed_keys(const Agreement& state, const VersionInfo& stored) {
-  std::vector<TensorKey> keys;
-  const auto first = state.annotations.lower_bound({Kind::takes_unclaimed, {}});
-  if (first == state.annotations.end() || first->kind != Kind::takes_unclaimed) return keys;
-  const auto consider = [&](const TensorKey& key) {
-    if (state.annotations.contains({Kind::takes_unclaimed, {key.component}}) &&
-        state.index_of(key) < 0 && !state.annotations.contains({Kind::value, key}) &&
-        !state.annotations.contains({Kind::skipped, key}) && !key.name.starts_with(hint_prefix)) {
-      keys.push_back(key);
-    }
-  };
-  for (const TensorInfo& tensor : stored.tensors) {
-    if (tensor.key.holder.empty()) consider(tensor.key);
-  }
-  for (const auto& [component, values] : stored.values) {
-    for (const auto& [name, value] : values) consider({component, name});
-  }
-  std::ranges::stable_sort(keys, {}, &TensorKey::component);
-  return keys;
-}
-
 void add_findings(const Findings& findings, const Load& load, Restored& result) {
   std::vector<std::string> problems;
   std::set<std::string> not_loaded;

@@ -19,10 +19,6 @@ struct Matching {
 [[nodiscard]] Matching match(const Agreement& state, const VersionInfo& stored,
                              const Selection& selection);
 
-/// The stored keys that no rank declares, in components that would take them, by component.
-[[nodiscard]] std::vector<TensorKey> unclaimed_keys(const Agreement& state,
-                                                    const VersionInfo& stored);
-
 /// Adds what all ranks' objects have found while they loaded. In a strict restore, anything is a
 /// `mismatch`.
 void add_findings(const Findings& findings, const Load& load, Restored& result);

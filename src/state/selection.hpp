@@ -21,6 +21,8 @@ struct Selection {
   bool warm_start = false;
   /// Called on all ranks just before the first tensor is touched.
   std::function<void()> before_loading{};
+  /// Gets the components' notes once all is loaded.
+  std::function<void(const std::string&)> tell{};
 };
 
 [[nodiscard]] bool is_left_out(const Load& load, const std::string& component);

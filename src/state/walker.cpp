@@ -12,14 +12,14 @@
 namespace shardkeep {
 
 StateWalker::StateWalker(const State& state, int rank, int ranks, const VersionInfo* stored,
-                         const Selection& selection, const std::vector<TensorKey>& unclaimed)
+                         const Selection& selection, const OtherRanks& others)
     : state_(state),
       rank_(rank),
       ranks_(ranks),
       stored_(stored),
       load_(selection.load),
       scope_(selection.scope),
-      unclaimed_(unclaimed) {}
+      others_(others) {}
 
 Walked StateWalker::run() && {
   for (const State::Member& member : state_.members_) {
@@ -59,12 +59,16 @@ void StateWalker::tensor(Slot slot, LocalTensor local) {
   }
   TensorFacts& facts = add_tensor(*key, local, slot.placement);
   facts.buffer = slot.buffer;
+  facts.may_differ = slot.may_differ;
+  if (stored_ == nullptr) walked_.tensors.back().claim.precedence = slot.precedence;
   if (slot.own_name != slot.name) facts.own_name = std::move(slot.own_name);
   if (!key->holder.empty() || volume(local.shape) == 0) return;
   facts.tied_to = same_.add(*key, std::move(uncast), slot.placement, theirs);
 }
 
 void StateWalker::value(Slot slot, Json current, std::function<void(const Json&)> load) {
+  // Several objects may load one shared value, as the optimizers of pipeline stages do.
+  if (stored_ != nullptr && stored_value(slot.name) != nullptr) names_.erase({slot.name, ""});
   const auto key = admit(slot);
   if (!key) return;
   const auto* per_rank = std::get_if<PerRank>(&slot.placement.kind);
@@ -73,7 +77,8 @@ void StateWalker::value(Slot slot, Json current, std::function<void(const Json&)
     throw Error(ErrorKind::misuse, "a value is either replicated or per rank", site);
   }
   if (stored_ == nullptr)
-    return at_site(site, [&] { save_value({*key, std::move(current), 0, slot.buffer}); });
+    return at_site(
+        site, [&] { save_value({*key, std::move(current), 0, slot.buffer, slot.precedence}); });
   annotate(Annotation::Kind::value, *key);
   const auto stored = per_rank == nullptr ? shared_value(*key) : own_value(*key, *per_rank);
   if (!stored || !load) return;
@@ -114,9 +119,19 @@ std::vector<std::string> StateWalker::unclaimed() {
   annotate(Annotation::Kind::takes_unclaimed, {component()});
   std::vector<std::string> names;
   for (const TensorKey& key :
-       std::ranges::equal_range(unclaimed_, component(), {}, &TensorKey::component))
+       std::ranges::equal_range(others_.unclaimed, component(), {}, &TensorKey::component))
     names.push_back(key.name);
   return names;
+}
+
+std::vector<std::string> StateWalker::holders_of_stream(const std::string& digest,
+                                                        const std::string& holder) {
+  annotate(Annotation::Kind::stream, {component(), digest, holder});
+  std::vector<std::string> holders;
+  for (const TensorKey& key : std::ranges::equal_range(
+           others_.streams, TensorKey{component(), digest}, {}, without_holder))
+    holders.push_back(key.holder);
+  return holders;
 }
 
 void StateWalker::adopt(ForeignNames names) {
@@ -264,12 +279,13 @@ std::vector<LazyMember> lazy_members(const State& state) {
 
 Walked walk_to_save(const State& state, int rank) {
   const Selection everything;
-  return StateWalker(state, rank, 0, nullptr, everything, {}).run();
+  const OtherRanks unknown;
+  return StateWalker(state, rank, 0, nullptr, everything, unknown).run();
 }
 
 Walked walk_to_restore(const State& state, int rank, int ranks, const VersionInfo& stored,
-                       const Selection& selection, const std::vector<TensorKey>& unclaimed) {
-  return StateWalker(state, rank, ranks, &stored, selection, unclaimed).run();
+                       const Selection& selection, const OtherRanks& others) {
+  return StateWalker(state, rank, ranks, &stored, selection, others).run();
 }
 
 }  // namespace shardkeep

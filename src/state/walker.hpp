@@ -28,6 +28,8 @@ struct Annotation {
     resizable,        ///< This per-rank state may gain and lose ranks.
     optional,         ///< It may lack this key, and so may the checkpoint.
     takes_unclaimed,  ///< It would take names of this component that no rank declares.
+    stream,           ///< This holder's random stream now has the digest that is the key's name.
+    takes_streams,    ///< It would like to know those.
     pattern,          ///< It was given this placement pattern,
     matched_pattern,  ///< and a name matched it.
   };
@@ -45,6 +47,7 @@ struct DeclaredValue {
   Json json;
   std::int64_t text_bytes = 0;
   bool may_differ = false;
+  int precedence = 0;
 };
 
 /// Tells whether a tensor has changed since the walk.
@@ -59,6 +62,13 @@ struct Revision {
 struct Findings {
   std::vector<TensorKey> missing;
   std::vector<TensorKey> unexpected;
+  std::vector<std::string> notes{};  ///< For this rank's log.
+};
+
+/// What a restore's first walk has shown of the other ranks. Both lists are sorted by component.
+struct OtherRanks {
+  std::vector<TensorKey> unclaimed;  ///< Stored keys that are this rank's to take, if it will.
+  std::vector<TensorKey> streams;    ///< The keys of all `stream` annotations, in order.
 };
 
 /// How a component's names meet those of weights that another program has saved.
@@ -95,7 +105,7 @@ class StateWalker final : public Entries {
 
   /// `stored` is null for a save.
   StateWalker(const State& state, int rank, int ranks, const VersionInfo* stored,
-              const Selection& selection, const std::vector<TensorKey>& unclaimed);
+              const Selection& selection, const OtherRanks& others);
   [[nodiscard]] Walked run() &&;
 
   void tensor(Slot slot, LocalTensor local) override;
@@ -107,6 +117,7 @@ class StateWalker final : public Entries {
   [[nodiscard]] const std::string& component() const override { return member_->name; }
   [[nodiscard]] int rank() const override { return rank_; }
   void after_restore(std::function<void()> action) override;
+  void note(std::string text) override { walked_.findings->notes.push_back(std::move(text)); }
 
   /// For a save. As `value`, for a key that needs no check and no renaming. It is much faster.
   void save_value(DeclaredValue value);
@@ -120,15 +131,22 @@ class StateWalker final : public Entries {
   }
   /// Whether this is a restore of a version that another number of ranks has saved.
   [[nodiscard]] bool is_resized() const { return stored_ != nullptr && stored_->ranks != ranks_; }
+  [[nodiscard]] int ranks() const { return ranks_; }
   [[nodiscard]] const Load& load() const { return load_; }
   /// Whether this walk takes what has this role. Only a warm start leaves some out.
   [[nodiscard]] bool takes(Role role) const {
     return scope_ == Scope::everything || role == Role::model ||
            (scope_ == Scope::model_and_scheduler && role == Role::scheduler);
   }
-  /// The names that are stored under this component and that no rank declares. That is known only
-  /// after a walk, so it is empty in the first; if there are any, the restore walks once more.
+  /// The names that are stored under this component and that no rank declares; in the layout of the
+  /// save, only those that this rank had. That is known only after a walk, so it is empty in the
+  /// first; if there are any, the restore walks once more.
   [[nodiscard]] std::vector<std::string> unclaimed();
+  /// Says that a holder's random stream now has this digest. Once a rank has asked for them, a
+  /// second walk returns all such holders, sorted.
+  [[nodiscard]] std::vector<std::string> holders_of_stream(const std::string& digest,
+                                                           const std::string& holder);
+  void ask_for_streams() { annotate(Annotation::Kind::takes_streams, {}); }
   /// For a restore. It counts for what this component declares from here on.
   void adopt(ForeignNames names);
   /// For an action of `after_restore` to fill. It counts as the restore's own comparison does.
@@ -156,7 +174,7 @@ class StateWalker final : public Entries {
   const VersionInfo* stored_;
   const Load& load_;
   Scope scope_;
-  const std::vector<TensorKey>& unclaimed_;
+  const OtherRanks& others_;
 
   const State::Member* member_ = nullptr;
   bool left_out_ = false;
@@ -174,6 +192,6 @@ class StateWalker final : public Entries {
 [[nodiscard]] Walked walk_to_save(const State& state, int rank);
 [[nodiscard]] Walked walk_to_restore(const State& state, int rank, int ranks,
                                      const VersionInfo& stored, const Selection& selection,
-                                     const std::vector<TensorKey>& unclaimed);
+                                     const OtherRanks& others);
 
 }  // namespace shardkeep

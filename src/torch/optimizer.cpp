@@ -2,6 +2,7 @@
 // `FIELD/NAME`. NAME is the parameter's name in the files.
 #include <algorithm>
 #include <map>
+#include <set>
 #include <unordered_map>
 
 #include <shardkeep/torch/optimizer.hpp>
@@ -18,6 +19,15 @@ Slot prefixed(const std::string& prefix, Slot slot) {
   slot.name = prefix + "/" + slot.name;
   slot.own_name = prefix + "/" + slot.own_name;
   return slot;
+}
+
+/// Options of Python's optimizers that choose an implementation, or that are a scheduler's notes.
+bool changes_no_step(const std::string& option) {
+  static const std::set<std::string> harmless{
+      "foreach",       "fused",       "capturable", "differentiable", "decoupled_weight_decay",
+      "name",          "initial_lr",  "max_lr",     "min_lr",         "swa_lr",
+      "base_momentum", "max_momentum"};
+  return harmless.contains(option);
 }
 
 using Memory = std::tuple<const void*, std::int64_t, at::ScalarType, Shape, Shape>;
@@ -80,10 +90,28 @@ class OptimizerWalk {
     auto& options = optimizer_.param_groups()[group].options();
     Json current = kind_->get_options(options);
     current["optimizer"] = kind_->name;
+    if (entries_.will_load({.name = name})) compare_options(name, current);
     // In place, since a rebuilt group would lose the options that equal the defaults.
     entries_.value(
         Slot{.name = name}, std::move(current),
         [&options, kind = kind_](const Json& stored) { kind->set_options(options, stored); });
+  }
+
+  void compare_options(const std::string& group, const Json& current) {
+    const Json* stored = entries_.stored_value(group);
+    if (stored == nullptr) return;
+    for (const auto& [option, value] : stored->items()) {
+      if (!current.contains(option)) {
+        if (value.is_null() || value == false || changes_no_step(option)) continue;
+        fail(ErrorKind::mismatch,
+             "it was saved with {}={}, which LibTorch's {} lacks; nothing was loaded", option,
+             value.dump(), kind_->name);
+      }
+      if (value == current[option]) continue;
+      entries_.note(fmt::format("{}/{}: the stored {} of {} is in force, and not the program's {}",
+                                entries_.component(), group, option, value.dump(),
+                                current[option].dump()));
+    }
   }
 
   void declare_tensor(const at::Tensor& tensor, std::size_t group,
@@ -109,6 +137,7 @@ class OptimizerWalk {
       if (!state) continue;
       for (const auto& [field, moment] : state->tensors) {
         Slot slot = prefixed(field, named.slot);
+        slot.may_differ = true;
         if (entries_.stored() != nullptr && !entries_.will_load(named.summary)) slot.skipped = true;
         detail::declare_tensor(entries_, std::move(slot), part_of(moment, *named.span));
       }

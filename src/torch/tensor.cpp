@@ -1,5 +1,7 @@
 #include <ATen/core/Tensor.h>
 
+#include <numeric>
+
 #include <shardkeep/torch/tensor.hpp>
 
 #include "base/error.hpp"
@@ -36,6 +38,14 @@ std::shared_ptr<void> forbid_resize(const at::Storage& storage) {
   return {nullptr, [storage](void*) { storage.unsafeGetStorageImpl()->set_resizable(true); }};
 }
 
+/// The sum of its bytes as integers, which is computed where they are.
+at::Tensor fingerprint_of(const at::Tensor& tensor) {
+  const at::Tensor bytes =
+      tensor.detach().resolve_conj().resolve_neg().contiguous().view(-1).view(at::kByte);
+  const bool are_words = std::gcd(bytes.numel(), bytes.storage_offset()) % 8 == 0;
+  return (are_words ? bytes.view(at::kLong) : bytes).sum();
+}
+
 }  // namespace
 
 LocalTensor local_tensor(const at::Tensor& tensor) {
@@ -53,10 +63,18 @@ LocalTensor local_tensor(const at::Tensor& tensor) {
       .strides = tensor.strides().vec(),
       .element_bytes = tensor.element_size(),
       .reading = (tensor.is_conj() ? 1 : 0) + (tensor.is_neg() ? 2 : 0)};
-  local.lock_memory = [storage = tensor.storage()] { return forbid_resize(storage); };
+  // The core watches host memory for writes that miss the version counter, and cannot a device's.
+  const auto before = std::make_shared<at::Tensor>();
+  local.lock_memory = [tensor, before] {
+    if (!tensor.is_cpu() && tensor.numel() > 0) *before = fingerprint_of(tensor);
+    return forbid_resize(tensor.storage());
+  };
   local.unwatched = tensor.is_inference();
   if (local.unwatched) return local;
-  local.revision = [tensor] { return tensor._version(); };
+  local.revision = [tensor, before] {
+    return tensor._version() +
+           (before->defined() && !before->equal(fingerprint_of(tensor)) ? 1 : 0);
+  };
   return local;
 }
 

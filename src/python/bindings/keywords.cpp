@@ -79,6 +79,7 @@ class Keywords {
     take("leave_out", load.leave_out);
     take("skip", load.skip);
     take("cast", load.cast);
+    take("lowest_rank", load.lowest_rank);
     using Renames = std::map<std::string, std::vector<std::pair<std::string, std::string>>>;
     for (const auto& [component, pairs] : get<Renames>("rename").value_or(Renames())) {
       std::vector<NameRule> rules;

@@ -8,6 +8,7 @@
 #include "catalog/new_run.hpp"
 #include "formats/hub.hpp"
 #include "keywords.hpp"
+#include "layout/replica_copies.hpp"
 #include "store/s3/remote_run.hpp"
 
 namespace shardkeep::python {
@@ -71,6 +72,14 @@ void bind_readers(nb::module_& module) {
              });
            })
       .def("info", [](const Contents& contents) { return to_python(to_json(contents.info())); })
+      .def("drifted",
+           [](const Contents& contents, const std::string& component) {
+             return to_python(drifted_tensors(contents.info(), component));
+           })
+      .def("require_equal_replicas",
+           [](const Contents& contents, const std::string& component) {
+             require_equal_replicas(contents.info(), component);
+           })
       .def("values", [](const Contents& contents) { return to_python(contents.info().values); })
       .def(
           "tensors",

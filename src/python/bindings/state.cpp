@@ -9,7 +9,8 @@
 
 #include "base/error.hpp"
 #include "bridge.hpp"
-#include "state/walker.hpp"
+#include "layout/replica_copies.hpp"
+#include "state/random.hpp"
 
 namespace shardkeep::python {
 namespace {
@@ -53,6 +54,18 @@ void save_values(const Walk& walk, const nb::dict& by_name) {
       }
     }
   }
+}
+
+/// `current` has the streams by name. `reseed` gets a list of a name and a seed.
+void declare_random_streams(const Walk& walk, const std::string& id, const nb::dict& current,
+                            const nb::callable& load, const nb::callable& reseed) {
+  std::vector<std::string> parts;
+  for (const auto [name, stream] : current) parts.push_back("/" + nb::cast<std::string>(name));
+  declare_streams(walk.entries(), id,
+                  {to_json(current), std::move(parts), loader(load),
+                   [call = loader(reseed)](const std::string& part, std::uint64_t seed) {
+                     call(Json::array({part.substr(1), seed}));
+                   }});
 }
 
 Role role_named(const std::string& name) {
@@ -104,7 +117,8 @@ nb::object holders_of(const Walk& walk, const std::string& path) {
   for (const TensorInfo& tensor : stored_under(walk, path)) {
     const std::string& name = tensor.key.name;
     const std::string& holder = tensor.key.holder;
-    if (!holder.empty() && (path.empty() || name == path || name[path.size()] == '/'))
+    if (!holder.empty() && !are_copies(tensor.key) &&
+        (path.empty() || name == path || name[path.size()] == '/'))
       holders[holder][name] = tensor.digest;
   }
   return to_python(holders);
@@ -124,6 +138,8 @@ void bind_slot(nb::module_& module) {
       .def_rw("name", &Slot::name)
       .def_rw("buffer", &Slot::buffer)
       .def_rw("skipped", &Slot::skipped)
+      .def_rw("may_differ", &Slot::may_differ)
+      .def_rw("precedence", &Slot::precedence)
       .def("place_boxes",
            [](Slot& slot, const Shape& global_shape,
               const std::vector<std::tuple<Shape, Shape, Shape>>& held) {
@@ -162,6 +178,8 @@ void bind_state(nb::module_& module) {
            [](Report& report, const std::string& name) {
              report.findings->missing.push_back({report.component, name});
            })
+      .def("note",
+           [](Report& report, const std::string& text) { report.findings->notes.push_back(text); })
       .def("unexpected", [](Report& report, const std::string& name) {
         report.findings->unexpected.push_back({report.component, name});
       });
@@ -171,6 +189,7 @@ void bind_state(nb::module_& module) {
       .def_prop_ro("casts", [](Walk& walk) { return walk.entries().load().cast; })
       .def_prop_ro("resized", [](Walk& walk) { return walk.entries().is_resized(); })
       .def_prop_ro("rank", [](Walk& walk) { return walk.entries().rank(); })
+      .def_prop_ro("ranks", [](Walk& walk) { return walk.entries().ranks(); })
       .def_prop_ro("component", [](Walk& walk) { return walk.entries().component(); })
       .def("digest",
            [](Walk& walk, const std::string& component, const std::string& name,
@@ -200,11 +219,7 @@ void bind_state(nb::module_& module) {
       .def("values", save_values)
       .def("takes", [](Walk& walk,
                        const std::string& role) { return walk.entries().takes(role_named(role)); })
-      .def("random_stream",
-           [](Walk& walk, const std::string& id, nb::handle current, const nb::callable& load,
-              const nb::callable& reseed) {
-             declare_stream(walk.entries(), id, to_json(current), loader(load), loader(reseed));
-           })
+      .def("random_streams", declare_random_streams)
       .def("after_restore", [](Walk& walk, const nb::callable& action) {
         walk.entries().after_restore(
             [callback = Callback(action)] { callback([](const nb::object& call) { call(); }); });

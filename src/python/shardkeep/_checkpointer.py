@@ -19,6 +19,8 @@ from ._launch.swallowed_errors import watch_swallowed_errors
 from ._options import Load, Options, WarmStart
 from ._results import Info, Mirrored, Restored, restored_from
 from ._state.index import State
+from ._state.snapshots import Snapshots
+from ._state.step_fences import StepFences
 from ._state.walk import NO_STATE, core_state
 from ._torch.loader_workers import shield_loader_workers
 from ._tree.nearest_json import nearest_json
@@ -100,6 +102,7 @@ class Checkpointer:
         if hook := options.get("on_restore_end"):
             given["on_restore_end"] = lambda fields: hook(restored_from(fields))
         self._overlap = bool(options.get("overlap"))
+        self._snapshots, self._fences, self._last_step = Snapshots(), StepFences(self.fence), 0
         self._core = _core.Checkpointer(handle_of(comm), os.fspath(run), given)
         self._spans_job = spans_job(comm)
         signals = options.get("stop_signals")
@@ -128,11 +131,22 @@ class Checkpointer:
             how()
         finally:
             self._stop_signals = ()
+            self._fences.remove()
             shield_workers()
 
-    def _state(self, state: State, restoring: bool = False) -> Callable[[], _core.State]:
-        check_launch()  # The process group may be newer than this Checkpointer.
-        return partial(core_state, state, self._overlap and not restoring)
+    def _to_save(self, state: State, step: int) -> Callable[[], _core.State]:
+        """The core calls the result if it saves, and raises that call's error on all ranks."""
+        if self._fences.hooks and step != self._last_step:
+            self.fence()  # The optimizer may have left a step out.
+        self._last_step = step
+
+        def make() -> _core.State:
+            self._snapshots.require_fresh(state, step)
+            if self._overlap:
+                self._fences.add(state)
+            return core_state(state, self._overlap)
+
+        return make
 
     def restore(
         self,
@@ -148,9 +162,9 @@ class Checkpointer:
         """
         start = init_from if isinstance(init_from, WarmStart) else WarmStart(init_from or "")
         shield_workers()  # PyTorch may have been imported since.
-        return restored_from(
-            self._core.restore(self._state(state, restoring=True), start._keywords, load)
-        )
+        check_launch()  # The process group may be newer than this Checkpointer.
+        self._snapshots = Snapshots()
+        return restored_from(self._core.restore(partial(core_state, state), start._keywords, load))
 
     def step(
         self,
@@ -167,8 +181,9 @@ class Checkpointer:
         """
         if type(state) is not dict and not isinstance(state, Mapping):
             raise MisuseError(NO_STATE)
-        make_state = partial(core_state, state, self._overlap)
-        stepped = self._core.step(make_state, step, notes(metrics, epoch, extra))
+        if self._snapshots.seen is None:
+            self._snapshots.note(state, step)
+        stepped = self._core.step(self._to_save(state, step), step, notes(metrics, epoch, extra))
         if stepped.stop and stepped.cause in ("request", "command") and is_under_torchrun():
             stepped.exit_code = 0  # It answers any other code with a restart.
         if stepped.stop and self._spans_job:
@@ -185,7 +200,8 @@ class Checkpointer:
         extra: Any = None,
     ) -> int:
         """Collective. Returns the version's number once it is durable and current."""
-        return self._core.save(self._state(state), step, notes(metrics, epoch, extra))
+        check_launch()
+        return self._core.save(self._to_save(state, step), step, notes(metrics, epoch, extra))
 
     def save_async(
         self,
@@ -197,12 +213,15 @@ class Checkpointer:
         extra: Any = None,
     ) -> Pending:
         """Collective. Returns once the state is captured. It first waits for the save before."""
+        check_launch()
         return Pending(
-            self._core.save_async(self._state(state), step, notes(metrics, epoch, extra))
+            self._core.save_async(self._to_save(state, step), step, notes(metrics, epoch, extra))
         )
 
     def fence(self) -> None:
-        """Local. With `overlap`, waits until the tensors may change."""
+        """Local. With `overlap`, waits until the tensors may change. An optimizer of the state
+        calls it before it steps.
+        """
         self._core.fence()
 
     def wait(self) -> int | None:
@@ -211,7 +230,8 @@ class Checkpointer:
 
     def finish(self, state: State) -> None:
         """Collective. Saves the last step given to `step` if it is unsaved, and waits."""
-        self._core.finish(self._state(state))
+        check_launch()
+        self._core.finish(self._to_save(state, self._last_step))
 
     def snapshot(self, name: str) -> None:
         """Collective. Keeps the current version under a name."""

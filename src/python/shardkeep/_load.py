@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from . import _core
 from ._errors import AbsentError, MismatchError
+from ._messages import warn
 from ._options import S3
 from ._torch.tensors import empty
 from ._torch.types import Tensor
@@ -58,7 +59,7 @@ def flat_contents(
     }
     made: dict[object, Any] = {}
     for tensor in stored:
-        if tensor.component not in flat:
+        if tensor.component not in flat or tensor.name.startswith(HINTS):
             continue
         place = tensor.place if tensor.size_bytes else tensor.number
         if tensor.is_json:
@@ -111,7 +112,12 @@ def load(
     read = StoredTensor.on_meta_device if meta else lambda stored: stored.read(with_torch)
     chosen = [components] if isinstance(components, str) else components
     # What is per rank comes as a dict by holder, and so stays in its parts.
-    in_parts = set() if meta else {fields[0] for fields in contents.tensors() if fields[2]}
+    own = () if meta else (fields for fields in contents.tensors() if fields[2])
+    in_parts = {component for component, name, *_ in own if not name.startswith(HINTS)}
+    if not meta and (drifted := [name for one in chosen or [""] for name in contents.drifted(one)]):
+        warn(
+            f"replicas had drifted apart, and these are the lowest rank's: {', '.join(drifted[:8])}"
+        )
     loaded = {}
     for name, flat in flat_contents(contents, chosen, read).items():
         entries, keys = without_hints(flat)

@@ -117,8 +117,8 @@ class Options(Transfer, total=False):
     background_in_step: bool
     """Whether `step` saves in the background. Default: True."""
     overlap: bool
-    """The copy runs beside training, which must call `fence` before each optimizer step. Default:
-    False."""
+    """The copy runs beside training, until an optimizer of the state steps or `fence` is called.
+    Default: False."""
     staging_cap_bytes: int
     """The most staging memory that a rank takes for a background save. Default: no limit."""
     incremental: bool
@@ -126,7 +126,7 @@ class Options(Transfer, total=False):
     full_every: int
     """With `incremental`, write all afresh every so many saves. Default: 20."""
     always_check_replicas: bool
-    """Compare replicas whole at every save, and refuse a difference. Default: False."""
+    """Refuse replicas that have drifted apart, and do not store each rank's. Default: False."""
     lock_wait_seconds: float
     """How long to wait for another writer that is alive. Default: 10."""
     lease_seconds: float
@@ -164,6 +164,9 @@ class Load(TypedDict, total=False):
     """Convert between float16, bfloat16, float32 and float64. Default: False."""
     rename: Mapping[str, Sequence[tuple[str, str]]]
     """By component: pairs of the program's name and the stored one. Default: none."""
+    lowest_rank: bool
+    """Where replicas differed at the save, and other ranks hold them now, all get the lowest
+    rank's. Default: False."""
 
 
 class WarmStart:

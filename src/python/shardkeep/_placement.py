@@ -14,6 +14,10 @@ class Shard:
     offset: Sequence[int]
 
 
+class LooseShard(Shard):
+    """Ranks that hold the same box need never have had the same in it."""
+
+
 @dataclass
 class PerRank:
     """Each rank has its own `value`, which is anything that a state can hold.

@@ -45,19 +45,27 @@ def load_streams(stored: dict[str, Any]) -> None:
             generator.set_rng_state(torch.frombuffer(bytearray(stored[name]), dtype=torch.uint8))
 
 
-def reseed(seed: int) -> None:
-    random.seed(seed)
-    np.random.seed([seed & 0xFFFFFFFF, seed >> 32, 1])  # With one seed, both would give one stream.
-    if "torch" in sys.modules:
-        sys.modules["torch"].manual_seed(seed)
+def reseed(order: tuple[str, int]) -> None:
+    name, seed = order
+    if name == "random":
+        random.seed(seed)
+    elif name == "numpy":
+        np.random.seed(
+            [seed & 0xFFFFFFFF, seed >> 32, 1]
+        )  # With one seed, both would give one stream.
+    elif name == "torch":
+        sys.modules["torch"].default_generator.manual_seed(seed)
+    else:
+        torch_generators()[name].manual_seed(seed)
 
 
 @dataclass(frozen=True)
 class RNG:
     """The global streams of `random`, NumPy and PyTorch.
 
-    Each rank has its own. When the rank count changes, survivors keep theirs, and new ranks get
-    streams that follow from the checkpoint. Ranks with the same `id` share one.
+    Each rank has its own. When the rank count changes, survivors keep theirs. A new rank that is
+    seeded like others goes on like them, and any other gets a stream that follows from the
+    checkpoint. Ranks with the same `id` share one.
     """
 
     id: str = ""

@@ -1,11 +1,34 @@
+import hashlib
+import sys
 from collections.abc import Iterator
 from typing import Any
 
 from . import _core
 from ._errors import MismatchError, MisuseError
 from ._launch.communicator import world
+from ._random import reseed
 
 SAMPLES_AT_ONCE = 4096
+
+
+def seed_of(*facts: object) -> int:
+    return int.from_bytes(hashlib.blake2b(repr(facts).encode(), digest_size=8).digest()) >> 1
+
+
+def seed_worker(sample: int, seed: int) -> int:
+    if sys.modules["torch.utils.data"].get_worker_info() is not None:
+        for stream in ("random", "numpy", "torch"):
+            reseed((stream, seed))
+    return sample
+
+
+class FirstOfBatch(int):
+    """A sample that seeds the worker which unpickles it, just before that makes the batch."""
+
+    seed: int
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return seed_worker, (int(self), self.seed)
 
 
 class Sampler:
@@ -15,6 +38,9 @@ class Sampler:
     those that workers have fetched ahead. So iterate `sampler.follow(loader)`, and put the sampler
     in the state. Its calls are local, but a sampler that is made without `rank` starts MPI, so all
     ranks must make one.
+
+    A loader's workers are seeded for each batch by its place in the run, so a resume draws the same
+    augmentations.
 
     All ranks get the same number of batches. The last samples of an epoch, if they are fewer than
     the ranks, come first in the next pass. `rank` and `ranks` are by default MPI's; with model
@@ -33,6 +59,7 @@ class Sampler:
         self._size, self._seed, self._rank, self._ranks = int(size), int(seed), rank, ranks
         self._given = 0  # Over all epochs and ranks.
         self._pass: range | None = None
+        self._workers_batch = 0  # The size of the batches that go to workers, if any do.
 
     @property
     def epoch(self) -> int:
@@ -57,7 +84,33 @@ class Sampler:
                 "iterate `sampler.follow(loader)`, or the sampler cannot know which samples were "
                 "trained on"
             )
-        return self._samples(self._pass)
+        samples = self._samples(self._pass)
+        return (
+            self._seeding(samples, self._pass, self._workers_batch)
+            if self._workers_batch
+            else samples
+        )
+
+    def _seeding(self, samples: Iterator[int], numbers: range, batch_size: int) -> Iterator[int]:
+        for count, sample in enumerate(samples):
+            if count % batch_size:
+                yield sample
+                continue
+            first = FirstOfBatch(sample)
+            first.seed = seed_of(self._seed, numbers[count * self._ranks + self._rank])
+            yield first
+
+    def _start(self, loader: Any) -> Iterator[Any]:
+        """It draws its workers' seed, by default from the stream that `RNG` stores."""
+        if not hasattr(loader, "generator"):
+            return iter(loader)
+        own = loader.generator
+        seed = seed_of(self._seed, self._given, self._rank)
+        loader.generator = sys.modules["torch"].Generator().manual_seed(seed)
+        try:
+            return iter(loader)
+        finally:
+            loader.generator = own
 
     def _samples(self, numbers: range) -> Iterator[int]:
         at = numbers.start
@@ -78,6 +131,7 @@ class Sampler:
         if not getattr(loader, "in_order", True):
             raise MisuseError("the loader must give its batches in order")
         numbers = self._pass = self._next_pass()
+        self._workers_batch = size if getattr(loader, "num_workers", 0) else 0
         batch_size, epoch_end = size * self._ranks, (self.epoch + 1) * self._size
 
         def give(count: int) -> None:
@@ -87,7 +141,7 @@ class Sampler:
 
         try:
             give(0)
-            for batch in loader:
+            for batch in self._start(loader):
                 give(batch_size)
                 yield batch
                 if self._pass is not numbers:

@@ -127,9 +127,12 @@ class RunFolder::NewVersion final : public Transaction {
   void describe_tensors() {
     const SavePlan& plan = *save_.plan;
     sort_tensors(manifest_);
-    for (std::size_t tensor = 0; tensor < plan.layout_texts.size(); ++tensor) {
-      if (const TensorInfo* stored = manifest_.find(plan.layouts[tensor].facts.key))
-        manifest_.tensors[stored - manifest_.tensors.data()].layout = plan.layout_texts[tensor];
+    for (std::size_t tensor = 0; tensor < plan.layouts.size(); ++tensor) {
+      const TensorInfo* stored = manifest_.find(plan.layouts[tensor].facts.key);
+      if (stored == nullptr) continue;
+      TensorInfo& described = manifest_.tensors[stored - manifest_.tensors.data()];
+      described.ranks = plan.layouts[tensor].facts.ranks;
+      if (!plan.layout_texts.empty()) described.layout = plan.layout_texts[tensor];
     }
     std::map<TensorKey, NonFinite> by_key;
     for (const auto [tensor, values] : non_finite_) by_key[plan.layouts[tensor].facts.key] = values;

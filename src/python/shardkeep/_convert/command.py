@@ -65,6 +65,8 @@ def run_export(order: Order, bar: CommandBar) -> Answer:
     else:
         write = write_torch
     contents = _core.Contents(order["source"], {"s3": order["s3"]})
+    if not order["lowest_rank"]:
+        contents.require_equal_replicas(order["component"])
     write(contents, order["component"], output, bar.show)
     return {"exported": order["target"]}, f"exported to {order['target']}"
 

@@ -13,7 +13,7 @@ from .._errors import MismatchError, MisuseError
 from .._placement import Shard
 from .._tree.compare import is_same
 from .._tree.flatten import classes_of, flatten, has_slashes, is_value, marker_of
-from .._tree.kinds import has_string_keys, is_container, is_object, items_of
+from .._tree.kinds import has_string_keys, is_container, is_object, is_stateful, items_of
 from .._tree.names import ITSELF, KIND, first_key, join
 from .._tree.unflatten import refill, with_classes, with_int_keys
 from .._tree.values import are_sorted, decode
@@ -63,7 +63,7 @@ def restore_scalar(scope: Scope, path: str, live: object, assign: Setter) -> Non
 
 def restore_as_stored(scope: Scope, path: str, live: object, assign: Setter) -> None:
     """For what may have gained or lost tensors."""
-    rebuild = Rebuild(scope, path, live, Rules(is_plain=True))
+    rebuild = Rebuild(scope, path, live, Rules(is_plain=True, is_shared=True))
     filled = scope.index.filled
     scope.entries.after_restore(lambda: put(scope, path, live, rebuild.result(filled), assign))
 
@@ -164,7 +164,9 @@ def restore_into(scope: Scope, path: str, live: Any, assign: Setter) -> None:
 
 
 def restore_items(scope: Scope, path: str, live: Any, assign: Setter) -> None:
-    if marker := marker_of(live):
+    # Stages may have been saved as one.
+    are_stages = not isinstance(live, Mapping) and live and all(map(is_stateful, live))
+    if (marker := marker_of(live)) and not (are_stages and join(path, KIND) not in scope.shared):
         scope.marker(scope.entries.slot(join(path, KIND)), marker)
     target = list(live) if isinstance(live, tuple) and assign else live
     mutable = isinstance(target, MutableMapping | list)

@@ -1,28 +1,29 @@
 """Saves contents that a restore rebuilds from what is stored, with the hints that it needs."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
 from .._placement import PerRank
-from .._torch.compound import is_unplaced
-from .._torch.dtensor import describe_layout
 from .._torch.imported import is_dtensor
 from .._torch.tensors import is_tensor
-from .._torch.types import DTensor
 from .._tree.flatten import Flat, classes_of, flatten
 from .._tree.kinds import is_object
-from .._tree.names import paths_to
+from .._tree.names import first_key, paths_to
 from .._tree.size import check_tensor_count
 from .._tree.values import are_json
+from .forms import give_form, give_layout
 from .scope import Scope
 
 
 def scope_of(scope: Scope, name: str, flat: Flat) -> Scope:
     """The local tensor of a DTensor that has no boxes is each rank's own."""
-    may_be_own = flat.in_parts and not scope.holder
-    is_own = may_be_own and any(is_unplaced(flat.in_parts.get(path)) for path in paths_to(name))
-    return scope.held_by(PerRank(None)) if is_own else scope
+    for path in paths_to(name) if flat.in_parts and not scope.holder else ():
+        if is_dtensor(flat.in_parts.get(path)):
+            is_own = first_key(name, path) == ".dtensor"
+            return scope.held_by(PerRank(None)) if is_own else replace(scope, may_differ=True)
+    return scope
 
 
 def save_leaves(scope: Scope, flat: Flat, save: Callable[[Scope, str, object], None]) -> None:
@@ -45,11 +46,6 @@ def save_leaf(scope: Scope, name: str, leaf: object) -> None:
         scope.value(name, leaf)
 
 
-def give_layout(scope: Scope, name: str, tensor: DTensor) -> None:
-    """So that a restore can make the DTensor."""
-    scope.held_by(None).give_hint("layout", name, describe_layout(tensor))
-
-
 def give_hints(scope: Scope, path: str, tree: object, flat: Flat) -> None:
     """Only those that say something."""
     for name, leaf in () if flat.is_value else flat.leaves.items():
@@ -57,6 +53,11 @@ def give_hints(scope: Scope, path: str, tree: object, flat: Flat) -> None:
             give_layout(scope, name, leaf)
         elif isinstance(leaf, np.ndarray):
             scope.give_hint("array", name, True)
+        if is_tensor(leaf):
+            give_form(scope, name, leaf)
+    for name, whole in flat.in_parts.items():
+        if is_dtensor(whole):
+            give_layout(scope, name, whole)
     for topic, hint in (("keys", flat.unusual_keys()), ("classes", classes_of(tree))):
         if hint:
             scope.give_hint(topic, path, hint)

@@ -11,11 +11,13 @@ from .._placement import Shard
 from .._torch.imported import is_dtensor, is_of, is_torch
 from .._torch.tensors import memory_of
 from .._torch.types import Mesh, Module, Tensor
-from .._torch.wrappers import parts_of, stored_name
+from .._torch.wrappers import parts_of, stored_name, unwrap, without_wrappers
 from .._tree.compare import is_same
 from .._tree.flatten import flatten
+from .._tree.kinds import is_stateful
 from .._tree.names import ITSELF, join
 from .loads import Loads
+from .reachable import modules_in
 
 State = Mapping[str, Any]
 # No parameter's name has these.
@@ -38,7 +40,11 @@ class StateIndex:
         self.state = state
         self.modules: dict[int, tuple[Module, dict[str, Any]]] = {}
         self.parts: dict[int, tuple[Module, list[Module]]] = {}
-        self.loaded_optimizers: set[int] = set()  # By `id`.
+        self.objects: dict[int, tuple[object, object]] = {}
+        # These three are by an optimizer's `id`.
+        self.loaded_optimizers: set[int] = set()
+        self.optimizer_sources: dict[int, list[str]] = {}  # Where another list had its state.
+        self.settings: dict[int, list[dict[str, object]]] = {}
         # A restore may meet one thing in two places. These three are by `id`.
         self.first_places: dict[int, tuple[object, tuple[str, str]]] = {}
         self.filled: dict[int, object] = {}
@@ -64,6 +70,12 @@ class StateIndex:
             words = {"keep_vars": True} if takes(module.state_dict, "keep_vars") else {}
             self.modules[id(module)] = module, module.state_dict(**words)
         return self.modules[id(module)][1]
+
+    def contents_of_object(self, owner: Any) -> Any:
+        """For a restore, which may walk the state several times."""
+        if id(owner) not in self.objects:
+            self.objects[id(owner)] = owner, owner.state_dict()
+        return self.objects[id(owner)][1]
 
     @functools.cached_property
     def leaves(self) -> list[Named]:
@@ -111,8 +123,21 @@ class StateIndex:
         return self.by_object.get(id(parameter)) or self.by_memory.get(memory_of(parameter), [])
 
     @functools.cached_property
+    def in_wrappers(self) -> dict[int, list[Named]]:
+        """By `id`, the parameters of the modules that objects refer to."""
+        found: dict[int, list[Named]] = {}
+        for component, path, leaf in self.leaves:
+            for module in modules_in(leaf) if is_stateful(leaf) else ():
+                for key, one in unwrap(module).named_parameters():
+                    found.setdefault(
+                        id(one), [Named(component, join(path, without_wrappers(key)), one)]
+                    )
+        return found
+
+    @functools.cached_property
     def meshes(self) -> list[Mesh]:
-        return list({one.value.device_mesh for one in self.tensors if is_dtensor(one.value)})
+        tensors = [*self.tensors, *(one for (one,) in self.in_wrappers.values())]
+        return list({one.value.device_mesh for one in tensors if is_dtensor(one.value)})
 
     @functools.cached_property
     def has_unsharded_fsdp(self) -> bool:

@@ -1,4 +1,4 @@
-"""The tensors that a restore fills, and which of them share memory between objects."""
+"""The tensors that a restore fills or may fill, and which of them share memory between objects."""
 
 from .._torch.tensors import local_elements, memory_of, span_of
 from .._torch.types import Tensor
@@ -10,7 +10,7 @@ class Loads:
         self.shared: set[object] | None = None
 
     def add(self, key: object, tensor: Tensor, owner: object) -> None:
-        """`owner` stands for the object that has it, if any. A second walk replaces the first's."""
+        """`owner` is the object that has it, if any. A second walk replaces the first's."""
         self.tensors[key] = tensor, owner
         self.shared = None
 

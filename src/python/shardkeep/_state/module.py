@@ -1,4 +1,4 @@
-"""Modules. Their tensors are filled in place, and `load_state_dict` then has the last word."""
+"""Modules. Their tensors are filled in place, but for those that their own code must see apart."""
 
 import contextlib
 import copy
@@ -19,12 +19,14 @@ from .._torch.wrappers import stored_name
 from .._tree.names import first_key, hint_name, join
 from .._tree.values import decode
 from .contents import save_contents
+from .converted import declare_converted
 from .foreign import adopt_names
 from .index import takes
-from .old_values import OldValues
 from .pretrained import is_pretrained, note_pretrained
 from .rebuild import Rebuild, Rules
+from .rehearsal import passed_on
 from .scope import Scope
+from .stages import moved_weights
 
 
 def is_one_tensor(item: object) -> bool:
@@ -61,7 +63,6 @@ def save_module(scope: Scope, path: str, module: Module) -> None:
 def save_part(scope: Scope, path: str, module: Module) -> None:
     if not path and not scope.holder and is_pretrained(module):
         note_pretrained(scope, module)
-    # Buffers may differ between ranks, as BatchNorm's do, and the lowest rank's are stored.
     of_buffers = replace(scope, buffer=True)
     parameters = None
     contents = scope.index.contents_of(module)
@@ -91,14 +92,19 @@ class ModuleRestore:
             for name, part in module.named_modules(remove_duplicate=False)
             if loads_in_its_own_way(part)
         )
-        self.old_values = OldValues()
+        self.moved = moved_weights(scope, path, list(self.live))
+        in_place = passed_on(module.load_state_dict, self.live) if self.prefixes else set()
+        self.rules = Rules(in_place, module, keeps_dtype=True)
         self.report = scope.entries.report()
         self.getters: dict[str, Callable[[], Tensor]] = {}
         self.left_to_module: list[str] = []  # It has these keys, and the checkpoint does not.
         self.offered: list[str] = []  # The checkpoint has these, and no rank does.
 
     def name_of(self, key: str) -> str:
-        return join(self.path, stored_name(key))
+        own = join(self.path, stored_name(key))
+        if key not in self.moved or self.scope.slot(own).skipped:
+            return own
+        return join(self.moved[key], stored_name(key))
 
     def is_stored(self, key: str) -> bool:
         name = self.scope.slot(self.name_of(key)).name
@@ -111,7 +117,10 @@ class ModuleRestore:
         if not stored and not self.offered:
             self.prefixes = ()
         filled = {memory_of(self.live[key]) for key in stored} if self.prefixes else set()
-        for key, item in self.live.items():
+        for key, home in self.moved.items():
+            if self.scope.slot(join(self.path, stored_name(key))).skipped:
+                self.scope.skip(self.scope.shared.under(join(home, stored_name(key))))
+        for key, item in sorted(self.live.items(), key=lambda one: one[0] not in stored):
             lacks = key.startswith(self.prefixes) and key not in stored
             if lacks and memory_of(item) not in filled and self.is_left_to_module(key):
                 self.left_to_module.append(key)
@@ -128,19 +137,25 @@ class ModuleRestore:
     def declare_item(self, key: str, item: Tensor, is_stored: bool) -> Callable[[], object]:
         scope, name = self.scope, self.name_of(key)
         if key.endswith(EXTRA_STATE):
-            return Rebuild(scope, name, item, Rules(self.old_values)).result
+            return Rebuild(scope, name, item, Rules((), self.module)).result
         slot = scope.slot(name)
         facts = scope.stored_here.tensors.get(slot.name)
         if is_lazy(item) and facts and scope.entries.will_load(slot):
             room = sys.modules["torch"].empty(facts[1], dtype=item.dtype, device=item.device)
             scope.tensor(name, room)
             return partial(materialize, item, room)
+        if converted := declare_converted(scope, name, item):
+            return converted
+        if is_stored and not is_one_tensor(item):  # Its parts are those that are stored.
+            scope = replace(scope, strict=True)
         if is_stored and key.startswith(self.prefixes):
-            return Rebuild(scope, name, item, Rules(self.old_values, keeps_dtype=True)).result
+            return Rebuild(scope, name, item, self.rules).result
         if not is_one_tensor(item):
             return Rebuild(scope, name, item, Rules(keeps_dtype=True)).result
-        scope.tensor(name, item, self.old_values)
-        return lambda: self.old_values.stored(item)
+        if self.rules.rooms:  # A tied weight goes where its other name does.
+            item = self.rules.rooms.get(memory_of(item), item)
+        scope.tensor(name, item, self.module)
+        return lambda: item
 
     def offer_unclaimed(self) -> None:
         """Such as an older name of a weight, or a buffer that the module makes when it loads."""
@@ -159,11 +174,11 @@ class ModuleRestore:
                 self.getters[key] = rebuild.result
 
     def stored_metadata(self) -> dict[str, Any]:
-        start = hint_name("versions", join(self.path, "0"), "")[:-1]
         versions = {
             name: version
-            for hint in self.scope.shared.hints_below("versions", self.path)
-            if hint.removeprefix(start).isdigit()
+            for path in {self.path, *self.moved.values()}
+            for hint in self.scope.shared.hints_below("versions", path)
+            if hint.removeprefix(hint_name("versions", join(path, "0"), "")[:-1]).isdigit()
             for name, version in decode(self.scope.shared.values[hint]).items()
         }
         metadata = copy.deepcopy(metadata_of(self.live))
@@ -174,7 +189,6 @@ class ModuleRestore:
         return dict(metadata)
 
     def load(self) -> None:
-        self.old_values.set_back(self.scope.index.loads)
         contents = copy.copy(self.live)
         if self.prefixes and metadata_of(contents):
             set_metadata(contents, self.stored_metadata())

@@ -1,26 +1,31 @@
 """Any object with `state_dict` and `load_state_dict`."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from .._errors import MismatchError
-from .._messages import warn
 from .._torch.tensors import memory_of
 from .._tree.flatten import flatten
 from .._tree.kinds import leaves_of
 from .._tree.names import ITSELF, join
 from .contents import save_contents
-from .old_values import OldValues
+from .reachable import modules_in
 from .rebuild import Rebuild, Rules
+from .rehearsal import passed_on
 from .scope import Scope
+from .second_copies import SecondCopies
 
 
 def save_object(scope: Scope, path: str, owner: Any) -> None:
-    save_contents(scope, path, owner.state_dict())
+    contents = owner.state_dict()
+    modules = modules_in(owner) if scope.entries.ranks > 1 else ()
+    buffers = {memory_of(one) for module in modules for one in module.buffers()}
+    save_contents(replace(scope, buffers=buffers), path, contents)
 
 
 def restore_object(scope: Scope, path: str, owner: Any) -> None:
-    restore_contents(scope, path, owner, owner.state_dict())
+    restore_contents(scope, path, owner, scope.index.contents_of_object(owner))
 
 
 def restore_contents(scope: Scope, path: str, owner: Any, contents: object) -> None:
@@ -30,14 +35,14 @@ def restore_contents(scope: Scope, path: str, owner: Any, contents: object) -> N
     as_in_cpp = as_in_cpp and scope.hint("keys", path) is None
     if as_in_cpp and not (isinstance(contents, Mapping) and "state" in contents):
         path = "state"
-    old_values, report = OldValues(), scope.entries.report()
-    rebuild = Rebuild(scope, path, contents, Rules(old_values, parts_aliases=True))
-
+    in_place = passed_on(owner.load_state_dict, contents)
+    rules = Rules(in_place, owner, parts_aliases=True, is_shared=True)
+    rebuild, report = Rebuild(scope, path, contents, rules), scope.entries.report()
     is_foreign = scope.entries.is_foreign
 
     def load() -> None:
         scope.index.require_alike(owner, rebuild.result)
-        old_values.set_back(scope.index.loads)
+        copies = SecondCopies(owner, rebuild.copies)
         try:
             owner.load_state_dict(
                 with_hollow_entries(rebuild, contents) if is_foreign else rebuild.result()
@@ -47,7 +52,7 @@ def restore_contents(scope: Scope, path: str, owner: Any, contents: object) -> N
                 raise
             missing = list(rebuild.lacking)
         else:
-            missing = after_load(owner, rebuild, old_values)
+            missing = after_load(owner, rebuild, copies)
         for name in missing:
             report.missing(name or ITSELF)
 
@@ -66,10 +71,9 @@ def with_hollow_entries(rebuild: Rebuild, live: object) -> object:
     return result
 
 
-def after_load(owner: Any, rebuild: Rebuild, old_values: OldValues) -> list[str]:
+def after_load(owner: Any, rebuild: Rebuild, copies: SecondCopies) -> list[str]:
     """Returns what the checkpoint lacks and the object still has."""
-    old_values.check_large()
-    if not old_values.old and not rebuild.lacking and not rebuild.parted:
+    if not rebuild.copies and not rebuild.lacking and not rebuild.parted:
         return []
     now = flatten(owner.state_dict(), rebuild.path).leaves
     for name, alias in rebuild.parted:
@@ -79,13 +83,5 @@ def after_load(owner: Any, rebuild: Rebuild, old_values: OldValues) -> list[str]
                 f"{name} shares its memory with {alias if isinstance(alias, str) else 'a weight'}, "
                 "and they were saved with different contents"
             )
-    index = rebuild.scope.index
-    if ignored := old_values.settle(now, lambda memory: memory in index.by_memory):
-        # An object that takes none of its tensors counts on loading in place, as DCP does it.
-        if in_place := old_values.is_untouched(now):
-            old_values.fill()
-        warn(
-            f"{type(owner).__name__}.load_state_dict did not take {', '.join(ignored[:8])}, "
-            + ("so they were loaded in place" if in_place else "which keep their old values")
-        )
+    copies.settle(now, rebuild.scope.index.loads, bool(rebuild.rules.in_place))
     return [name for name in rebuild.lacking if name in now]

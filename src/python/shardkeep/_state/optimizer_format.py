@@ -6,9 +6,10 @@ from collections.abc import Iterable
 from typing import Any
 
 from .._torch.imported import is_torch
-from .._torch.tensors import is_tensor
+from .._torch.tensors import dtype_name, is_tensor
 from .._torch.types import Tensor
 from .._tree.flatten import is_value
+from .._tree.kinds import make_dtype
 from .._tree.names import join
 from .._tree.values import decode, encode
 
@@ -53,6 +54,8 @@ def split_state(state: dict[str, Any], key: str) -> tuple[dict[str, Any], dict[s
     for field, value in state.items():
         if field == "step" and is_torch(value, "Tensor") and not value.shape:
             summary["state"][field] = int(count) if (count := float(value)).is_integer() else count
+            if not value.is_floating_point():
+                summary["step_dtype"] = dtype_name(value)
         elif is_tensor(value):
             tensors[field] = value
         elif isinstance(value, list) and all(item is None or is_tensor(item) for item in value):
@@ -73,9 +76,8 @@ def join_state(summary: dict[str, Any], tensors: dict[str, Any]) -> dict[str, An
         state[field] = [state.pop(f"{field}.{i}", None) for i in range(state[field])]
     if "step" in summary["state"] and not summary.get("plain_step"):
         wide = torch.get_default_dtype() == torch.float64
-        state["step"] = torch.tensor(
-            state["step"], dtype=torch.float64 if wide else torch.float32, device="cpu"
-        )
+        dtype = make_dtype(torch, summary.get("step_dtype", "float64" if wide else "float32"))
+        state["step"] = torch.tensor(state["step"], dtype=dtype, device="cpu")
     return state
 
 

@@ -8,7 +8,7 @@ depend on that.
 import itertools
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,11 +19,13 @@ from .._torch.compound import is_unplaced, take_apart
 from .._torch.dtensor import local_part, new_dtensor
 from .._torch.imported import is_dtensor, is_lazy, is_torch
 from .._torch.private import is_flattened, local_tensor, shares_spec
-from .._torch.tensors import dtype_name, is_dense, is_tensor, memory_of
+from .._torch.tensors import Streamed, dtype_name, is_tensor, memory_of
 from .._torch.types import Tensor
 from .._tree.flatten import flatten, is_value
 from .._tree.names import first_key, join
-from .contents import give_layout, save_contents
+from .contents import save_contents
+from .forms import Order, empty_like, give_form, give_layout, order_of, wrapped
+from .inherited import OWN
 from .optimizer_format import OTHER_STATE, join_state, split_state
 from .rebuild import Rebuild, Rules
 from .scope import Scope
@@ -49,7 +51,8 @@ class ParameterState:
 
     def slot(self, field: str, name: Slot) -> Slot:
         slot = Slot(join(self.path, f"{field}/{name.name}"))
-        slot.skipped = name.skipped
+        slot.skipped, slot.precedence = name.skipped, self.scope.precedence
+        slot.may_differ = True  # As under local SGD, whose weights are equal at times.
         return slot
 
     def shapes(self) -> tuple[list[int], list[int]]:
@@ -79,7 +82,21 @@ class ParameterState:
             return True
         if isinstance(self.held, Shard) and tuple(value.shape) == tuple(self.held.local.shape):
             return True
-        return self.is_builtin and not value.shape
+        return self.is_whole(value) or (self.is_builtin and not value.shape)
+
+    def is_whole(self, value: Tensor) -> bool:
+        """Whether it has the shape of all of a parameter of which this rank has a part."""
+        whole, local = self.shapes()
+        return not is_dtensor(value) and list(value.shape) == whole != local
+
+    def usual_order(self, shape: Sequence[int]) -> Order:
+        is_alike = not is_lazy(self.parameter) and list(shape) in self.shapes()
+        return order_of(self.parameter) if is_alike else None
+
+    @property
+    def is_on_some_ranks(self) -> bool:
+        """Whether a rank that had the parameter at the save had no state of its own for it."""
+        return bool(self.scope.hint("owned", self.slot("parameters", self.names[0]).name))
 
     def declare(
         self, names: list[Slot], summary: dict[str, Any], tensors: dict[str, Tensor]
@@ -100,19 +117,33 @@ class ParameterState:
         summary, tensors = split_state(shared, self.names[0].name)
         if other and summary["state"] is None:
             summary["state"] = {}
+        if self.scope.precedence != OWN and self.scope.entries.ranks > 1:
+            for name in self.names:
+                self.scope.give_hint("owned", self.slot("parameters", name).name, True)
+        for name, (field, tensor) in itertools.product(self.names, tensors.items()):
+            if isinstance(tensor, Streamed):
+                continue
+            stored = self.slot(field, name).name
+            is_named = is_torch(self.parameter, "Tensor")
+            give_form(
+                self.scope, stored, tensor, self.usual_order(tensor.shape) if is_named else None
+            )
+            if is_dtensor(tensor) and not self.is_placed_like_parameter(tensor):
+                give_layout(self.scope, stored, tensor)
+            elif is_sharded(self.parameter, self.held) and self.is_whole(tensor):
+                self.scope.give_hint("whole", stored, True)
         if isinstance(self.held, Shard):
             tensors = {
                 field: replace(self.held, local=one) if one.shape == self.held.local.shape else one
                 for field, one in tensors.items()
             }
         self.declare(self.names, {"group": group, **summary}, tensors)
-        for field, tensor in tensors.items():
-            if is_dtensor(tensor) and not self.is_placed_like_parameter(tensor):
-                for name in self.names:
-                    give_layout(self.scope, self.slot(field, name).name, tensor)
         if not other:
             return
-        path, scope = self.slot(OTHER_STATE, self.names[0]).name, self.scope
+        path, scope = (
+            self.slot(OTHER_STATE, self.names[0]).name,
+            replace(self.scope, may_differ=True),
+        )
         if is_sharded(self.parameter, self.held):
             scope = scope.held_by(PerRank(None))
             scope.give_hint("shard", path, [self.boxes(), self.is_portable(other)])
@@ -136,7 +167,11 @@ class ParameterState:
         )
 
     def restore(
-        self, group: int, live: dict[str, Any], fields: dict[str, dict[str, str]], used: set[object]
+        self,
+        group: int | None,
+        live: dict[str, Any],
+        fields: dict[str, dict[str, str]],
+        used: set[object],
     ) -> Callable[[], dict[str, Any] | None] | None:
         """Declares what is stored. The result gives the state once it has been read.
 
@@ -151,11 +186,17 @@ class ParameterState:
         if not loaded:
             return None
         summary = stored.values[self.slot("parameters", loaded[0]).name]
-        if summary["group"] != group:
+        if group is not None and summary["group"] != group:
             raise MismatchError(
                 f"{loaded[0].name} was saved in group {summary['group']}, "
                 f"and is now in group {group}; nothing was loaded"
             )
+        if not live and self.is_for_other_ranks(loaded[0], fields):
+            self.declare(loaded, summary, {})
+            return lambda: None
+        step = live.get("step")
+        has_step = is_torch(step, "Tensor") and not step.shape and memory_of(step) not in used
+        used.add(memory_of(step))
         usable = {field: value for field, value in live.items() if not is_value(value)}
         present = split_state({f: v for f, v in usable.items() if self.is_shared(v)}, "")[1]
         for field, tensor in list(present.items()):
@@ -173,9 +214,23 @@ class ParameterState:
             if summary["state"] is None:
                 return None
             joined = join_state(summary, {f: getattr(t, "local", t) for f, t in tensors.items()})
+            if has_step and "step" in summary["state"] and not summary.get("plain_step"):
+                joined["step"] = step.fill_(summary["state"]["step"])
             return joined | {field: item for get in others for field, item in get().items()}
 
         return state
+
+    def is_for_other_ranks(self, name: Slot, fields: dict[str, dict[str, str]]) -> bool:
+        if not self.is_on_some_ranks:
+            return False
+        path, stored = self.slot(OTHER_STATE, name).name, self.scope.shared
+        tensors = [
+            *fields.get(name.name, {}).values(),
+            *(one for one in stored.under(path) if one in stored.tensors),
+        ]
+        if self.scope.held_names(path) and not tensors and not self.scope.entries.resized:
+            return not self.scope.own.under(path)
+        return bool(tensors) and not any(map(self.scope.is_on_offer, tensors))
 
     def stored_group(self) -> int | None:
         summaries = (
@@ -203,24 +258,29 @@ class ParameterState:
         fits = is_torch(live, "Tensor") and dtype_name(live) == dtype
         if fits and is_dtensor(live) and list(live.shape) == shape:
             return live
-        layout = self.scope.hint("layout", name)
+        layout, is_whole = self.scope.hint("layout", name), self.scope.hint("whole", name)
+        is_alike = shape == whole and not is_whole
         if layout and (meshes := [parameter.device_mesh] if is_dtensor(parameter) else []):
-            return new_dtensor(dtype, shape, layout, meshes, name)
+            return self.in_stored_form(name, new_dtensor(dtype, shape, layout, meshes, name), None)
         if shape != whole:
             self.require_unsharded(name, shape, bool(layout))
-        wanted = local if shape == whole and not is_dtensor(parameter) else shape
+        wanted = local if is_alike and not is_dtensor(parameter) else shape
         if fits and not is_dtensor(live) and list(live.shape) == wanted:
             room = live
-        elif shape == whole and (is_dtensor(parameter) or is_dense(parameter)):
-            room = torch.empty_like(parameter, dtype=getattr(torch, dtype), requires_grad=False)
+        elif is_alike:
+            room = self.in_stored_form(name, parameter, getattr(torch, dtype))
         else:
             device = parameter.device if shape or self.scalars_on_device else "cpu"
-            room = torch.empty(wanted, dtype=getattr(torch, dtype), device=device)
-        return (
-            replace(self.held, local=room)
-            if shape == whole and isinstance(self.held, Shard)
-            else room
-        )
+            room = self.in_stored_form(
+                name, torch.empty(wanted, dtype=getattr(torch, dtype), device=device), None
+            )
+        return replace(self.held, local=room) if is_alike and isinstance(self.held, Shard) else room
+
+    def in_stored_form(self, name: str, like: Tensor, dtype: object) -> Tensor:
+        order = self.scope.hint("axes", name)
+        order = self.usual_order(like.shape) if order is None else order
+        room = empty_like(like, order, dtype) if order or dtype else like
+        return wrapped(self.scope, name, room, None)
 
     def require_unsharded(self, name: str, shape: list[int], was_dtensor: bool) -> None:
         """A field that is stored whole may have to be cut as the parameter is now."""

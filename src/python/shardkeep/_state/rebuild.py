@@ -1,13 +1,13 @@
 """Contents that belong to an object. A restore follows what is stored, and the object decides.
 
-Tensors that the object has already are filled in place, and room is made for the others.
+Tensors that the object only passes on are filled in place, and room is made for the others.
 """
 
 import functools
 import itertools
 import sys
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -15,30 +15,38 @@ import numpy as np
 
 from .._errors import MismatchError
 from .._placement import PerRank, Shard
+from .._torch.compound import take_apart
 from .._torch.dtensor import new_dtensor
 from .._torch.imported import is_dtensor, is_torch
-from .._torch.tensors import dtype_name, empty, is_dense, is_tensor, memory_of
+from .._torch.tensors import dtype_name, empty, is_tensor, local_elements, memory_of
 from .._torch.types import Device, Mesh, Tensor
-from .._tree.flatten import flatten
+from .._tree.compare import is_same
+from .._tree.flatten import flatten, has_slashes
 from .._tree.kinds import is_object
 from .._tree.names import ITSELF, KIND, is_marker, is_within, join, paths_above, paths_to
 from .._tree.unflatten import Filled, put_together, unflatten, with_classes, with_int_keys
 from .._tree.values import decode
 from .contents import scope_of
-from .old_values import OldValues
+from .forms import empty_like, wrapped
 from .scope import Scope
+from .second_copies import SecondCopy
 from .trained import check_part, fill_compound, is_trained, trained_in
 
 
 @dataclass(frozen=True)
 class Rules:
-    old_values: OldValues | None = None
+    # The `memory_of` the tensors that may be filled in place, or None for all.
+    in_place: Collection[object] | None = None
+    owner: object = None
+    rooms: dict[object, Tensor] = field(default_factory=dict)  # For the others, by their memory.
     device: Device = None  # Of new tensors.
     meshes: Sequence[Mesh] = ()  # For new DTensors, before those of the state.
     keeps_dtype: bool = False  # Another dtype at the same shape is a mismatch.
     all_new: bool = False  # No tensor is filled in place.
     parts_aliases: bool = False  # Names of one memory that were saved apart each get room.
     is_plain: bool = False  # No object judges the result, so the core must hear of what it lacks.
+    is_shared: bool = False  # Other ranks may have other keys of its dicts, as pipeline stages do.
+    is_whole: bool = False  # What was a DTensor is made a plain tensor.
 
 
 class Rebuild:
@@ -50,6 +58,8 @@ class Rebuild:
         self.taken: dict[str, object] = {}  # The leaves of the result.
         self.lacking: dict[str, None] = {}  # The object has these, and is not given them.
         self.parted: list[tuple[str, object]] = []  # Each with the name or tensor of its alias.
+        self.copies: list[SecondCopy] = []
+        self.is_partial = False  # Some stored keys are left to other ranks.
         # An import has no hints, and the live contents then tell what the stored ones cannot.
         self.keys = scope.hint("keys", path)
         self.has_hints = self.keys is not None
@@ -57,6 +67,8 @@ class Rebuild:
         self.classes = scope.hint("classes", path) or {}
         objects = {name: leaf for name, leaf in self.flat.leaves.items() if is_object(leaf)}
         names = self.stored_names(objects)
+        if rules.is_shared and not scope.holder:
+            names = self.without_others(names)
         # These stay the tensors that they are, with their shapes and dtypes.
         self.fixed: dict[str, Tensor] = {}
         if rules.is_plain:
@@ -91,6 +103,33 @@ class Rebuild:
                 if name in ours or slot(name).name == name:
                     names[ours.get(name, "" if name == ITSELF else name)] = own
         return {name: own for name, own in names.items() if not is_within(name, objects)}
+
+    def without_others(self, names: dict[str, bool]) -> dict[str, bool]:
+        """Leaves out the keys that its dicts lack, and that are other ranks'."""
+        scope, flat, shared = self.scope, self.flat, self.scope.shared
+        nodes = dict(flat.containers) | flat.in_parts | flat.leaves
+        new: dict[str, list[str]] = {}  # By the outermost path that is not live.
+        for name, own in names.items():
+            paths = list(itertools.takewhile(lambda path: path not in nodes, paths_to(name)))
+            if paths and not own and not is_marker(name):
+                above = nodes.get(paths[-1].rpartition("/")[0])
+                if isinstance(above, Mapping):
+                    new.setdefault(paths[-1], []).append(name)
+        others: set[str] = set()
+        for group in new.values():
+            # Values go where the tensors beside them go.
+            tensors = [name for name in group if name in shared.tensors]
+            others.update(() if any(map(scope.is_on_offer, tensors or group)) else group)
+        self.is_partial = bool(others)
+        above_tensors = paths_above(
+            name.rpartition("/")[0] for name in names.keys() - others if name in shared.tensors
+        )
+        for name in above_tensors & names.keys():
+            # A rank that had nothing there has stored an empty dict in the place of this one.
+            if name and shared.values.get(name) == {}:
+                scope.marker(scope.slot(name), None)
+                others.add(name)
+        return {name: own for name, own in names.items() if name not in others}
 
     def without_misfits(self, names: dict[str, bool]) -> dict[str, bool]:
         """Leaves out what would displace a fixed or skipped tensor. The core then reports both."""
@@ -143,11 +182,26 @@ class Rebuild:
             fits = not is_parted and same_kind and self.fits(live, dtype, shape)
             if not fits and name not in self.fixed:
                 live = self.make_room(name, live, dtype, shape, was_array)
-            elif self.rules.old_values and (self.rules.keeps_dtype or not is_trained(live)):
-                self.rules.old_values.add(name, live)
-            scope.tensor(name, self.taken.setdefault(name, live), self.rules.old_values)
+            elif self.needs_copy(name, live):
+                live = self.second_copy(scope, name, live)
+            scope.tensor(name, self.taken.setdefault(name, live), self.rules.owner)
         else:
             scope.entries.value(slot, None, partial(self.note_value, name))
+
+    def needs_copy(self, name: str, live: Tensor) -> bool:
+        if self.rules.in_place is None or local_elements(live) is None:
+            return False
+        wholes = [self.flat.in_parts.get(path) for path in paths_to(name)]
+        return memory_of([live, *filter(is_tensor, wholes)][-1]) not in self.rules.in_place
+
+    def second_copy(self, scope: Scope, name: str, live: Tensor) -> Tensor:
+        rooms, stored = self.rules.rooms, scope.slot(name).name
+        if (memory := memory_of(live)) not in rooms:
+            room = empty_like(live, scope.hint("axes", stored))
+            rooms[memory] = wrapped(scope, stored, room, live)
+            self.copies.append(SecondCopy(name, live, rooms[memory]))
+            scope.index.loads.add((scope.entries.component, name), live, self.rules.owner)
+        return rooms[memory]
 
     @functools.cached_property
     def by_memory(self) -> dict[object, list[str]]:
@@ -191,14 +245,16 @@ class Rebuild:
         if not is_tensor(live) or self.rules.all_new:
             return False
         is_array = isinstance(live, np.ndarray)
-        if isinstance(live, Shard) or not (is_array or is_dense(live)):
+        if isinstance(live, Shard) or (local := local_elements(live)) is None:
             return True
-        if is_trained(live) and not self.rules.old_values and not self.rules.is_plain:
+        if is_dtensor(live) and self.rules.in_place is None:
+            return True
+        if is_trained(live) and self.rules.in_place is None and not self.rules.is_plain:
             return True  # Nothing would load it, or may replace it.
-        strides = live.strides if is_array else live.stride()
+        strides = live.strides if is_array else local.stride()
         if list(live.shape) != shape or (is_array and not live.flags.writeable):
             return False
-        if any(size > 1 and not stride for size, stride in zip(shape, strides, strict=True)):
+        if any(size > 1 and not stride for size, stride in zip(local.shape, strides, strict=True)):
             return False
         floats = "float" in dtype and "float" in dtype_name(live)
         return dtype_name(live) == dtype or self.rules.keeps_dtype or (floats and self.scope.cast)
@@ -206,19 +262,25 @@ class Rebuild:
     @functools.cached_property
     def meshes(self) -> Sequence[Mesh]:
         own = list({one.device_mesh for one in self.flat.leaves.values() if is_dtensor(one)})
-        return self.rules.meshes or own or self.scope.index.meshes
+        return () if self.rules.is_whole else self.rules.meshes or own or self.scope.index.meshes
 
     def make_room(
         self, name: str, live: Tensor, dtype: str, shape: list[int], is_array: bool
     ) -> Tensor:
-        layout = self.scope.hint("layout", self.scope.slot(name).name)
-        if layout and (meshes := self.meshes):
-            return new_dtensor(dtype, shape, layout, meshes, name)
-        if is_array or "torch" not in sys.modules:
-            return empty(dtype, shape, with_torch=False)[0]
-        torch = sys.modules["torch"]
-        device = live.device if is_torch(live, "Tensor") else self.rules.device or "cpu"
-        return torch.empty(shape, dtype=getattr(torch, dtype), device=device)
+        scope, stored = self.scope, self.scope.slot(name).name
+        layout, torch = scope.hint("layout", stored), sys.modules.get("torch")
+        if torch and is_dtensor(live) and list(live.shape) == shape:
+            room = empty_like(live, None, getattr(torch, dtype))
+        elif layout and (meshes := [live.device_mesh] if is_dtensor(live) else self.meshes):
+            room = new_dtensor(dtype, shape, layout, meshes, name)
+        elif is_array or not torch:
+            room = empty(dtype, shape, with_torch=False)[0]
+        else:
+            device = live.device if is_torch(live, "Tensor") else self.rules.device or "cpu"
+            room = torch.empty(shape, dtype=getattr(torch, dtype), device=device)
+        if order := scope.hint("axes", stored):
+            room = empty_like(room, order)
+        return wrapped(scope, stored, room, live)
 
     def keep_rest(self, taken: set[str], newcomer: bool) -> None:
         """What the object has and the checkpoint lacks. `strict=False` hands it back."""
@@ -261,10 +323,27 @@ class Rebuild:
             for marker in markers.keys() & {join(path, KIND) for path in paths_to(name)}:
                 self.taken.setdefault(marker, markers[marker])
 
+    def fit_subclass(self, path: str, parts: Any, live: Tensor) -> tuple[Tensor, Any]:
+        """What to place it like, and its parts with a context of the program's classes."""
+        if is_tensor(live) and "context" in (own := (take_apart(live) or ("", {}))[1]):
+            context = with_classes(parts["context"], own["context"])
+            is_own = is_dtensor(live) and is_same(context, own["context"])
+            return live, parts | {"context": None if is_own else context}
+        layout, some = (
+            self.scope.hint("layout", path),
+            list(filter(is_dtensor, parts["inner"].values())),
+        )
+        if layout and some:
+            return new_dtensor("uint8", parts["shape"], layout, [some[0].device_mesh], path), parts
+        return live, parts
+
     def put_together(self, path: str, tag: str, parts: object) -> object:
         try:
             live = self.flat.in_parts.get(path)
-            new = put_together(tag, parts, live, lambda: self.meshes)
+            like = live
+            if tag == "subclass":
+                like, parts = self.fit_subclass(path, parts, live)
+            new = put_together(tag, parts, like, lambda: self.meshes)
             if is_tensor(live) and (path in self.fixed or self.rules.keeps_dtype):
                 self.scope.index.require_alike(live, lambda: new)
             if path in self.fixed:
@@ -276,14 +355,18 @@ class Rebuild:
     def result(self, filled: Filled = None) -> Any:
         if not self.is_stored:
             return self.live
-        stored = self.rules.old_values.stored if self.rules.old_values else lambda value: value
         leaves = {
-            name.removeprefix(join(self.path, "")) if name != self.path else ITSELF: stored(leaf)
+            name.removeprefix(join(self.path, "")) if name != self.path else ITSELF: leaf
             for name, leaf in self.taken.items()
         }
         if ITSELF in leaves:
             leaves.pop(KIND, None)
-        keys = self.keys if self.has_hints else self.flat.keys()
+        keys = dict(self.keys or {})
+        for path, own in self.flat.keys().items():  # The hint has only the lowest rank's keys.
+            if self.is_partial or not self.has_hints:
+                keys[path] = list(dict.fromkeys([*own, *keys.get(path, ())]))
+            elif has_slashes(own):
+                keys[path] = list(dict.fromkeys([*keys.get(path, ()), *own]))
         tree = unflatten(leaves, keys, self.path, self.put_together)
         if self.is_import:
             tree = with_int_keys(tree, self.live)

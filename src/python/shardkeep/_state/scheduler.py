@@ -9,6 +9,7 @@ from .objects import restore_object, save_object
 from .optimizer import is_optimizer
 from .optimizer_format import load_options, options_of
 from .scope import Scope
+from .stages import path_of_scheduler
 
 RATES = ("lr", "initial_lr", "max_lr", "min_lr", "swa_lr", "base_momentum", "max_momentum")
 MOMENTA = ("momentum", "betas")
@@ -49,9 +50,10 @@ def save_scheduler(scope: Scope, path: str, owner: object) -> None:
 
 
 def restore_scheduler(scope: Scope, path: str, owner: object) -> None:
-    restore_object(scope, path, owner)
     scheduler = scheduler_in(owner)
     optimizer: Optimizer = getattr(scheduler, "optimizer", None)
+    path = path_of_scheduler(scope, path, optimizer)
+    restore_object(scope, path, owner)
     is_wrapped, names = scheduler is not owner, scope.stored_here.under(path)
     if not is_optimizer(optimizer) or not any(map(scope.entries.will_load, map(scope.slot, names))):
         return

@@ -8,11 +8,14 @@ from typing import Any
 
 from .._core import Entries, Slot
 from .._placement import PerRank
+from .._torch.tensors import memory_of
 from .._tree.names import HINTS, ITSELF, hint_name, is_within
 from .._tree.values import Above, decode, encode, inside
 from .index import StateIndex
 from .tensors import declare_tensor
 
+# A bare `state_dict` does not tell its buffers, but these are known by their names.
+NORM_STATISTICS = ("running_mean", "running_var", "num_batches_tracked")
 # Puts a restored value in the place of the live one. It is None where that cannot be done.
 Setter = Callable[[Any], object] | None
 
@@ -59,10 +62,15 @@ class Scope:
     cast: bool  # The restore converts between floating-point types.
     strict: bool  # The restore refuses what is missing.
     holder: PerRank | None = None
-    buffer: bool = False  # Tensors may differ between ranks, and the lowest rank's are stored.
+    # These three go into each slot.
+    buffer: bool = False
+    may_differ: bool = False
+    precedence: int = 0
+    buffers: Container[object] = ()  # The `memory_of` more tensors that are buffers.
     above: Above = ()
     parts: dict[str | None, Stored] = field(default_factory=dict)
     markers: set[str] = field(default_factory=set)
+    offers: set[str] = field(default_factory=set)
 
     def held_by(self, holder: PerRank | None) -> "Scope":
         return self if holder is self.holder else replace(self, holder=holder)
@@ -87,6 +95,12 @@ class Scope:
     def stored_here(self) -> Stored:
         return self.own if self.holder else self.shared
 
+    def is_on_offer(self, name: str) -> bool:
+        """Whether a shared entry that this rank has not made is its to take."""
+        if self.entries.ranks > 1 and not self.offers:
+            self.offers.update(["", *self.entries.unclaimed()])
+        return self.entries.ranks == 1 or name in self.offers
+
     def held_names(self, path: str) -> set[str]:
         """What any holder has stored at or under the path."""
         return {name for some in self.entries.holders(path).values() for name in some}
@@ -107,17 +121,19 @@ class Scope:
 
     def slot(self, path: str) -> Slot:
         slot = self.entries.slot(path or ITSELF)
+        slot.may_differ, slot.precedence = self.may_differ, self.precedence
         if self.holder:
             resizable = self.holder.on_resize == "keep" or self.holder.merge is not None
             slot.place_per_rank(self.holder.id, resizable)
         return slot
 
     def tensor(self, path: str, value: object, owner: object = None) -> None:
-        """`owner` is the `OldValues` of the object that a restore fills it for."""
+        """`owner` is the object that a restore fills it for."""
         slot = self.slot(path)
         if self.entries.will_load(slot):
             self.index.loads.add((self.entries.component, self.holder_id, path), value, owner)
-        slot.buffer = self.buffer
+        slot.buffer = self.buffer or path.endswith(NORM_STATISTICS)
+        slot.buffer |= bool(self.buffers) and memory_of(value) in self.buffers
         declare_tensor(self.entries, slot, value, self.watch)
 
     def value(self, path: str, value: object) -> None:

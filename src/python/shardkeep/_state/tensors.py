@@ -7,12 +7,13 @@ import numpy as np
 
 from .._core import Entries, LocalTensor, Slot
 from .._errors import MisuseError
-from .._placement import Shard
+from .._placement import LooseShard, Shard
 from .._torch.device import CopiedPiece
 from .._torch.dtensor import local_part
 from .._torch.imported import is_dtensor
 from .._torch.private import MemoryLock, is_sharded_tensor, revision
-from .._torch.tensors import Streamed, dtype_name, is_dense
+from .._torch.subclasses import local_values
+from .._torch.tensors import Streamed, dtype_name, fingerprint, is_dense
 from .._torch.types import Storage, Tensor
 
 
@@ -22,11 +23,15 @@ class Watch:
 
     tensor: Tensor
     storage: Storage
+    before: "Tensor | None" = None
 
     def revision(self) -> int:
-        return revision(self.tensor)
+        has_changed = self.before is not None and not self.before.equal(fingerprint(self.tensor))
+        return revision(self.tensor) + has_changed
 
     def lock_memory(self) -> MemoryLock | None:
+        # The core watches host memory for writes that miss the version counter.
+        self.before = None if self.tensor.is_cpu else fingerprint(self.tensor)
         return MemoryLock(self.storage) if self.storage.resizable() and len(self.storage) else None
 
 
@@ -44,6 +49,7 @@ def place(entries: Entries, slot: Slot, value: Tensor, watch: bool) -> LocalTens
         if is_dtensor(value.local) or not hasattr(value.local, "dtype"):
             raise MisuseError("a Shard holds one plain tensor or array")
         slot.place_boxes(value.global_shape, [(value.offset, (), ())])
+        slot.may_differ |= isinstance(value, LooseShard)
         value = value.local
     elif is_dtensor(value):
         shape = tuple(value.shape)
@@ -57,7 +63,7 @@ def place(entries: Entries, slot: Slot, value: Tensor, watch: bool) -> LocalTens
         value = shards[0].tensor if shards else sys.modules["torch"].empty(0, dtype=value.dtype)
     if isinstance(value, np.ndarray):
         return of_array(entries, slot, value, watch)
-    return of_torch(value, watch)
+    return of_torch(local_values(value), watch)
 
 
 def of_array(entries: Entries, slot: Slot, array: np.ndarray, watch: bool) -> LocalTensor:

@@ -18,11 +18,13 @@ from .._tree.names import is_within
 from .._tree.records import is_record
 from .containers import restore_as_stored, restore_container, restore_scalar, save_container
 from .contents import save_contents
+from .converted import restore_tensor
 from .index import State, StateIndex
 from .module import restore_module, save_module
 from .objects import restore_object, save_object
 from .optimizer import is_optimizer, restore_optimizer, save_optimizer
 from .per_rank import restore_per_rank, save_per_rank
+from .replaced_options import note_replaced_options
 from .scheduler import is_scheduler, restore_scheduler, save_scheduler, scheduler_in
 from .scope import Scope, Setter
 
@@ -51,7 +53,7 @@ def itself(
 def declare_streams(scope: Scope, path: str, rng: RNG) -> None:
     if path:
         raise MisuseError(f"{path}: an RNG must be a component of its own")
-    scope.entries.random_stream(rng.id, current_streams(), load_streams, reseed)
+    scope.entries.random_streams(rng.id, current_streams(), load_streams, reseed)
 
 
 def is_module(value: object) -> bool:
@@ -67,6 +69,10 @@ def has_parts(value: object) -> bool:
     )
 
 
+def restore_parts(scope: Scope, path: str, value: object, assign: Setter) -> None:
+    restore_tensor(scope, path, value, partial(restore_as_stored, scope, path, value, assign))
+
+
 VALUE = Kind(lambda value: type(value) in SCALARS, Scope.value, restore_scalar)
 # The first that matches counts. What none matches is a value too.
 KINDS = (
@@ -74,7 +80,9 @@ KINDS = (
     Kind(
         lambda value: is_tensor(value) and not has_parts(value),
         Scope.tensor,
-        lambda scope, path, value, _: scope.tensor(path, value),
+        lambda scope, path, value, _: restore_tensor(
+            scope, path, value, partial(scope.tensor, path, value)
+        ),
     ),
     itself(lambda value: isinstance(value, RNG), declare_streams, declare_streams),
     itself(lambda value: isinstance(value, PerRank), save_per_rank, restore_per_rank),
@@ -82,7 +90,7 @@ KINDS = (
     itself(is_optimizer, save_optimizer, restore_optimizer),
     itself(lambda one: is_stateful(one) and scheduler_in(one), save_scheduler, restore_scheduler),
     itself(is_stateful, save_object, restore_object),
-    Kind(has_parts, save_contents, restore_as_stored),
+    Kind(has_parts, save_contents, restore_parts),
     Kind(is_container, save_container, restore_container),
 )
 
@@ -167,7 +175,10 @@ def core_state(state: State, watch: bool = False) -> _core.State:
 
     def start(name: str, entries: _core.Entries) -> None:
         inner = restore if entries.takes("") else restore_in_role
-        walk(state, name, Scope(entries, index, save, inner, watch, entries.casts, entries.strict))
+        scope = Scope(entries, index, save, inner, watch, entries.casts, entries.strict)
+        walk(state, name, scope)
+        if entries.restoring:
+            note_replaced_options(scope, state[name])
 
     result = _core.State()
     for name, value in state.items():

@@ -8,6 +8,15 @@ from .._errors import MismatchError
 from .dtensor import describe_layout, find_layout
 from .imported import class_name, find_class, is_dtensor
 from .private import is_sharded_tensor, local_tensor, make_quantised, uncoalesced_parts
+from .subclasses import (
+    cut_parts,
+    inner_tensors,
+    is_subclass,
+    local_values,
+    placed_like,
+    reshaped,
+    whole_parts,
+)
 from .tensors import is_dense
 from .types import Mesh, Tensor
 
@@ -23,7 +32,7 @@ COMPRESSED = {
 def is_unplaced(value: Tensor) -> bool:
     """Whether it is a DTensor whose local tensors are not boxes of one whole."""
     return is_dtensor(value) and (
-        any(one.is_partial() for one in value.placements) or not is_dense(local_tensor(value))
+        any(one.is_partial() for one in value.placements) or not is_dense(local_values(value))
     )
 
 
@@ -33,16 +42,19 @@ def take_apart(tensor: Tensor) -> tuple[str, dict[str, object]] | None:
         if not is_unplaced(tensor):
             return None
         shape = list(tensor.shape)
+        if (cut := cut_parts(tensor)) is not None:
+            return subclass_parts(tensor, *whole_parts(tensor, cut))
         facts = {"layout": describe_layout(tensor), "shape": shape, "strides": tensor.stride()}
         return "dtensor", {"local": local_tensor(tensor), **facts}
     if not hasattr(tensor, "layout") or is_dense(tensor) or is_sharded_tensor(tensor):
         return None
     shape = list(tensor.shape) if not tensor.is_nested else []
-    if hasattr(tensor, "__tensor_flatten__") and not tensor.is_nested:
-        names, context = tensor.__tensor_flatten__()
-        inner = {name: getattr(tensor, name) for name in names}
-        facts = {"class": class_name(tensor), "shape": shape, "strides": tensor.stride()}
-        return "subclass", {"context": context, "inner": inner, **facts}
+    if is_subclass(tensor):
+        return (
+            None
+            if local_values(tensor) is not tensor
+            else subclass_parts(tensor, *inner_tensors(tensor))
+        )
     if tensor.is_sparse:  # Coalescing would change the order of later sums.
         parts = uncoalesced_parts(tensor)
         return "sparse", {"coalesced": tensor.is_coalesced(), "shape": shape, **parts}
@@ -50,6 +62,30 @@ def take_apart(tensor: Tensor) -> tuple[str, dict[str, object]] | None:
         parts = {"parts": [getattr(tensor, name)() for name in (*indices, "values")]}
         return "compressed", {"layout": str(tensor.layout), "shape": shape, **parts}
     return ("quantised", quantised_parts(tensor)) if tensor.is_quantized else None
+
+
+def subclass_parts(tensor: Tensor, inner: object, context: object) -> tuple[str, dict[str, object]]:
+    kind = class_name(local_tensor(tensor) if is_dtensor(tensor) else tensor)
+    facts = {"class": kind, "shape": list(tensor.shape), "strides": tensor.stride()}
+    return "subclass", {"context": context, "inner": inner, **facts}
+
+
+def make_subclass(parts: Any, live: Tensor) -> Tensor:
+    """If `live` is a DTensor, the parts are those of its whole. A context of None is its own."""
+    torch, local = sys.modules["torch"], local_tensor(live) if is_dtensor(live) else live
+    kind: Any = type(local) if class_name(local) == parts["class"] else find_class(parts["class"])
+    if kind is None or not issubclass(kind, torch.Tensor):
+        raise MismatchError(f"it is a {parts['class']}, which the program has not imported")
+    inner, shape = parts["inner"], torch.Size(parts["shape"])
+    if not is_dtensor(live):
+        return kind.__tensor_unflatten__(inner, parts["context"], shape, parts["strides"])
+    if shape != live.shape or not all(map(is_dtensor, inner.values())):
+        raise MismatchError(f"a {kind.__name__} of {list(shape)} cannot be cut into these shards")
+    context = reshaped(parts["context"], shape, local.shape)
+    if parts["context"] is None and type(local) is kind:
+        context = inner_tensors(local)[1]
+    own = {name: local_tensor(one) for name, one in inner.items()}
+    return placed_like(live, kind.__tensor_unflatten__(own, context, local.shape, local.stride()))
 
 
 def quantised_parts(tensor: Tensor) -> dict[str, object]:
@@ -72,12 +108,7 @@ def put_together(
         shape, strides = torch.Size(parts["shape"]), tuple(parts["strides"])
         return DTensor.from_local(parts["local"], mesh, placements, shape=shape, stride=strides)
     if tag == "subclass":
-        kind: Any = type(live) if class_name(live) == parts["class"] else find_class(parts["class"])
-        if kind is None or not issubclass(kind, torch.Tensor):
-            raise MismatchError(f"it is a {parts['class']}, which the program has not imported")
-        return kind.__tensor_unflatten__(
-            parts["inner"], parts["context"], torch.Size(parts["shape"]), parts["strides"]
-        )
+        return make_subclass(parts, live)
     if tag == "sparse":
         given = parts["indices"], parts["values"], parts["shape"]
         return torch.sparse_coo_tensor(

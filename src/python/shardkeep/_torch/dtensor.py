@@ -8,7 +8,7 @@ from typing import Any
 
 from .._errors import MismatchError, MisuseError
 from .imported import class_name, find_class
-from .private import local_tensor
+from .subclasses import local_values
 from .types import DTensor, Mesh, Placement, Tensor
 
 Shape = tuple[int, ...]
@@ -59,7 +59,7 @@ def boxes_in_mesh(
 
 def local_part(tensor: DTensor) -> tuple[Tensor, list[Box]]:
     """A DTensor's local tensor and its boxes. A rank outside the mesh has none."""
-    local, mesh = local_tensor(tensor), tensor.device_mesh
+    local, mesh = local_values(tensor), tensor.device_mesh
     place = mesh.get_coordinate()
     if place is None:
         return local.new_empty((0,) * max(tensor.ndim, 1)), []

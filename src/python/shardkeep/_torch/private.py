@@ -2,12 +2,13 @@
 
 import functools
 import sys
+import types
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
 from typing import Any
 
 from .imported import is_of
-from .types import DTensor, Module, Scheduler, Storage, Tensor
+from .types import DTensor, Module, Optimizer, Scheduler, Storage, Tensor
 
 EXTRA_STATE = "_extra_state"  # Ends the key of what `get_extra_state` gives.
 COMPILED = ("torch._dynamo.eval_frame", "OptimizedModule", "_orig_mod")
@@ -107,8 +108,29 @@ def loads_in_its_own_way(module: Module) -> bool:
         *module._load_state_dict_pre_hooks.values(),
         *module._load_state_dict_post_hooks.values(),
     ]
-    modules = (str(getattr(one, "__module__", "")) for one in functions)
-    return not all(name.startswith(PLAIN_LOADERS) for name in modules)
+    return not all(map(is_pytorch_s_loader, functions))
+
+
+def is_pytorch_s_loader(function: object) -> bool:
+    return str(getattr(function, "__module__", "")).startswith((*PLAIN_LOADERS, "torch.optim."))
+
+
+def loading_steps(module: Module) -> list[Callable[..., object]]:
+    """What a load calls for a module's own tensors. It is empty if all of that is PyTorch's."""
+    hooks = [
+        types.MethodType(one.hook, module)
+        if getattr(one, "with_module", False)
+        else getattr(one, "hook", one)
+        for one in module._load_state_dict_pre_hooks.values()
+        if not is_pytorch_s_loader(one)
+    ]
+    own = module._load_from_state_dict
+    return [*hooks, own] if hooks or not is_pytorch_s_loader(own) else []
+
+
+def has_step_hooks(optimizer: Optimizer) -> bool:
+    """A wrapper may derive from PyTorch's class, and not have set it up."""
+    return "_optimizer_step_pre_hooks" in vars(optimizer)
 
 
 def has_last_rates(scheduler: Scheduler) -> bool:

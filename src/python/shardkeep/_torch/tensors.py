@@ -1,6 +1,7 @@
 """Facts about tensors and arrays. PyTorch is used only if the program has imported it."""
 
 import sys
+import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -8,8 +9,9 @@ import numpy as np
 
 from .._errors import MisuseError
 from .._placement import Shard
-from .imported import is_dtensor, is_lazy, is_torch
-from .private import is_sharded_tensor, local_tensor
+from .imported import is_lazy, is_torch
+from .private import is_sharded_tensor
+from .subclasses import inner_tensors, is_subclass, local_values
 from .types import Tensor, TensorOrArray
 
 
@@ -45,9 +47,11 @@ def memory_of(value: object) -> object:
     """The same for a tensor and a detached or viewed one of the same elements, while they live."""
     if isinstance(value, np.ndarray) and value.size:
         return value.ctypes.data, value.dtype, value.shape, value.strides
-    tensor: Tensor = local_tensor(value) if is_dtensor(value) else value
-    if not is_torch(tensor, "Tensor") or is_lazy(tensor) or not is_dense(tensor):
+    if not is_torch(value, "Tensor") or is_lazy(value):
         return id(value)
+    if not is_dense(tensor := local_values(value)):
+        inner = inner_tensors(tensor)[0].values() if is_subclass(tensor) else ()
+        return tuple(map(memory_of, inner)) or id(value)
     address = tensor.data_ptr() or id(tensor.untyped_storage())
     return tensor.device, address, tensor.dtype, tensor.shape, tensor.stride()
 
@@ -55,9 +59,20 @@ def memory_of(value: object) -> object:
 def local_elements(value: Tensor) -> "TensorOrArray | None":
     """What this rank has of a tensor, Shard or DTensor, if that is one array or dense tensor."""
     local = value.local if isinstance(value, Shard) else value
-    local = local_tensor(local) if is_dtensor(local) else local
-    is_plain = isinstance(local, np.ndarray) or (is_torch(local, "Tensor") and is_dense(local))
-    return local if is_plain else None
+    if not is_torch(local, "Tensor") or is_lazy(local):
+        return local if isinstance(local, np.ndarray) else None
+    return local if is_dense(local := local_values(local)) else None
+
+
+def fingerprint(tensor: TensorOrArray) -> Tensor:
+    """A number that changes with its bytes. That of a tensor is computed where they are."""
+    if isinstance(tensor, np.ndarray):
+        return zlib.crc32(np.ascontiguousarray(tensor).reshape(-1).view(np.uint8))
+    torch = sys.modules["torch"]
+    flat = tensor.detach().resolve_conj().resolve_neg().contiguous().view(-1)
+    if flat.nbytes and flat.nbytes % 8 == flat.storage_offset() * flat.itemsize % 8 == 0:
+        return flat.as_strided(flat.shape, [1]).view(torch.int64).sum()
+    return flat.as_strided(flat.shape, [1]).view(torch.uint8).sum()
 
 
 def span_of(tensor: Tensor) -> tuple[int, int]:

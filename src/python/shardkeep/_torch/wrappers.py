@@ -59,6 +59,10 @@ def stored_name(key: str) -> str:
     return key.replace(f"{COMPILED[2]}.", "")
 
 
+def without_wrappers(key: str) -> str:
+    return ".".join(part for part in key.split(".") if part not in WRAPPER_NAMES)
+
+
 def unwrapped_names(names: Iterable[str]) -> dict[str, str]:
     """A `module` is a wrapper's only if it has nothing beside it, unlike an averaged model's."""
     paths = {

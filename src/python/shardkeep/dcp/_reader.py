@@ -50,6 +50,8 @@ class Reader(dcp.StorageReader):  # type: ignore[misc]
     `load_from` is the run's mirror, as for a Writer. A load reads from there if that copy has come
     further than the folder.
 
+    `lowest_rank` is as for a Checkpointer's `restore`.
+
     After a load, `restored` has the version, its step, and any damaged one that was skipped.
     """
 
@@ -58,6 +60,7 @@ class Reader(dcp.StorageReader):  # type: ignore[misc]
         address: Location,
         *,
         trust: bool = False,
+        lowest_rank: bool = False,
         load_from: str | None = None,
         load_from_s3: S3 | None = None,
         comm: "MPI.Comm | None" = None,
@@ -66,7 +69,7 @@ class Reader(dcp.StorageReader):  # type: ignore[misc]
         self._address, self._trust, self._options = os.fspath(address), trust, options
         self._load_from, self._load_from_s3 = load_from, load_from_s3
         self._comm, self._mpi_ranks = comm, (comm or world()).size
-        self._is_alone = False
+        self._lowest_rank, self._is_alone = lowest_rank, False
         self._stored: dict[str, tuple[DcpPath, torch.Tensor]] = {}  # By DCP's name.
         self.restored: Restored | None = None
 
@@ -163,9 +166,9 @@ class Reader(dcp.StorageReader):  # type: ignore[misc]
         address, s3 = self._copy
         reader = VersionReader(address, comm=comm, **self._options | {"s3": s3 or {}})
         try:
-            restored = reader.restore(state)
+            restored = reader.restore(state, lowest_rank=self._lowest_rank)
         except MismatchError:  # Only a part is wanted. It comes second, since it reads twice.
-            restored = reader.restore(state, strict=False)
+            restored = reader.restore(state, strict=False, lowest_rank=self._lowest_rank)
         self.restored, is_resume = restored, self._is_resume(reads, comm)
         if restored is None or restored.missing:
             lacking = restored.missing[0] if restored else "anything"

@@ -10,10 +10,11 @@ import torch
 from torch.distributed import checkpoint as dcp
 from torch.distributed.checkpoint.storage import WriteResult
 
-from .. import Checkpointer, DamagedError, MisuseError, Shard
+from .. import Checkpointer, DamagedError, MisuseError
 from .._convert.dcp_names import PICKLE, DcpPath, stored_path, tree_of
 from .._launch.communicator import world
 from .._options import Options
+from .._placement import LooseShard
 from ._common import Location, RaisesOnAllRanks, finished, own_comm, require_same_ranks
 from ._queue import queue_async_saves, wait_for_queued_saves
 from ._run_checks import (
@@ -76,17 +77,31 @@ class Writer(dcp.StorageWriter):  # type: ignore[misc]
         require_name_of_run(self._run, self._step, self._options)
 
     def prepare_local_plan(self, plan: dcp.SavePlan) -> dcp.SavePlan:
-        return plan
+        """The planner will leave each replica to one rank, and the save must compare them all."""
+        tensors = [item for item in plan.items if item.tensor_data is not None]
+        return dataclasses.replace(plan, storage_data=tensors)
 
     def prepare_global_plan(self, plans: list[dcp.SavePlan]) -> list[dcp.SavePlan]:
         require_same_ranks(plans, self._mpi_ranks)
         identity = SaveIdentity(uuid.uuid4().bytes, len(plans))
-        return [dataclasses.replace(plan, storage_data=identity) for plan in plans]
+        written = {item.index for plan in plans for item in plan.items}
+
+        def replicas_in(plan: dcp.SavePlan) -> list[dcp.WriteItem]:
+            own = {item.index for item in plan.items}
+            return [
+                one
+                for one in plan.storage_data or ()
+                if one.index in written and one.index not in own
+            ]
+
+        return [
+            dataclasses.replace(plan, storage_data=(identity, replicas_in(plan))) for plan in plans
+        ]
 
     @staticmethod
     def _state(plan: dcp.SavePlan, planner: dcp.SavePlanner) -> dict[str, object]:
         leaves: dict[DcpPath, object] = {}
-        for item in plan.items:
+        for item in (*plan.items, *plan.storage_data[1]):
             name, data = item.index.fqn, planner.resolve_data(item)
             path = stored_path((plan.planner_data or {}).get(name, (name,)))
             if path in leaves:
@@ -94,7 +109,9 @@ class Writer(dcp.StorageWriter):  # type: ignore[misc]
             if item.tensor_data is None:
                 leaves[(*path, PICKLE)] = torch.frombuffer(data.getbuffer(), dtype=torch.uint8)
             else:
-                leaves[path] = Shard(data, item.tensor_data.size, item.tensor_data.chunk.offsets)
+                leaves[path] = LooseShard(
+                    data, item.tensor_data.size, item.tensor_data.chunk.offsets
+                )
         return tree_of(leaves)
 
     def _current(self, ckpt: Checkpointer) -> tuple[int, int]:

@@ -1,0 +1,79 @@
+"""What a tensor is beside its elements: its placements, its strides and a class round it."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from .._placement import Shard
+from .._torch.dtensor import describe_layout
+from .._torch.imported import class_name, find_class, is_dtensor, is_torch
+from .._torch.private import local_tensor
+from .._torch.subclasses import local_values, placed_like, wrapping_of
+from .._torch.tensors import local_elements
+from .._torch.types import DTensor, Tensor
+from .._tree.flatten import classes_of
+from .._tree.unflatten import with_classes
+from .scope import Scope
+
+Order = Sequence[int] | None  # The axes from the outermost in, or None if they are in order.
+
+
+def order_of(tensor: Tensor) -> Order:
+    local = local_elements(tensor)
+    if local is None or local.ndim < 2:
+        return None
+    is_array = isinstance(local, np.ndarray)
+    if local.flags.c_contiguous if is_array else local.is_contiguous():
+        return None
+    strides = local.strides if is_array else local.stride()
+    order = sorted(range(local.ndim), key=lambda axis: -abs(strides[axis]))
+    return None if order == sorted(order) else order
+
+
+def empty_like(like: Tensor, order: Order, dtype: object = None) -> Tensor:
+    """Placed as it is, and of no subclass."""
+    if isinstance(like, Shard):
+        return replace(like, local=empty_like(like.local, order, dtype))
+    axes = order if order and sorted(order) == list(range(like.ndim)) else list(range(like.ndim))
+    if isinstance(like, np.ndarray):
+        memory = np.empty([like.shape[axis] for axis in axes], like.dtype)
+        return memory.transpose(np.argsort(axes)) if order else memory
+    torch, local = sys.modules["torch"], local_values(like)
+    room = torch.empty_permuted(local.shape, axes, dtype=dtype or like.dtype, device=local.device)
+    if not is_dtensor(like):
+        return room
+    return placed_like(like, room, torch.empty_permuted(like.shape, axes, device="meta").stride())
+
+
+def outer_local(tensor: Tensor) -> Tensor:
+    return local_tensor(tensor) if is_dtensor(tensor) else tensor
+
+
+def give_layout(scope: Scope, name: str, tensor: DTensor) -> None:
+    """So that a restore can make the DTensor."""
+    scope.held_by(None).give_hint("layout", name, describe_layout(tensor))
+
+
+def give_form(scope: Scope, name: str, tensor: Tensor, usual_order: Order = None) -> None:
+    if (order := order_of(tensor)) != usual_order:
+        scope.give_hint("axes", name, order or [])
+    if is_torch(tensor, "Tensor") and (wrapping := wrapping_of(local := outer_local(tensor))):
+        scope.give_hint("wrapper", name, [class_name(local), *wrapping, classes_of(wrapping[1])])
+
+
+def wrapped(scope: Scope, name: str, room: Tensor, live: object) -> Tensor:
+    """In the wrapper that the live tensor has, or without one in that of the stored tensor."""
+    if not is_torch(room, "Tensor"):
+        return room
+    torch, local = sys.modules["torch"], outer_local(room)
+    kind: type | None = None
+    if is_torch(live, "Tensor"):
+        kind, wrapping = type(outer_local(live)), wrapping_of(outer_local(live))
+    elif hint := scope.hint("wrapper", name):
+        kind, wrapping = find_class(hint[0]), (hint[1], with_classes(hint[2], None, hint[3]))
+    if kind is None or not issubclass(kind, torch.Tensor) or not wrapping:
+        return room
+    made = kind.__tensor_unflatten__({wrapping[0]: local}, wrapping[1], local.shape, local.stride())
+    return placed_like(room, made) if is_dtensor(room) else made

@@ -1,0 +1,304 @@
+"""Finds out which of its tensors a `load_state_dict` only passes on, before it is called.
+
+Those can be filled in place, and the code cannot tell. All others need a second copy. The function
+is run on stand-ins for everything that it can reach, its globals too, so the run changes nothing.
+If what it does depends on something that a stand-in does not know, nothing counts as passed on.
+"""
+
+import builtins
+import inspect
+import types
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from .._torch.imported import is_torch
+from .._torch.private import is_pytorch_s_loader, loading_steps
+from .._torch.tensors import is_tensor, memory_of
+from .._torch.types import Module
+from .._torch.wrappers import without_wrappers
+from .._tree.kinds import SCALARS, has_only_scalars, is_container, is_object, leaves_of
+from .reachable import optimizers_in, places_in
+
+HARMLESS: tuple[object, ...] = (all, any, bool, dict, enumerate, getattr, hasattr, isinstance, iter, len, list, map)
+HARMLESS += (next, range, reversed, set, setattr, sorted, str, tuple, zip)
+FACTS = ("shape", "dtype", "device", "ndim", "requires_grad")
+SAME_VALUES = ("detach", "to", "cpu", "cuda", "contiguous")
+LISTINGS = ("parameters", "buffers", "children", "modules", "items", "keys", "values")
+DCP_SETTERS = ("set_state_dict", "set_model_state_dict", "set_optimizer_state_dict")
+UNKNOWN = object()
+
+
+class Undecided(BaseException):
+    """The program's own `except` must not catch it."""
+
+
+class StandIn:
+    """For one of the program's objects, for a stored tensor, or for something unknown."""
+
+    __slots__ = ("__weakref__", "facts")
+
+    def __init__(self, play: "Rehearsal", real: object, is_stored: bool = False) -> None:
+        object.__setattr__(self, "facts", (play, real, is_stored))
+
+    def __getattribute__(self, name: str) -> object:
+        return StandIn if name == "__class__" else play_of(self).attribute(self, name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        play_of(self).assigned[id(real_of(self)), name] = value
+        if is_tensor(real_of(self)):
+            play_of(self).unknown(self)
+
+    def __call__(self, *given: object, **words: object) -> object:
+        return play_of(self).call(real_of(self), given, words)
+
+    def __instancecheck__(self, value: object) -> bool:
+        return isinstance(known(value), known(self))
+
+    def __eq__(self, other: object) -> bool:
+        if is_tensor(known(self)):
+            raise Undecided
+        return bool(known(self) == known(other))
+
+    def __hash__(self) -> int:
+        return id(known(self))
+
+    def __bool__(self) -> bool:
+        if is_tensor(known(self)):
+            raise Undecided
+        return bool(known(self))
+
+    def __len__(self) -> int:
+        return len(known(self))
+
+    def __iter__(self) -> Iterator[object]:
+        if not is_torch(real_of(self), "nn", "Module"):
+            raise Undecided
+        return map(play_of(self).stand_in, real_of(self))
+
+    def __getitem__(self, key: object) -> object:
+        if is_torch(real_of(self), "nn", "Module"):
+            return play_of(self).stand_in(real_of(self)[key])
+        return play_of(self).unknown(self, key)
+
+    def __setitem__(self, key: object, value: object) -> None:
+        if is_tensor(real_of(self)) and (key is ... or (type(key) is slice and key == slice(None))):
+            play_of(self).copy(self, value)
+        else:
+            play_of(self).unknown(self, key, value)
+
+    def __enter__(self) -> object:
+        return play_of(self).unknown(self)
+
+    def __exit__(self, *_: object) -> None:
+        pass
+
+    def __add__(self, other: object) -> object:
+        return play_of(self).unknown(self, other)
+
+    __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __floordiv__ = __add__
+
+
+def play_of(stand_in: StandIn) -> "Rehearsal":
+    play: Rehearsal = object.__getattribute__(stand_in, "facts")[0]
+    return play
+
+
+def real_of(value: object) -> Any:
+    return object.__getattribute__(value, "facts")[1] if type(value) is StandIn else value
+
+
+def is_stored(value: object) -> bool:
+    return type(value) is StandIn and object.__getattribute__(value, "facts")[2]
+
+
+def known(value: object) -> Any:
+    if (real := real_of(value)) is UNKNOWN:
+        raise Undecided
+    return real
+
+
+def stand_ins_in(tree: object) -> list[StandIn]:
+    return [leaf for _, leaf in leaves_of(tree) if type(leaf) is StandIn]
+
+
+def names_in(code: types.CodeType) -> set[str]:
+    inner = (names_in(one) for one in code.co_consts if isinstance(one, types.CodeType))
+    return set(code.co_names).union(*inner)
+
+
+class Rehearsal:
+    """All its sets have tensors by their `memory_of`."""
+
+    def __init__(self) -> None:
+        self.passed: set[object] = set()  # The stored one has gone into the live one.
+        self.touched: set[object] = set()  # The live one may have been read or changed.
+        self.spoilt: set[object] = set()  # The two must be apart.
+        self.stored: list[weakref.ref[StandIn]] = []
+        # These have all that the program would keep.
+        self.made: dict[int, tuple[object, Any]] = {}
+        self.assigned: dict[tuple[int, str], object] = {}
+        self.followed: list[object] = []
+
+    def contents(self, live: Any) -> object:
+        """What the function is given. The stored values are not known yet."""
+        if is_tensor(live):
+            self.stored.append(weakref.ref(tensor := StandIn(self, live, is_stored=True)))
+            return tensor
+        if not is_container(live) or (len(live) > 100 and has_only_scalars(live)):
+            return None if live is None else self.unknown()
+        if isinstance(live, list | tuple):
+            return list(map(self.contents, live))
+        return {key: self.contents(item) for key, item in live.items()}
+
+    def stand_in(self, real: Any) -> Any:
+        if type(real) in SCALARS or any(real is one for one in HARMLESS):
+            return real
+        if id(real) not in self.made:
+            self.made[id(real)] = real, StandIn(self, real)
+            if isinstance(real, dict) and not is_object(real):
+                items = {self.stand_in(key): self.stand_in(item) for key, item in real.items()}
+                self.made[id(real)] = real, items
+            elif type(real) in (list, tuple, set):
+                self.made[id(real)] = real, type(real)(map(self.stand_in, real))
+        return self.made[id(real)][1]
+
+    def unknown(self, *involved: object) -> StandIn:
+        """The result of code that is not followed, which may do anything to what it is given."""
+        for one in stand_ins_in(involved):
+            if is_stored(one):
+                self.spoilt.add(memory_of(real_of(one)))
+            for *_, value in places_in([real_of(one)]):
+                tensors = [value] if is_tensor(value) else []
+                if is_torch(value, "nn", "Module"):
+                    tensors = [*value.parameters(), *value.buffers()]
+                self.touched.update(map(memory_of, tensors))
+        return StandIn(self, UNKNOWN)
+
+    def copy(self, target: object, source: object) -> object:
+        if is_stored(target) or not is_stored(source):
+            self.unknown(target, source)
+            return target
+        memory = memory_of(real_of(source))
+        if memory in self.touched:
+            self.spoilt.add(memory)
+        (self.passed if memory == memory_of(real_of(target)) else self.touched).add(
+            memory_of(real_of(target))
+        )
+        return target
+
+    def attribute(self, owner: StandIn, name: str) -> object:
+        real = real_of(owner)
+        if real is UNKNOWN:
+            return owner
+        if (id(real), name) in self.assigned:
+            return self.assigned[id(real), name]
+        if is_tensor(real) and name not in FACTS:
+            if name in SAME_VALUES:
+                return lambda *_, **__: owner
+            if name == "copy_":
+                return lambda source, *_, **__: self.copy(owner, source)
+            return owner if name == "data" else self.unknown(owner)
+        if not is_tensor(real) and isinstance(getattr(type(real), name, None), property):
+            return self.follow(getattr(type(real), name).fget, (owner,), {})
+        return self.stand_in(getattr(real, name))
+
+    def call(self, real: Any, given: tuple[Any, ...], words: dict[str, Any]) -> object:
+        owner, name = None, getattr(real, "__name__", "")
+        if isinstance(real, types.MethodType):
+            owner, real = real.__self__, real.__func__
+            given = (self.stand_in(owner), *given)
+        if is_torch(owner, "nn", "Module") and name.removeprefix("named_") in LISTINGS:
+            return self.stand_in(list(real(owner, *given[1:], **words)))
+        if not any(map(is_stored, stand_ins_in([given, words]))):
+            return self.unknown(given, words)
+        if not is_pytorch_s_loader(real):
+            return self.follow(real, given, words)
+        if name in DCP_SETTERS or is_torch(owner, "optim", "Optimizer"):
+            self.hand_over(stand_ins_in([given, words]))
+        elif name == "load_state_dict":
+            self.load_module(owner, dict(given[1] if given[1:] else words["state_dict"]))
+        elif name == "_load_from_state_dict":
+            self.load_own(owner, *given[1:3])
+        else:
+            return self.unknown(given, words)
+        return self.unknown()
+
+    def follow(self, function: Any, given: tuple[Any, ...], words: dict[str, Any]) -> object:
+        if not inspect.isfunction(function):
+            return self.unknown(given, words)
+        code = function.__code__
+        cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
+        first = real_of(given[0]) if given and not is_container(given[0]) else None
+
+        def parent(*classes: object) -> object:
+            chosen = map(real_of, classes) if classes else (cells["__class__"].cell_contents, first)
+            return self.stand_in(super(*chosen))
+
+        reached = vars(builtins) | function.__globals__
+        names = {name: self.stand_in(reached[name]) for name in names_in(code) & reached.keys()}
+        names["super"] = parent
+        names["__builtins__"] = {
+            "__import__": lambda name, _, __, *rest: self.stand_in(
+                __import__(name, function.__globals__, None, *rest)
+            )
+        }
+        closure = tuple(types.CellType(self.stand_in(one.cell_contents)) for one in cells.values())
+        twin = types.FunctionType(code, names, None, self.stand_in(function.__defaults__), closure)
+        twin.__kwdefaults__ = self.stand_in(function.__kwdefaults__)
+        self.followed.append(twin)
+        return twin(*given, **words)
+
+    def hand_over(self, involved: list[StandIn]) -> None:
+        """To PyTorch's code that gives modules and optimizers what is theirs."""
+        takers = [real_of(one) for one in involved]
+        own = {
+            memory_of(leaf)
+            for optimizer in optimizers_in(takers)
+            for _, leaf in leaves_of([optimizer.state, optimizer.param_groups])
+        } - {
+            memory_of(p)
+            for one in optimizers_in(takers)
+            for group in one.param_groups
+            for p in group["params"]
+        }
+        for module in takers:
+            if is_torch(module, "nn", "Module") and not any(map(loading_steps, module.modules())):
+                own.update(map(memory_of, (*module.parameters(), *module.buffers())))
+        for one in filter(is_stored, involved):
+            if memory_of(real_of(one)) in own:
+                self.copy(real_of(one), one)
+            else:
+                self.unknown(one)
+
+    def load_module(self, module: Module, contents: dict[str, object]) -> None:
+        contents = {without_wrappers(key): item for key, item in contents.items()}
+        for name, part in module.named_modules(remove_duplicate=False):
+            prefix = without_wrappers(f"{name}.") if name else ""
+            if not (steps := loading_steps(part)):
+                self.load_own(part, contents, prefix)
+                continue
+            own = {key: contents.pop(key) for key in list(contents) if key.startswith(prefix)}
+            version = {"version": self.unknown()}
+            for step in steps:
+                self.call(step, (own, prefix, version, True, [], [], []), {})
+            contents |= own
+
+    def load_own(self, module: Module, contents: dict[str, object], prefix: str) -> None:
+        for listing in (module.named_parameters, module.named_buffers):
+            for name, tensor in listing(recurse=False, remove_duplicate=False):
+                if prefix + name in contents:
+                    self.copy(self.stand_in(tensor), contents[prefix + name])
+
+
+def passed_on(load: Callable[..., object], live: object) -> set[object]:
+    """The `memory_of` each tensor in `live` that gets its stored values from `load`, and is used in
+    no other way.
+    """
+    play = Rehearsal()
+    try:
+        play.call(load, (play.contents(live),), {})
+    except (Undecided, Exception):
+        return set()
+    kept = {memory_of(real_of(one)) for ref in play.stored if (one := ref()) is not None}
+    return play.passed - play.spoilt - kept

@@ -1,0 +1,47 @@
+"""Refuses the `state_dict()` of an optimizer or a scheduler that is older than the step."""
+
+from collections.abc import Iterator, Mapping
+
+from .._errors import MisuseError
+from .._placement import PerRank
+from .._tree.kinds import is_container, items_of
+from .._tree.names import join
+
+DEEPEST, LONGEST = 4, 1000
+
+
+def snapshots_in(tree: object, path: str, depth: int = 0) -> Iterator[tuple[str, str, object]]:
+    """Each as its path, what it is of, and a part that every call of `state_dict` makes anew."""
+    tree = tree.value if isinstance(tree, PerRank) else tree
+    if not is_container(tree):
+        return
+    keys = tree if isinstance(tree, Mapping) and path else ()
+    if "param_groups" in keys and "state" in keys:
+        yield path, "optimizer", tree["param_groups"]
+    elif "last_epoch" in keys and "_last_lr" in keys:
+        yield path, "scheduler", tree
+    elif depth < DEEPEST and len(tree) <= LONGEST:
+        for key, item in items_of(tree):
+            yield from snapshots_in(item, join(path, key), depth + 1)
+
+
+class Snapshots:
+    """Those that one Checkpointer has been given, each with the step at which it was first."""
+
+    def __init__(self) -> None:
+        self.seen: dict[int, tuple[object, int]] | None = None  # By `id`.
+
+    def note(self, state: object, step: int) -> None:
+        seen = self.seen or {}
+        found = snapshots_in(state, "")
+        self.seen = {id(part): seen.get(id(part), (part, step)) for *_, part in found}
+
+    def require_fresh(self, state: object, step: int) -> None:
+        self.note(state, step)
+        for path, kind, part in snapshots_in(state, ""):
+            if (first := (self.seen or {})[id(part)][1]) != step:
+                raise MisuseError(
+                    f"{path}: this state_dict() has been in the state since step {first}, and does "
+                    f"not follow its {kind}; put the {kind} itself into the state, or call "
+                    "state_dict() anew for each save"
+                )
