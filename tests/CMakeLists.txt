@@ -93,6 +93,7 @@ add_python_test(faults-table-others system/faults/test_every_call.py -k "direct_
 if(SHARDKEEP_PYTHON)
   add_python_test(python-api python/test_api.py python/test_saves.py)
   add_python_test(python-jobs python/test_jobs.py)
+  add_python_test(python-matrix python/matrix -k few)
   add_python_test(python-processes python/launch/test_processes.py)
   add_python_test(python-own_io python/launch/test_own_io.py)
   add_python_test(python-formats python/convert/test_formats.py)
@@ -141,7 +142,7 @@ endif()
 
 # These are for `./run test long`. They start in this order, so that no slow one comes last.
 set(cost 1000)
-foreach(name faults-table python-formats python-jobs large-2-ranks faults-jobs python-dcp s3-faults
+foreach(name faults-table python-formats python-jobs python-matrix large-2-ranks faults-jobs python-dcp s3-faults
     faults-power_loss core-4-ranks faults-local setup python-lightning faults-table-others python-processes
     s3-dialects core-1-ranks s3-commands s3-claims s3-keeping s3-survival)
   math(EXPR cost "${cost} - 1")

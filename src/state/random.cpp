@@ -30,26 +30,33 @@ class Newcomer {
     origin_ = fmt::format("{} {} {}", stored[0].digest, walker.stored()->step, walker.component());
   }
 
-  /// `alike` has the holders whose stream is now equal to this one's.
-  void declare(const std::string& part, const Holders& alike, const Streams& streams) {
+  /// `now` has the digest that this part has for each holder, or in a first walk nothing.
+  void declare(const std::string& part, const std::map<std::string, std::string>& now,
+               const Streams& streams) {
+    Holders alike;
+    std::set<std::string> distinct;
+    for (const auto& [holder, digest] : now) {
+      if (digest == now.at(holder_)) alike.push_back(holder);
+      distinct.insert(digest);
+    }
     Holders survivors;
     std::ranges::set_intersection(alike, stored_, std::back_inserter(survivors));
-    // It follows streams that were all equal at the save, or else those of the survivors that are
-    // seeded like it. If those had differed, the program seeds its ranks apart only later.
-    const std::array groups{fetch(stored_.size() > 1 ? stored_ : Holders()), fetch(survivors)};
-    const std::string& leader = survivors.empty() && !alike.empty() ? alike[0] : holder_;
-    walker_.after_restore([groups, part, values = values_, load = streams.load,
+    // It follows the survivors that are seeded like it, if they had stayed alike. Where no two
+    // ranks are alike, the program may seed only a new run, so it follows all if those were alike.
+    const bool may_be_unseeded = distinct.size() == now.size() && stored_.size() > 1;
+    const Holders leaders = fetch(may_be_unseeded ? stored_ : survivors);
+    const std::string& group = survivors.empty() && !alike.empty() ? alike[0] : holder_;
+    walker_.after_restore([leaders, part, values = values_, load = streams.load,
                            reseed = streams.reseed,
-                           seed = checksum(fmt::format("{} {}", origin_, leader))] {
+                           seed = checksum(fmt::format("{} {}", origin_, group))] {
       const Json::json_pointer at(part);
-      for (const Holders& group : groups) {
-        const auto agrees = [&](const std::string& holder) {
-          const Json& value = values->at(holder);
-          return value.contains(at) && value[at] == values->at(group[0]).at(at);
-        };
-        if (group.empty() || !std::ranges::all_of(group, agrees)) continue;
+      const auto agrees = [&](const std::string& holder) {
+        const Json& value = values->at(holder);
+        return value.contains(at) && value[at] == values->at(leaders[0]).at(at);
+      };
+      if (!leaders.empty() && std::ranges::all_of(leaders, agrees)) {
         Json followed;
-        followed[at] = values->at(group[0]).at(at);
+        followed[at] = values->at(leaders[0]).at(at);
         return load(followed);
       }
       reseed(part, seed);
@@ -92,9 +99,9 @@ void declare_streams(StateWalker& walker, const std::string& id, Streams streams
       walker.ask_for_streams();
     }
     for (const std::string& part : streams.parts) {
-      const auto digest = checksum(part + to_text(streams.current.at(Json::json_pointer(part))));
-      const Holders alike = walker.holders_of_stream(to_hex(digest), holder);
-      if (newcomer) newcomer->declare(part, alike, streams);
+      const auto digest = checksum(to_text(streams.current.at(Json::json_pointer(part))));
+      const auto now = walker.share_stream(part, holder, to_hex(digest));
+      if (newcomer) newcomer->declare(part, now, streams);
     }
   }
   walker.value(std::move(slot), std::move(streams.current), std::move(streams.load));

@@ -124,14 +124,15 @@ std::vector<std::string> StateWalker::unclaimed() {
   return names;
 }
 
-std::vector<std::string> StateWalker::holders_of_stream(const std::string& digest,
-                                                        const std::string& holder) {
-  annotate(Annotation::Kind::stream, {component(), digest, holder});
-  std::vector<std::string> holders;
+std::map<std::string, std::string> StateWalker::share_stream(const std::string& stream,
+                                                             const std::string& holder,
+                                                             const std::string& digest) {
+  annotate(Annotation::Kind::stream, {component(), stream, digest + holder});
+  std::map<std::string, std::string> digests;
   for (const TensorKey& key : std::ranges::equal_range(
-           others_.streams, TensorKey{component(), digest}, {}, without_holder))
-    holders.push_back(key.holder);
-  return holders;
+           others_.streams, TensorKey{component(), stream}, {}, without_holder))
+    digests[key.holder.substr(digest.size())] = key.holder.substr(0, digest.size());
+  return digests;
 }
 
 void StateWalker::adopt(ForeignNames names) {

@@ -28,7 +28,7 @@ struct Annotation {
     resizable,        ///< This per-rank state may gain and lose ranks.
     optional,         ///< It may lack this key, and so may the checkpoint.
     takes_unclaimed,  ///< It would take names of this component that no rank declares.
-    stream,           ///< This holder's random stream now has the digest that is the key's name.
+    stream,           ///< The key's holder is a digest of this random stream, and then its own.
     takes_streams,    ///< It would like to know those.
     pattern,          ///< It was given this placement pattern,
     matched_pattern,  ///< and a name matched it.
@@ -131,6 +131,7 @@ class StateWalker final : public Entries {
   }
   /// Whether this is a restore of a version that another number of ranks has saved.
   [[nodiscard]] bool is_resized() const { return stored_ != nullptr && stored_->ranks != ranks_; }
+  /// Of a restore.
   [[nodiscard]] int ranks() const { return ranks_; }
   [[nodiscard]] const Load& load() const { return load_; }
   /// Whether this walk takes what has this role. Only a warm start leaves some out.
@@ -142,10 +143,11 @@ class StateWalker final : public Entries {
   /// save, only those that this rank had. That is known only after a walk, so it is empty in the
   /// first; if there are any, the restore walks once more.
   [[nodiscard]] std::vector<std::string> unclaimed();
-  /// Says that a holder's random stream now has this digest. Once a rank has asked for them, a
-  /// second walk returns all such holders, sorted.
-  [[nodiscard]] std::vector<std::string> holders_of_stream(const std::string& digest,
-                                                           const std::string& holder);
+  /// Says which digest a holder's random stream has now. Once a rank has asked for them, a second
+  /// walk returns those of all holders.
+  [[nodiscard]] std::map<std::string, std::string> share_stream(const std::string& stream,
+                                                                const std::string& holder,
+                                                                const std::string& digest);
   void ask_for_streams() { annotate(Annotation::Kind::takes_streams, {}); }
   /// For a restore. It counts for what this component declares from here on.
   void adopt(ForeignNames names);

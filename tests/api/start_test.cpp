@@ -120,8 +120,8 @@ TEST_CASE("when the rank count changes, survivors keep their streams and newcome
   saved.discard(rank_in() + 1);
   on_ranks(1, [&](MPI_Comm comm) { save_once(run, with_engine(saved), 1, comm); });
 
-  std::mt19937_64 first(1);
-  std::mt19937_64 second(2);
+  std::mt19937_64 first(rank_in());
+  std::mt19937_64 second(rank_in() + 100);
   REQUIRE(std::ssize(read_into(run, with_engine(first)).started) == size_of() - 1);
   read_into(run, with_engine(second));
   REQUIRE(first == second);
@@ -144,6 +144,39 @@ TEST_CASE("when the rank count changes, survivors keep their streams and newcome
   });
   REQUIRE(read_into(keyed, with_engine(second, "replica")).started.empty());
   REQUIRE(second == std::mt19937_64(5));
+}
+
+TEST_CASE("ranks that are seeded alike draw alike after the job has grown") {
+  if (size_of() < 3) SKIP("it needs two ranks and a new one");
+  const TempRun run;
+  std::mt19937_64 engine;
+  sk::State state;
+  state.add("rng", sk::rng(engine));
+  // The seeds of all ranks at the save and at the restore, and which ranks then agree.
+  using Seeds = std::array<int, 4>;
+  constexpr Seeds alike{1, 1, 1, 1};
+  constexpr Seeds apart{1, 2, 3, 4};
+  constexpr Seeds pairs{1, 1, 2, 2};
+  constexpr Seeds turns{1, 2, 1, 2};
+  const auto [ranks, at_save, at_restore, groups] =
+      GENERATE_COPY(table<int, Seeds, Seeds, Seeds>({{2, alike, alike, alike},
+                                                     {1, alike, alike, alike},
+                                                     {2, alike, apart, alike},
+                                                     {2, apart, apart, apart},
+                                                     {2, apart, alike, apart},
+                                                     {2, turns, turns, turns},
+                                                     {2, pairs, pairs, pairs},
+                                                     {1, pairs, pairs, pairs}}));
+  engine.seed(at_save.at(rank_in()));
+  engine.discard(10);
+  on_ranks(ranks, [&](MPI_Comm comm) { save_once(run, state, 1, comm); });
+  engine.seed(at_restore.at(rank_in()));
+  read_into(run, state);
+  std::vector<std::uint64_t> draws(size_of());
+  const std::uint64_t mine = engine();
+  MPI_Allgather(&mine, 1, MPI_UINT64_T, draws.data(), 1, MPI_UINT64_T, MPI_COMM_WORLD);
+  for (int rank = 0; rank < size_of(); ++rank)
+    REQUIRE((draws[rank] == mine) == (groups.at(rank) == groups.at(rank_in())));
 }
 
 TEST_CASE("other per-rank values need a policy when the rank count changes") {

@@ -1,4 +1,5 @@
 // Background saves, with the I/O thread held back from outside.
+#include "base/write_watch.hpp"
 #include "support/claim.hpp"
 #include "support/counting.hpp"
 #include "support/log.hpp"
@@ -148,6 +149,25 @@ TEST_CASE_METHOD(Overlapping,
   ckpt.fence();
   require_shared_error(Kind::misuse, {"gated/weight", "changed"}, [&] { ckpt.wait(); });
   REQUIRE_FALSE(ckpt.has_checkpoint());
+}
+
+TEST_CASE_METHOD(Overlapping, "a raw write before the fence fails the save, or is not in it") {
+  std::vector<std::int32_t> raw(100'000);
+  state.add("raw", [&](sk::Entries& entries) {
+    entries.tensor({"x", sk::split(0)}, sk::host_tensor(raw.data(), sk::DType::int32, {100'000}));
+  });
+  const bool is_watched = sk::WriteWatch::start({std::as_bytes(std::span(raw))}) != nullptr;
+  auto ckpt = open();
+  gated->open = !is_watched;
+  ckpt.save_async(state, 1);
+  raw[GENERATE(0, 50'000)] = 1;
+  gated->open = true;
+  if (is_watched) {
+    require_shared_error(Kind::misuse, {"raw/x", "changed"}, [&] { ckpt.wait(); });
+  } else {
+    ckpt.restore(state);
+    REQUIRE(std::ranges::max(raw) == 0);
+  }
 }
 
 TEST_CASE_METHOD(Counting, "two Checkpointers save in the background at once") {

@@ -152,8 +152,9 @@ TEST_CASE_METHOD(Counting,
     if (always) refused();
     ckpt.close();
   }
+  mean = 0;
   read_into(run, state);
-  REQUIRE(mean == 5);
+  REQUIRE(mean == rank_in() + 5);
 }
 
 }  // namespace

@@ -170,6 +170,8 @@ class Job:
 
 
 def python_job(ranks, *words, script="jobs.py"):
-    path = os.pathsep.join([str(ROOT / "tests"), os.environ.get("PYTHONPATH", "")])
+    path = os.pathsep.join(
+        [str(ROOT / "tests"), str(ROOT / "tests/python"), os.environ.get("PYTHONPATH", "")]
+    )
     command = (sys.executable, "-m", "mpi4py", ROOT / "tests/python" / script, *words)
     return mpirun(ranks, *command, timeout=300, env=os.environ | {"PYTHONPATH": path})

@@ -2,6 +2,7 @@
 
 #include <ranges>
 
+#include "support/log.hpp"
 #include "torch/support.hpp"
 
 namespace test {
@@ -262,6 +263,28 @@ TEST_CASE("a new head of another shape is skipped together with its optimizer st
   REQUIRE(fresh.state().size() == optimizer.state().size() - 1);
   REQUIRE(tuned.head.equal(torch::ones({3, 6})));
   REQUIRE(same_bits(tuned.hidden->weight, net.hidden->weight));
+}
+
+TEST_CASE("a stored option that LibTorch lacks is refused, and one that it replaces is logged") {
+  Net net(1, false);
+  optim::SGD optimizer(net.parameters(), 0.5);
+  const sk::State state = training_state(net, optimizer);
+  const TempRun run;
+  save_once(run, state);
+  auto values = sk::Run(run).info().values.at("optimizer");
+  sk::State python;
+  python.add("model", net);
+  python.add("optimizer", [&](sk::Entries& entries) {
+    for (const auto& [name, value] : values) entries.value(name, value, {});
+  });
+  values["groups/0"].update({{"lr", 0.25}, {"maximize", false}, {"foreach", true}});
+  save_once(run, python);
+  const std::string said = log_of([&] { sk::Reader(MPI_COMM_WORLD, run).restore(state); });
+  REQUIRE((said.find("stored lr of 0.25 is in force, and not the program's 0.5") !=
+           std::string::npos) == (rank_in() == 0));
+  values["groups/0"]["maximize"] = true;
+  save_once(run, python);
+  require_shared_error(sk::ErrorKind::mismatch, {"maximize=true"}, [&] { read_into(run, state); });
 }
 
 TEST_CASE("LBFGS over split parameters is refused") {

@@ -251,7 +251,7 @@ class ByParameter:
             )
             for group, key, member in members
         }
-        inherited = [member.parameter for *_, member in members if member.is_on_some_ranks]
+        inherited = [member.parameter for *_, member in members if member.may_be_inherited]
         extra: Callable[[], dict[str, Any]] = self.extra  # An import has none, for one.
         if scope.shared.under(path := join(homes[0], EXTRA)):
             extra = Rebuild(

@@ -19,8 +19,7 @@ from .second_copies import SecondCopies
 
 def save_object(scope: Scope, path: str, owner: Any) -> None:
     contents = owner.state_dict()
-    modules = modules_in(owner) if scope.entries.ranks > 1 else ()
-    buffers = {memory_of(one) for module in modules for one in module.buffers()}
+    buffers = {memory_of(one) for module in modules_in(owner) for one in module.buffers()}
     save_contents(replace(scope, buffers=buffers), path, contents)
 
 

@@ -89,6 +89,11 @@ class ParameterState:
         whole, local = self.shapes()
         return not is_dtensor(value) and list(value.shape) == whole != local
 
+    @property
+    def may_be_inherited(self) -> bool:
+        """Whether a restore may give this rank state that only another will update."""
+        return self.scope.entries.ranks > 1 and (self.is_on_some_ranks or not self.is_builtin)
+
     def usual_order(self, shape: Sequence[int]) -> Order:
         is_alike = not is_lazy(self.parameter) and list(shape) in self.shapes()
         return order_of(self.parameter) if is_alike else None
@@ -117,7 +122,7 @@ class ParameterState:
         summary, tensors = split_state(shared, self.names[0].name)
         if other and summary["state"] is None:
             summary["state"] = {}
-        if self.scope.precedence != OWN and self.scope.entries.ranks > 1:
+        if self.scope.precedence != OWN:
             for name in self.names:
                 self.scope.give_hint("owned", self.slot("parameters", name).name, True)
         for name, (field, tensor) in itertools.product(self.names, tensors.items()):
