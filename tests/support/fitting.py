@@ -14,6 +14,7 @@ from lightning.pytorch.strategies import ModelParallelStrategy
 from torch import nn
 from torch.distributed.fsdp import fully_shard
 from torch.utils.data import DataLoader, Dataset
+from torchmetrics import CatMetric, MaxMetric, MeanMetric
 
 from shardkeep.lightning import Checkpoint
 
@@ -76,6 +77,44 @@ class Model(lightning.LightningModule):
         self.seen = checkpoint["seen"]
 
 
+class ModelWithMeans(Model):
+    """Its epochs' metrics end up in the buffer `history`, and steer a scheduler."""
+
+    NAMES = ("mean", "sum", "max", "early", "object", "peak", "all")
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.mean, self.peak, self.all = MeanMetric(), MaxMetric(), CatMetric()
+        self.register_buffer("history", torch.zeros(3, len(self.NAMES)))
+
+    def on_train_epoch_start(self):
+        self.all.reset()
+
+    def training_step(self, batch, index):
+        loss = super().training_step(batch, index)
+        self.log("mean", loss, on_epoch=True, sync_dist=True)
+        by_epoch = {"on_step": False, "on_epoch": True, "sync_dist": True}
+        self.log("sum", batch.sum(), reduce_fx="sum", **by_epoch)
+        self.log("max", batch[:, 1].max(), reduce_fx="max", **by_epoch)
+        if index == 0:
+            self.log("early", loss, **by_epoch)
+        self.mean.update(batch.square())
+        self.log("object", self.mean, on_step=False, on_epoch=True)
+        self.peak.update(batch[:, 2] - self.global_step)
+        self.all.update(batch[:, 3])
+        return loss
+
+    def on_train_epoch_end(self):
+        own = {"peak": self.peak.compute(), "all": self.all.compute().sum()}
+        values = self.trainer.callback_metrics | own
+        self.history[self.current_epoch] = torch.stack([values[name] for name in self.NAMES])
+
+    def configure_optimizers(self):
+        optimizers, schedulers = super().configure_optimizers()
+        plateau = torch.optim.lr_scheduler.ReduceLROnPlateau(*optimizers, "max", 0.9, patience=0)
+        return optimizers, [*schedulers, {"scheduler": plateau, "monitor": "mean"}]
+
+
 def fit(
     run,
     saving=(),
@@ -83,6 +122,7 @@ def fit(
     fail_at=-1,
     how="raise",
     noise=1,
+    means=False,
     loader=None,
     more=(),
     ckpt_path=None,
@@ -92,7 +132,8 @@ def fit(
     lightning.seed_everything(0, verbose=False)
     if settings.get("strategy") == "fsdp2":
         settings["strategy"] = ModelParallelStrategy(settings["devices"], 1)
-    model, callback = Model(noise, fail_at, how), Checkpoint(run, **dict(saving))
+    model = (ModelWithMeans if means else Model)(noise, fail_at, how)
+    callback = Checkpoint(run, **dict(saving))
     trainer = lightning.Trainer(
         callbacks=[callback, *more],
         **{"max_epochs": 3, "accelerator": "cpu", "logger": False, "max_time": "00:01:00:00"}

@@ -8,7 +8,6 @@ from lightning.pytorch.callbacks import (
     EMAWeightAveraging,
     LambdaCallback,
     ModelCheckpoint,
-    StochasticWeightAveraging,
 )
 from support.fitting import Interrupted, Samples, fit
 from support.models import same
@@ -107,6 +106,8 @@ VARIANTS = {
     "with a generator": lambda: {"loader": loader_with(generator=torch.Generator().manual_seed(3))},
     "reloading": lambda: {"reload_dataloaders_every_n_epochs": 1},
     "averaging": lambda: {"more": [EMAWeightAveraging(decay=0.5)]},
+    "with epoch means": lambda: {"means": True},
+    "validating before the epoch's end": lambda: {"val_check_interval": 3},
     "seekable": lambda: {"loader": Stream},
     "seekable, with no length": lambda: {"loader": Unsized},
 }
@@ -156,12 +157,10 @@ def test_a_loader_with_a_state_is_not_drawn_from_again(run):
 
 def test_a_data_module_that_finds_its_own_place_is_not_passed_over_twice(tmp_path, run):
     unbroken = fit(tmp_path / "unbroken", loader=OwnPlace, max_steps=11)
-    for folder in (run, tmp_path / "warned"):
+    for folder, saving in ((run, {"skip_batches": False}), (tmp_path / "by default", {})):
         fit(folder, loader=OwnPlace, max_steps=6)
-    resumed = fit(run, {"skip_batches": False}, loader=OwnPlace, max_steps=11)
-    assert same(outcome(resumed), outcome(unbroken))
-    with pytest.warns(UserWarning, match="skip_batches=False"):
-        fit(tmp_path / "warned", loader=OwnPlace, max_steps=7)
+        resumed = fit(folder, saving, loader=OwnPlace, max_steps=11)
+        assert same(outcome(resumed), outcome(unbroken))
 
 
 def test_an_epoch_that_ends_before_its_stated_length_is_saved(run):
@@ -211,11 +210,6 @@ def test_hooks_can_read_the_optimizers_and_schedulers(run):
             max_steps=1,
         )
     assert seen == [(6, 3)] * 2
-
-
-def test_a_callback_that_would_prevent_a_resume_is_refused_at_the_start(run):
-    with pytest.raises(sk.UnsupportedError, match="StochasticWeightAveraging"):
-        fit(run, more=[StochasticWeightAveraging(0.1)])
 
 
 def test_a_trial_run_leaves_the_run_alone(run):

@@ -16,7 +16,7 @@ SAVING = {"every_steps": 3, "background_in_step": False}
 
 
 def orders(ranks, strategy, *fits):
-    shared = {"devices": ranks, "strategy": strategy, "enable_progress_bar": False}
+    shared = {"devices": ranks, "strategy": strategy, "enable_progress_bar": False, "means": True}
     return json.dumps([shared | one for one in fits], default=str)
 
 

@@ -1,28 +1,27 @@
-"""The state of one `Trainer.fit`, and the way back to a place in its data.
+"""The state of one `Trainer.fit`."""
 
-Lightning's own resume starts the epoch's data again and leaves the random streams alone. Here a
-resume begins the epoch afresh with the streams that it began with, and draws the batches that are
-done, so the loader then stands where it stood.
-"""
-
+import contextlib
 import copy
-import math
-from collections.abc import Callable
-from types import ModuleType
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
-
-import torch
 
 from .. import RNG, Checkpointer, PerRank, Restored
 from .._convert.dcp_names import tree_of
-from .._messages import warn
-from .._random import current_streams, load_streams
 from .._torch.imported import is_dtensor
 from .._torch.tensors import memory_of
-from .._tree.kinds import is_stateful, leaves_of
+from .._tree.kinds import leaves_of
+from ._compare import differ
+from ._metrics import Metrics
+from ._origin import Origin
+from ._package import lightning
+from ._place import Place, resized
+from ._refusals import layout_of, refuse_new_layout, refuse_objects
+from ._sources import DATA_MODULE
 
 if TYPE_CHECKING:
     from lightning.pytorch import Trainer
+
+WEIGHTS = ("state_dict", "current_model_state")  # WeightAveraging moves them to the second.
 
 
 class DeferredContents:
@@ -38,53 +37,16 @@ class DeferredContents:
     def load_state_dict(self, contents: dict[str, Any]) -> None:
         self.contents = contents
 
+    def take(self) -> dict[str, Any]:
+        contents, self.contents, self.is_restoring = self.contents, {}, False
+        return contents
 
-def one_or_all(items: list[object]) -> object:
-    return items[0] if len(items) == 1 else items
 
+class Hooks:
+    """What `on_save_checkpoint` hooks add to one of Lightning's checkpoints."""
 
-class Fit:
-    def __init__(
-        self, trainer: "Trainer", lightning: ModuleType, skip_batches: bool | None
-    ) -> None:
-        self.trainer, self.lightning, self.skip_batches = trainer, lightning, skip_batches
-        self.epochs, self.batches = trainer.fit_loop, trainer.fit_loop.epoch_loop
-        self.epoch, self.batch = trainer.current_epoch, 0  # How many are complete.
-        self.saved_batches = math.inf  # In an epoch, when the restored version was saved.
-        # This rank's streams before the epoch's loader started.
-        self.beginning: dict[str, object] = {}
-        self.before_prefetch: list[object] = []  # The states of loaders that are a batch ahead.
-        self.resume: dict[str, Any] = {}  # Until the first batch after a restore.
-        self.shared = DeferredContents(self.shared_contents)
-        self.own = DeferredContents(self.own_contents)
-
-    @property
-    def state(self) -> dict[str, object]:
-        schedulers = [config.scheduler for config in self.trainer.lr_scheduler_configs]
-        several = {"optimizer": self.trainer.optimizers, "scheduler": schedulers}
-        return {
-            "model": self.trainer.lightning_module,
-            **{name: one_or_all(list(items)) for name, items in several.items() if items},
-            "trainer": self.shared,
-            "loader": PerRank(self.own, on_resize="keep"),
-            "rng": RNG(),
-        }
-
-    def other_objects(self) -> dict[str, Any]:
-        """Those beside the model whose state is in one of Lightning's checkpoints."""
-        others = {"precision": self.trainer.precision_plugin, "data": self.trainer.datamodule}
-        callbacks = {callback.state_key: callback for callback in self.trainer.callbacks}
-        return {name: one for name, one in (others | callbacks).items() if one is not None}
-
-    def loaders(self) -> list[torch.utils.data.DataLoader]:
-        loader = self.trainer.train_dataloader
-        if not isinstance(loader, self.lightning.utilities.CombinedLoader):
-            loader = self.lightning.utilities.CombinedLoader(loader)
-        return list(loader.flattened)
-
-    def generators(self) -> list[torch.Generator]:
-        found = (getattr(loader, "generator", None) for loader in self.loaders())
-        return [one for one in found if isinstance(one, torch.Generator)]
+    def __init__(self, trainer: "Trainer", place: Place) -> None:
+        self.trainer, self.module, self.place = trainer, trainer.lightning_module, place
 
     def stored_apart(self) -> dict[str, object]:
         """For hooks to read."""
@@ -94,32 +56,78 @@ class Fit:
             "lr_schedulers": [one.scheduler.state_dict() for one in configs],
         }
 
-    def loader_states(self) -> list[object]:
-        """Empty unless all have one."""
-        loaders = self.loaders()
-        return [one.state_dict() for one in loaders] if all(map(is_stateful, loaders)) else []
+    def state_dict(self) -> dict[str, Any]:
+        weights, stored_apart = self.module.state_dict(), self.stored_apart()
+        checkpoint = {"epoch": self.place.epoch, "global_step": self.trainer.global_step}
+        checkpoint |= {"state_dict": dict(weights), **stored_apart}
+        for callback in self.trainer.callbacks:
+            callback.on_save_checkpoint(self.trainer, self.module, checkpoint)
+        self.module.on_save_checkpoint(checkpoint)
+        checkpoint.setdefault("state_dict", {})
+        for key in checkpoint.keys() & WEIGHTS:
+            checkpoint[key] = {
+                name: tensor
+                for name, tensor in checkpoint[key].items()
+                if memory_of(tensor) != memory_of(weights.get(name))
+            }
+        return {key: item for key, item in checkpoint.items() if key not in stored_apart}
+
+    def load_state_dict(self, checkpoint: dict[str, Any]) -> None:
+        for key in checkpoint.keys() & WEIGHTS:
+            checkpoint[key] = self.module.state_dict() | checkpoint[key]
+        checkpoint |= self.stored_apart()
+        self.module.on_load_checkpoint(checkpoint)
+        for callback in self.trainer.callbacks:
+            callback.on_load_checkpoint(self.trainer, self.module, checkpoint)
+
+
+def one_or_all(items: list[Any]) -> object:
+    return items[0] if len(items) == 1 else items
+
+
+class Fit:
+    def __init__(self, trainer: "Trainer", origin: Origin, skip_batches: bool | None) -> None:
+        self.trainer, self.origin, self.layout = trainer, origin, layout_of(trainer)
+        self.place, self.metrics = Place(trainer, skip_batches), Metrics(trainer)
+        self.hooks = Hooks(trainer, self.place)
+        self.shared = DeferredContents(self.shared_contents)
+        self.own = DeferredContents(self.own_contents)
+
+    @property
+    def state(self) -> dict[str, object]:
+        several = {"optimizer": self.trainer.optimizers, "scheduler": self.schedulers()}
+        return {
+            "model": self.trainer.lightning_module,
+            **{name: one_or_all(list(items)) for name, items in several.items() if items},
+            "trainer": self.shared,
+            "loader": PerRank(self.own, merge=lambda by_rank: {"by_rank": by_rank}),
+            "rng": RNG(),
+        }
+
+    def schedulers(self) -> list[Any]:
+        return [config.scheduler for config in self.trainer.lr_scheduler_configs]
+
+    def keepers(self) -> dict[str, Any]:
+        """The objects beside the model and the data whose state is in Lightning's checkpoints."""
+        callbacks = {callback.state_key: callback for callback in self.trainer.callbacks}
+        return {"precision": self.trainer.precision_plugin} | callbacks
+
+    def other_states(self) -> dict[str, Any]:
+        keepers = {name: one.state_dict() for name, one in self.keepers().items()}
+        return {"checkpoint": self.hooks.state_dict(), "keepers": keepers}
 
     def shared_contents(self) -> object:
-        trainer, module = self.trainer, self.trainer.lightning_module
-        weights, loops = module.state_dict(), self.epochs.state_dict()
+        trainer, loops = self.trainer, self.trainer.fit_loop.state_dict()
         loops["state_dict"].pop("combined_loader", None)
-        checkpoint = {"epoch": self.epoch, "global_step": trainer.global_step}
-        checkpoint |= {"state_dict": dict(weights), **(stored_apart := self.stored_apart())}
-        for callback in trainer.callbacks:
-            callback.on_save_checkpoint(trainer, module, checkpoint)
-        module.on_save_checkpoint(checkpoint)
-        checkpoint = {key: item for key, item in checkpoint.items() if key not in stored_apart}
-        checkpoint["state_dict"] = {
-            name: tensor
-            for name, tensor in checkpoint.get("state_dict", {}).items()
-            if memory_of(tensor) != memory_of(weights.get(name))
-        }
-        contents = {
-            "checkpoint": checkpoint,
-            "keepers": {name: one.state_dict() for name, one in self.other_objects().items()},
+        contents = self.other_states() | {
             "loops": loops,
-            "place": [self.epoch, self.batch, trainer.num_training_batches],
+            "place": [self.place.epoch, self.place.batch, trainer.num_training_batches],
+            "origin": self.origin.contents,
         }
+        if trainer.datamodule is not None:
+            contents["keepers"][DATA_MODULE] = trainer.datamodule.state_dict()
+        refuse_new_layout(trainer, self.layout)
+        refuse_objects(contents, "trainer")
         # As in Lightning, rank 0's counts. A timer, for one, differs from rank to rank.
         if trainer.is_global_zero:
             return contents
@@ -128,113 +136,69 @@ class Fit:
         )
 
     def own_contents(self) -> object:
-        states = (self.batch and self.before_prefetch) or self.loader_states()
-        return {"beginning": self.beginning, "loaders": states}
+        contents = self.place.contents() | {"metrics": self.metrics.contents()}
+        refuse_objects(contents, "loader")
+        return contents
 
     def restore(self, ckpt: Checkpointer) -> Restored | None:
         restored = ckpt.restore(self.state)
-        self.shared.is_restoring = self.own.is_restoring = False
-        if restored:
-            self.load_shared(self.shared.contents)
-            self.resume = self.own.contents | {"streams": current_streams()}
-            if restored.saved_ranks != self.trainer.world_size and self.resume.pop("loaders", None):
-                warn(
-                    "the loader's state is of another number of ranks, and is not loaded: the "
-                    "loader starts anew, and passes over the part of the epoch that is done"
-                )
-        if self.epoch == 0:  # Its loader starts before the epoch does.
-            self.mark_beginning([])
+        shared, own = self.shared.take(), self.own.take()
+        self.origin.settle(self.trainer, shared)
+        if not restored:
+            return None
+        by_rank = [own]
+        if is_resized := "by_rank" in own:
+            by_rank = [own["by_rank"][rank] for rank in sorted(own["by_rank"], key=int)]
+            own = resized(by_rank, self.trainer.global_rank)
+        self.place.load(own, shared["place"], shared["keepers"].get(DATA_MODULE))
+        self.load_shared(shared)
+        if "metrics" in by_rank[0]:
+            self.metrics.load([one["metrics"] for one in by_rank], is_resized)
         return restored
 
     def load_shared(self, contents: dict[str, Any]) -> None:
-        trainer, module = self.trainer, self.trainer.lightning_module
-        checkpoint = contents["checkpoint"]
-        checkpoint["state_dict"] = module.state_dict() | checkpoint["state_dict"]
-        checkpoint |= self.stored_apart()
-        module.on_load_checkpoint(checkpoint)
-        for callback in trainer.callbacks:
-            callback.on_load_checkpoint(trainer, module, checkpoint)
-        for name, one in self.other_objects().items():
+        trainer, epochs = self.trainer, self.trainer.fit_loop
+        self.hooks.load_state_dict(contents["checkpoint"])
+        for name, one in self.keepers().items():
             if stored := contents["keepers"].get(name):
                 one.load_state_dict(stored)
-                if isinstance(one, self.lightning.callbacks.EarlyStopping):
-                    trainer.should_stop |= one.stopping_reason.name != "NOT_STOPPED"
-        self.epoch, self.batch, self.saved_batches = contents["place"]
+            if isinstance(one, lightning.callbacks.Timer):
+                one.on_fit_start(trainer)  # It stops the fit if the time is up.
+        trainer.should_stop |= self.has_stopped_early()
         progress = contents["loops"]["epoch_progress"]
         for name, counts in progress.items():
-            progress[name] = dict.fromkeys(counts, self.epoch)
-        self.epochs.load_state_dict(contents["loops"])
-        for loop in (self.epochs, self.batches, self.batches.val_loop):
+            progress[name] = dict.fromkeys(counts, self.place.epoch)
+        epochs.load_state_dict(contents["loops"])
+        for loop in (epochs, epochs.epoch_loop, epochs.epoch_loop.val_loop):
             loop.on_iteration_done()  # So that it does not take this for a restart.
 
-    def mark_beginning(self, generators: list[torch.Generator]) -> None:
-        if stored := self.resume.get("beginning"):
-            load_streams(stored["streams"])
-            if self.epoch > 0:  # A new loader draws on the streams too.
-                self.epochs._last_train_dl_reload_epoch = stored["loader_made_in"]
-            for generator, state in zip(generators, stored["generators"], strict=False):
-                generator.set_state(state)
-        self.beginning = {
-            "streams": current_streams(),
-            "loader_made_in": self.epochs._last_train_dl_reload_epoch,
-            "generators": [generator.get_state() for generator in generators],
-        }
+    def has_stopped_early(self) -> bool:
+        has_stopped = any(
+            one.stopping_reason.name != "NOT_STOPPED"
+            for one in self.trainer.early_stopping_callbacks
+        )
+        return bool(self.trainer.strategy.reduce_boolean_decision(has_stopped, all=False))
 
-    def begin_epoch(self) -> bool:
-        """Returns whether the state is one to save."""
-        if not self.resume:
-            self.epoch, self.batch = self.trainer.current_epoch, 0
-        elif self.batch == 0 and self.load_loaders():
-            iter(self.epochs._data_fetcher)  # They now stand at the end of the last epoch.
-        if self.epoch > 0:
-            self.mark_beginning(self.generators())
-        return not self.resume
-
-    def begin_batch(self, fetcher: Any) -> None:
-        if self.resume and self.batch:
-            self.seek(fetcher)
-        self.resume, self.batch = {}, self.batches.batch_progress.current.completed
-        # After a resume from a .ckpt file, the loader has started before the epoch has.
-        if self.batches.is_resuming and self.epoch and not (self.batch or self.loader_states()):
-            iter(fetcher)
-
-    def before_fetch(self, fetcher: Any) -> None:
-        """Lightning keeps a batch in hand from a loader that has no length."""
-        if getattr(fetcher, "batches", None):
-            self.before_prefetch = copy.deepcopy(self.loader_states())
-
-    def load_loaders(self) -> bool:
-        """Returns whether they had states. Those take effect when the loaders next start."""
-        states = self.resume.get("loaders", [])
-        for loader, state in zip(self.loaders(), states, strict=False):
-            loader.load_state_dict(state)
-        return bool(states)
-
-    def seek(self, fetcher: Any) -> None:
-        done, count = self.batch, self.trainer.num_training_batches
-        if count != self.saved_batches and math.inf not in (count, self.saved_batches):
-            done = done * count // self.saved_batches  # The same share of the epoch.
-        done -= done % self.trainer.accumulate_grad_batches
-        if self.load_loaders():
-            iter(fetcher).fetched += done
-        elif self.skip_batches is False:
-            fetcher.fetched += done
-        else:
-            if self.skip_batches is None and self.shared.contents["keepers"].get("data"):
-                warn(
-                    f"{done} batches of this epoch are done, and are passed over. If the data "
-                    "module's state does that already, give Checkpoint `skip_batches=False`, and "
-                    "otherwise True"
-                )
-            for _ in range(done):
-                next(fetcher)
-        self.batches.batch_progress.current.increment_by(done)
-        load_streams(self.resume["streams"])
-
-    def end(self) -> None:
-        """Lightning also counts an epoch that `max_steps` has cut short."""
-        progress = self.batches.batch_progress
-        self.batch = progress.current.completed
-        if progress.is_last_batch or self.batch >= self.trainer.num_training_batches:
-            self.epoch, self.batch, self.resume = self.trainer.current_epoch, 0, {}
-            self.mark_beginning(self.generators())
+    @contextlib.contextmanager
+    def changes_undone(self) -> Iterator[None]:
+        """For a hook that runs a second time, while the state has the effect of the first."""
+        objects = [self.hooks, *self.keepers().values(), *self.schedulers()]
+        if self.trainer.datamodule is not None and not self.place.draws_again():
+            objects.append(self.trainer.datamodule)
+        states = [copy.deepcopy(one.state_dict()) for one in objects]
+        tables = [
+            (group, group.keys() - {"params"})
+            for optimizer in self.trainer.optimizers
+            for group in optimizer.param_groups
+        ] + [
+            (one._buffers, one._buffers.keys() - one._non_persistent_buffers_set)
+            for one in self.trainer.lightning_module.modules()
+        ]
+        entries = [(table, at, copy.deepcopy(table[at])) for table, keys in tables for at in keys]
+        yield
+        for one, state in zip(objects, states, strict=True):
+            if differ(one.state_dict(), state):
+                one.load_state_dict(state)
+        for table, at, entry in entries:
+            if differ(table[at], entry):
+                table[at] = entry

@@ -1,0 +1,88 @@
+"""What has a state behind the loaders: the data module, and the datasets and samplers."""
+
+import contextlib
+import copy
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from .._tree.kinds import is_stateful
+from ._compare import differ
+
+if TYPE_CHECKING:
+    from lightning.pytorch import Trainer
+
+States = dict[str, Any]
+DATA_MODULE = "data"
+
+
+def loaders_of(trainer: "Trainer") -> list[Any]:
+    combined = trainer.fit_loop._combined_loader
+    return [] if combined is None else list(combined.flattened)
+
+
+def of_data_module(states: States) -> States:
+    return {name: state for name, state in states.items() if name == DATA_MODULE}
+
+
+def of_loaders(states: States) -> States:
+    return {name: state for name, state in states.items() if name != DATA_MODULE}
+
+
+class Sources:
+    def __init__(self, trainer: "Trainer") -> None:
+        self.trainer = trainer
+
+    def find(self) -> dict[str, Any]:
+        """The data module comes last, since it may hold the others' states and then decides."""
+        loaders, data_module = loaders_of(self.trainer), self.trainer.datamodule
+        found = {}
+        for index, loader in enumerate([] if all(map(is_stateful, loaders)) else loaders):
+            for name in ("dataset", "sampler", "batch_sampler"):
+                one = getattr(loader, name, None)
+                if is_stateful(one) and not (
+                    one is data_module or isinstance(one, torch.nn.Module)
+                ):
+                    found[f"{name} {index}"] = one
+        return found if data_module is None else found | {DATA_MODULE: data_module}
+
+    def states(self) -> States:
+        """Copies. A source may have no state to give before its loader has started."""
+        states = {}
+        for name, one in self.find().items():
+            with contextlib.suppress(Exception):
+                if state := one.state_dict():
+                    states[name] = copy.deepcopy(state)
+        return states
+
+    def load(self, states: States) -> None:
+        for name, one in self.find().items():
+            if name in states:
+                one.load_state_dict(copy.deepcopy(states[name]))
+
+    def load_changed(self, states: States) -> None:
+        """Some sources keep a loaded place for their next pass, so none is loaded needlessly."""
+        for name in self.find():
+            if name in states and differ(states[name], self.states().get(name)):
+                self.load({name: states[name]})
+
+    def rewind(self, states: States, fresh: States) -> None:
+        """Loads states from between two epochs. `fresh` are those that the job started with.
+
+        Some sources take such a state for the start of the next pass. Others first finish the pass
+        that it is from, with no batch, and yet others start every later pass at that end.
+        """
+        if not differ(states, {name: fresh.get(name) for name in states}):
+            self.load_changed(states)
+            return
+        self.load(states)
+        is_at_end = self.is_pass_empty()
+        if is_at_end and self.is_pass_empty():
+            self.load_changed(fresh | of_data_module(states))
+            return
+        self.load(states)
+        if is_at_end:
+            self.is_pass_empty()
+
+    def is_pass_empty(self) -> bool:
+        return next(iter(self.trainer.fit_loop._combined_loader), None) is None
