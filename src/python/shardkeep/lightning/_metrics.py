@@ -73,7 +73,8 @@ def share_of_metric(
 ) -> dict[str, Any]:
     """Each former rank's states go to one rank. If they do not add up, a rank takes just one."""
     adding = (dim_zero_sum, dim_zero_max, dim_zero_min)
-    reductions, own = metric._reductions, parts[rank::ranks]
+    reductions: dict[str, Any] = metric._reductions
+    own = parts[rank::ranks]
     if not all(isinstance(parts[0].get(at), list) or reductions[at] in adding for at in reductions):
         return parts[rank % len(parts)]
     states = dict(own[0]) if own else {}
@@ -135,7 +136,7 @@ class Metrics:
             for name, one in self.objects().items()
             if all(name in part["objects"] for part in parts)
         }
-        return own | {"sums": sums, "objects": objects}
+        return {**own, "sums": sums, "objects": objects}
 
     def load_objects(self) -> None:
         for name, one in self.objects().items():

@@ -126,7 +126,7 @@ class Place:
         if (
             has_started
             and self.sources.states()
-            and getattr(self.epochs._data_fetcher, "batches", 0)
+            and getattr(self.epochs._data_fetcher, "batches", None)
         ):
             raise UnsupportedError(
                 "a Finder has drawn ahead from data that has a state and no length: search with a "
