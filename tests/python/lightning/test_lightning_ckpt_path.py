@@ -16,6 +16,13 @@ def file_of(path, **settings):
     return path
 
 
+@pytest.mark.parametrize("max_steps", [-1, 99])
+def test_the_epochs_after_a_file_are_whole_and_none_is_repeated(tmp_path, run, max_steps):
+    plain_fit(tmp_path, more=[theirs := ModelCheckpoint(tmp_path / "theirs")], max_epochs=1)
+    model = fit(run, ckpt_path=theirs.best_model_path, max_steps=max_steps)
+    assert sorted(model.seen) == sorted([*range(8)] * 2)
+
+
 def test_a_file_counts_by_its_contents(tmp_path, run):
     start = file_of(tmp_path / "start.ckpt")
     fit(run, ckpt_path=start, max_steps=6)

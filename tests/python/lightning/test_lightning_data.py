@@ -9,6 +9,7 @@ from tiny_fit import Tiny, fit, plain_fit
 from torch.utils.data import DataLoader, IterableDataset
 
 import shardkeep as sk
+from shardkeep.lightning._place import resized
 
 
 class Endless(IterableDataset):
@@ -148,10 +149,34 @@ def test_data_that_finds_its_place_may_be_left_to_do_so(tmp_path, run, kind):
     assert seen == plain_fit(tmp_path, data=ALL[kind]()).seen
 
 
+@pytest.mark.parametrize("dataset", [Cursor, OnceFromPlace])
+def test_an_epoch_after_a_limited_one_starts_where_it_would_have(tmp_path, run, dataset):
+    settings = {"limit_train_batches": 2, "max_epochs": 6}
+    plain = plain_fit(tmp_path, data=DataLoader(dataset(), 2), **settings)
+    jobs = [fit(run, data=DataLoader(dataset(), 2), max_steps=at, **settings) for at in (2, 3, -1)]
+    assert [sample for model in jobs for sample in model.seen] == plain.seen
+
+
 def test_a_constant_state_is_loaded_before_the_loader_is_made(tmp_path, run):
     scales = itertools.count(2.0)
     seen = seen_by_jobs(run, lambda: Scale(next(scales)))
     assert seen == plain_fit(tmp_path, data=Scale(2.0)).seen
+
+
+def test_a_job_with_nothing_to_do_has_the_data_modules_last_state(run):
+    for _ in range(2):
+        fit(run, data=(data := Statistics()), max_steps=6)
+    assert data.count == 12
+
+
+def test_places_that_differ_by_rank_are_not_given_up_unasked_at_another_size():
+    by_rank = [
+        {"beginning": {}, "loaders": [], "sources": {"saved": {"data": {"place": place}}}}
+        for place in (4, 104)
+    ]
+    with pytest.raises(sk.MisuseError, match=r"differs from rank to rank.*skip_batches"):
+        resized(by_rank, 2, None)
+    assert resized(by_rank, 2, False)["sources"]["saved"] == {"data": {"place": 4}}
 
 
 def test_a_dataset_that_never_forgets_a_loaded_end_is_not_left_there(run):

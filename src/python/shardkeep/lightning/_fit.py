@@ -149,7 +149,7 @@ class Fit:
         by_rank = [own]
         if is_resized := "by_rank" in own:
             by_rank = [own["by_rank"][rank] for rank in sorted(own["by_rank"], key=int)]
-            own = resized(by_rank, self.trainer.global_rank)
+            own = resized(by_rank, self.trainer.global_rank, self.place.skip_batches)
         self.place.load(own, shared["place"], shared["keepers"].get(DATA_MODULE))
         self.load_shared(shared)
         if "metrics" in by_rank[0]:
@@ -157,7 +157,7 @@ class Fit:
         return restored
 
     def load_shared(self, contents: dict[str, Any]) -> None:
-        trainer, epochs = self.trainer, self.trainer.fit_loop
+        trainer = self.trainer
         self.hooks.load_state_dict(contents["checkpoint"])
         for name, one in self.keepers().items():
             if stored := contents["keepers"].get(name):
@@ -165,12 +165,8 @@ class Fit:
             if isinstance(one, lightning.callbacks.Timer):
                 one.on_fit_start(trainer)  # It stops the fit if the time is up.
         trainer.should_stop |= self.has_stopped_early()
-        progress = contents["loops"]["epoch_progress"]
-        for name, counts in progress.items():
-            progress[name] = dict.fromkeys(counts, self.place.epoch)
-        epochs.load_state_dict(contents["loops"])
-        for loop in (epochs, epochs.epoch_loop, epochs.epoch_loop.val_loop):
-            loop.on_iteration_done()  # So that it does not take this for a restart.
+        trainer.fit_loop.load_state_dict(contents["loops"])
+        self.place.reset_loops()
 
     def has_stopped_early(self) -> bool:
         has_stopped = any(

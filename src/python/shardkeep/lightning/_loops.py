@@ -55,6 +55,7 @@ class Loops:
         if not self.is_finished:  # Nothing was left to do, and then Lightning calls no hook.
             self.ckpt.finish(self.fit.state)
             if is_resumed:
+                self.place.sources.load_changed(self.place.saved)
                 self.repeat_ending()
 
     def new_metrics(self) -> dict[str, object]:

@@ -37,11 +37,17 @@ def refuse_resume() -> NoReturn:
     )
 
 
-def resized(by_rank: list[dict[str, Any]], rank: int) -> dict[str, Any]:
+def resized(by_rank: list[dict[str, Any]], rank: int, skip_batches: bool | None) -> dict[str, Any]:
     """A rank's contents at another size. As in Lightning, the data module's state is rank 0's."""
     first = by_rank[0]
     contents = {"beginning": by_rank[rank]["beginning"]} if rank < len(by_rank) else {}
     if "sources" in first:
+        places = [exact_leaves(of_data_module(one["sources"]["saved"])) for one in by_rank]
+        if skip_batches is None and any(differences(places[0], one) for one in places):
+            raise MisuseError(
+                "the data module's state differs from rank to rank, and at this size all ranks "
+                f"would get rank 0's. {REMEDY}"
+            )
         contents["sources"] = {at: of_data_module(one) for at, one in first["sources"].items()}
     if first["loaders"] or of_loaders(first.get("sources", {}).get("saved", {})):
         warn(
@@ -144,6 +150,26 @@ class Place:
             load_streams(streams)
         if self.batch and is_rewound and self.epochs.max_batches == 0:
             refuse_resume()
+        if not self.resume and self.is_from_end_of_epoch():
+            self.epoch = self.epochs.epoch_progress.current.processed
+            self.reset_loops()  # With `max_steps`, Lightning would end the epoch after one batch.
+            if not self.loader_states():
+                self.sources.load_changed(self.fresh)  # Lightning may have drawn ahead.
+
+    def is_from_end_of_epoch(self) -> bool:
+        """Whether Lightning has loaded a .ckpt file from there."""
+        epochs, batches = self.epochs.epoch_progress.current, self.batches.batch_progress
+        is_at_end = batches.is_last_batch and epochs.processed == epochs.started
+        return bool(self.epochs.is_resuming and is_at_end)
+
+    def reset_loops(self) -> None:
+        """They are to begin the epoch as any other, and not take this for a restart."""
+        progress = self.epochs.epoch_progress
+        for counts in (progress.total, progress.current):
+            counts.reset()
+            counts.increment_by(self.epoch)
+        for loop in (self.epochs, self.batches, self.batches.val_loop):
+            loop.on_iteration_done()
 
     def before_loader_starts(self) -> None:
         """Only for the job's first loader, whose datasets and samplers can now be found."""
@@ -171,8 +197,6 @@ class Place:
     def begin_epoch(self) -> None:
         if not self.resume:
             self.epoch, self.batch = self.trainer.current_epoch, 0
-            if self.epochs.is_resuming and self.epoch and not self.loader_states():
-                self.sources.load_changed(self.fresh)  # From a .ckpt file: see `begin_batch`.
         elif self.resume.get("loaders"):
             if self.batch == 0 and self.load_loaders():
                 iter(self.epochs._data_fetcher)  # They now stand at the end of the last epoch.

@@ -2,12 +2,13 @@
 
 import contextlib
 import copy
+import itertools
 from typing import TYPE_CHECKING, Any
 
 import torch
 
 from .._tree.kinds import is_stateful
-from ._compare import differ
+from ._compare import Path, differ, differences, exact_leaves
 
 if TYPE_CHECKING:
     from lightning.pytorch import Trainer
@@ -70,19 +71,28 @@ class Sources:
         """Loads states from between two epochs. `fresh` are those that the job started with.
 
         Some sources take such a state for the start of the next pass. Others first finish the pass
-        that it is from, with no batch, and yet others start every later pass at that end.
+        that it is from, and yet others start every later pass there. Trial draws tell them apart.
         """
         if not differ(states, {name: fresh.get(name) for name in states}):
             self.load_changed(states)
             return
         self.load(states)
-        is_at_end = self.is_pass_empty()
-        if is_at_end and self.is_pass_empty():
+        first, second = self.try_pass(1), self.try_pass(1)
+        if not first and not second:
             self.load_changed(fresh | of_data_module(states))
             return
+        finishes_old_pass = not first
+        if first and second and (moved := differences(first, second)):
+            self.load(states)
+            moved &= differences(second, self.try_pass(2))
+            with contextlib.suppress(Exception):  # It may not take a state from before its start.
+                self.load(fresh)
+                finishes_old_pass = bool(moved - differences(second, self.try_pass(1)))
         self.load(states)
-        if is_at_end:
-            self.is_pass_empty()
+        if finishes_old_pass:
+            self.try_pass(1)
 
-    def is_pass_empty(self) -> bool:
-        return next(iter(self.trainer.fit_loop._combined_loader), None) is None
+    def try_pass(self, batches: int) -> dict[Path, object]:
+        """The states after so many batches of a new pass. Empty if the pass is."""
+        count = sum(1 for _ in itertools.islice(self.trainer.fit_loop._combined_loader, batches))
+        return {(): True} | exact_leaves(self.states()) if count else {}
