@@ -62,9 +62,7 @@ def main() -> None:
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4)
     scheduler = get_linear_schedule_with_warmup(optimizer, 2, arguments.steps)
     sampler = sk.Sampler(len(samples))
-    loader = DataLoader(
-        samples, arguments.batch // ranks, sampler=sampler, generator=torch.Generator()
-    )
+    loader = DataLoader(samples, arguments.batch // ranks, sampler=sampler)
     state = {"model": model, "optimizer": optimizer, "scheduler": scheduler}
     state |= {"sampler": sampler, "rng": sk.RNG()}
 

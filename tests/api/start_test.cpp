@@ -1,4 +1,5 @@
 // Resumes, warm starts, and per-rank state when the rank count changes.
+#include <catch2/generators/catch_generators.hpp>
 #include <set>
 
 #include "support/counting.hpp"

@@ -1,4 +1,5 @@
 // Background saves, with the I/O thread held back from outside.
+#include <catch2/generators/catch_generators.hpp>
 #include "base/write_watch.hpp"
 #include "support/claim.hpp"
 #include "support/counting.hpp"

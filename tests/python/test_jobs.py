@@ -77,3 +77,12 @@ def test_a_zero_optimizer_or_its_subclass_goes_on_at_another_rank_count(tmp_path
 def test_sharded_state_of_any_form_resumes_and_is_resized_or_refused_by_name(tmp_path):
     python_job(2, "same_size", tmp_path, script="sharded_jobs.py")
     python_job(3, "other_size", tmp_path, script="sharded_jobs.py")
+
+
+def test_stages_subclasses_owners_replicas_and_streams_resume_at_any_size(tmp_path):
+    python_job(2, "same_size", tmp_path, script="model_jobs.py")
+    python_job(3, "other_size", tmp_path, script="model_jobs.py")
+    export = ("export", tmp_path / "dcp", tmp_path / "model.pt")
+    assert "model/experts.0" in cli(*export, code=1).stderr
+    cli(*export, "--lowest-rank")
+    assert torch.load(tmp_path / "model.pt")["model"]["experts.0"].tolist() == [1] * 3

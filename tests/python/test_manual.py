@@ -82,7 +82,7 @@ def test_the_sampler():
         with sk.Checkpointer("run") as ckpt:
             state = {}
             sampler = state["sampler"] = sk.Sampler(len(dataset), seed=0)
-            loader = DataLoader(dataset, 8, sampler=sampler, generator=torch.Generator())
+            loader = DataLoader(dataset, 8, sampler=sampler)
             step = resumed.step if (resumed := ckpt.restore(state)) else 0
             while sampler.epoch < epochs:
                 for batch in sampler.follow(loader):

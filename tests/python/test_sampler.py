@@ -2,7 +2,9 @@ import collections
 import itertools
 import random
 
+import numpy as np
 import pytest
+import torch
 from support.saving import restore, save
 from torch.utils.data import DataLoader
 
@@ -59,3 +61,36 @@ def test_a_loader_that_is_not_followed_is_refused():
         next(iter(DataLoader(range(4), sampler=sampler)))
     with pytest.raises(sk.MisuseError, match="must have this sampler"):
         next(sampler.follow(DataLoader(range(4))))
+
+
+class Noise:
+    def __len__(self):
+        return 12
+
+    def __getitem__(self, index):
+        return torch.tensor([torch.rand(()), random.random(), np.random.rand()])
+
+
+def noise(sampler, count, **options):
+    loader = DataLoader(Noise(), 2, sampler=sampler, **options)
+    passes = itertools.chain.from_iterable(sampler.follow(loader) for _ in range(9))
+    return torch.cat(list(itertools.islice(passes, count))).view(-1).tolist()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"num_workers": 1, "persistent_workers": True},
+        {"num_workers": 2, "generator": torch.Generator()},
+    ],
+)
+def test_workers_draw_anew_for_each_rank_and_epoch_and_the_same_after_a_resume(options):
+    first, second, other = (sk.Sampler(12, rank=rank, ranks=2) for rank in (0, 0, 1))
+    stream = torch.get_rng_state()
+    unbroken = noise(sk.Sampler(12, rank=0, ranks=2), 7, **options)
+    before = noise(first, 4, **options)
+    second.load_state_dict(first.state_dict())
+    assert before + noise(second, 3, num_workers=1) == unbroken
+    assert len({*unbroken, *noise(other, 7, **options)}) == 2 * len(unbroken)
+    assert torch.equal(torch.get_rng_state(), stream)

@@ -12,7 +12,7 @@ from ._options import S3
 from ._torch.tensors import empty
 from ._torch.types import Tensor
 from ._tree.names import HINTS, hint_name
-from ._tree.unflatten import put_together, unflatten
+from ._tree.unflatten import merged_keys, put_together, unflatten
 from ._tree.values import decode
 
 
@@ -77,10 +77,7 @@ def flat_contents(
 
 def without_hints(flat: dict[str, Any]) -> tuple[dict[str, Any], dict[str, list[str]]]:
     """One component's entries, and the keys of its dicts where the names do not tell them."""
-    keys: dict[str, list[str]] = {}
-    for name, hint in flat.items():
-        for path, some in hint.items() if name.startswith(f"{HINTS}keys/") else ():
-            keys[path] = list(dict.fromkeys([*keys.get(path, ()), *some]))  # Of all holders.
+    keys = merged_keys(hint for name, hint in flat.items() if name.startswith(f"{HINTS}keys/"))
     if order := flat.get(hint_name("order", "", "")):
         keys[""] = order
     return {name: item for name, item in flat.items() if not name.startswith(HINTS)}, keys

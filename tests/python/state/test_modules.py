@@ -11,6 +11,7 @@ from support.saving import Holder, restore, save, warm_start
 from torch import nn
 
 import shardkeep as sk
+from shardkeep._state.rehearsal import passed_on
 
 
 def as_in_pytorch(run, saved, build):
@@ -60,13 +61,13 @@ def test_a_hook_can_keep_an_old_weight_and_transpose_a_stored_one(run):
     assert same(ours.bias, build().bias)
 
 
-def test_large_tensors_arrive_in_place_even_under_hooks(run):
-    saved, ours, given = Hooked(600), Hooked(600), []
-    ours.register_load_state_dict_pre_hook(lambda _, sd, *rest: given.append(sd["weight"]))
+def test_tensors_arrive_in_place_under_hooks_that_only_look(run):
+    saved, ours = Hooked(), Hooked()
+    assert len(passed_on(ours.load_state_dict, ours.state_dict())) == 2
     address = ours.weight.data_ptr()
     save(run, {"model": saved})
     restore(run, {"model": ours})
-    assert given[0].data_ptr() == ours.weight.data_ptr() == address
+    assert ours.weight.data_ptr() == address
     assert same(ours.weight, saved.weight)
 
 
@@ -258,13 +259,11 @@ class Refilled(Holder):
         self.contents["w"] += contents["w"]
 
 
-def test_an_object_that_clears_first_gets_small_arrays_and_an_error_for_large_ones(run):
-    save(run, {"own": Refilled({"w": np.arange(9)})})
-    restore(run, {"own": (ours := Refilled({"w": np.ones(9, int)}))})
-    assert same(ours.contents["w"], np.arange(9))
-    save(run, {"own": Refilled({"w": torch.rand(600, 600)})})
-    with pytest.raises(sk.MisuseError, match="w: load_state_dict cleared it"):
-        restore(run, {"own": Refilled({"w": torch.ones(600, 600)})})
+@pytest.mark.parametrize("stored", [np.arange(9), torch.rand(600, 600)])
+def test_an_object_may_clear_a_tensor_before_it_adds_the_stored_one(run, stored):
+    save(run, {"own": Refilled({"w": stored})})
+    restore(run, {"own": (ours := Refilled({"w": stored + 1}))})
+    assert same(ours.contents["w"], stored)
 
 
 def test_a_lenient_restore_does_not_pad_a_stored_list(run):

@@ -224,3 +224,60 @@ def test_the_rates_follow_a_scheduler_inside_another_object(run):
     save(run, first)
     restore(run, second, leave_out=["optimizer"])
     assert rates(second, 3) == rates(first, 3)
+
+
+@pytest.mark.parametrize("is_transposed", [False, True])
+def test_state_keeps_its_strides_whatever_the_parameter_s(run, is_transposed):
+    def job():
+        weight = nn.Parameter(torch.ones(3, 3).T if is_transposed else torch.ones(3, 3))
+        return {"model": {"w": weight}, "optimizer": torch.optim.SGD([weight])}
+
+    def strides(state):
+        (own,) = state["optimizer"].state.values()
+        return [one.stride() for one in (own["rows"], own["columns"], *own["list"], own["in"]["a"])]
+
+    first, second, rows = job(), job(), torch.rand(3, 3)
+    first["optimizer"].state[first["model"]["w"]] = {
+        "rows": rows,
+        "columns": rows.T,
+        "list": [torch.rand(2, 5).T],
+        "in": {"a": rows.T},
+        "step": torch.tensor(2**40 + 1),
+    }
+    save(run, first)
+    restore(run, second)
+    assert strides(second) == strides(first)
+    assert same(second["optimizer"].state_dict(), first["optimizer"].state_dict())
+
+
+@pytest.mark.parametrize("hold", [Wrapper, lambda optimizer: optimizer])
+@pytest.mark.parametrize("kind", [torch.optim.AdamW, torch.optim.NAdam, torch.optim.ASGD])
+def test_every_tensor_of_an_optimizer_keeps_its_address(run, kind, hold):
+    model = nn.Linear(3, 2)
+    state = {"model": model, "optimizer": hold(optimizer := kind(model.parameters()))}
+    steps(state, 1)
+    save(run, state)
+    stored = copy.deepcopy(optimizer.state[model.bias])
+    steps(state, 1)
+    before = dict(optimizer.state[model.bias])
+    restore(run, state)
+    assert same(before, stored)
+    assert all(
+        one.data_ptr() == before[key].data_ptr() for key, one in optimizer.state[model.bias].items()
+    )
+
+
+@pytest.mark.parametrize("hold", [Wrapper, lambda optimizer: optimizer])
+def test_the_log_says_which_option_is_in_force_where_the_program_has_another(run, hold, capfd):
+    def said(rate):
+        state = scheduled_job("cycle" if rate is None else "step", rate or 0.8)
+        capfd.readouterr()
+        sk.Reader(run).restore(state | {"optimizer": hold(state["optimizer"])})
+        return capfd.readouterr().err
+
+    for name, rate in (("cycle", None), ("step", 0.8)):
+        rates(first := scheduled_job(name), 5)
+        save(run, first | {"optimizer": hold(first["optimizer"])})
+        assert "in force" not in said(rate)
+    assert "the stored initial_lr of 0.8 is in force, and not the program's 0.3" in said(0.3)
+    assert said(0.3).count("in force") == 2

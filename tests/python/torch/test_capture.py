@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from support.models import same
+from support.optimizers import Wrapper
 from support.programs import call
 from support.saving import Holder, restore, save
 
@@ -107,3 +108,46 @@ def test_a_storage_cannot_be_freed_until_the_fence(run):
         with pytest.raises(sk.MisuseError, match=r"w: its storage has been freed"):
             ckpt.save({"model": {"w": weight}}, 2)
     assert sk.load(run)["model"]["w"].all()
+
+
+def write_one_element(weights):
+    weights[-1].data[500, 7] += 1
+
+
+def take_a_fused_step(weights):
+    torch.optim.SGD(weights[::-1], fused=True).step()
+
+
+@pytest.mark.parametrize("write", [write_one_element, take_a_fused_step])
+def test_a_write_that_no_version_counter_sees_is_never_committed(run, write):
+    weights = [torch.zeros(1024, 1024, requires_grad=True) for _ in range(16)]
+    for weight in weights:
+        weight.grad = torch.ones(1).expand_as(weight).contiguous()
+    take_a_fused_step([torch.zeros(1, requires_grad=True)])  # Its first call imports much.
+    with sk.Checkpointer(run, overlap=True) as ckpt:
+        pending = ckpt.save_async({"model": weights}, 1)
+        write(weights)
+        try:
+            pending.wait()
+        except sk.MisuseError as error:
+            refusal = str(error)
+        else:
+            refusal = None
+            assert not any(one.any() for one in sk.load(run)["model"])
+    assert refusal is None or "changed between the save and its fence" in refusal
+
+
+@pytest.mark.parametrize("has_closure", [False, True])
+def test_an_optimizer_in_the_state_fences_before_it_steps(run, has_closure):
+    weight = torch.zeros(4 << 20, requires_grad=True)
+    weight.grad = -torch.ones_like(weight)
+    optimizer = torch.optim.SGD([weight], 1.0, fused=True)
+    state = {"model": {"w": weight}, "optimizer": Wrapper(optimizer)}
+    with sk.Checkpointer(run, overlap=True, every_steps=1) as ckpt:
+        for step in range(1, 5):
+            if step != 3:  # As when a scaler leaves a step out.
+                optimizer.step(**{"closure": lambda: 0} if has_closure else {})
+            ckpt.step(state, step)
+    stored = [sk.load(f"{run}@{number}")["model"]["w"].unique().tolist() for number in range(1, 5)]
+    assert stored == [[1], [2], [2], [3]]
+    assert not optimizer._optimizer_step_pre_hooks

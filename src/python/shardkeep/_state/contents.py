@@ -1,5 +1,6 @@
 """Saves contents that a restore rebuilds from what is stored, with the hints that it needs."""
 
+import zlib
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -8,9 +9,9 @@ import numpy as np
 from .._placement import PerRank
 from .._torch.imported import is_dtensor
 from .._torch.tensors import is_tensor
-from .._tree.flatten import Flat, classes_of, flatten
+from .._tree.flatten import Flat, classes_of, flatten, has_slashes
 from .._tree.kinds import is_object
-from .._tree.names import first_key, paths_to
+from .._tree.names import first_key, join, paths_to
 from .._tree.size import check_tensor_count
 from .._tree.values import are_json
 from .forms import give_form, give_layout
@@ -58,9 +59,13 @@ def give_hints(scope: Scope, path: str, tree: object, flat: Flat) -> None:
     for name, whole in flat.in_parts.items():
         if is_dtensor(whole):
             give_layout(scope, name, whole)
-    for topic, hint in (("keys", flat.unusual_keys()), ("classes", classes_of(tree))):
+    for topic, hint in (("keys", keys := flat.unusual_keys()), ("classes", classes_of(tree))):
         if hint:
             scope.give_hint(topic, path, hint)
+    # Those two are the lowest rank's, and each stage of a pipeline has keys of its own.
+    slashed = {at: some for at, some in keys.items() if has_slashes(some)}
+    if slashed and not scope.holder and not flat.is_value:
+        scope.give_hint("keys", join(path, f"#{zlib.crc32(repr(slashed).encode())}"), slashed)
 
 
 def save_contents(scope: Scope, path: str, contents: object) -> None:

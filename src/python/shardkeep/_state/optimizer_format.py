@@ -53,7 +53,8 @@ def split_state(state: dict[str, Any], key: str) -> tuple[dict[str, Any], dict[s
     tensors = {}
     for field, value in state.items():
         if field == "step" and is_torch(value, "Tensor") and not value.shape:
-            summary["state"][field] = int(count) if (count := float(value)).is_integer() else count
+            count = value.item()
+            summary["state"][field] = int(count) if float(count).is_integer() else count
             if not value.is_floating_point():
                 summary["step_dtype"] = dtype_name(value)
         elif is_tensor(value):

@@ -6,7 +6,7 @@ Tensors that the object only passes on are filled in place, and room is made for
 import functools
 import itertools
 import sys
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -21,13 +21,21 @@ from .._torch.imported import is_dtensor, is_torch
 from .._torch.tensors import dtype_name, empty, is_tensor, local_elements, memory_of
 from .._torch.types import Device, Mesh, Tensor
 from .._tree.compare import is_same
-from .._tree.flatten import flatten, has_slashes
+from .._tree.flatten import flatten
 from .._tree.kinds import is_object
-from .._tree.names import ITSELF, KIND, is_marker, is_within, join, paths_above, paths_to
-from .._tree.unflatten import Filled, put_together, unflatten, with_classes, with_int_keys
+from .._tree.names import ITSELF, KIND, hint_name, is_marker, is_within, join, paths_above, paths_to
+from .._tree.unflatten import (
+    Filled,
+    merged_keys,
+    put_together,
+    unflatten,
+    with_classes,
+    with_int_keys,
+)
 from .._tree.values import decode
 from .contents import scope_of
 from .forms import empty_like, wrapped
+from .other_ranks import empty_on_others, keys_of_others
 from .scope import Scope
 from .second_copies import SecondCopy
 from .trained import check_part, fill_compound, is_trained, trained_in
@@ -105,30 +113,12 @@ class Rebuild:
         return {name: own for name, own in names.items() if not is_within(name, objects)}
 
     def without_others(self, names: dict[str, bool]) -> dict[str, bool]:
-        """Leaves out the keys that its dicts lack, and that are other ranks'."""
-        scope, flat, shared = self.scope, self.flat, self.scope.shared
-        nodes = dict(flat.containers) | flat.in_parts | flat.leaves
-        new: dict[str, list[str]] = {}  # By the outermost path that is not live.
-        for name, own in names.items():
-            paths = list(itertools.takewhile(lambda path: path not in nodes, paths_to(name)))
-            if paths and not own and not is_marker(name):
-                above = nodes.get(paths[-1].rpartition("/")[0])
-                if isinstance(above, Mapping):
-                    new.setdefault(paths[-1], []).append(name)
-        others: set[str] = set()
-        for group in new.values():
-            # Values go where the tensors beside them go.
-            tensors = [name for name in group if name in shared.tensors]
-            others.update(() if any(map(scope.is_on_offer, tensors or group)) else group)
+        scope, shared = self.scope, {name for name, own in names.items() if not own}
+        others = keys_of_others(scope, self.flat, shared)
         self.is_partial = bool(others)
-        above_tensors = paths_above(
-            name.rpartition("/")[0] for name in names.keys() - others if name in shared.tensors
-        )
-        for name in above_tensors & names.keys():
-            # A rank that had nothing there has stored an empty dict in the place of this one.
-            if name and shared.values.get(name) == {}:
-                scope.marker(scope.slot(name), None)
-                others.add(name)
+        for name in empty_on_others(scope, shared - others):
+            scope.marker(scope.slot(name), None)
+            others.add(name)
         return {name: own for name, own in names.items() if name not in others}
 
     def without_misfits(self, names: dict[str, bool]) -> dict[str, bool]:
@@ -352,6 +342,14 @@ class Rebuild:
         except MismatchError as error:
             raise MismatchError(f"{path}: {error}") from error
 
+    def known_keys(self) -> dict[str, list[str]]:
+        """Of each dict whose order or slashes the names do not tell."""
+        shared, start = self.scope.shared, hint_name("keys", join(self.path, "#"), "")
+        stages = [one for one in shared.hints_below("keys", self.path) if one.startswith(start)]
+        sources = [self.flat.keys()] if self.is_partial or not self.has_hints else []
+        sources += [self.keys or {}, *(decode(shared.values[one]) for one in stages)]
+        return merged_keys(sources)
+
     def result(self, filled: Filled = None) -> Any:
         if not self.is_stored:
             return self.live
@@ -361,13 +359,7 @@ class Rebuild:
         }
         if ITSELF in leaves:
             leaves.pop(KIND, None)
-        keys = dict(self.keys or {})
-        for path, own in self.flat.keys().items():  # The hint has only the lowest rank's keys.
-            if self.is_partial or not self.has_hints:
-                keys[path] = list(dict.fromkeys([*own, *keys.get(path, ())]))
-            elif has_slashes(own):
-                keys[path] = list(dict.fromkeys([*keys.get(path, ()), *own]))
-        tree = unflatten(leaves, keys, self.path, self.put_together)
+        tree = unflatten(leaves, self.known_keys(), self.path, self.put_together)
         if self.is_import:
             tree = with_int_keys(tree, self.live)
         return with_classes(tree, self.live, self.classes, filled)

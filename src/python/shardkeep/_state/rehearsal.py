@@ -20,8 +20,8 @@ from .._torch.wrappers import without_wrappers
 from .._tree.kinds import SCALARS, has_only_scalars, is_container, is_object, leaves_of
 from .reachable import optimizers_in, places_in
 
-HARMLESS: tuple[object, ...] = (all, any, bool, dict, enumerate, getattr, hasattr, isinstance, iter, len, list, map)
-HARMLESS += (next, range, reversed, set, setattr, sorted, str, tuple, zip)
+HARMLESS: tuple[object, ...] = (all, any, bool, dict, enumerate, getattr, hasattr, isinstance)
+HARMLESS += (iter, len, list, map, next, range, reversed, set, setattr, sorted, str, tuple, zip)
 FACTS = ("shape", "dtype", "device", "ndim", "requires_grad")
 SAME_VALUES = ("detach", "to", "cpu", "cuda", "contiguous")
 LISTINGS = ("parameters", "buffers", "children", "modules", "items", "keys", "values")

@@ -6,7 +6,7 @@ import copy
 import enum
 import pathlib
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from .._errors import MismatchError
@@ -57,6 +57,15 @@ def unflatten(
         return make(path, tag[1:], items[tag])
     order = [key for key in known if key in items] + sorted(items, key=int if marker else None)
     return {int(key) if marker else key: items[key] for key in order}
+
+
+def merged_keys(sources: Iterable[Mapping[str, Sequence[str]]]) -> dict[str, list[str]]:
+    """The `keys` for `unflatten`, from those of several ranks."""
+    keys: dict[str, list[str]] = {}
+    for source in sources:
+        for path, some in source.items():
+            keys[path] = list(dict.fromkeys([*keys.get(path, ()), *some]))
+    return keys
 
 
 def put_together(

@@ -1,0 +1,160 @@
+"""Stages, subclasses and replicas under mpirun, as `model_jobs.py JOB FOLDER`.
+
+Each job checks itself. The first runs on two ranks, and the second on three.
+"""
+
+import random
+
+import numpy as np
+import pytest
+import torch
+import torch.distributed.checkpoint as dcp
+from jobs import RANK, SIZE, main
+from mpi4py import MPI
+from support.models import same
+from support.saving import Holder, restore, save
+from support.subclasses import Blocks
+from torch import nn
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor import DTensor, Shard
+
+import shardkeep as sk
+from shardkeep.dcp import Reader, Writer
+
+WORLD = MPI.COMM_WORLD
+
+
+def stages_get_their_own(folder):
+    def own(fill):
+        layer = {"mean": torch.full([2], fill), "count": fill}
+        return {f"z/{RANK}": torch.full([3], fill), f"layers.{RANK}": layer}
+
+    save(folder / "stages", {"it": Holder(own(RANK + 1))})
+    for live in (own(0), {}):
+        restore(folder / "stages", {"it": (ours := Holder(live))})
+        assert same(ours.contents, own(RANK + 1))
+    everywhere = {"sum": torch.ones(2)}
+    save(folder / "lazy", {"it": Holder(everywhere)})
+    restore(folder / "lazy", {"it": (ours := Holder({} if RANK else {"sum": torch.zeros(2)}))})
+    assert same(ours.contents, everywhere)
+    save(folder / "one", {"it": Holder({"state": {0: everywhere} if RANK else {}})})
+    restore(folder / "one", {"it": (ours := Holder({"state": {}}))})
+    assert same(ours.contents, {"state": {0: everywhere} if RANK else {}})
+
+
+def blocks(seed, is_sharded=True):
+    torch.manual_seed(seed)
+    model = nn.Linear(4, 12, bias=False)
+    weight = Blocks.of(model.weight.detach())
+    if is_sharded:
+        mesh = init_device_mesh("cpu", (SIZE,))
+        weight = DTensor.from_local(weight.chunk(SIZE)[RANK], mesh, [Shard(0)])
+    model.weight = nn.Parameter(weight, requires_grad=False)
+    return model
+
+
+def require_blocks(model, seed):
+    assert same(*(vars(one.weight._local_tensor) for one in (model, blocks(seed))))
+
+
+def blocks_resize(folder):
+    restore(folder / "blocks", {"model": (ours := blocks(1))})
+    require_blocks(ours, 0)
+    restore(folder / "blocks", {"model": (held := Holder({})), "like": ours}, strict=False)
+    assert same(vars(held.contents["weight"]._local_tensor), vars(ours.weight._local_tensor))
+    values = blocks(0, False).weight.dequantize()
+    assert same(sk.load(folder / "blocks")["model"]["weight"].dequantize(), values)
+    plain = fully_shard(nn.Linear(4, 12, bias=False), mesh=ours.weight.device_mesh)
+    restore(folder / "blocks", {"model": plain})
+    assert same(plain.weight.full_tensor(), values)
+    torch.manual_seed(5)
+    save(folder / "plain", {"model": nn.Linear(4, 12, bias=False)})
+    restore(folder / "plain", {"model": ours})
+    require_blocks(ours, 5)
+
+
+class Owners(torch.optim.Optimizer):
+    """Its owner keeps the sum of each weight's gradients."""
+
+    def __init__(self, weights):
+        super().__init__(weights, {})
+
+    def step(self):
+        for number, weight in enumerate(self.param_groups[0]["params"]):
+            if number % SIZE == RANK:
+                self.state[weight].setdefault("sum", torch.zeros(6, 2)).data += 1
+
+
+def owners(is_sharded):
+    torch.manual_seed(0)
+    model = nn.Sequential(*(nn.Linear(2, 6, bias=False) for _ in range(3)))
+    if is_sharded:
+        fully_shard(model, mesh=init_device_mesh("cpu", (SIZE,)))
+    return {"model": model, "optimizer": Owners(model.parameters())}
+
+
+def owners_go_on(folder, steps):
+    for is_sharded in (False, True):
+        state = owners(is_sharded)
+        with sk.Checkpointer(folder / f"owners-{is_sharded}") as ckpt:
+            ckpt.restore(state)
+            state["optimizer"].step()
+            ckpt.save(state, steps)
+            ckpt.restore(state := owners(is_sharded))
+        for number, weight in enumerate(state["model"].parameters()):
+            own = {"sum": torch.full((6, 2), float(steps))} if number % SIZE == RANK else {}
+            assert same(state["optimizer"].state[weight], own)
+
+
+def replicas(fill):
+    return {
+        "model": {"experts.0": torch.full([3], fill), "norm.running_mean": torch.full([2], fill)}
+    }
+
+
+def seed_all():
+    random.seed(RANK)
+    np.random.seed(7)
+    torch.manual_seed(RANK % 2)
+
+
+def same_size(folder):
+    stages_get_their_own(folder)
+    save(folder / "blocks", {"model": blocks(0)})
+    blocks_resize(folder)
+    owners_go_on(folder, 1)
+
+    planner = dcp.DefaultSavePlanner(enable_plan_caching=True)
+    for fill in (0, RANK + 1):
+        dcp.save(replicas(fill), storage_writer=Writer(folder / "dcp"), planner=planner)
+    dcp.load(ours := replicas(0), storage_reader=Reader(folder / "dcp"))
+    assert same(ours, replicas(RANK + 1))
+
+    seed_all()
+    np.random.rand(), torch.rand(1)
+    save(folder / "streams", {"rng": sk.RNG()})
+
+
+def other_size(folder):
+    blocks_resize(folder)
+    owners_go_on(folder, 2)
+
+    with pytest.raises(dcp.CheckpointException, match=r"lowest_rank[^/]*model/experts.0"):
+        dcp.load(ours := replicas(0), storage_reader=Reader(folder / "dcp"))
+    dcp.load(ours, storage_reader=Reader(folder / "dcp", lowest_rank=True))
+    assert same(ours, replicas(1))
+    with pytest.warns(UserWarning, match="lowest rank's: model/experts.0$"):
+        assert same(sk.load(folder / "dcp"), replicas(1))
+
+    seed_all()
+    restore(folder / "streams", {"rng": sk.RNG()})
+    own, shared, by_turns = zip(
+        *WORLD.allgather([random.random(), np.random.rand(), torch.rand(1).item()]), strict=True
+    )
+    assert (len(set(own)), len(set(shared))) == (3, 1)
+    assert by_turns[0] == by_turns[2] != by_turns[1]
+
+
+if __name__ == "__main__":
+    main(globals())

@@ -1,0 +1,40 @@
+"""The `state_dict()` of an optimizer or scheduler in the place of the object."""
+
+import pytest
+import torch
+
+import shardkeep as sk
+
+
+def objects():
+    optimizer = torch.optim.Adam([weight := torch.ones(2, requires_grad=True)])
+    weight.grad = torch.ones(2)
+    return {"optimizer": optimizer, "scheduler": torch.optim.lr_scheduler.StepLR(optimizer, 2)}
+
+
+@pytest.mark.parametrize("wrap", [lambda one: one, lambda one: {"all": [one]}, sk.PerRank])
+@pytest.mark.parametrize("kind", ["optimizer", "scheduler"])
+def test_one_that_was_taken_once_is_refused_at_the_first_save(run, kind, wrap):
+    state = {"it": wrap(objects()[kind].state_dict())}
+    with sk.Checkpointer(run, every_steps=2) as ckpt:
+        ckpt.step(state, 1)
+        with pytest.raises(sk.MisuseError, match=f"since step 1.*put the {kind} itself"):
+            ckpt.step(state, 2)
+        assert not ckpt.has_checkpoint()
+        with pytest.raises(sk.MisuseError, match="since step 1"):
+            ckpt.save(state, 3)
+
+
+def test_one_that_is_taken_for_each_save_is_stored(run):
+    live, state = objects(), {}
+    with sk.Checkpointer(run, every_steps=2) as ckpt:
+        for step in range(1, 6):
+            for one in live.values():
+                one.step()
+            if step != 3:
+                state |= {name: one.state_dict() for name, one in live.items()}
+            ckpt.step(state, step)
+        ckpt.save(state, 5)
+        ckpt.finish(state)
+    stored = sk.load(run)
+    assert stored["optimizer"]["state"][0]["step"] == stored["scheduler"]["last_epoch"] == 5
