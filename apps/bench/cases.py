@@ -57,14 +57,21 @@ def resize(case: Case, shapes: Shapes) -> None:
         case.note("restore", who, case.ask(who, "restore", shapes))
 
 
-def repeat(case: Case, task: str, names: list[str], shapes: Shapes, keep: bool = False) -> None:
+def repeat(
+    case: Case,
+    task: str,
+    names: list[str],
+    shapes: Shapes,
+    keep: bool = False,
+    layout: str = "rows",
+) -> None:
     """One task that the hosts carry out whole. With `keep`, each save needs the one before."""
     if keep:
         case.ask(names[0], task, shapes)
     else:
-        case.warm_up(names, task, shapes)
+        case.warm_up(names, task, shapes, layout)
     for who in case.turns(names):
-        case.note(task, who, case.ask(who, task, shapes))
+        case.note(task, who, case.ask(who, task, shapes, layout))
         if not keep and not (task == "commit" and who.startswith(OURS)):
             clear(case.folder / who, who)
 
@@ -172,6 +179,13 @@ def all_cases(quick: bool, manual: bool) -> Cases:
     commits = [*BARE, "shardkeep from memory", "shardkeep from disk"]
     return cases | {
         "rows, tmpfs": both([who for who in [*others, *hdf5] if "direct" not in who], main),
+        "background, replicated, tmpfs": partial(
+            repeat,
+            task="stall",
+            names=["shardkeep", "DCP", "DCP tuned"],
+            shapes=main,
+            layout="replicated",
+        ),
         "launchers, disk": partial(
             save_and_restore, names=list(LAUNCHED), shapes=main, layout="rows", cold=False
         ),

@@ -44,6 +44,7 @@ def layouts(samples: Samples) -> Table:
             ("the same, saved by rows and restored by columns", ROWS, "restore to columns"),
             ("the same, saved on 3 ranks and restored on 2", "3 ranks to 2", "restore"),
             ("stall of a background save", "background, tmpfs", "stall"),
+            ("the same, replicated", "background, replicated, tmpfs", "stall"),
             ("save to tmpfs, rows", "rows, tmpfs", "save"),
             ("5,000 tensors of 16 KiB, save", "5,000 small, disk", "save"),
             ("5,000 tensors of 16 KiB, restore", "5,000 small, disk", "restore"),

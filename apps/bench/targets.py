@@ -87,6 +87,7 @@ def verdicts(samples: Samples) -> list[Verdict]:
         at_most("replicated, disk", f"{what}, bytes", 1.02)
     cost("background, tmpfs", "stall", "memcpy", 1.25)
     lead("background, tmpfs", "stall", "DCP", 3)
+    lead("background, replicated, tmpfs", "stall", "DCP", 1)
     at_most("background, tmpfs", "stall", 0.005, "shardkeep overlapped")
     for case, factor in ((GLUSTERFS, 1.15), (MOOSEFS, 1.3)):
         for who in ("shardkeep", "shardkeep direct"):

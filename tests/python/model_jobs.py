@@ -3,6 +3,7 @@
 Each job checks itself. The first runs on two ranks, and the second on three.
 """
 
+import itertools
 import random
 
 import numpy as np
@@ -12,8 +13,9 @@ import torch.distributed.checkpoint as dcp
 from jobs import RANK, SIZE, main
 from mpi4py import MPI
 from support.models import same
+from support.programs import ROOT
 from support.saving import Holder, restore, save
-from support.subclasses import Blocks
+from support.subclasses import Blocks, Marked
 from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
@@ -74,6 +76,38 @@ def blocks_resize(folder):
     require_blocks(ours, 5)
 
 
+def subclasses(seed):
+    """With seed 0, what tests/fixtures/subclasses-in-parts has."""
+    mesh, state = init_device_mesh("cpu", (SIZE,)), {}
+    for kind, is_sharded in itertools.product((Marked, Blocks.of), (False, True)):
+        for hold in (
+            lambda model: model,
+            nn.Module.state_dict,
+            lambda model: Holder([model.weight]),
+        ):
+            weight = kind(torch.arange(16.0).view(4, 4) ** (2 + seed))
+            if is_sharded:
+                weight = DTensor.from_local(weight.chunk(SIZE)[RANK], mesh, [Shard(0)])
+            model = nn.Module()
+            model.weight = nn.Parameter(weight, requires_grad=False)
+            state[str(len(state))] = hold(model)
+    return state
+
+
+def subclasses_in_parts_resume():
+    def inner(value):
+        (weight,) = (
+            value.contents
+            if isinstance(value, Holder)
+            else getattr(value, "_parameters", value).values()
+        )
+        weight = getattr(weight, "_local_tensor", weight)
+        return [getattr(weight, name) for name in weight.__tensor_flatten__()[0]]
+
+    restore(ROOT / "tests/fixtures/subclasses-in-parts", {"all": (ours := subclasses(1))})
+    assert same(*([inner(one) for one in state.values()] for state in (ours, subclasses(0))))
+
+
 class Owners(torch.optim.Optimizer):
     """Its owner keeps the sum of each weight's gradients."""
 
@@ -121,6 +155,7 @@ def seed_all():
 
 def same_size(folder):
     stages_get_their_own(folder)
+    subclasses_in_parts_resume()
     save(folder / "blocks", {"model": blocks(0)})
     blocks_resize(folder)
     owners_go_on(folder, 1)

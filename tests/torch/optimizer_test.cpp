@@ -278,13 +278,16 @@ TEST_CASE("a stored option that LibTorch lacks is refused, and one that it repla
     for (const auto& [name, value] : values) entries.value(name, value, {});
   });
   values["groups/0"].update({{"lr", 0.25}, {"maximize", false}, {"foreach", true}});
-  save_once(run, python);
-  const std::string said = log_of([&] { sk::Reader(MPI_COMM_WORLD, run).restore(state); });
+  const TempRun harmless;
+  save_once(harmless, python);
+  const std::string said = log_of([&] { sk::Reader(MPI_COMM_WORLD, harmless).restore(state); });
   REQUIRE((said.find("stored lr of 0.25 is in force, and not the program's 0.5") !=
            std::string::npos) == (rank_in() == 0));
   values["groups/0"]["maximize"] = true;
-  save_once(run, python);
-  require_shared_error(sk::ErrorKind::mismatch, {"maximize=true"}, [&] { read_into(run, state); });
+  const TempRun maximizing;
+  save_once(maximizing, python);
+  require_shared_error(sk::ErrorKind::mismatch, {"maximize=true"},
+                       [&] { read_into(maximizing, state); });
 }
 
 TEST_CASE("LBFGS over split parameters is refused") {

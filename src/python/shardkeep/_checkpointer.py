@@ -163,8 +163,12 @@ class Checkpointer:
         start = init_from if isinstance(init_from, WarmStart) else WarmStart(init_from or "")
         shield_workers()  # PyTorch may have been imported since.
         check_launch()  # The process group may be newer than this Checkpointer.
+        result = restored_from(
+            self._core.restore(partial(core_state, state), start._keywords, load)
+        )
         self._snapshots = Snapshots()
-        return restored_from(self._core.restore(partial(core_state, state), start._keywords, load))
+        self._snapshots.note(state, result.step if result else 0)
+        return result
 
     def step(
         self,
@@ -181,8 +185,7 @@ class Checkpointer:
         """
         if type(state) is not dict and not isinstance(state, Mapping):
             raise MisuseError(NO_STATE)
-        if self._snapshots.seen is None:
-            self._snapshots.note(state, step)
+        self._snapshots.note_step(state, step)
         stepped = self._core.step(self._to_save(state, step), step, notes(metrics, epoch, extra))
         if stepped.stop and stepped.cause in ("request", "command") and is_under_torchrun():
             stepped.exit_code = 0  # It answers any other code with a restart.

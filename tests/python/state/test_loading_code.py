@@ -36,6 +36,12 @@ class Pair:
         self.calls.append(1)
         self.how(self, contents)
 
+    def note_call(self):
+        self.calls.append(1)
+
+    def let_teacher_go(self):
+        self.keeps_teacher = False
+
     def reset(self):
         nn.init.zeros_(self.student.weight)
 
@@ -97,6 +103,23 @@ def asks_the_stored_step(self, contents):
     self.student.load_state_dict(contents["student"])
 
 
+def counts_up(self, contents):
+    while len(self.calls) < 3:
+        self.note_call()
+    passes_on(self, contents)
+    del self.calls[1:]
+
+
+def changes_its_mind(self, contents):
+    self.student.load_state_dict(contents["student"])
+    self.let_teacher_go()
+    if self.keeps_teacher:
+        self.kept = contents["teacher"]["bias"].sum().item()
+    else:
+        self.kept = contents["student"]
+        self.student.weight.data += 1
+
+
 def tells_a_global(self, contents):
     LOADED.append(contents["teacher"]["weight"])
     set_model_state_dict(self.student, contents["student"])
@@ -105,6 +128,7 @@ def tells_a_global(self, contents):
 # With each, the tensors that need no second copy.
 WAYS = {passes_on: 5, declines: 2, filters: 1, swaps: 0, mixes: 0, resets: 0, compares: 4}
 WAYS |= {keeps_a_copy: 3, keeps_both: 0, asks_the_stored_step: 0, tells_a_global: 2}
+WAYS |= {counts_up: 0, changes_its_mind: 0}
 
 
 @pytest.mark.filterwarnings("ignore:.*did not take")

@@ -25,6 +25,14 @@ def test_one_that_was_taken_once_is_refused_at_the_first_save(run, kind, wrap):
             ckpt.save(state, 3)
 
 
+def test_one_that_was_taken_for_the_restore_is_refused_at_the_only_save(run):
+    state = {"optimizer": objects()["optimizer"].state_dict()}
+    with sk.Checkpointer(run) as ckpt:
+        ckpt.restore(state)
+        with pytest.raises(sk.MisuseError, match="since step 0"):
+            ckpt.save(state, 100)
+
+
 def test_one_that_is_taken_for_each_save_is_stored(run):
     live, state = objects(), {}
     with sk.Checkpointer(run, every_steps=2) as ckpt:

@@ -21,8 +21,9 @@ TEST_CASE("a description whose fields do not fit together is damaged") {
            {"[20]", "[-20]"},
            {"[20]", "[2000000000000]"},
            {"\"a\"", "\"c\""},
-           {",0]", ",1]"},
-           {",0]", ",2]"}}) {
+           {",0,[]", ",1,[]"},
+           {",0,[]", ",0,[-1]"},
+           {",0,[]", ",2,[]"}}) {
     CAPTURE(wrong);
     const std::string changed = std::string(bytes).replace(bytes.find(right), right.size(), wrong);
     require_error(sk::ErrorKind::damaged, {}, [&] { (void)sk::Description::parse(changed); });

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +22,7 @@ Order = Sequence[int] | None  # The axes from the outermost in, or None if they 
 
 
 def order_of(tensor: Tensor) -> Order:
-    local = local_elements(tensor)
+    local: Tensor = local_elements(tensor)
     if local is None or local.ndim < 2:
         return None
     is_array = isinstance(local, np.ndarray)
@@ -68,7 +69,7 @@ def wrapped(scope: Scope, name: str, room: Tensor, live: object) -> Tensor:
     if not is_torch(room, "Tensor"):
         return room
     torch, local = sys.modules["torch"], outer_local(room)
-    kind: type | None = None
+    kind: Any = None
     if is_torch(live, "Tensor"):
         kind, wrapping = type(outer_local(live)), wrapping_of(outer_local(live))
     elif hint := scope.hint("wrapper", name):

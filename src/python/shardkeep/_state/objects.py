@@ -1,5 +1,6 @@
 """Any object with `state_dict` and `load_state_dict`."""
 
+import functools
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -18,9 +19,11 @@ from .second_copies import SecondCopies
 
 
 def save_object(scope: Scope, path: str, owner: Any) -> None:
-    contents = owner.state_dict()
-    buffers = {memory_of(one) for module in modules_in(owner) for one in module.buffers()}
-    save_contents(replace(scope, buffers=buffers), path, contents)
+    @functools.cache
+    def buffers() -> set[object]:
+        return {memory_of(one) for module in modules_in(owner) for one in module.buffers()}
+
+    save_contents(replace(scope, buffers=buffers), path, owner.state_dict())
 
 
 def restore_object(scope: Scope, path: str, owner: Any) -> None:

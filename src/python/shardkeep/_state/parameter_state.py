@@ -199,7 +199,7 @@ class ParameterState:
         if not live and self.is_for_other_ranks(loaded[0], fields):
             self.declare(loaded, summary, {})
             return lambda: None
-        step = live.get("step")
+        step: Tensor = live.get("step")
         has_step = is_torch(step, "Tensor") and not step.shape and memory_of(step) not in used
         used.add(memory_of(step))
         usable = {field: value for field, value in live.items() if not is_value(value)}

@@ -62,7 +62,7 @@ class Rebuild:
 
     def __init__(self, scope: Scope, path: str, live: object, rules: Rules) -> None:
         self.scope, self.path, self.live, self.rules = scope, path, live, rules
-        self.flat = flatten(live, path, scope.above)
+        self.flat = flatten(live, path, scope.above, stored_as=scope.tag_at)
         self.taken: dict[str, object] = {}  # The leaves of the result.
         self.lacking: dict[str, None] = {}  # The object has these, and is not given them.
         self.parted: list[tuple[str, object]] = []  # Each with the name or tensor of its alias.
@@ -235,7 +235,8 @@ class Rebuild:
         if not is_tensor(live) or self.rules.all_new:
             return False
         is_array = isinstance(live, np.ndarray)
-        if isinstance(live, Shard) or (local := local_elements(live)) is None:
+        local: Tensor = local_elements(live)
+        if isinstance(live, Shard) or local is None:
             return True
         if is_dtensor(live) and self.rules.in_place is None:
             return True

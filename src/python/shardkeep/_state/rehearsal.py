@@ -6,6 +6,7 @@ If what it does depends on something that a stand-in does not know, nothing coun
 """
 
 import builtins
+import functools
 import inspect
 import types
 import weakref
@@ -17,7 +18,7 @@ from .._torch.private import is_pytorch_s_loader, loading_steps
 from .._torch.tensors import is_tensor, memory_of
 from .._torch.types import Module
 from .._torch.wrappers import without_wrappers
-from .._tree.kinds import SCALARS, has_only_scalars, is_container, is_object, leaves_of
+from .._tree.kinds import SCALARS, is_container, is_object, is_plain, leaves_of
 from .reachable import optimizers_in, places_in
 
 HARMLESS: tuple[object, ...] = (all, any, bool, dict, enumerate, getattr, hasattr, isinstance)
@@ -27,6 +28,7 @@ SAME_VALUES = ("detach", "to", "cpu", "cuda", "contiguous")
 LISTINGS = ("parameters", "buffers", "children", "modules", "items", "keys", "values")
 DCP_SETTERS = ("set_state_dict", "set_model_state_dict", "set_optimizer_state_dict")
 UNKNOWN = object()
+MOST_CALLS = 200_000  # A loop may wait for the effect of a call that is not made.
 
 
 class Undecided(BaseException):
@@ -128,12 +130,14 @@ def names_in(code: types.CodeType) -> set[str]:
 
 
 class Rehearsal:
-    """All its sets have tensors by their `memory_of`."""
+    """The first three sets have tensors by their `memory_of`."""
 
     def __init__(self) -> None:
         self.passed: set[object] = set()  # The stored one has gone into the live one.
         self.touched: set[object] = set()  # The live one may have been read or changed.
         self.spoilt: set[object] = set()  # The two must be apart.
+        self.exposed: set[int] = set()  # By `id`, the objects that unknown code may have changed.
+        self.calls = 0
         self.stored: list[weakref.ref[StandIn]] = []
         # These have all that the program would keep.
         self.made: dict[int, tuple[object, Any]] = {}
@@ -145,7 +149,7 @@ class Rehearsal:
         if is_tensor(live):
             self.stored.append(weakref.ref(tensor := StandIn(self, live, is_stored=True)))
             return tensor
-        if not is_container(live) or (len(live) > 100 and has_only_scalars(live)):
+        if not is_container(live) or (len(live) > 100 and is_plain(live)):
             return None if live is None else self.unknown()
         if isinstance(live, list | tuple):
             return list(map(self.contents, live))
@@ -165,10 +169,14 @@ class Rehearsal:
 
     def unknown(self, *involved: object) -> StandIn:
         """The result of code that is not followed, which may do anything to what it is given."""
+        self.calls += 1
+        if self.calls > MOST_CALLS:
+            raise Undecided
         for one in stand_ins_in(involved):
             if is_stored(one):
                 self.spoilt.add(memory_of(real_of(one)))
-            for *_, value in places_in([real_of(one)]):
+            for *_, value in () if id(real_of(one)) in self.exposed else places_in([real_of(one)]):
+                self.exposed.add(id(value))
                 tensors = [value] if is_tensor(value) else []
                 if is_torch(value, "nn", "Module"):
                     tensors = [*value.parameters(), *value.buffers()]
@@ -199,9 +207,16 @@ class Rehearsal:
             if name == "copy_":
                 return lambda source, *_, **__: self.copy(owner, source)
             return owner if name == "data" else self.unknown(owner)
-        if not is_tensor(real) and isinstance(getattr(type(real), name, None), property):
-            return self.follow(getattr(type(real), name).fget, (owner,), {})
-        return self.stand_in(getattr(real, name))
+        of_class = getattr(type(real), name, None)
+        if isinstance(of_class, property) and not is_tensor(real):
+            return self.follow(of_class.fget, (owner,), {})
+        if isinstance(of_class, functools.cached_property) and name not in vars(real):
+            return self.unknown(owner)
+        value = getattr(real, name)
+        may_have_changed = (
+            id(real) in self.exposed and type(value) in SCALARS and not is_tensor(real)
+        )
+        return self.unknown() if may_have_changed else self.stand_in(value)
 
     def call(self, real: Any, given: tuple[Any, ...], words: dict[str, Any]) -> object:
         owner, name = None, getattr(real, "__name__", "")
@@ -297,7 +312,9 @@ def passed_on(load: Callable[..., object], live: object) -> set[object]:
     """
     play = Rehearsal()
     try:
-        play.call(load, (play.contents(live),), {})
+        given = [play.contents(live)]
+        if play.stored:
+            play.call(load, (given.pop(),), {})
     except (Undecided, Exception):
         return set()
     kept = {memory_of(real_of(one)) for ref in play.stored if (one := ref()) is not None}

@@ -9,7 +9,7 @@ from typing import Any
 from .._core import Entries, Slot
 from .._placement import PerRank
 from .._torch.tensors import memory_of
-from .._tree.names import HINTS, ITSELF, hint_name, is_within
+from .._tree.names import HINTS, ITSELF, hint_name, is_within, join
 from .._tree.values import Above, decode, encode, inside
 from .index import StateIndex
 from .tensors import declare_tensor
@@ -66,7 +66,7 @@ class Scope:
     buffer: bool = False
     may_differ: bool = False
     precedence: int = 0
-    buffers: Container[object] = ()  # The `memory_of` more tensors that are buffers.
+    buffers: Callable[[], Container[object]] = tuple  # The `memory_of` more that are buffers.
     above: Above = ()
     parts: dict[str | None, Stored] = field(default_factory=dict)
     markers: set[str] = field(default_factory=set)
@@ -94,6 +94,13 @@ class Scope:
     @property
     def stored_here(self) -> Stored:
         return self.own if self.holder else self.shared
+
+    def tag_at(self, path: str) -> str:
+        """Of a tensor that is stored as a DTensor's or a subclass's parts, or else empty."""
+        for tag in ("dtensor", "subclass"):
+            if any(one.under(join(path, f".{tag}")) for one in (self.shared, self.own)):
+                return tag
+        return ""
 
     def is_on_offer(self, name: str) -> bool:
         """Whether a shared entry that this rank has not made is its to take."""
@@ -133,7 +140,7 @@ class Scope:
         if self.entries.will_load(slot):
             self.index.loads.add((self.entries.component, self.holder_id, path), value, owner)
         slot.buffer = self.buffer or path.endswith(NORM_STATISTICS)
-        slot.buffer |= bool(self.buffers) and memory_of(value) in self.buffers
+        slot.buffer |= bool(buffers := self.buffers()) and memory_of(value) in buffers
         declare_tensor(self.entries, slot, value, self.watch)
 
     def value(self, path: str, value: object) -> None:

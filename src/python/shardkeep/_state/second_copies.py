@@ -1,13 +1,14 @@
 """What becomes of the new tensors that an object is given beside those that it has."""
 
 import sys
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._messages import warn
 from .._placement import Shard
 from .._torch.private import revision
+from .._torch.subclasses import local_values
 from .._torch.tensors import fingerprint, local_elements, memory_of
 from .._torch.types import Tensor
 from .._tree.compare import is_same_leaf
@@ -23,7 +24,7 @@ class SecondCopy(NamedTuple):
 
 
 def elements(tensor: Tensor) -> Tensor:
-    local = local_elements(tensor)
+    local: Tensor = local_elements(tensor)
     return local if isinstance(local, np.ndarray) else local.detach()
 
 
@@ -79,7 +80,7 @@ class SecondCopies:
 
     def move_back(self, kept: list[SecondCopy]) -> None:
         """The program, an optimizer or a captured graph may refer to the tensors that it had."""
-        places: dict[object, list[tuple[object, object, Tensor]]] = {}
+        places: dict[object, list[tuple[object, Any, Tensor]]] = {}
         for container, key, value in places_in(self.owner) if kept else ():
             if (local := local_elements(value)) is not None:
                 places.setdefault(memory_of(local), []).append((container, key, value))
@@ -94,5 +95,5 @@ class SecondCopies:
                 is_itself = is_trained(copy.live) or isinstance(value, np.ndarray)
                 if is_itself and isinstance(container, dict | list):
                     container[key] = copy.live
-                elif not isinstance(local := local_elements(value), np.ndarray):
-                    local.data = live
+                elif not isinstance(elements(value), np.ndarray):
+                    local_values(getattr(value, "local", value)).data = live

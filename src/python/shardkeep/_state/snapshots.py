@@ -1,6 +1,7 @@
 """Refuses the `state_dict()` of an optimizer or a scheduler that is older than the step."""
 
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 from .._errors import MisuseError
 from .._placement import PerRank
@@ -10,7 +11,7 @@ from .._tree.names import join
 DEEPEST, LONGEST = 4, 1000
 
 
-def snapshots_in(tree: object, path: str, depth: int = 0) -> Iterator[tuple[str, str, object]]:
+def snapshots_in(tree: Any, path: str, depth: int = 0) -> Iterator[tuple[str, str, object]]:
     """Each as its path, what it is of, and a part that every call of `state_dict` makes anew."""
     tree = tree.value if isinstance(tree, PerRank) else tree
     if not is_container(tree):
@@ -29,17 +30,23 @@ class Snapshots:
     """Those that one Checkpointer has been given, each with the step at which it was first."""
 
     def __init__(self) -> None:
-        self.seen: dict[int, tuple[object, int]] | None = None  # By `id`.
+        self.seen: dict[int, tuple[object, int]] = {}  # By `id`.
+        self.has_stepped = False
 
     def note(self, state: object, step: int) -> None:
-        seen = self.seen or {}
         found = snapshots_in(state, "")
-        self.seen = {id(part): seen.get(id(part), (part, step)) for *_, part in found}
+        self.seen = {id(part): self.seen.get(id(part), (part, step)) for *_, part in found}
+
+    def note_step(self, state: object, step: int) -> None:
+        """The first is enough for the first save to know, and later steps then cost nothing."""
+        if not self.has_stepped:
+            self.has_stepped = True
+            self.note(state, step)
 
     def require_fresh(self, state: object, step: int) -> None:
         self.note(state, step)
         for path, kind, part in snapshots_in(state, ""):
-            if (first := (self.seen or {})[id(part)][1]) != step:
+            if (first := self.seen[id(part)][1]) != step:
                 raise MisuseError(
                     f"{path}: this state_dict() has been in the state since step {first}, and does "
                     f"not follow its {kind}; put the {kind} itself into the state, or call "

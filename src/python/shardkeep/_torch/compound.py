@@ -36,13 +36,18 @@ def is_unplaced(value: Tensor) -> bool:
     )
 
 
-def take_apart(tensor: Tensor) -> tuple[str, dict[str, object]] | None:
-    """The tag and the parts, or None for any other tensor, array or Shard."""
+def take_apart(tensor: Tensor, stored_as: str = "") -> tuple[str, dict[str, object]] | None:
+    """The tag and the parts, or None for any other tensor, array or Shard.
+
+    A subclass can be taken apart in several ways. `stored_as` is the tag that a checkpoint has.
+    """
     if is_dtensor(tensor):
-        if not is_unplaced(tensor):
+        if not is_unplaced(tensor) and not (
+            stored_as == "dtensor" and is_subclass(local_tensor(tensor))
+        ):
             return None
         shape = list(tensor.shape)
-        if (cut := cut_parts(tensor)) is not None:
+        if stored_as != "dtensor" and (cut := cut_parts(tensor)) is not None:
             return subclass_parts(tensor, *whole_parts(tensor, cut))
         facts = {"layout": describe_layout(tensor), "shape": shape, "strides": tensor.stride()}
         return "dtensor", {"local": local_tensor(tensor), **facts}
@@ -52,7 +57,7 @@ def take_apart(tensor: Tensor) -> tuple[str, dict[str, object]] | None:
     if is_subclass(tensor):
         return (
             None
-            if local_values(tensor) is not tensor
+            if local_values(tensor) is not tensor and stored_as != "subclass"
             else subclass_parts(tensor, *inner_tensors(tensor))
         )
     if tensor.is_sparse:  # Coalescing would change the order of later sums.

@@ -1,7 +1,7 @@
 """A tree as leaves with flat names, and the facts about it that those names lose."""
 
 import collections
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -41,6 +41,7 @@ class Flat:
     in_parts: dict[str, Any] = field(default_factory=dict)  # What was taken apart, by path.
     plain: set[int] = field(default_factory=set)  # The `id` of each container that `is_plain`.
     is_value: bool = False  # The whole tree is one.
+    stored_as: Callable[[str], str] | None = None  # The tag that a checkpoint has at a path.
 
     def add_leaf(self, name: str, leaf: object) -> bool:
         if name in self.leaves:
@@ -51,7 +52,12 @@ class Flat:
     def add(self, path: str, node: Any, above: Above) -> bool:
         """Returns False for a value, and leaves that to the caller: it may be part of another."""
         if is_tensor(node):
-            parts = compound.take_apart(node) if self.takes_apart else None
+            tag = (
+                self.stored_as(path)
+                if self.stored_as and hasattr(node, "__tensor_flatten__")
+                else ""
+            )
+            parts = compound.take_apart(node, tag) if self.takes_apart else None
             return self.add_parts(path, node, parts, above) if parts else self.add_leaf(path, node)
         if isinstance(node, CONTAINERS):
             above = inside(above, node, path)
@@ -116,9 +122,15 @@ class Flat:
         }
 
 
-def flatten(tree: Any, path: str = "", above: Above = (), takes_apart: bool = True) -> Flat:
+def flatten(
+    tree: Any,
+    path: str = "",
+    above: Above = (),
+    takes_apart: bool = True,
+    stored_as: Callable[[str], str] | None = None,
+) -> Flat:
     """The path of a whole component is "". One that is a dict has a leaf for each of its keys."""
-    flat = Flat(SizeGuard(tree, path), takes_apart)
+    flat = Flat(SizeGuard(tree, path), takes_apart, stored_as=stored_as)
     flat.is_value = not (
         flat.add_leaf(path, tree) if is_object(tree) else flat.add(path, tree, above)
     )
