@@ -82,7 +82,8 @@ std::string load_fingerprint(const Load& load) {
 Restored restore_state(Comm& comm, const std::shared_ptr<BlockSource>& version, const State& state,
                        const Selection& selection, Scratch& scratch) {
   BlockSource& source = *version;
-  const VersionInfo& stored = source.info();
+  const auto own = with_own_values(source.info(), comm.rank(), comm.size());
+  const VersionInfo& stored = own ? *own : source.info();
   HeldComponents held(comm, lazy_members(state));
   held.exclude_reads();
   scratch.release();  // What a save has left there would add to the memory for reading ahead.

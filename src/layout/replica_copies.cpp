@@ -10,7 +10,6 @@ namespace shardkeep {
 namespace {
 
 constexpr const char* of_buffers = ".hints/buffers/";
-constexpr const char* of_others = ".hints/replicas/";
 
 std::vector<std::pair<int, Region>> held_by_rank(const TensorLayout& layout) {
   std::vector<std::pair<int, Region>> held;
@@ -52,7 +51,7 @@ ReplicaCopies copies_of(const TensorLayout& layout, int rank) {
 
   ReplicaCopies copies{{layout.facts, {}}, {}};
   TensorFacts& facts = copies.layout.facts;
-  const char* prefix = facts.buffer ? of_buffers : of_others;
+  const char* prefix = facts.buffer ? of_buffers : copies_prefix;
   facts.key.name.insert(0, prefix);
   facts.key.holder +=
       (facts.key.holder.empty() ? "" : " ") + to_hex(checksum(std::as_bytes(std::span(numbers))));
@@ -77,7 +76,7 @@ ReplicaCopies copies_of(const TensorLayout& layout, int rank) {
 }
 
 const TensorInfo* stored_copies(const VersionInfo& version, const TensorKey& key) {
-  for (const char* prefix : {of_buffers, of_others}) {
+  for (const char* prefix : {of_buffers, copies_prefix}) {
     const TensorKey first{key.component, prefix + key.name,
                           key.holder.empty() ? "" : key.holder + " "};
     const auto found = std::ranges::lower_bound(version.tensors, first, {}, &TensorInfo::key);
@@ -89,7 +88,7 @@ const TensorInfo* stored_copies(const VersionInfo& version, const TensorKey& key
 }
 
 bool are_copies(const TensorKey& key) {
-  return are_copies_of_buffer(key) || key.name.starts_with(of_others);
+  return are_copies_of_buffer(key) || key.name.starts_with(copies_prefix);
 }
 
 bool are_copies_of_buffer(const TensorKey& key) { return key.name.starts_with(of_buffers); }
@@ -98,8 +97,8 @@ std::vector<std::string> drifted_tensors(const VersionInfo& version, const std::
   std::vector<std::string> names;
   for (const TensorInfo& tensor : version.tensors) {
     const TensorKey& key = tensor.key;
-    if (key.name.starts_with(of_others) && (component.empty() || key.component == component))
-      names.push_back(TensorKey{key.component, key.name.substr(std::strlen(of_others))}.text());
+    if (key.name.starts_with(copies_prefix) && (component.empty() || key.component == component))
+      names.push_back(TensorKey{key.component, key.name.substr(std::strlen(copies_prefix))}.text());
   }
   return names;
 }

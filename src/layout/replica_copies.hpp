@@ -25,6 +25,10 @@ struct ReplicaCopies {
 /// The stored copies of a tensor, or null if its replicas were equal.
 [[nodiscard]] const TensorInfo* stored_copies(const VersionInfo& version, const TensorKey& key);
 
+/// Starts the name of the value that has each rank's copy of a value, and that of a tensor's
+/// copies.
+inline constexpr const char* copies_prefix = ".hints/replicas/";
+
 [[nodiscard]] bool are_copies(const TensorKey& key);
 /// Whether these are the copies of a buffer, for which the lowest rank's may stand.
 [[nodiscard]] bool are_copies_of_buffer(const TensorKey& key);

@@ -6,6 +6,7 @@
 #include "base/json.hpp"
 #include "base/text.hpp"
 #include "base/wire.hpp"
+#include "layout/replica_copies.hpp"
 
 namespace shardkeep {
 namespace {
@@ -15,11 +16,12 @@ struct RankText {
   TensorKey key;
   std::string text;
   int rank = 0;
+  bool buffer = false;
   bool may_differ = false;
   int precedence = 0;
 
   static auto fields(auto& self) {
-    return std::tie(self.key, self.text, self.rank, self.may_differ, self.precedence);
+    return std::tie(self.key, self.text, self.rank, self.buffer, self.may_differ, self.precedence);
   }
 };
 
@@ -58,14 +60,15 @@ void merge_texts(std::vector<RankText>& all, const std::vector<RankText>& later)
     } else if (value.precedence > all[first].precedence) {
       all.resize(first);
     } else if (value.precedence < all[first].precedence || all.size() > first + 1 ||
-               all[first].may_differ || value.text == all[first].text) {
+               all[first].buffer || value.text == all[first].text) {
       continue;
     }
     all.push_back(std::move(value));
   }
 }
 
-/// Texts that differ between ranks under one key are `misuse`. Rank 0 gets one for each key.
+/// Rank 0 gets one text for each key. Those that differ between ranks are `misuse`, unless they
+/// may: it then gets each rank's too, as the copies of that key.
 std::vector<RankText> require_equal(Comm& comm, std::vector<RankText> mine) {
   constexpr std::string_view phase = "save: compare values";
   std::ranges::sort(mine, {}, &RankText::key);
@@ -73,24 +76,38 @@ std::vector<RankText> require_equal(Comm& comm, std::vector<RankText> mine) {
   for (const RankText& value : mine) {
     wire::append(all, value.key);
     wire::append(all, value.precedence);
-    if (!value.may_differ) wire::append(all, value.text);
+    if (!value.buffer) wire::append(all, value.text);
   }
   // Most often all ranks have the same, and none needs to be sent.
   comm.timeout().set_phase(phase);
   if (comm.all_equal(checksum(all)))
     return comm.is_root() ? std::move(mine) : std::vector<RankText>();
-  auto merged = comm.reduce(std::move(mine), merge_texts);
-  comm.on_root(phase, [&] {
+  auto merged = comm.reduce(mine, merge_texts);
+  const auto drifted = comm.from_root(phase, [&] {
+    std::vector<TensorKey> keys;
     std::vector<std::string> conflicts;
     for (std::size_t i = 1; i < merged.size(); ++i) {
       const RankText& first = merged[i - 1];
       if (first.key != merged[i].key) continue;
+      if (first.may_differ) {
+        keys.push_back(first.key);
+        continue;
+      }
       conflicts.push_back(fmt::format("{}: rank {} has {:.200} and rank {} has {:.200}",
                                       first.key.text(), first.rank, first.text, merged[i].rank,
                                       merged[i].text));
     }
     refuse(std::move(conflicts), "values differ between ranks; place them per_rank if they should");
+    return keys;
   });
+  if (drifted.empty()) return merged;
+  merged.erase(std::ranges::unique(merged, {}, &RankText::key).begin(), merged.end());
+  std::erase_if(mine,
+                [&](const auto& one) { return !std::ranges::binary_search(drifted, one.key); });
+  for (RankText& copy : comm.gather(std::move(mine))) {
+    copy.key.holder = std::to_string(copy.rank);
+    merged.push_back(std::move(copy));
+  }
   return merged;
 }
 
@@ -144,12 +161,18 @@ Agreement agree_on_state(Comm& comm, const Walked& walked, Direction direction) 
 Values gather_values(Comm& comm, std::vector<DeclaredValue> mine) {
   Values values;
   std::vector<RankText> texts;
-  for (auto& [key, json, text_bytes, may_differ, precedence] : mine) {
-    if (comm.size() > 1) texts.push_back({key, to_text(json), comm.rank(), may_differ, precedence});
+  for (auto& [key, json, text_bytes, buffer, may_differ, precedence] : mine) {
+    if (comm.size() > 1)
+      texts.push_back({key, to_text(json), comm.rank(), buffer, may_differ, precedence});
     if (comm.is_root()) values[key.component][key.name] = std::move(json);
   }
   for (const RankText& value : require_equal(comm, std::move(texts))) {
-    if (value.rank != 0) values[value.key.component][value.key.name] = from_text(value.text);
+    const auto& [component, name, holder] = value.key;
+    if (!holder.empty()) {
+      values[component][copies_prefix + name][holder] = from_text(value.text);
+    } else if (value.rank != 0) {
+      values[component][name] = from_text(value.text);
+    }
   }
   return values;
 }

@@ -27,7 +27,7 @@ struct Agreement {
 using Values = std::map<std::string, std::map<std::string, Json>>;
 
 /// Gives rank 0 the values of all ranks. A value that differs between those that give it the
-/// highest precedence is `misuse`.
+/// highest precedence is `misuse`, unless it may: then each rank's is among its copies.
 [[nodiscard]] Values gather_values(Comm& comm, std::vector<DeclaredValue> mine);
 
 }  // namespace shardkeep

@@ -52,6 +52,22 @@ void declare_copies(std::vector<Declared>& tensors, const Agreement& state,
   std::ranges::sort(tensors, {}, declared_key);
 }
 
+std::optional<VersionInfo> with_own_values(const VersionInfo& stored, int rank, int ranks) {
+  std::optional<VersionInfo> own;
+  if (stored.ranks != ranks) return own;
+  const std::string prefix = copies_prefix;
+  for (const auto& [component, values] : stored.values) {
+    for (auto copies = values.lower_bound(prefix);
+         copies != values.end() && copies->first.starts_with(prefix); ++copies) {
+      const auto mine = copies->second.find(std::to_string(rank));
+      if (mine == copies->second.end()) continue;
+      if (!own) own = stored;
+      own->values[component][copies->first.substr(prefix.size())] = *mine;
+    }
+  }
+  return own;
+}
+
 void load_own_copies(Agreement& state, std::vector<Declared>& tensors, std::vector<int>& sources,
                      const VersionInfo& stored, const Load& load, int rank) {
   std::vector<std::string> refused;

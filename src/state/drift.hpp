@@ -15,6 +15,11 @@ namespace shardkeep {
 void declare_copies(std::vector<Declared>& tensors, const Agreement& state,
                     const std::vector<int>& drifted, int rank);
 
+/// For a restore. The version with this rank's own in place of the values that differed, or nothing
+/// if none did or the rank count has changed.
+[[nodiscard]] std::optional<VersionInfo> with_own_values(const VersionInfo& stored, int rank,
+                                                         int ranks);
+
 /// For a restore. Fills a tensor from its stored copies if the same ranks hold the same parts of it
 /// as at the save. Otherwise it is a `mismatch`, unless it is a buffer or `load` takes the lowest
 /// rank's. `sources` has the stored tensor for each layout, or -1.

@@ -122,11 +122,18 @@ class Matcher {
     want(key);
     if (!stored_keys_.contains(key)) {
       absent(key);
-    } else if (key.holder.empty() && stored_.find(key) != nullptr) {
+    } else if (key.holder.empty() && stored_.find(key) != nullptr && !is_both(key)) {
       mismatched(key, "stored as a tensor, and the state has a value");
     } else {
       result_.loaded.push_back(without_holder(key).text());
     }
+  }
+
+  /// Some ranks have saved a value under this key and others a tensor, and so it is now.
+  [[nodiscard]] bool is_both(const TensorKey& key) const {
+    const auto values = stored_.values.find(key.component);
+    return values != stored_.values.end() && values->second.contains(key.name) &&
+           state_.index_of(key) >= 0;
   }
 
   void want(const TensorKey& key) {

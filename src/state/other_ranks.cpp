@@ -38,8 +38,8 @@ std::optional<OtherRanks> other_ranks(const Agreement& state, const Walked& mine
     if (kind == Kind::takes_unclaimed) takers.insert(key.component);
   }
   const auto is_on_offer = [&](const TensorKey& key) {
-    return takers.contains(key.component) && key.holder.empty() && !says(Kind::value, key) &&
-           !says(Kind::skipped, key) && !key.name.starts_with(hint_prefix);
+    return takers.contains(key.component) && key.holder.empty() && !says(Kind::skipped, key) &&
+           !key.name.starts_with(hint_prefix);
   };
   const bool as_saved = !takers.empty() && is_layout_of_save(state, stored, ranks);
   for (const TensorInfo& tensor : stored.tensors) {
@@ -59,9 +59,10 @@ std::optional<OtherRanks> other_ranks(const Agreement& state, const Walked& mine
   for (const auto& [component, values] : stored.values) {
     if (!takers.contains(component)) continue;
     for (const auto& [name, value] : values) {
-      if (!is_on_offer({component, name}) || state.index_of({component, name}) >= 0) continue;
+      const TensorKey key{component, name};
+      if (!is_on_offer(key) || says(Kind::value, key) || state.index_of(key) >= 0) continue;
       is_needed = true;
-      others.unclaimed.push_back({component, name});
+      others.unclaimed.push_back(key);
     }
   }
   std::ranges::stable_sort(others.unclaimed, {}, &TensorKey::component);

@@ -77,8 +77,9 @@ void StateWalker::value(Slot slot, Json current, std::function<void(const Json&)
     throw Error(ErrorKind::misuse, "a value is either replicated or per rank", site);
   }
   if (stored_ == nullptr)
-    return at_site(
-        site, [&] { save_value({*key, std::move(current), 0, slot.buffer, slot.precedence}); });
+    return at_site(site, [&] {
+      save_value({*key, std::move(current), 0, slot.buffer, slot.may_differ, slot.precedence});
+    });
   annotate(Annotation::Kind::value, *key);
   const auto stored = per_rank == nullptr ? shared_value(*key) : own_value(*key, *per_rank);
   if (!stored || !load) return;

@@ -46,6 +46,7 @@ struct DeclaredValue {
   TensorKey key;
   Json json;
   std::int64_t text_bytes = 0;
+  bool buffer = false;  ///< This and what follows are as in its `Slot`.
   bool may_differ = false;
   int precedence = 0;
 };

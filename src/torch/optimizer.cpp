@@ -119,7 +119,7 @@ class OptimizerWalk {
     std::vector<Named> names;
     for (const auto* span : spans) {
       Slot slot = slot_of(entries_, weights_, *span);
-      Slot summary{.name = "parameters/" + slot.name, .skipped = slot.skipped};
+      Slot summary{.name = "parameters/" + slot.name, .skipped = slot.skipped, .may_differ = true};
       check_placement(slot);
       names.push_back({span, std::move(slot), std::move(summary)});
     }

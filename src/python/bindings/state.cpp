@@ -124,6 +124,13 @@ nb::object holders_of(const Walk& walk, const std::string& path) {
   return to_python(holders);
 }
 
+/// Whether a rank had a shared tensor at the save, or nothing if all ranks did.
+std::optional<bool> had(const Walk& walk, const std::string& name, int rank) {
+  const TensorInfo* tensor = walk.entries().stored_tensor(name);
+  if (tensor == nullptr || tensor->ranks.empty()) return std::nullopt;
+  return RankSet::is_in_triples(rank, tensor->ranks);
+}
+
 /// Whether its tensors have the names that another program gave them.
 bool is_foreign(const VersionInfo& version) {
   return !version.provenance.imported_from.empty() && version.provenance.imported_from != "pbg";
@@ -203,6 +210,7 @@ void bind_state(nb::module_& module) {
               std::vector<std::string> optional,
               bool cast) { walk.entries().adopt({std::move(stored), std::move(optional), cast}); })
       .def("holders", holders_of)
+      .def("had", had)
       .def("unclaimed", [](Walk& walk) { return walk.entries().unclaimed(); })
       .def("report",
            [](Walk& walk) { return Report{walk.entries().component(), walk.entries().findings()}; })

@@ -14,7 +14,7 @@ from torch import nn
 from torch.distributed.checkpoint.state_dict import set_model_state_dict
 
 import shardkeep as sk
-from shardkeep._state.rehearsal import passed_on
+from shardkeep._state.rehearsal import rehearse
 
 LOADED = []
 
@@ -138,7 +138,7 @@ def test_an_object_ends_as_with_torch_load_and_its_code_runs_once(run, how):
     plain.load_state_dict(copy.deepcopy(saved.state_dict()))
     LOADED.clear()
     save(run, {"pair": saved})
-    assert len(passed_on(ours.load_state_dict, ours.state_dict())) == WAYS[how]
+    assert len(rehearse(ours.load_state_dict, ours.state_dict()).passed) == WAYS[how]
     restore(run, {"pair": ours})
     assert same([ours.state_dict(), ours.kept], [plain.state_dict(), plain.kept])
     assert (ours.calls, len(LOADED)) == ([1], how is tells_a_global)

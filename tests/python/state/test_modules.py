@@ -11,7 +11,7 @@ from support.saving import Holder, restore, save, warm_start
 from torch import nn
 
 import shardkeep as sk
-from shardkeep._state.rehearsal import passed_on
+from shardkeep._state.rehearsal import rehearse
 
 
 def as_in_pytorch(run, saved, build):
@@ -63,7 +63,7 @@ def test_a_hook_can_keep_an_old_weight_and_transpose_a_stored_one(run):
 
 def test_tensors_arrive_in_place_under_hooks_that_only_look(run):
     saved, ours = Hooked(), Hooked()
-    assert len(passed_on(ours.load_state_dict, ours.state_dict())) == 2
+    assert len(rehearse(ours.load_state_dict, ours.state_dict()).passed) == 2
     address = ours.weight.data_ptr()
     save(run, {"model": saved})
     restore(run, {"model": ours})

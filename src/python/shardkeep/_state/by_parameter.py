@@ -15,7 +15,7 @@ from .._tree.kinds import SavedOptimizer
 from .._tree.names import join
 from .contents import save_contents
 from .index import Named
-from .inherited import note_inherited, precedence_of
+from .inherited import is_builtin, note_inherited, precedence_of
 from .optimizer_format import (
     EXTRA,
     NOT_OPTIONS,
@@ -28,7 +28,7 @@ from .optimizer_load import load_into
 from .parameter_state import ParameterState
 from .rebuild import Rebuild, Rules
 from .scope import Scope
-from .stages import StoredOptimizers, take_list_marker
+from .stages import StoredOptimizers, take_list_itself
 
 
 def kind_of(optimizer: Optimizer, group: dict[str, Any]) -> str:
@@ -138,7 +138,7 @@ class ByParameter:
 
     def members(self) -> list[tuple[int, Any, ParameterState]]:
         """For each parameter whose state is here: its group, its key in the state, and itself."""
-        is_builtin = type(delegate_of(self.inner)).__module__.startswith("torch.optim.")
+        is_pytorch_s = is_builtin(delegate_of(self.inner))
         listed = [
             (number, group, parameter)
             for number, group in enumerate(self.optimizer.param_groups)
@@ -154,7 +154,7 @@ class ByParameter:
                     p,
                     held_as(self.places.get(id(p), [])),
                     names,
-                    is_builtin,
+                    is_pytorch_s,
                     bool(group.get("capturable") or group.get("fused")),
                 ),
             )
@@ -239,9 +239,7 @@ class ByParameter:
             groups = scope.shared.under(join(home, "groups")) if has_moved else []
             for name in (*groups, *scope.shared.under(join(home, "order"))):
                 scope.marker(Slot(name), None)
-        if has_moved:
-            take_list_marker(scope, self.path)
-            scope.index.optimizer_sources[id(self.optimizer)] = homes
+        take_list_itself(scope, self.path)
         fields = {home: fields_by_parameter(scope.shared.tensors, join(home, "")) for home in homes}
         used = {memory_of(parameter) for parameter in parameters_of(self.optimizer)}
         members, live = self.members(), self.contents["state"]

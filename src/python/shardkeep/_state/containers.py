@@ -54,6 +54,12 @@ def restore_value(scope: Scope, path: str, live: object, assign: Setter) -> None
 
 def restore_scalar(scope: Scope, path: str, live: object, assign: Setter) -> None:
     """A whole component that starts as None may have become a dict, which is stored by its keys."""
+    if (
+        live is None
+        and scope.slot(path).name not in scope.stored_here
+        and had_objects(scope, path, scope.shared.under(path))
+    ):
+        return None  # This rank has no stage now. If no rank has, that is `unexpected`.
     if path or live is not None or not assign or scope.hint("order", "") is None:
         return restore_value(scope, path, live, assign)
     made: dict[str, object] = {}
@@ -111,6 +117,8 @@ def save_container(scope: Scope, path: str, container: object) -> None:
     if flat.is_value and flat.containers and flat.leaves:  # An empty hint stands for sorted keys.
         scope.give_hint("order", "", [] if are_sorted(flat.leaves) else list(flat.leaves))
     for name, one in flat.containers:
+        if isinstance(one, list) and any(map(is_object, one)):
+            scope.give_hint("objects", name, True)
         if (isinstance(one, list) and is_data(one)) or (
             isinstance(one, Mapping) and has_slashes(one)
         ):
@@ -135,6 +143,12 @@ def restore_container(scope: Scope, path: str, live: Any, assign: Setter) -> Non
     scope.entries.after_restore(keep_or_part)
 
 
+def had_objects(scope: Scope, path: str, names: list[str]) -> bool:
+    """Of a stored list. Older versions tell only of modules and optimizers."""
+    has_hint = scope.hint("objects", path) or scope.shared.hints_below("versions", path)
+    return bool(has_hint) or any(name.endswith("/groups/0") for name in names)
+
+
 def restore_into(scope: Scope, path: str, live: Any, assign: Setter) -> None:
     stored, name, is_live_value = scope.stored_here, scope.slot(path).name, is_value(live)
     parts = [one for one in stored.under(path) if one != name] if name == (path or ITSELF) else []
@@ -156,7 +170,7 @@ def restore_into(scope: Scope, path: str, live: Any, assign: Setter) -> None:
             and is_data(live)
             and not must_stay(scope, path, live)
             and not had_parameters(scope.hint("classes", path) or {})
-            and not scope.shared.hints_below("versions", path)  # It had modules.
+            and not had_objects(scope, path, parts)
             and all(scope.entries.will_load(scope.slot(one)) for one in parts)
         ):
             return restore_as_stored(scope, path, live, assign)
@@ -165,7 +179,7 @@ def restore_into(scope: Scope, path: str, live: Any, assign: Setter) -> None:
 
 def restore_items(scope: Scope, path: str, live: Any, assign: Setter) -> None:
     # Stages may have been saved as one.
-    are_stages = not isinstance(live, Mapping) and live and all(map(is_stateful, live))
+    are_stages = not isinstance(live, Mapping) and all(map(is_stateful, live))
     if (marker := marker_of(live)) and not (are_stages and join(path, KIND) not in scope.shared):
         scope.marker(scope.entries.slot(join(path, KIND)), marker)
     target = list(live) if isinstance(live, tuple) and assign else live

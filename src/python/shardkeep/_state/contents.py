@@ -1,20 +1,22 @@
 """Saves contents that a restore rebuilds from what is stored, with the hints that it needs."""
 
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 import numpy as np
 
+from .._core import Slot
 from .._placement import PerRank
 from .._torch.imported import is_dtensor
 from .._torch.tensors import is_tensor
 from .._tree.flatten import Flat, classes_of, flatten, has_slashes
 from .._tree.kinds import is_object
-from .._tree.names import first_key, join, paths_to
+from .._tree.names import first_key, hint_name, join, paths_to
 from .._tree.size import check_tensor_count
 from .._tree.values import are_json
 from .forms import give_form, give_layout
+from .inherited import INHERITED
 from .scope import Scope
 
 
@@ -27,6 +29,17 @@ def scope_of(scope: Scope, name: str, flat: Flat) -> Scope:
     return scope
 
 
+def declare_lengths(scope: Scope, flat: Flat) -> None:
+    """A list of tensors gets its stored length, so the ranks must agree on that."""
+    lists = [(path, one) for path, one in flat.containers if not isinstance(one, Mapping)]
+    lists += [(path, ()) for path, one in flat.leaves.items() if type(one) is list and not one]
+    for path, items in lists:
+        if not any(map(is_object, items)):
+            slot = Slot(hint_name("length", path, ""))
+            slot.precedence = scope.precedence
+            scope.entries.value(slot, len(items), None)
+
+
 def save_leaves(scope: Scope, flat: Flat, save: Callable[[Scope, str, object], None]) -> None:
     flat.check_keys()
     if flat.is_value and flat.containers and not scope.holder and are_json(flat.leaves.values()):
@@ -34,8 +47,12 @@ def save_leaves(scope: Scope, flat: Flat, save: Callable[[Scope, str, object], N
     check_tensor_count(flat.leaves.values())
     for name, marker in flat.markers().items():
         scope.marker(scope.entries.slot(name), marker)
+    inherited = scope.members.inherited_in(flat)
+    if not scope.holder and not scope.buffer:
+        declare_lengths(scope, flat)
     for name, leaf in flat.leaves.items():
-        save(scope_of(scope, name, flat), name, leaf)
+        chosen = replace(scope, precedence=INHERITED) if name in inherited else scope
+        save(scope_of(chosen, name, flat), name, leaf)
 
 
 def save_leaf(scope: Scope, name: str, leaf: object) -> None:

@@ -2,16 +2,14 @@
 
 import sys
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from .._placement import Shard
 from .._torch.dtensor import describe_layout
 from .._torch.imported import class_name, find_class, is_dtensor, is_torch
 from .._torch.private import local_tensor
-from .._torch.subclasses import local_values, placed_like, wrapping_of
+from .._torch.subclasses import placed_like, wrapping_of
 from .._torch.tensors import local_elements
 from .._torch.types import DTensor, Tensor
 from .._tree.flatten import classes_of
@@ -31,21 +29,6 @@ def order_of(tensor: Tensor) -> Order:
     strides = local.strides if is_array else local.stride()
     order = sorted(range(local.ndim), key=lambda axis: -abs(strides[axis]))
     return None if order == sorted(order) else order
-
-
-def empty_like(like: Tensor, order: Order, dtype: object = None) -> Tensor:
-    """Placed as it is, and of no subclass."""
-    if isinstance(like, Shard):
-        return replace(like, local=empty_like(like.local, order, dtype))
-    axes = order if order and sorted(order) == list(range(like.ndim)) else list(range(like.ndim))
-    if isinstance(like, np.ndarray):
-        memory = np.empty([like.shape[axis] for axis in axes], like.dtype)
-        return memory.transpose(np.argsort(axes)) if order else memory
-    torch, local = sys.modules["torch"], local_values(like)
-    room = torch.empty_permuted(local.shape, axes, dtype=dtype or like.dtype, device=local.device)
-    if not is_dtensor(like):
-        return room
-    return placed_like(like, room, torch.empty_permuted(like.shape, axes, device="meta").stride())
 
 
 def outer_local(tensor: Tensor) -> Tensor:

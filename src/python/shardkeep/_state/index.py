@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import itertools
 import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 from .._errors import MismatchError
 from .._placement import Shard
 from .._torch.imported import is_dtensor, is_of, is_torch
+from .._torch.spans import Spans
 from .._torch.tensors import memory_of
 from .._torch.types import Mesh, Module, Tensor
 from .._torch.wrappers import parts_of, stored_name, unwrap, without_wrappers
@@ -41,15 +43,15 @@ class StateIndex:
         self.modules: dict[int, tuple[Module, dict[str, Any]]] = {}
         self.parts: dict[int, tuple[Module, list[Module]]] = {}
         self.objects: dict[int, tuple[object, object]] = {}
-        # These three are by an optimizer's `id`.
+        # These two are by an optimizer's `id`.
         self.loaded_optimizers: set[int] = set()
-        self.optimizer_sources: dict[int, list[str]] = {}  # Where another list had its state.
         self.settings: dict[int, list[dict[str, object]]] = {}
         # A restore may meet one thing in two places. These three are by `id`.
         self.first_places: dict[int, tuple[object, tuple[str, str]]] = {}
         self.filled: dict[int, object] = {}
         self.given: dict[int, tuple[object, Callable[[], object]]] = {}
         self.loads = Loads()
+        self.touched: dict[str, list[Spans]] = {}  # By the load hooks of each component's modules.
 
     def require_alike(self, live: object, contents: Callable[[], object]) -> None:
         """For a thing that cannot be replaced, and is about to be given these contents."""
@@ -58,6 +60,10 @@ class StateIndex:
             raise MismatchError(
                 "it shares its memory with another, and they were saved with different contents"
             )
+
+    def is_touched_before(self, component: str, tensor: Tensor) -> bool:
+        earlier = itertools.takewhile(component.__ne__, self.state) if self.touched else ()
+        return any(one.overlaps(tensor) for name in earlier for one in self.touched.get(name, ()))
 
     def parts_of(self, module: Module) -> list[Module]:
         if id(module) not in self.parts:

@@ -7,7 +7,7 @@ has not changed since then is stale, and at a save yields to one that has.
 import weakref
 
 from .._torch.imported import is_torch
-from .._torch.tensors import fingerprint, local_elements
+from .._torch.tensors import fingerprint, is_tensor, local_elements
 from .._torch.types import Optimizer, Tensor
 from .._tree.flatten import flatten
 
@@ -27,6 +27,19 @@ def note_inherited(optimizer: Optimizer, parameters: list[Tensor]) -> None:
     if is_torch(optimizer, "optim", "Optimizer"):
         states = optimizer.state if parameters else {}
         MARKS[optimizer] = {id(one): mark_of(states[one]) for one in parameters if one in states}
+
+
+def is_builtin(optimizer: Optimizer) -> bool:
+    """PyTorch's own update every parameter that they are given."""
+    return type(optimizer).__module__.startswith("torch.optim.")
+
+
+def inherited_tensors(optimizer: Optimizer) -> list[Tensor]:
+    states = optimizer.state if MARKS.get(optimizer) else {}
+    stale = [
+        state for one, state in states.items() if precedence_of(optimizer, one, state) == INHERITED
+    ]
+    return [leaf for leaf in flatten(stale, "state").leaves.values() if is_tensor(leaf)]
 
 
 def precedence_of(optimizer: Optimizer, parameter: Tensor, state: object) -> int:

@@ -24,7 +24,7 @@ from .foreign import adopt_names
 from .index import takes
 from .pretrained import is_pretrained, note_pretrained
 from .rebuild import Rebuild, Rules
-from .rehearsal import passed_on
+from .rehearsal import rehearse
 from .scope import Scope
 from .stages import moved_weights
 
@@ -93,8 +93,11 @@ class ModuleRestore:
             if loads_in_its_own_way(part)
         )
         self.moved = moved_weights(scope, path, list(self.live))
-        in_place = passed_on(module.load_state_dict, self.live) if self.prefixes else set()
-        self.rules = Rules(in_place, module, keeps_dtype=True)
+        self.rules, self.spoilt = Rules((), module, keeps_dtype=True), set()
+        if self.prefixes:
+            play = rehearse(module.load_state_dict, self.live)
+            self.rules, self.spoilt = replace(self.rules, in_place=play.passed), play.spoilt
+            scope.index.touched.setdefault(scope.entries.component, []).append(play.touched)
         self.report = scope.entries.report()
         self.getters: dict[str, Callable[[], Tensor]] = {}
         self.left_to_module: list[str] = []  # It has these keys, and the checkpoint does not.
@@ -148,12 +151,16 @@ class ModuleRestore:
             return converted
         if is_stored and not is_one_tensor(item):  # Its parts are those that are stored.
             scope = replace(scope, strict=True)
-        if is_stored and key.startswith(self.prefixes):
+        is_spoilt = bool(self.spoilt) and memory_of(item) in self.spoilt
+        if is_stored and (key.startswith(self.prefixes) or is_spoilt):
             return Rebuild(scope, name, item, self.rules).result
         if not is_one_tensor(item):
             return Rebuild(scope, name, item, Rules(keeps_dtype=True)).result
         if self.rules.rooms:  # A tied weight goes where its other name does.
             item = self.rules.rooms.get(memory_of(item), item)
+        if (first := scope.weights.get(name)) is not None and first[0] is not self.module:
+            return lambda: first[1]  # An earlier stage has it too.
+        scope.weights[name] = self.module, item
         scope.tensor(name, item, self.module)
         return lambda: item
 

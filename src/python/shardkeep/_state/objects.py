@@ -1,29 +1,28 @@
 """Any object with `state_dict` and `load_state_dict`."""
 
-import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
 from .._errors import MismatchError
-from .._torch.tensors import memory_of
+from .._torch.tensors import is_tensor, memory_of
+from .._torch.types import Tensor
 from .._tree.flatten import flatten
 from .._tree.kinds import leaves_of
 from .._tree.names import ITSELF, join
 from .contents import save_contents
-from .reachable import modules_in
+from .converted import declare_converted
+from .inherited import is_builtin, note_inherited
+from .members import Members
+from .reachable import optimizers_in
 from .rebuild import Rebuild, Rules
-from .rehearsal import passed_on
+from .rehearsal import rehearse
 from .scope import Scope
 from .second_copies import SecondCopies
 
 
 def save_object(scope: Scope, path: str, owner: Any) -> None:
-    @functools.cache
-    def buffers() -> set[object]:
-        return {memory_of(one) for module in modules_in(owner) for one in module.buffers()}
-
-    save_contents(replace(scope, buffers=buffers), path, owner.state_dict())
+    save_contents(replace(scope, members=Members(owner)), path, owner.state_dict())
 
 
 def restore_object(scope: Scope, path: str, owner: Any) -> None:
@@ -37,10 +36,11 @@ def restore_contents(scope: Scope, path: str, owner: Any, contents: object) -> N
     as_in_cpp = as_in_cpp and scope.hint("keys", path) is None
     if as_in_cpp and not (isinstance(contents, Mapping) and "state" in contents):
         path = "state"
-    in_place = passed_on(owner.load_state_dict, contents)
-    rules = Rules(in_place, owner, parts_aliases=True, is_shared=True)
+    in_place = rehearse(owner.load_state_dict, contents).passed
+    converted = conversions(scope, path, contents, in_place) if in_place else {}
+    rules = Rules(in_place, owner, parts_aliases=True, is_shared=True, converted=converted)
     rebuild, report = Rebuild(scope, path, contents, rules), scope.entries.report()
-    is_foreign = scope.entries.is_foreign
+    is_foreign, is_alone = scope.entries.is_foreign, scope.entries.ranks == 1
 
     def load() -> None:
         scope.index.require_alike(owner, rebuild.result)
@@ -57,9 +57,27 @@ def restore_contents(scope: Scope, path: str, owner: Any, contents: object) -> N
             missing = after_load(owner, rebuild, copies)
         for name in missing:
             report.missing(name or ITSELF)
+        for optimizer in () if is_alone else optimizers_in(owner):
+            if not is_builtin(optimizer):
+                note_inherited(optimizer, list(getattr(optimizer, "state", ())))
 
     if rebuild.is_stored:
         scope.entries.after_restore(load)
+
+
+def conversions(
+    scope: Scope, path: str, contents: object, passed: set[object]
+) -> dict[str, Callable[[], Tensor]]:
+    """Weights that it passes on to a module are converted as that module's own would be."""
+    flat = flatten(contents, path, scope.above, takes_apart=False)
+    weights = {
+        name: one
+        for name, one in flat.leaves.items()
+        if is_tensor(one) and memory_of(one) in passed
+    }
+    return {
+        name: get for name, one in weights.items() if (get := declare_converted(scope, name, one))
+    }
 
 
 def with_hollow_entries(rebuild: Rebuild, live: object) -> object:

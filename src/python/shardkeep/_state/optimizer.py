@@ -14,6 +14,7 @@ from .._tree.names import join
 from .by_parameter import ByParameter, has_usual_form, held_as, parameters_of
 from .contents import save_contents
 from .index import Named
+from .members import Members
 from .objects import restore_contents, restore_object, save_object
 from .parameter_state import ParameterState, is_sharded
 from .scope import Scope
@@ -77,7 +78,7 @@ def save_optimizer(scope: Scope, path: str, optimizer: Optimizer) -> None:
     if placing.by_parameter:
         return ByParameter(scope, path, optimizer, placing.contents, placing.places).save()
     is_own = placing.is_flat or (placing.is_sharded and has_unplaced_tensors(placing.contents))
-    scope = replace(scope, may_differ=True)
+    scope = replace(scope, may_differ=True, members=Members(placing.inner))
     save_contents(scope.held_by(PerRank(None)) if is_own else scope, path, placing.contents)
 
 

@@ -1,11 +1,23 @@
-"""Which of the stored keys that an object lacks are other ranks', as other stages' are."""
+"""Which of the stored entries that an object lacks are other ranks', as other stages' are."""
 
 import itertools
 from collections.abc import Collection, Mapping
 
+from .._torch.tensors import is_tensor
 from .._tree.flatten import Flat
-from .._tree.names import is_marker, paths_above, paths_to
+from .._tree.names import ITSELF, is_marker, is_within, paths_above, paths_to
 from .scope import Scope
+
+
+def is_first_rank_s(scope: Scope, tensors: Collection[str]) -> bool:
+    """Whether rank 0 has saved them for all, as it does with a state that it has gathered."""
+    entries = scope.entries
+    return bool(tensors) and all(
+        entries.had(name, 0)
+        and not entries.had(name, entries.rank)
+        and not scope.hint("layout", name)
+        for name in tensors
+    )
 
 
 def keys_of_others(scope: Scope, live: Flat, names: Collection[str]) -> set[str]:
@@ -17,6 +29,13 @@ def keys_of_others(scope: Scope, live: Flat, names: Collection[str]) -> set[str]
         if paths and isinstance(nodes.get(paths[-1].rpartition("/")[0]), Mapping):
             new[name] = paths
     tensors = new.keys() & shared.tensors.keys()
+    if (
+        live.is_value
+        and list(live.leaves.values()) in ([], [{}])
+        and len(nodes) == 1
+        and is_first_rank_s(scope, tensors)
+    ):
+        return set()
     stored, taken = paths_above(tensors), paths_above(filter(scope.is_on_offer, tensors))
     others = set()
     for name, paths in new.items():
@@ -27,8 +46,26 @@ def keys_of_others(scope: Scope, live: Flat, names: Collection[str]) -> set[str]
     return others
 
 
-def empty_on_others(scope: Scope, names: Collection[str]) -> set[str]:
-    """The dicts with tensors among these names, in whose place a rank has stored an empty one."""
-    shared = scope.shared
-    above = paths_above(name.rpartition("/")[0] for name in names if name in shared.tensors)
-    return {name for name in above.intersection(names) if name and shared.values.get(name) == {}}
+def contested(scope: Scope, live: Flat, names: Collection[str]) -> dict[str, bool]:
+    """The paths where some ranks have stored a value, such as None, and the others tensors.
+
+    With each, whether this rank is to take the tensors.
+    """
+    entries, shared = scope.entries, scope.shared
+    had = {
+        name: entries.had(name or ITSELF, entries.rank)
+        for name in names
+        if (name or ITSELF) in shared.tensors
+    }
+    partial = {name for name, answer in had.items() if answer is not None}
+    paths = {
+        path for path in paths_above(partial) if path in names and (path or ITSELF) in shared.values
+    }
+    mine = [name for name, leaf in live.leaves.items() if is_tensor(leaf)] if paths else []
+    for name in partial:
+        if is_within(name, paths) and (
+            scope.is_on_offer(name or ITSELF) if entries.resized else had[name]
+        ):
+            mine.append(name)
+    with_tensors = paths_above(mine)
+    return {path: path in with_tensors for path in paths}

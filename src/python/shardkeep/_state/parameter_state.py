@@ -19,12 +19,12 @@ from .._torch.compound import is_unplaced, take_apart
 from .._torch.dtensor import local_part, new_dtensor
 from .._torch.imported import is_dtensor, is_lazy, is_torch
 from .._torch.private import is_flattened, local_tensor, shares_spec
-from .._torch.tensors import Streamed, dtype_name, is_tensor, memory_of
+from .._torch.tensors import Streamed, dtype_name, empty_like, is_tensor, memory_of
 from .._torch.types import Tensor
 from .._tree.flatten import flatten, is_value
 from .._tree.names import first_key, join
 from .contents import save_contents
-from .forms import Order, empty_like, give_form, give_layout, order_of, wrapped
+from .forms import Order, give_form, give_layout, order_of, wrapped
 from .inherited import OWN
 from .optimizer_format import OTHER_STATE, join_state, split_state
 from .rebuild import Rebuild, Rules
@@ -205,7 +205,9 @@ class ParameterState:
         usable = {field: value for field, value in live.items() if not is_value(value)}
         present = split_state({f: v for f, v in usable.items() if self.is_shared(v)}, "")[1]
         for field, tensor in list(present.items()):
-            if memory_of(tensor) in used:
+            if memory_of(tensor) in used or self.scope.index.is_touched_before(
+                entries.component, tensor
+            ):
                 del present[field]
             used.add(memory_of(tensor))
         tensors = {

@@ -6,7 +6,7 @@ Tensors that the object only passes on are filled in place, and room is made for
 import functools
 import itertools
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -18,11 +18,11 @@ from .._placement import PerRank, Shard
 from .._torch.compound import take_apart
 from .._torch.dtensor import new_dtensor
 from .._torch.imported import is_dtensor, is_torch
-from .._torch.tensors import dtype_name, empty, is_tensor, local_elements, memory_of
+from .._torch.tensors import dtype_name, empty, empty_like, is_tensor, local_elements, memory_of
 from .._torch.types import Device, Mesh, Tensor
 from .._tree.compare import is_same
 from .._tree.flatten import flatten
-from .._tree.kinds import is_object
+from .._tree.kinds import has_string_keys, is_object
 from .._tree.names import ITSELF, KIND, hint_name, is_marker, is_within, join, paths_above, paths_to
 from .._tree.unflatten import (
     Filled,
@@ -34,8 +34,8 @@ from .._tree.unflatten import (
 )
 from .._tree.values import decode
 from .contents import scope_of
-from .forms import empty_like, wrapped
-from .other_ranks import empty_on_others, keys_of_others
+from .forms import wrapped
+from .other_ranks import contested, keys_of_others
 from .scope import Scope
 from .second_copies import SecondCopy
 from .trained import check_part, fill_compound, is_trained, trained_in
@@ -54,6 +54,8 @@ class Rules:
     parts_aliases: bool = False  # Names of one memory that were saved apart each get room.
     is_plain: bool = False  # No object judges the result, so the core must hear of what it lacks.
     is_shared: bool = False  # Other ranks may have other keys of its dicts, as pipeline stages do.
+    # Tensors that are stored in another form, each with a function that gives it after the walk.
+    converted: dict[str, Callable[[], Tensor]] = field(default_factory=dict)
     is_whole: bool = False  # What was a DTensor is made a plain tensor.
 
 
@@ -63,18 +65,20 @@ class Rebuild:
     def __init__(self, scope: Scope, path: str, live: object, rules: Rules) -> None:
         self.scope, self.path, self.live, self.rules = scope, path, live, rules
         self.flat = flatten(live, path, scope.above, stored_as=scope.tag_at)
+        self.shared_scope = scope.held_by(None)  # Its hints can be read after the walk too.
         self.taken: dict[str, object] = {}  # The leaves of the result.
         self.lacking: dict[str, None] = {}  # The object has these, and is not given them.
         self.parted: list[tuple[str, object]] = []  # Each with the name or tensor of its alias.
         self.copies: list[SecondCopy] = []
         self.is_partial = False  # Some stored keys are left to other ranks.
+        self.values_only: set[str] = set()  # The tensors of these names are other ranks' too.
         # An import has no hints, and the live contents then tell what the stored ones cannot.
         self.keys = scope.hint("keys", path)
         self.has_hints = self.keys is not None
         self.is_import = not self.has_hints or scope.entries.is_foreign
         self.classes = scope.hint("classes", path) or {}
         objects = {name: leaf for name, leaf in self.flat.leaves.items() if is_object(leaf)}
-        names = self.stored_names(objects)
+        names = self.stored_names({**objects, **rules.converted})
         if rules.is_shared and not scope.holder:
             names = self.without_others(names)
         # These stay the tensors that they are, with their shapes and dtypes.
@@ -82,7 +86,7 @@ class Rebuild:
         if rules.is_plain:
             self.fixed = {path: live} if is_tensor(live) else trained_in(self.flat)
             names = self.without_misfits(names)
-        self.take_markers(names, objects)
+        self.take_markers(names, {**objects, **rules.converted})
         self.names = names
         self.digests: dict[object, dict[int, object]] = {}
         newcomer = scope.declare_newcomer(path, objects)
@@ -94,8 +98,8 @@ class Rebuild:
         for name, leaf in objects.items():
             scope.restore(scope, name, leaf, None)
         self.taken |= objects
-        self.is_stored |= bool(objects)
-        self.keep_rest({*names, *objects}, newcomer)
+        self.is_stored |= bool(objects or rules.converted)
+        self.keep_rest({*names, *objects, *rules.converted}, newcomer)
 
     @property
     def holder_scope(self) -> Scope:
@@ -114,11 +118,15 @@ class Rebuild:
 
     def without_others(self, names: dict[str, bool]) -> dict[str, bool]:
         scope, shared = self.scope, {name for name, own in names.items() if not own}
-        others = keys_of_others(scope, self.flat, shared)
+        takes_tensors = contested(scope, self.flat, shared)
+        self.values_only = {path for path, takes in takes_tensors.items() if not takes}
+        others = {name for name in shared - self.values_only if is_within(name, self.values_only)}
+        others |= keys_of_others(scope, self.flat, shared - others) - self.values_only
         self.is_partial = bool(others)
-        for name in empty_on_others(scope, shared - others):
-            scope.marker(scope.slot(name), None)
-            others.add(name)
+        for path in takes_tensors.keys() - self.values_only:
+            if (path or ITSELF) not in scope.shared.tensors:
+                scope.marker(scope.slot(path), None)
+                others.add(path)
         return {name: own for name, own in names.items() if name not in others}
 
     def without_misfits(self, names: dict[str, bool]) -> dict[str, bool]:
@@ -150,6 +158,8 @@ class Rebuild:
             del names[name]
             self.scope.marker(self.scope.entries.slot(name), None)
         containers = paths_above([*names, *objects]) - names.keys()
+        if self.is_partial:  # Another rank may have had a list of stages in the place of this dict.
+            containers -= {at for at, one in self.flat.containers if has_string_keys(one)}
         for name in markers:
             if name.rpartition("/")[0] in containers:
                 self.taken[name] = self.scope.shared.values[self.scope.entries.slot(name).name]
@@ -161,7 +171,7 @@ class Rebuild:
             scope.entries.value(slot, None, None)
             if name in self.flat.leaves:
                 self.taken[name] = live
-        elif slot.name in stored.tensors:
+        elif slot.name in stored.tensors and name not in self.values_only:
             dtype, shape = stored.tensors[slot.name]
             is_array = isinstance(live, np.ndarray)
             was_array = bool(self.scope.hint("array", slot.name)) or (
@@ -321,7 +331,7 @@ class Rebuild:
             is_own = is_dtensor(live) and is_same(context, own["context"])
             return live, parts | {"context": None if is_own else context}
         layout, some = (
-            self.scope.hint("layout", path),
+            self.shared_scope.hint("layout", path),
             list(filter(is_dtensor, parts["inner"].values())),
         )
         if layout and some:
@@ -354,9 +364,10 @@ class Rebuild:
     def result(self, filled: Filled = None) -> Any:
         if not self.is_stored:
             return self.live
+        converted = {name: get() for name, get in self.rules.converted.items()}
         leaves = {
             name.removeprefix(join(self.path, "")) if name != self.path else ITSELF: leaf
-            for name, leaf in self.taken.items()
+            for name, leaf in (self.taken | converted).items()
         }
         if ITSELF in leaves:
             leaves.pop(KIND, None)

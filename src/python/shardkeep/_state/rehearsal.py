@@ -14,12 +14,13 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from .._torch.imported import is_torch
-from .._torch.private import is_pytorch_s_loader, loading_steps
+from .._torch.private import hooks_after_loading, is_pytorch_s_loader, loading_steps
+from .._torch.spans import Spans
 from .._torch.tensors import is_tensor, memory_of
 from .._torch.types import Module
 from .._torch.wrappers import without_wrappers
 from .._tree.kinds import SCALARS, is_container, is_object, is_plain, leaves_of
-from .reachable import optimizers_in, places_in
+from .reachable import names_in, optimizers_in, places_in
 
 HARMLESS: tuple[object, ...] = (all, any, bool, dict, enumerate, getattr, hasattr, isinstance)
 HARMLESS += (iter, len, list, map, next, range, reversed, set, setattr, sorted, str, tuple, zip)
@@ -124,19 +125,14 @@ def stand_ins_in(tree: object) -> list[StandIn]:
     return [leaf for _, leaf in leaves_of(tree) if type(leaf) is StandIn]
 
 
-def names_in(code: types.CodeType) -> set[str]:
-    inner = (names_in(one) for one in code.co_consts if isinstance(one, types.CodeType))
-    return set(code.co_names).union(*inner)
-
-
 class Rehearsal:
-    """The first three sets have tensors by their `memory_of`."""
+    """The first two sets have tensors by their `memory_of`."""
 
     def __init__(self) -> None:
         self.passed: set[object] = set()  # The stored one has gone into the live one.
-        self.touched: set[object] = set()  # The live one may have been read or changed.
         self.spoilt: set[object] = set()  # The two must be apart.
-        self.exposed: set[int] = set()  # By `id`, the objects that unknown code may have changed.
+        self.touched = Spans()  # The live tensors that may have been read or changed.
+        self.exposed: dict[int, object] = {}  # What unknown code may have changed.
         self.calls = 0
         self.stored: list[weakref.ref[StandIn]] = []
         # These have all that the program would keep.
@@ -175,24 +171,30 @@ class Rehearsal:
         for one in stand_ins_in(involved):
             if is_stored(one):
                 self.spoilt.add(memory_of(real_of(one)))
-            for *_, value in () if id(real_of(one)) in self.exposed else places_in([real_of(one)]):
-                self.exposed.add(id(value))
-                tensors = [value] if is_tensor(value) else []
-                if is_torch(value, "nn", "Module"):
-                    tensors = [*value.parameters(), *value.buffers()]
-                self.touched.update(map(memory_of, tensors))
+            elif id(real_of(one)) not in self.exposed:
+                self.expose(real_of(one))
         return StandIn(self, UNKNOWN)
+
+    def expose(self, real: object) -> None:
+        for *_, value in places_in([real], is_thorough=True):
+            if id(value) in self.exposed:
+                continue
+            self.exposed[id(value)] = value
+            is_module = is_torch(value, "nn", "Module")
+            for tensor in (*value.parameters(), *value.buffers()) if is_module else [value]:
+                self.touched.add(tensor)
 
     def copy(self, target: object, source: object) -> object:
         if is_stored(target) or not is_stored(source):
             self.unknown(target, source)
             return target
         memory = memory_of(real_of(source))
-        if memory in self.touched:
+        if self.touched.overlaps(real_of(source)):
             self.spoilt.add(memory)
-        (self.passed if memory == memory_of(real_of(target)) else self.touched).add(
-            memory_of(real_of(target))
-        )
+        if memory == memory_of(real_of(target)):
+            self.passed.add(memory)
+        else:
+            self.touched.add(real_of(target))
         return target
 
     def attribute(self, owner: StandIn, name: str) -> object:
@@ -219,20 +221,23 @@ class Rehearsal:
         return self.unknown() if may_have_changed else self.stand_in(value)
 
     def call(self, real: Any, given: tuple[Any, ...], words: dict[str, Any]) -> object:
-        owner, name = None, getattr(real, "__name__", "")
+        owner, name, callee = None, getattr(real, "__name__", ""), self.stand_in(real)
         if isinstance(real, types.MethodType):
             owner, real = real.__self__, real.__func__
             given = (self.stand_in(owner), *given)
         if is_torch(owner, "nn", "Module") and name.removeprefix("named_") in LISTINGS:
             return self.stand_in(list(real(owner, *given[1:], **words)))
         if not any(map(is_stored, stand_ins_in([given, words]))):
-            return self.unknown(given, words)
+            return self.unknown(callee, given, words)
         if not is_pytorch_s_loader(real):
             return self.follow(real, given, words)
         if name in DCP_SETTERS or is_torch(owner, "optim", "Optimizer"):
             self.hand_over(stand_ins_in([given, words]))
         elif name == "load_state_dict":
-            self.load_module(owner, dict(given[1] if given[1:] else words["state_dict"]))
+            contents = given[1] if given[1:] else words["state_dict"]
+            self.load_module(
+                owner, {without_wrappers(key): one for key, one in contents.items()}, ""
+            )
         elif name == "_load_from_state_dict":
             self.load_own(owner, *given[1:3])
         else:
@@ -241,7 +246,7 @@ class Rehearsal:
 
     def follow(self, function: Any, given: tuple[Any, ...], words: dict[str, Any]) -> object:
         if not inspect.isfunction(function):
-            return self.unknown(given, words)
+            return self.unknown(self.stand_in(function), given, words)
         code = function.__code__
         cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
         first = real_of(given[0]) if given and not is_container(given[0]) else None
@@ -286,18 +291,23 @@ class Rehearsal:
             else:
                 self.unknown(one)
 
-    def load_module(self, module: Module, contents: dict[str, object]) -> None:
-        contents = {without_wrappers(key): item for key, item in contents.items()}
-        for name, part in module.named_modules(remove_duplicate=False):
-            prefix = without_wrappers(f"{name}.") if name else ""
-            if not (steps := loading_steps(part)):
-                self.load_own(part, contents, prefix)
-                continue
-            own = {key: contents.pop(key) for key in list(contents) if key.startswith(prefix)}
-            version = {"version": self.unknown()}
-            for step in steps:
-                self.call(step, (own, prefix, version, True, [], [], []), {})
-            contents |= own
+    def load_module(self, module: Module, contents: dict[str, object], prefix: str) -> None:
+        version = {"version": self.unknown()}
+        for step in (steps := loading_steps(module)):
+            try:
+                self.call(step, (contents, prefix, version, True, [], [], []), {})
+            except (Undecided, Exception):
+                self.unknown(self.stand_in(step), self.stand_in(module), contents)
+        if not steps:
+            self.load_own(module, contents, prefix)
+        for name, part in module.named_children():
+            start = without_wrappers(f"{prefix}{name}.")
+            self.load_module(
+                part, {key: one for key, one in contents.items() if key.startswith(start)}, start
+            )
+        for hook in hooks_after_loading(module):
+            if not is_pytorch_s_loader(hook):
+                self.unknown(self.stand_in(hook), self.stand_in(module))
 
     def load_own(self, module: Module, contents: dict[str, object], prefix: str) -> None:
         for listing in (module.named_parameters, module.named_buffers):
@@ -306,9 +316,9 @@ class Rehearsal:
                     self.copy(self.stand_in(tensor), contents[prefix + name])
 
 
-def passed_on(load: Callable[..., object], live: object) -> set[object]:
-    """The `memory_of` each tensor in `live` that gets its stored values from `load`, and is used in
-    no other way.
+def rehearse(load: Callable[..., object], live: object) -> Rehearsal:
+    """Afterwards, `passed` has the tensors in `live` that get their stored values from `load`, and
+    are used in no other way.
     """
     play = Rehearsal()
     try:
@@ -316,6 +326,8 @@ def passed_on(load: Callable[..., object], live: object) -> set[object]:
         if play.stored:
             play.call(load, (given.pop(),), {})
     except (Undecided, Exception):
-        return set()
-    kept = {memory_of(real_of(one)) for ref in play.stored if (one := ref()) is not None}
-    return play.passed - play.spoilt - kept
+        play.passed.clear()
+        play.expose(load)
+    play.spoilt |= {memory_of(real_of(one)) for ref in play.stored if (one := ref()) is not None}
+    play.passed -= play.spoilt
+    return play

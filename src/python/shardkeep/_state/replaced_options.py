@@ -1,7 +1,7 @@
 """Tells the log where a restore has replaced an option that the program has given an optimizer."""
 
 from .._torch.types import Optimizer
-from .._torch.wrappers import delegate_of
+from .._torch.wrappers import delegate_of, unwrap
 from .._tree.kinds import SCALARS
 from .optimizer_format import NOT_OPTIONS, is_option, options_of
 from .reachable import optimizers_in
@@ -28,7 +28,7 @@ def settings_of(optimizer: Optimizer) -> list[dict[str, object]]:
 def note_replaced_options(scope: Scope, component: object) -> None:
     """Call it once a component has been declared."""
     report, name, seen = scope.entries.report(), scope.entries.component, scope.index.settings
-    optimizers = {id(one): one for one in map(delegate_of, optimizers_in(component))}
+    optimizers = {id(one): one for one in map(delegate_of, map(unwrap, optimizers_in(component)))}
     for key, optimizer in optimizers.items():
         seen.setdefault(key, settings_of(optimizer))
 

@@ -9,7 +9,7 @@ from .objects import restore_object, save_object
 from .optimizer import is_optimizer
 from .optimizer_format import load_options, options_of
 from .scope import Scope
-from .stages import path_of_scheduler
+from .stages import give_scheduled_names, path_of_scheduler
 
 RATES = ("lr", "initial_lr", "max_lr", "min_lr", "swa_lr", "base_momentum", "max_momentum")
 MOMENTA = ("momentum", "betas")
@@ -47,12 +47,18 @@ def save_scheduler(scope: Scope, path: str, owner: object) -> None:
     if is_optimizer(optimizer := getattr(scheduler, "optimizer", None)):
         groups = rates_of(optimizer, path)
         scope.give_hint("rates", path, {"at": position_of(scheduler), "groups": groups})
+        give_scheduled_names(scope, path, optimizer)
 
 
 def restore_scheduler(scope: Scope, path: str, owner: object) -> None:
     scheduler = scheduler_in(owner)
     optimizer: Optimizer = getattr(scheduler, "optimizer", None)
-    path = path_of_scheduler(scope, path, optimizer)
+
+    def is_its(other: object) -> bool:
+        return getattr(scheduler_in(other), "optimizer", None) is optimizer
+
+    if is_optimizer(optimizer):
+        path = path_of_scheduler(scope, path, optimizer, is_its)
     restore_object(scope, path, owner)
     is_wrapped, names = scheduler is not owner, scope.stored_here.under(path)
     if not is_optimizer(optimizer) or not any(map(scope.entries.will_load, map(scope.slot, names))):

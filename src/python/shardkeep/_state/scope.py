@@ -8,10 +8,12 @@ from typing import Any
 
 from .._core import Entries, Slot
 from .._placement import PerRank
-from .._torch.tensors import memory_of
+from .._torch.tensors import copy_elements, empty_like, local_elements
+from .._torch.types import Tensor
 from .._tree.names import HINTS, ITSELF, hint_name, is_within, join
 from .._tree.values import Above, decode, encode, inside
 from .index import StateIndex
+from .members import Members
 from .tensors import declare_tensor
 
 # A bare `state_dict` does not tell its buffers, but these are known by their names.
@@ -62,15 +64,16 @@ class Scope:
     cast: bool  # The restore converts between floating-point types.
     strict: bool  # The restore refuses what is missing.
     holder: PerRank | None = None
-    # These three go into each slot.
+    # As in a slot. The first two are for tensors.
     buffer: bool = False
     may_differ: bool = False
     precedence: int = 0
-    buffers: Callable[[], Container[object]] = tuple  # The `memory_of` more that are buffers.
+    members: Members = field(default_factory=lambda: Members(None))
     above: Above = ()
     parts: dict[str | None, Stored] = field(default_factory=dict)
     markers: set[str] = field(default_factory=set)
     offers: set[str] = field(default_factory=set)
+    weights: dict[str, tuple[object, Tensor]] = field(default_factory=dict)  # With their modules.
 
     def held_by(self, holder: PerRank | None) -> "Scope":
         return self if holder is self.holder else replace(self, holder=holder)
@@ -128,7 +131,7 @@ class Scope:
 
     def slot(self, path: str) -> Slot:
         slot = self.entries.slot(path or ITSELF)
-        slot.may_differ, slot.precedence = self.may_differ, self.precedence
+        slot.precedence = self.precedence
         if self.holder:
             resizable = self.holder.on_resize == "keep" or self.holder.merge is not None
             slot.place_per_rank(self.holder.id, resizable)
@@ -139,9 +142,21 @@ class Scope:
         slot = self.slot(path)
         if self.entries.will_load(slot):
             self.index.loads.add((self.entries.component, self.holder_id, path), value, owner)
+            value = self.after_earlier_code(value)
+        slot.may_differ = self.may_differ
         slot.buffer = self.buffer or path.endswith(NORM_STATISTICS)
-        slot.buffer |= bool(buffers := self.buffers()) and memory_of(value) in buffers
+        slot.buffer |= self.members.has_buffer(value)
         declare_tensor(self.entries, slot, value, self.watch)
+
+    def after_earlier_code(self, live: Tensor) -> Tensor:
+        """A module's code for loading may change it, so then it is loaded after that has run."""
+        if not self.index.is_touched_before(self.entries.component, live):
+            return live
+        if local_elements(live) is None:
+            return live
+        room = empty_like(live, None)
+        self.entries.after_restore(lambda: copy_elements(live, room))
+        return room
 
     def value(self, path: str, value: object) -> None:
         self.entries.value(self.slot(path), encode(value, path or "it"), None)

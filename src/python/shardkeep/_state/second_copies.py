@@ -1,6 +1,5 @@
 """What becomes of the new tensors that an object is given beside those that it has."""
 
-import sys
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,8 +7,9 @@ import numpy as np
 from .._messages import warn
 from .._placement import Shard
 from .._torch.private import revision
+from .._torch.spans import Spans
 from .._torch.subclasses import local_values
-from .._torch.tensors import fingerprint, local_elements, memory_of
+from .._torch.tensors import copy_elements, fingerprint, local_elements, memory_of
 from .._torch.types import Tensor
 from .._tree.compare import is_same_leaf
 from .loads import Loads
@@ -32,14 +32,6 @@ def mark_of(tensor: Tensor) -> tuple[int, int]:
     """It changes when the tensor is written to."""
     is_counted = not isinstance(local := elements(tensor), np.ndarray) and not local.is_inference()
     return revision(local) if is_counted else 0, int(fingerprint(local))
-
-
-def fill(copy: SecondCopy) -> None:
-    if isinstance(live := elements(copy.live), np.ndarray):
-        live[...] = elements(copy.stored)
-        return
-    with sys.modules["torch"].inference_mode(live.is_inference()):
-        live.copy_(elements(copy.stored))
 
 
 def strides_of(tensor: Tensor) -> object:
@@ -71,7 +63,7 @@ class SecondCopies:
             if not isinstance(copy.live, Shard) and not is_same_leaf(copy.live, copy.stored):
                 names.append(copy.name)
             if in_place or isinstance(copy.live, Shard):
-                fill(copy)
+                copy_elements(copy.live, copy.stored)
         if names:
             warn(
                 f"{type(self.owner).__name__}.load_state_dict did not take {', '.join(names[:8])}, "
@@ -84,13 +76,17 @@ class SecondCopies:
         for container, key, value in places_in(self.owner) if kept else ():
             if (local := local_elements(value)) is not None:
                 places.setdefault(memory_of(local), []).append((container, key, value))
+        views = Spans()  # What it has made of the new tensors would not move with them.
+        for memory in places.keys() - {memory_of(elements(copy.stored)) for copy in kept}:
+            views.add(places[memory][0][2])
         for copy in kept:
             live, stored = elements(copy.live), elements(copy.stored)
-            has_use = memory_of(live) in places or strides_of(live) != strides_of(stored)
+            has_use = views.overlaps(live) or views.overlaps(stored)
+            has_use |= strides_of(live) != strides_of(stored)
             if has_use and not is_trained(copy.live):
                 continue
             found = places.get(memory_of(stored), [])
-            fill(copy)
+            copy_elements(copy.live, copy.stored)
             for container, key, value in [*found, (None, None, copy.stored)]:
                 is_itself = is_trained(copy.live) or isinstance(value, np.ndarray)
                 if is_itself and isinstance(container, dict | list):

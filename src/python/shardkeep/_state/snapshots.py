@@ -1,12 +1,14 @@
 """Refuses the `state_dict()` of an optimizer or a scheduler that is older than the step."""
 
+from collections import deque
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from .._errors import MisuseError
 from .._placement import PerRank
-from .._tree.kinds import is_container, items_of
+from .._tree.kinds import is_container, is_object, items_of
 from .._tree.names import join
+from .._tree.records import fields_of, is_record
 
 DEEPEST, LONGEST = 4, 1000
 
@@ -14,7 +16,8 @@ DEEPEST, LONGEST = 4, 1000
 def snapshots_in(tree: Any, path: str, depth: int = 0) -> Iterator[tuple[str, str, object]]:
     """Each as its path, what it is of, and a part that every call of `state_dict` makes anew."""
     tree = tree.value if isinstance(tree, PerRank) else tree
-    if not is_container(tree):
+    tree = fields_of(tree) if is_record(tree) and not is_object(tree) else tree
+    if not is_container(tree) and not isinstance(tree, deque):
         return
     keys = tree if isinstance(tree, Mapping) and path else ()
     if "param_groups" in keys and "state" in keys:

@@ -4,8 +4,9 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from .._torch.private import has_step_hooks
+from .._torch.private import count_of_step_hooks, has_step_hooks, put_first
 from .._torch.types import Optimizer
+from .inherited import is_builtin
 from .reachable import optimizers_in
 
 
@@ -19,6 +20,7 @@ class StepFences:
         for optimizer in optimizers_in(state):
             if has_step_hooks(optimizer) and optimizer not in self.hooks:
                 self.hooks[optimizer] = optimizer.register_step_pre_hook(self.before_step)
+                put_first(optimizer, self.hooks[optimizer])
 
     def remove(self) -> None:
         while self.hooks:
@@ -28,7 +30,7 @@ class StepFences:
         self, optimizer: Optimizer, given: tuple[Any, ...], words: dict[str, Any]
     ) -> object:
         fence, closure = self.fence() or (lambda: None), words.get("closure")
-        if closure is None or not type(optimizer).__module__.startswith("torch.optim."):
+        if closure is None or not is_builtin(optimizer) or count_of_step_hooks(optimizer) > 1:
             fence()
             return None
 

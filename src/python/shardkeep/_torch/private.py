@@ -128,6 +128,19 @@ def loading_steps(module: Module) -> list[Callable[..., object]]:
     return [*hooks, own] if hooks or not is_pytorch_s_loader(own) else []
 
 
+def hooks_after_loading(module: Module) -> list[Callable[..., object]]:
+    return list(module._load_state_dict_post_hooks.values())
+
+
+def put_first(optimizer: Optimizer, hook: Any) -> None:
+    """Among those that run before a step."""
+    optimizer._optimizer_step_pre_hooks.move_to_end(hook.id, last=False)
+
+
+def count_of_step_hooks(optimizer: Optimizer) -> int:
+    return len(optimizer._optimizer_step_pre_hooks)
+
+
 def has_step_hooks(optimizer: Optimizer) -> bool:
     """A wrapper may derive from PyTorch's class, and not have set it up."""
     return "_optimizer_step_pre_hooks" in vars(optimizer)

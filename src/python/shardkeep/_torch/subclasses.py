@@ -182,5 +182,5 @@ def values_of(tensor: Tensor) -> Tensor:
     for way in ways:
         with contextlib.suppress(Exception):
             if type(values := way()) is torch.Tensor:
-                return values
+                return values.detach()
     raise MismatchError(f"it is stored as a {type(tensor).__name__}, which gives no plain values")

@@ -3,15 +3,15 @@
 import sys
 import zlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from .._errors import MisuseError
 from .._placement import Shard
-from .imported import is_lazy, is_torch
+from .imported import is_dtensor, is_lazy, is_torch
 from .private import is_sharded_tensor
-from .subclasses import inner_tensors, is_subclass, local_values
+from .subclasses import inner_tensors, is_subclass, local_values, placed_like
 from .types import Tensor, TensorOrArray
 
 
@@ -92,6 +92,32 @@ def dtype_name(tensor: TensorOrArray) -> str:
         if isinstance(tensor, np.ndarray)
         else str(tensor.dtype).removeprefix("torch.")
     )
+
+
+def empty_like(like: Tensor, order: Sequence[int] | None, dtype: object = None) -> Tensor:
+    """Placed as it is, and of no subclass. `order` has the axes from the outermost in."""
+    if isinstance(like, Shard):
+        return replace(like, local=empty_like(like.local, order, dtype))
+    axes = order if order and sorted(order) == list(range(like.ndim)) else list(range(like.ndim))
+    if isinstance(like, np.ndarray):
+        memory = np.empty([like.shape[axis] for axis in axes], like.dtype)
+        return memory.transpose(np.argsort(axes)) if order else memory
+    torch, local = sys.modules["torch"], local_values(like)
+    room = torch.empty_permuted(local.shape, axes, dtype=dtype or like.dtype, device=local.device)
+    if not is_dtensor(like):
+        return room
+    return placed_like(like, room, torch.empty_permuted(like.shape, axes, device="meta").stride())
+
+
+def copy_elements(target: Tensor, source: Tensor) -> None:
+    """This rank's, between two that are placed alike."""
+    to: Tensor = local_elements(target)
+    if isinstance(to, np.ndarray):
+        to[...] = local_elements(source)
+        return
+    with sys.modules["torch"].inference_mode(to.is_inference()):
+        given: Tensor = local_elements(source)
+        to.detach().copy_(given.detach())
 
 
 def empty(dtype: str, shape: Sequence[int], with_torch: bool) -> tuple[Tensor, Tensor]:

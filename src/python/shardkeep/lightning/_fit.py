@@ -32,7 +32,7 @@ class DeferredContents:
         self.contents: dict[str, Any] = {}
 
     def state_dict(self) -> object:
-        return {} if self.is_restoring else self.make()
+        return None if self.is_restoring else self.make()  # None takes what any rank has saved.
 
     def load_state_dict(self, contents: dict[str, Any]) -> None:
         self.contents = contents
