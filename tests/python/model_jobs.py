@@ -14,7 +14,7 @@ from jobs import RANK, SIZE, main
 from mpi4py import MPI
 from support.models import same
 from support.programs import ROOT
-from support.saving import Holder, restore, save
+from support.saving import Around, Holder, restore, save
 from support.subclasses import Blocks, Marked
 from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
@@ -43,6 +43,79 @@ def stages_get_their_own(folder):
     save(folder / "one", {"it": Holder({"state": {0: everywhere} if RANK else {}})})
     restore(folder / "one", {"it": (ours := Holder({"state": {}}))})
     assert same(ours.contents, {"state": {0: everywhere} if RANK else {}})
+
+
+def ranks_keep_their_own_structure(folder):
+    def own(fill):
+        return {"error": torch.full([2], fill) if RANK else None, "sum": torch.full([2], fill)}
+
+    for hold, live in ((Holder, {"error": None}), (Holder, own(0)), (dict, own(0))):
+        save(folder / "ragged", {"it": hold(own(7))})
+        restore(folder / "ragged", {"it": (ours := hold(live))})
+        assert same(getattr(ours, "contents", ours), own(7))
+    save(folder / "gathered", {"it": Holder({} if RANK else own(7))})
+    restore(folder / "gathered", {"it": (ours := Holder({}))})
+    assert same(ours.contents, {"error": None, "sum": torch.full([2], 7)})
+    save(folder / "values", {"it": Holder({"best": 3})})
+    restore(folder / "values", {"it": (ours := Holder({} if RANK else {"best": 0}))})
+    assert ours.contents == {"best": 3}
+    with pytest.raises(sk.MisuseError, match="length/all: rank 0 has 0 and rank 1 has 1"):
+        save(folder / "ragged", {"it": {"all": [torch.ones(1)] * RANK}})
+
+
+def local_steps(folder):
+    def job():
+        weight = torch.zeros(2, requires_grad=True)
+        weight.grad = torch.ones(2)
+        return {"model": {"w": weight}, "optimizer": torch.optim.Adam([weight])}
+
+    with sk.Checkpointer(folder / "local steps") as ckpt:
+        ckpt.save(first := job(), 0)
+        for _ in range(RANK + 1):
+            first["optimizer"].step()
+        ckpt.save(first, 1)
+        ckpt.restore(second := job())
+    assert same(*([one["model"], one["optimizer"].state_dict()] for one in (first, second)))
+
+
+def pipeline(layers, is_backwards):
+    """Each layer is a stage with a rate and a schedule of its own, and all have one buffer."""
+    stages = [nn.ModuleDict({f"layer{number}": nn.Linear(1, 1)}) for number in layers]
+    optimizers, schedulers = [], []
+    for number, stage in zip(layers, stages, strict=True):
+        stage.register_buffer("table", torch.full([1], 0 if is_backwards else 5))
+        optimizers.append(torch.optim.SGD(stage.parameters(), 0.1))
+        gamma = 0 if is_backwards else 1 + number // 2
+        schedulers.append(torch.optim.lr_scheduler.StepLR(optimizers[-1], 1, gamma))
+    return {
+        "scheduler": schedulers[:: -1 if is_backwards else 1],
+        "model": stages,
+        "optimizer": optimizers,
+    }
+
+
+def schedulers_follow_their_stages(folder):
+    save(folder / "pipeline", pipeline([RANK, RANK + 2], False))
+    for layers in ([[0, 1, 2], [3]][RANK], [[0, 1, 2, 3], []][RANK]):
+        restore(folder / "pipeline", state := pipeline(layers, True))
+        assert [one.gamma for one in state["scheduler"][::-1]] == [1 + one // 2 for one in layers]
+        assert [one.table.item() for one in state["model"]] == [5] * len(layers)
+        assert len(state["optimizer"]) == len(layers)
+    mixed = {name: items[0] if RANK else items for name, items in pipeline([RANK], False).items()}
+    save(folder / "mixed", mixed)
+    assert not restore(folder / "mixed", mixed).unexpected
+
+
+def subclass_in_optimizer(folder):
+    def job():
+        return {"model": (model := blocks(0)), "optimizer": torch.optim.SGD(model.parameters())}
+
+    first, second = job(), job()
+    first["optimizer"].state[first["model"].weight]["sum"] = blocks(3).weight.detach()
+    save(folder / "low bit", first)
+    restore(folder / "low bit", second)
+    (state,) = second["optimizer"].state.values()
+    assert same(vars(state["sum"]._local_tensor), vars(blocks(3).weight._local_tensor))
 
 
 def blocks(seed, is_sharded=True):
@@ -118,27 +191,29 @@ class Owners(torch.optim.Optimizer):
         for number, weight in enumerate(self.param_groups[0]["params"]):
             if number % SIZE == RANK:
                 self.state[weight].setdefault("sum", torch.zeros(6, 2)).data += 1
+                self.state[weight]["count"] = self.state[weight].get("count", 0) + 1
 
 
-def owners(is_sharded):
+def owners(is_sharded, wrap):
     torch.manual_seed(0)
     model = nn.Sequential(*(nn.Linear(2, 6, bias=False) for _ in range(3)))
     if is_sharded:
         fully_shard(model, mesh=init_device_mesh("cpu", (SIZE,)))
-    return {"model": model, "optimizer": Owners(model.parameters())}
+    return {"model": model, "optimizer": wrap(Owners(model.parameters()))}
 
 
 def owners_go_on(folder, steps):
-    for is_sharded in (False, True):
-        state = owners(is_sharded)
-        with sk.Checkpointer(folder / f"owners-{is_sharded}") as ckpt:
+    for is_sharded, wrap in ((False, Around), (False, lambda one: one), (True, lambda one: one)):
+        state = owners(is_sharded, wrap)
+        with sk.Checkpointer(folder / f"owners-{is_sharded}-{wrap is Around}") as ckpt:
             ckpt.restore(state)
-            state["optimizer"].step()
+            getattr(state["optimizer"], "contents", state["optimizer"]).step()
             ckpt.save(state, steps)
-            ckpt.restore(state := owners(is_sharded))
+            ckpt.restore(state := owners(is_sharded, wrap))
+        optimizer = getattr(state["optimizer"], "contents", state["optimizer"])
         for number, weight in enumerate(state["model"].parameters()):
-            own = {"sum": torch.full((6, 2), float(steps))} if number % SIZE == RANK else {}
-            assert same(state["optimizer"].state[weight], own)
+            own = {"sum": torch.full((6, 2), float(steps)), "count": steps}
+            assert same(optimizer.state[weight], own if number % SIZE == RANK else {})
 
 
 def replicas(fill):
@@ -155,6 +230,10 @@ def seed_all():
 
 def same_size(folder):
     stages_get_their_own(folder)
+    ranks_keep_their_own_structure(folder)
+    local_steps(folder)
+    schedulers_follow_their_stages(folder)
+    subclass_in_optimizer(folder)
     subclasses_in_parts_resume()
     save(folder / "blocks", {"model": blocks(0)})
     blocks_resize(folder)

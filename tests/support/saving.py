@@ -28,3 +28,13 @@ class Holder:
 
     def load_state_dict(self, contents):
         self.contents = contents
+
+
+class Around(Holder):
+    """A wrapper that passes its state on."""
+
+    def state_dict(self):
+        return self.contents.state_dict()
+
+    def load_state_dict(self, contents):
+        self.contents.load_state_dict(contents)

@@ -86,7 +86,7 @@ class Blocks(torch.Tensor):
             count, shape = len(first) // rest[0], (rest[0], first.shape[1])
             pairs = zip(first.codes.chunk(count), first.scales.chunk(count), strict=True)
             return [cls(codes, scales, first.mean_of_all, shape) for codes, scales in pairs]
-        if name not in ("detach", "view"):
+        if name not in ("detach", "view", "_to_copy"):
             raise NotImplementedError(name)
         return cls(*inner_in_order(vars(first)), first.shape)
 

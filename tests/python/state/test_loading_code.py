@@ -1,6 +1,7 @@
 """The program's code for loading sees what it would with `torch.load`, at any size."""
 
 import copy
+import itertools
 import sys
 import warnings
 
@@ -9,7 +10,7 @@ import pytest
 import torch
 from support.models import same
 from support.programs import call
-from support.saving import Holder, restore, save
+from support.saving import Around, Holder, restore, save
 from torch import nn
 from torch.distributed.checkpoint.state_dict import set_model_state_dict
 
@@ -27,6 +28,7 @@ class Pair:
         self.student, self.teacher = nn.Linear(600, 600), nn.Linear(600, 600)
         self.average, self.how, self.calls = torch.randn(600, 600), how, []
         self.keeps_teacher, self.kept = True, None
+        self.clear_row = self.average[3].zero_
 
     def state_dict(self):
         parts = {name: getattr(self, name).state_dict() for name in ("student", "teacher")}
@@ -120,15 +122,41 @@ def changes_its_mind(self, contents):
         self.student.weight.data += 1
 
 
+def copies_by_name(self, contents):
+    for key, tensor in self.student.state_dict().items():
+        tensor.copy_(contents["student"][key])
+
+
+def clears_a_view(self, contents):
+    self.clear_row()
+    passes_on(self, contents)
+
+
+def runs_first(self, contents):
+    self.kept = self.teacher(torch.ones(600)).detach()
+    passes_on(self, contents)
+
+
+def keeps_a_view(self, contents):
+    self.average = contents["average"]
+    self.kept = self.average.view(-1)
+
+
+def clears_through_an_iterator(self, contents):
+    torch._foreach_zero_([*itertools.chain(iter([self.average]))])
+    passes_on(self, contents)
+
+
 def tells_a_global(self, contents):
     LOADED.append(contents["teacher"]["weight"])
     set_model_state_dict(self.student, contents["student"])
 
 
 # With each, the tensors that need no second copy.
-WAYS = {passes_on: 5, declines: 2, filters: 1, swaps: 0, mixes: 0, resets: 0, compares: 4}
+WAYS = {passes_on: 5, declines: 2, filters: 1, swaps: 0, mixes: 0, resets: 3, compares: 4}
 WAYS |= {keeps_a_copy: 3, keeps_both: 0, asks_the_stored_step: 0, tells_a_global: 2}
-WAYS |= {counts_up: 0, changes_its_mind: 0}
+WAYS |= {counts_up: 5, changes_its_mind: 0, copies_by_name: 2, clears_a_view: 4, runs_first: 3}
+WAYS |= {keeps_a_view: 0, clears_through_an_iterator: 0}
 
 
 @pytest.mark.filterwarnings("ignore:.*did not take")
@@ -140,6 +168,8 @@ def test_an_object_ends_as_with_torch_load_and_its_code_runs_once(run, how):
     save(run, {"pair": saved})
     assert len(rehearse(ours.load_state_dict, ours.state_dict()).passed) == WAYS[how]
     restore(run, {"pair": ours})
+    for one in (ours, plain):
+        one.average += 1
     assert same([ours.state_dict(), ours.kept], [plain.state_dict(), plain.kept])
     assert (ours.calls, len(LOADED)) == ([1], how is tells_a_global)
 
@@ -156,7 +186,7 @@ def clear_first(module, *_):
     module.weight.data.zero_()
 
 
-@pytest.mark.parametrize("wrap", [lambda module: module, lambda module: Around(module)])
+@pytest.mark.parametrize("wrap", [lambda module: module, Around])
 @pytest.mark.parametrize("hook", [keep_old_weight, transpose, clear_first])
 def test_a_module_s_hook_may_keep_change_or_clear_a_large_weight(run, hook, wrap):
     def build(seed):
@@ -173,12 +203,21 @@ def test_a_module_s_hook_may_keep_change_or_clear_a_large_weight(run, hook, wrap
     assert same(ours.state_dict(), plain.state_dict())
 
 
-class Around(Holder):
-    def state_dict(self):
-        return self.contents.state_dict()
+@pytest.mark.parametrize("put", [dict, lambda parts: {"all": nn.ModuleDict(parts)}])
+def test_a_hook_that_resets_what_is_loaded_after_it_does_not_undo_that(run, put):
+    def build(seed):
+        torch.manual_seed(seed)
+        model, average = nn.Linear(2, 2), nn.Linear(2, 2)
 
-    def load_state_dict(self, contents):
-        self.contents.load_state_dict(contents)
+        @model.register_load_state_dict_post_hook
+        def reset(*_):
+            nn.init.zeros_(average.weight)
+
+        return {"model": model, "average": average}
+
+    save(run, put(saved := build(0)))
+    restore(run, put(ours := build(1)))
+    assert same(ours["average"].weight, saved["average"].weight)
 
 
 def test_wrappers_that_pass_their_state_on_need_no_second_copy(run):

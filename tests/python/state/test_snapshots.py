@@ -1,5 +1,8 @@
 """The `state_dict()` of an optimizer or scheduler in the place of the object."""
 
+from argparse import Namespace
+from collections import deque
+
 import pytest
 import torch
 
@@ -12,7 +15,15 @@ def objects():
     return {"optimizer": optimizer, "scheduler": torch.optim.lr_scheduler.StepLR(optimizer, 2)}
 
 
-@pytest.mark.parametrize("wrap", [lambda one: one, lambda one: {"all": [one]}, sk.PerRank])
+PLACES = [
+    lambda one: one,
+    lambda one: {"all": [one]},
+    sk.PerRank,
+    lambda one: Namespace(all=deque([one])),
+]
+
+
+@pytest.mark.parametrize("wrap", PLACES)
 @pytest.mark.parametrize("kind", ["optimizer", "scheduler"])
 def test_one_that_was_taken_once_is_refused_at_the_first_save(run, kind, wrap):
     state = {"it": wrap(objects()[kind].state_dict())}

@@ -5,7 +5,7 @@ import torch
 from safetensors.torch import load_file
 from support.models import same
 from support.programs import cli
-from support.saving import Holder, restore, save
+from support.saving import Around, Holder, restore, save
 from support.subclasses import Blocks, Marked, Recipe
 from torch import nn
 
@@ -28,7 +28,7 @@ def plain(weight):
     return weight
 
 
-@pytest.mark.parametrize("hold", [plain, nn.Module.state_dict])
+@pytest.mark.parametrize("hold", [plain, nn.Module.state_dict, Around])
 @pytest.mark.parametrize("now", [plain, Marked, Blocks.of])
 @pytest.mark.parametrize("then", [plain, Marked, Blocks.of])
 def test_weights_move_between_subclasses_and_plain_tensors(run, then, now, hold):

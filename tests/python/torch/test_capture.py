@@ -137,11 +137,14 @@ def test_a_write_that_no_version_counter_sees_is_never_committed(run, write):
     assert refusal is None or "changed between the save and its fence" in refusal
 
 
+@pytest.mark.parametrize("has_hook", [False, True])
 @pytest.mark.parametrize("has_closure", [False, True])
-def test_an_optimizer_in_the_state_fences_before_it_steps(run, has_closure):
+def test_an_optimizer_in_the_state_fences_before_it_steps(run, has_closure, has_hook):
     weight = torch.zeros(4 << 20, requires_grad=True)
     weight.grad = -torch.ones_like(weight)
     optimizer = torch.optim.SGD([weight], 1.0, fused=True)
+    if has_hook:
+        optimizer.register_step_pre_hook(lambda *_: weight.detach().mul_(1).grad)
     state = {"model": {"w": weight}, "optimizer": Wrapper(optimizer)}
     with sk.Checkpointer(run, overlap=True, every_steps=1) as ckpt:
         for step in range(1, 5):
@@ -150,4 +153,4 @@ def test_an_optimizer_in_the_state_fences_before_it_steps(run, has_closure):
             ckpt.step(state, step)
     stored = [sk.load(f"{run}@{number}")["model"]["w"].unique().tolist() for number in range(1, 5)]
     assert stored == [[1], [2], [2], [3]]
-    assert not optimizer._optimizer_step_pre_hooks
+    assert len(optimizer._optimizer_step_pre_hooks) == has_hook

@@ -1,17 +1,17 @@
 """What a tensor is beside its elements: its placements, its strides and a class round it."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from .._torch.dtensor import describe_layout
+from .._torch.dtensor import describe_layout, new_dtensor
 from .._torch.imported import class_name, find_class, is_dtensor, is_torch
 from .._torch.private import local_tensor
 from .._torch.subclasses import placed_like, wrapping_of
-from .._torch.tensors import local_elements
-from .._torch.types import DTensor, Tensor
+from .._torch.tensors import empty, empty_like, local_elements
+from .._torch.types import Device, DTensor, Mesh, Tensor
 from .._tree.flatten import classes_of
 from .._tree.unflatten import with_classes
 from .scope import Scope
@@ -45,6 +45,29 @@ def give_form(scope: Scope, name: str, tensor: Tensor, usual_order: Order = None
         scope.give_hint("axes", name, order or [])
     if is_torch(tensor, "Tensor") and (wrapping := wrapping_of(local := outer_local(tensor))):
         scope.give_hint("wrapper", name, [class_name(local), *wrapping, classes_of(wrapping[1])])
+
+
+def new_like_stored(
+    scope: Scope,
+    name: str,
+    facts: tuple[str, list[int]],
+    live: Tensor,
+    device: "Device | None",
+    meshes: Callable[[], Sequence[Mesh]],
+) -> Tensor:
+    """Of this dtype and shape. Without a device it is an array. `live` is what it replaces."""
+    (dtype, shape), layout, torch = facts, scope.hint("layout", name), sys.modules.get("torch")
+    if torch and is_dtensor(live) and list(live.shape) == shape:
+        room = empty_like(live, None, getattr(torch, dtype))
+    elif layout and (known := [live.device_mesh] if is_dtensor(live) else meshes()):
+        room = new_dtensor(dtype, shape, layout, known, name)
+    elif device is None or not torch:
+        room = empty(dtype, shape, with_torch=False)[0]
+    else:
+        room = torch.empty(shape, dtype=getattr(torch, dtype), device=device)
+    if order := scope.hint("axes", name):
+        room = empty_like(room, order)
+    return wrapped(scope, name, room, live)
 
 
 def wrapped(scope: Scope, name: str, room: Tensor, live: object) -> Tensor:

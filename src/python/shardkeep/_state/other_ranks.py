@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 
 from .._torch.tensors import is_tensor
 from .._tree.flatten import Flat
-from .._tree.names import ITSELF, is_marker, is_within, paths_above, paths_to
+from .._tree.names import ITSELF, KIND, first_key, is_marker, is_within, join, paths_above, paths_to
 from .scope import Scope
 
 
@@ -36,7 +36,10 @@ def keys_of_others(scope: Scope, live: Flat, names: Collection[str]) -> set[str]
         and is_first_rank_s(scope, tensors)
     ):
         return set()
-    stored, taken = paths_above(tensors), paths_above(filter(scope.is_on_offer, tensors))
+    offered = set(filter(scope.is_on_offer, tensors))
+    if offered == tensors:  # Nothing says that ranks have different parts of it.
+        return set()
+    stored, taken = paths_above(tensors), paths_above(offered)
     others = set()
     for name, paths in new.items():
         # A value goes where the tensors beside it go.
@@ -44,6 +47,13 @@ def keys_of_others(scope: Scope, live: Flat, names: Collection[str]) -> set[str]
         if not (scope.is_on_offer(name) if nearest is None else nearest in taken):
             others.add(name)
     return others
+
+
+def listed_on_others(path: str, names: Collection[str]) -> set[str]:
+    """What ranks have saved that had a list of stages where this one had a single object."""
+    listed = {name for name in names if first_key(name, path).isdigit() or name == join(path, KIND)}
+    is_mixed = join(path, KIND) in listed and any(name != path for name in {*names} - listed)
+    return listed if is_mixed else set()
 
 
 def contested(scope: Scope, live: Flat, names: Collection[str]) -> dict[str, bool]:

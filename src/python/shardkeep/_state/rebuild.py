@@ -5,7 +5,6 @@ Tensors that the object only passes on are filled in place, and room is made for
 
 import functools
 import itertools
-import sys
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -18,11 +17,11 @@ from .._placement import PerRank, Shard
 from .._torch.compound import take_apart
 from .._torch.dtensor import new_dtensor
 from .._torch.imported import is_dtensor, is_torch
-from .._torch.tensors import dtype_name, empty, empty_like, is_tensor, local_elements, memory_of
+from .._torch.tensors import dtype_name, empty_like, is_tensor, local_elements, memory_of
 from .._torch.types import Device, Mesh, Tensor
 from .._tree.compare import is_same
 from .._tree.flatten import flatten
-from .._tree.kinds import has_string_keys, is_object
+from .._tree.kinds import is_object
 from .._tree.names import ITSELF, KIND, hint_name, is_marker, is_within, join, paths_above, paths_to
 from .._tree.unflatten import (
     Filled,
@@ -34,8 +33,8 @@ from .._tree.unflatten import (
 )
 from .._tree.values import decode
 from .contents import scope_of
-from .forms import wrapped
-from .other_ranks import contested, keys_of_others
+from .forms import new_like_stored, wrapped
+from .other_ranks import contested, keys_of_others, listed_on_others
 from .scope import Scope
 from .second_copies import SecondCopy
 from .trained import check_part, fill_compound, is_trained, trained_in
@@ -121,6 +120,7 @@ class Rebuild:
         takes_tensors = contested(scope, self.flat, shared)
         self.values_only = {path for path, takes in takes_tensors.items() if not takes}
         others = {name for name in shared - self.values_only if is_within(name, self.values_only)}
+        others |= listed_on_others(self.path, shared)
         others |= keys_of_others(scope, self.flat, shared - others) - self.values_only
         self.is_partial = bool(others)
         for path in takes_tensors.keys() - self.values_only:
@@ -158,8 +158,6 @@ class Rebuild:
             del names[name]
             self.scope.marker(self.scope.entries.slot(name), None)
         containers = paths_above([*names, *objects]) - names.keys()
-        if self.is_partial:  # Another rank may have had a list of stages in the place of this dict.
-            containers -= {at for at, one in self.flat.containers if has_string_keys(one)}
         for name in markers:
             if name.rpartition("/")[0] in containers:
                 self.taken[name] = self.scope.shared.values[self.scope.entries.slot(name).name]
@@ -181,7 +179,7 @@ class Rebuild:
             is_parted = self.rules.parts_aliases and self.part_from_aliases(name, live)
             fits = not is_parted and same_kind and self.fits(live, dtype, shape)
             if not fits and name not in self.fixed:
-                live = self.make_room(name, live, dtype, shape, was_array)
+                live = self.make_room(name, live, (dtype, shape), was_array)
             elif self.needs_copy(name, live):
                 live = self.second_copy(scope, name, live)
             scope.tensor(name, self.taken.setdefault(name, live), self.rules.owner)
@@ -266,22 +264,13 @@ class Rebuild:
         return () if self.rules.is_whole else self.rules.meshes or own or self.scope.index.meshes
 
     def make_room(
-        self, name: str, live: Tensor, dtype: str, shape: list[int], is_array: bool
+        self, name: str, live: Tensor, facts: tuple[str, list[int]], is_array: bool
     ) -> Tensor:
-        scope, stored = self.scope, self.scope.slot(name).name
-        layout, torch = scope.hint("layout", stored), sys.modules.get("torch")
-        if torch and is_dtensor(live) and list(live.shape) == shape:
-            room = empty_like(live, None, getattr(torch, dtype))
-        elif layout and (meshes := [live.device_mesh] if is_dtensor(live) else self.meshes):
-            room = new_dtensor(dtype, shape, layout, meshes, name)
-        elif is_array or not torch:
-            room = empty(dtype, shape, with_torch=False)[0]
-        else:
-            device = live.device if is_torch(live, "Tensor") else self.rules.device or "cpu"
-            room = torch.empty(shape, dtype=getattr(torch, dtype), device=device)
-        if order := scope.hint("axes", stored):
-            room = empty_like(room, order)
-        return wrapped(scope, stored, room, live)
+        device = live.device if is_torch(live, "Tensor") else self.rules.device or "cpu"
+        stored = self.scope.slot(name).name
+        return new_like_stored(
+            self.scope, stored, facts, live, None if is_array else device, lambda: self.meshes
+        )
 
     def keep_rest(self, taken: set[str], newcomer: bool) -> None:
         """What the object has and the checkpoint lacks. `strict=False` hands it back."""

@@ -6,21 +6,29 @@ If what it does depends on something that a stand-in does not know, nothing coun
 """
 
 import builtins
+import contextlib
 import functools
 import inspect
+import sys
 import types
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from .._torch.imported import is_torch
-from .._torch.private import hooks_after_loading, is_pytorch_s_loader, loading_steps
+from .._torch.private import (
+    has_usual_state_dict,
+    hooks_after_loading,
+    is_pytorch_s_loader,
+    loading_steps,
+)
 from .._torch.spans import Spans
 from .._torch.tensors import is_tensor, memory_of
 from .._torch.types import Module
 from .._torch.wrappers import without_wrappers
 from .._tree.kinds import SCALARS, is_container, is_object, is_plain, leaves_of
 from .reachable import names_in, optimizers_in, places_in
+from .stand_ins import UNKNOWN, StandIn, Undecided, is_stored, real_of, stand_ins_in
 
 HARMLESS: tuple[object, ...] = (all, any, bool, dict, enumerate, getattr, hasattr, isinstance)
 HARMLESS += (iter, len, list, map, next, range, reversed, set, setattr, sorted, str, tuple, zip)
@@ -28,101 +36,9 @@ FACTS = ("shape", "dtype", "device", "ndim", "requires_grad")
 SAME_VALUES = ("detach", "to", "cpu", "cuda", "contiguous")
 LISTINGS = ("parameters", "buffers", "children", "modules", "items", "keys", "values")
 DCP_SETTERS = ("set_state_dict", "set_model_state_dict", "set_optimizer_state_dict")
-UNKNOWN = object()
+LIBRARIES = {*sys.stdlib_module_names, "numpy", "torch"}
+TRANSPARENT = {*SCALARS, StandIn, slice, range, type, type(...)}
 MOST_CALLS = 200_000  # A loop may wait for the effect of a call that is not made.
-
-
-class Undecided(BaseException):
-    """The program's own `except` must not catch it."""
-
-
-class StandIn:
-    """For one of the program's objects, for a stored tensor, or for something unknown."""
-
-    __slots__ = ("__weakref__", "facts")
-
-    def __init__(self, play: "Rehearsal", real: object, is_stored: bool = False) -> None:
-        object.__setattr__(self, "facts", (play, real, is_stored))
-
-    def __getattribute__(self, name: str) -> object:
-        return StandIn if name == "__class__" else play_of(self).attribute(self, name)
-
-    def __setattr__(self, name: str, value: object) -> None:
-        play_of(self).assigned[id(real_of(self)), name] = value
-        if is_tensor(real_of(self)):
-            play_of(self).unknown(self)
-
-    def __call__(self, *given: object, **words: object) -> object:
-        return play_of(self).call(real_of(self), given, words)
-
-    def __instancecheck__(self, value: object) -> bool:
-        return isinstance(known(value), known(self))
-
-    def __eq__(self, other: object) -> bool:
-        if is_tensor(known(self)):
-            raise Undecided
-        return bool(known(self) == known(other))
-
-    def __hash__(self) -> int:
-        return id(known(self))
-
-    def __bool__(self) -> bool:
-        if is_tensor(known(self)):
-            raise Undecided
-        return bool(known(self))
-
-    def __len__(self) -> int:
-        return len(known(self))
-
-    def __iter__(self) -> Iterator[object]:
-        if not is_torch(real_of(self), "nn", "Module"):
-            raise Undecided
-        return map(play_of(self).stand_in, real_of(self))
-
-    def __getitem__(self, key: object) -> object:
-        if is_torch(real_of(self), "nn", "Module"):
-            return play_of(self).stand_in(real_of(self)[key])
-        return play_of(self).unknown(self, key)
-
-    def __setitem__(self, key: object, value: object) -> None:
-        if is_tensor(real_of(self)) and (key is ... or (type(key) is slice and key == slice(None))):
-            play_of(self).copy(self, value)
-        else:
-            play_of(self).unknown(self, key, value)
-
-    def __enter__(self) -> object:
-        return play_of(self).unknown(self)
-
-    def __exit__(self, *_: object) -> None:
-        pass
-
-    def __add__(self, other: object) -> object:
-        return play_of(self).unknown(self, other)
-
-    __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __floordiv__ = __add__
-
-
-def play_of(stand_in: StandIn) -> "Rehearsal":
-    play: Rehearsal = object.__getattribute__(stand_in, "facts")[0]
-    return play
-
-
-def real_of(value: object) -> Any:
-    return object.__getattribute__(value, "facts")[1] if type(value) is StandIn else value
-
-
-def is_stored(value: object) -> bool:
-    return type(value) is StandIn and object.__getattribute__(value, "facts")[2]
-
-
-def known(value: object) -> Any:
-    if (real := real_of(value)) is UNKNOWN:
-        raise Undecided
-    return real
-
-
-def stand_ins_in(tree: object) -> list[StandIn]:
-    return [leaf for _, leaf in leaves_of(tree) if type(leaf) is StandIn]
 
 
 class Rehearsal:
@@ -165,9 +81,8 @@ class Rehearsal:
 
     def unknown(self, *involved: object) -> StandIn:
         """The result of code that is not followed, which may do anything to what it is given."""
-        self.calls += 1
-        if self.calls > MOST_CALLS:
-            raise Undecided
+        if not all(type(leaf) in TRANSPARENT for _, leaf in leaves_of(involved)):
+            raise Undecided  # An iterator or a lambda may have any stand-in in it.
         for one in stand_ins_in(involved):
             if is_stored(one):
                 self.spoilt.add(memory_of(real_of(one)))
@@ -202,7 +117,7 @@ class Rehearsal:
         if real is UNKNOWN:
             return owner
         if (id(real), name) in self.assigned:
-            return self.assigned[id(real), name]
+            return self.unless_changed(real, self.assigned[id(real), name])
         if is_tensor(real) and name not in FACTS:
             if name in SAME_VALUES:
                 return lambda *_, **__: owner
@@ -214,20 +129,28 @@ class Rehearsal:
             return self.follow(of_class.fget, (owner,), {})
         if isinstance(of_class, functools.cached_property) and name not in vars(real):
             return self.unknown(owner)
-        value = getattr(real, name)
-        may_have_changed = (
-            id(real) in self.exposed and type(value) in SCALARS and not is_tensor(real)
-        )
-        return self.unknown() if may_have_changed else self.stand_in(value)
+        return self.unless_changed(real, self.stand_in(getattr(real, name)))
+
+    def unless_changed(self, owner: object, value: object) -> object:
+        is_stale = id(owner) in self.exposed and type(value) in SCALARS and not is_tensor(owner)
+        return self.unknown() if is_stale else value
 
     def call(self, real: Any, given: tuple[Any, ...], words: dict[str, Any]) -> object:
+        self.calls += 1
+        if self.calls > MOST_CALLS:
+            raise Undecided
         owner, name, callee = None, getattr(real, "__name__", ""), self.stand_in(real)
         if isinstance(real, types.MethodType):
             owner, real = real.__self__, real.__func__
             given = (self.stand_in(owner), *given)
         if is_torch(owner, "nn", "Module") and name.removeprefix("named_") in LISTINGS:
             return self.stand_in(list(real(owner, *given[1:], **words)))
+        if is_torch(owner, "nn", "Module") and name == "state_dict" and not given[1:] and not words:
+            return self.state_dict_of(owner)
         if not any(map(is_stored, stand_ins_in([given, words]))):
+            if str(getattr(real, "__module__", "torch")).partition(".")[0] not in LIBRARIES:
+                with contextlib.suppress(Undecided, Exception):
+                    return self.follow(real, given, words)
             return self.unknown(callee, given, words)
         if not is_pytorch_s_loader(real):
             return self.follow(real, given, words)
@@ -268,6 +191,16 @@ class Rehearsal:
         twin.__kwdefaults__ = self.stand_in(function.__kwdefaults__)
         self.followed.append(twin)
         return twin(*given, **words)
+
+    def state_dict_of(self, module: Module) -> object:
+        """Calling it might be collective."""
+        if not has_usual_state_dict(module):
+            return self.unknown(self.stand_in(module))
+        return {
+            without_wrappers(name): self.stand_in(tensor)
+            for listing in (module.named_parameters, module.named_buffers)
+            for name, tensor in listing(remove_duplicate=False)
+        }
 
     def hand_over(self, involved: list[StandIn]) -> None:
         """To PyTorch's code that gives modules and optimizers what is theirs."""

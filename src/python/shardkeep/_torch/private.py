@@ -128,6 +128,15 @@ def loading_steps(module: Module) -> list[Callable[..., object]]:
     return [*hooks, own] if hooks or not is_pytorch_s_loader(own) else []
 
 
+def has_usual_state_dict(module: Module) -> bool:
+    functions = (
+        one
+        for part in module.modules()
+        for one in (part.state_dict, part._save_to_state_dict, *part._state_dict_hooks.values())
+    )
+    return all(map(is_pytorch_s_loader, functions))
+
+
 def hooks_after_loading(module: Module) -> list[Callable[..., object]]:
     return list(module._load_state_dict_post_hooks.values())
 
