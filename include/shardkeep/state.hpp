@@ -30,7 +30,7 @@ struct Slot {
   bool skipped = false;  ///< This restore was asked not to load it.
   /// Its replicas need never have been equal. While they differ, each rank's is stored.
   bool may_differ = false;
-  /// A save takes it only from the ranks that give the highest, so a stale copy can yield.
+  /// A save takes each part from the holders that give the highest, so a stale copy can yield.
   int precedence = 0;
 };
 

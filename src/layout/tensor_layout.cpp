@@ -37,6 +37,21 @@ void place_slabs(std::vector<Claim*>& slabs) {
   for (Claim* slab : slabs) slab->facts.shape = shape;
 }
 
+/// A claim yields to one of a higher precedence on the same part of the tensor.
+void drop_outranked(std::vector<Claim>& claims) {
+  if (std::ranges::all_of(claims, [](const Claim& claim) { return claim.precedence == 0; })) return;
+  const auto part_of = [](const Claim& claim) {
+    const bool is_whole = claim.regions == std::vector{all_of(whole_box(claim.facts.shape))};
+    return std::tuple(is_whole, claim.position, is_whole ? std::vector<Region>() : claim.regions);
+  };
+  std::map<std::tuple<bool, int, std::vector<Region>>, int> highest;
+  for (const Claim& claim : claims) {
+    int& precedence = highest.try_emplace(part_of(claim), claim.precedence).first->second;
+    precedence = std::max(precedence, claim.precedence);
+  }
+  std::erase_if(claims, [&](const Claim& one) { return one.precedence < highest[part_of(one)]; });
+}
+
 TensorFacts agreed_facts(const std::vector<Claim>& claims) {
   const Claim& first = claims.front();
   TensorFacts facts = first.facts;
@@ -144,8 +159,7 @@ std::string layout_text(const TensorLayout& layout, int ranks) {
 }
 
 TensorLayout merge_claims(std::vector<Claim> claims, Direction direction) {
-  const int highest = std::ranges::max_element(claims, {}, &Claim::precedence)->precedence;
-  std::erase_if(claims, [&](const Claim& claim) { return claim.precedence < highest; });
+  drop_outranked(claims);
   std::map<int, std::vector<Claim*>> groups;
   for (Claim& claim : claims) {
     if (claim.split_axis != Claim::unsplit) groups[claim.group].push_back(&claim);

@@ -159,14 +159,19 @@ TEST_CASE_METHOD(Replicas, "a resume vouches for replicas, and a new tensor has 
 TEST_CASE("an entry is taken from the ranks that give it the highest precedence") {
   const TempRun run;
   Numbers number{rank_in()};
+  Numbers part{rank_in()};
   sk::State state;
   state.add("it", [&](sk::Entries& entries) {
     const int precedence = rank_in() == size_of() - 1 ? 0 : -1;
     entries.tensor({.name = "tensor", .precedence = precedence}, tensor_of(number));
+    entries.tensor({.name = "parts", .placement = sk::split(0), .precedence = precedence},
+                   tensor_of(part));
     entries.value({.name = "value", .precedence = precedence}, rank_in(), {});
   });
   save_once(run, state);
+  part[0] = -1;
   read_into(run, state);
+  REQUIRE(part[0] == rank_in());
   REQUIRE(number[0] == size_of() - 1);
   REQUIRE(sk::Run(run).info().values.at("it").at("value") == size_of() - 1);
 }

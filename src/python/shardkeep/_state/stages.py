@@ -155,7 +155,7 @@ def path_of_scheduler(
             for name in shared.under(place)
             if place != whole or not first_key(name, whole).isdigit()
         )
-        return {name.removeprefix(join(place, "")): name for name in inner if not is_marker(name)}
+        return {name.removeprefix(place).lstrip("/"): name for name in inner if not is_marker(name)}
 
     def values_of(place: str) -> dict[str, object]:
         return {key: shared.values.get(name) for key, name in entries_of(place).items()}
