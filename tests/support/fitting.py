@@ -3,6 +3,7 @@
 As a program it takes a JSON list of the keywords of `fit`, and runs each.
 """
 
+import contextlib
 import json
 import os
 import signal
@@ -10,6 +11,7 @@ import sys
 
 import lightning
 import torch
+from lightning.pytorch.callbacks import EarlyStopping, EMAWeightAveraging, ModelCheckpoint
 from lightning.pytorch.strategies import ModelParallelStrategy
 from torch import nn
 from torch.distributed.fsdp import fully_shard
@@ -115,6 +117,26 @@ class ModelWithMeans(Model):
         return optimizers, [*schedulers, {"scheduler": plateau, "monitor": "mean"}]
 
 
+class ModelByHand(Model):
+    """Its second optimizer steps at every other batch. DDP reduces gradients only then."""
+
+    automatic_optimization = False
+
+    def training_step(self, batch, index):
+        is_local = index % 2 == 0 and not self.device_mesh
+        with self.trainer.strategy.block_backward_sync() if is_local else contextlib.nullcontext():
+            self.manual_backward(super().training_step(batch, index))
+        first, second = self.optimizers()
+        if is_local:
+            first.zero_grad()
+        for optimizer in (first, second)[: 1 + index % 2]:
+            optimizer.step()
+            optimizer.zero_grad()
+
+    def configure_optimizers(self):
+        return [torch.optim.SGD(self.net[at].parameters(), 0.05) for at in (0, -1)]
+
+
 def fit(
     run,
     saving=(),
@@ -123,6 +145,8 @@ def fit(
     how="raise",
     noise=1,
     means=False,
+    by_hand=False,
+    watched=False,
     loader=None,
     more=(),
     ckpt_path=None,
@@ -132,7 +156,10 @@ def fit(
     lightning.seed_everything(0, verbose=False)
     if settings.get("strategy") == "fsdp2":
         settings["strategy"] = ModelParallelStrategy(settings["devices"], 1)
-    model = (ModelWithMeans if means else Model)(noise, fail_at, how)
+    model = (ModelByHand if by_hand else ModelWithMeans if means else Model)(noise, fail_at, how)
+    if watched:  # By callbacks that have tensors in their states.
+        best = ModelCheckpoint(f"{run}-best", monitor="val")
+        more = [EMAWeightAveraging(decay=0.8), EarlyStopping("val", patience=9), best]
     callback = Checkpoint(run, **dict(saving))
     trainer = lightning.Trainer(
         callbacks=[callback, *more],

@@ -1,5 +1,6 @@
 """`Trainer(callbacks=[Checkpoint(run)])` makes `fit` save to a run, and resume from it."""
 
+import contextlib
 import os
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -82,7 +83,13 @@ class Checkpoint(_lightning.callbacks.Checkpoint):  # type: ignore[misc]
             with Checkpointer(self._run, **self._options) as ckpt:
                 self._ckpt, fit = ckpt, Fit(trainer, self._origin, self._skip_batches)
                 self.restored = fit.restore(ckpt)
-                Loops(fit, ckpt, self._options).run(is_resumed=bool(self.restored))
+                try:
+                    Loops(fit, ckpt, self._options).run(is_resumed=bool(self.restored))
+                except BaseException:
+                    # An overlapped save counts only once it is fenced, which detects any write.
+                    with contextlib.suppress(Exception):
+                        ckpt.fence()
+                    raise
         finally:
             self._ckpt = None
             vars(trainer.fit_loop).pop("run", None)

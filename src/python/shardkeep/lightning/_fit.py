@@ -11,6 +11,7 @@ from .._torch.imported import is_dtensor
 from .._torch.tensors import memory_of
 from .._tree.kinds import leaves_of
 from ._compare import differ
+from ._gradients import Gradients
 from ._metrics import Metrics
 from ._origin import Origin
 from ._package import lightning
@@ -89,7 +90,7 @@ class Fit:
     def __init__(self, trainer: "Trainer", origin: Origin, skip_batches: bool | None) -> None:
         self.trainer, self.origin, self.layout = trainer, origin, layout_of(trainer)
         self.place, self.metrics = Place(trainer, skip_batches), Metrics(trainer)
-        self.hooks = Hooks(trainer, self.place)
+        self.hooks, self.gradients = Hooks(trainer, self.place), Gradients(trainer)
         self.shared = DeferredContents(self.shared_contents)
         self.own = DeferredContents(self.own_contents)
 
@@ -123,6 +124,7 @@ class Fit:
             "loops": loops,
             "place": [self.place.epoch, self.place.batch, trainer.num_training_batches],
             "origin": self.origin.contents,
+            "gradients": self.gradients.shared_contents(),
         }
         if trainer.datamodule is not None:
             contents["keepers"][DATA_MODULE] = trainer.datamodule.state_dict()
@@ -136,7 +138,8 @@ class Fit:
         )
 
     def own_contents(self) -> object:
-        contents = self.place.contents() | {"metrics": self.metrics.contents()}
+        others = {"gradients": self.gradients.own_contents(), "metrics": self.metrics.contents()}
+        contents = self.place.contents() | others
         refuse_objects(contents, "loader")
         return contents
 
@@ -154,6 +157,8 @@ class Fit:
         self.load_shared(shared)
         if "metrics" in by_rank[0]:
             self.metrics.load([one["metrics"] for one in by_rank], is_resized)
+        gradients = [one.get("gradients", {}) for one in by_rank]
+        self.gradients.load(shared.get("gradients", {}), gradients, is_resized)
         return restored
 
     def load_shared(self, contents: dict[str, Any]) -> None:
@@ -198,3 +203,5 @@ class Fit:
         for table, at, entry in entries:
             if differ(table[at], entry):
                 table[at] = entry
+        self.metrics.load_objects()
+        self.gradients.put_back()

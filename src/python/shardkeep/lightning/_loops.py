@@ -12,6 +12,7 @@ from .. import Checkpointer
 from .._options import Options
 from ._fit import Fit
 from ._package import lightning
+from ._recipes import set_epoch
 
 RULES = ("every_steps", "every_seconds", "every_minutes", "mtbf_seconds")
 
@@ -45,9 +46,10 @@ class Loops:
             self.place.make_loader()
         with (
             replaced(epochs, on_advance_start=self.begin_epoch, on_advance_end=self.end_epoch),
-            replaced(epochs, on_run_end=self.end_fit),
+            replaced(epochs, on_run_end=self.end_fit, setup_data=self.place.reload_loader),
             replaced(batches, advance=self.run_batch, on_advance_end=self.end_batch),
-            replaced(batches, _on_after_fetch=self.after_fetch),
+            replaced(batches, _on_before_fetch=self.before_draw, _on_after_fetch=self.after_draw),
+            self.fit.gradients.watching_steps(),
             replaced(batches.val_loop, run=self.validate),
             replaced(batches._results, update_metrics=self.update_metric),
         ):
@@ -56,7 +58,11 @@ class Loops:
             self.ckpt.finish(self.fit.state)
             if is_resumed:
                 self.place.sources.load_changed(self.place.saved)
+                if self.place.batch:
+                    self.fit.metrics.end_epoch()
                 self.repeat_ending()
+                if self.place.repeats_epoch_start():  # Lightning counts one that is cut short.
+                    set_epoch(self.trainer, self.place.epoch + 1)
 
     def new_metrics(self) -> dict[str, object]:
         """The score of an earlier validation is not that of these weights."""
@@ -89,6 +95,7 @@ class Loops:
         is_repeat = self.place.repeats_epoch_start()
         with self.fit.changes_undone() if is_repeat else contextlib.nullcontext():
             type(self.epochs).on_advance_start(self.epochs)
+        self.fit.gradients.stored = {}
 
     def run_batch(self, fetcher: Any) -> None:
         if self.place.resume and self.place.batch:
@@ -99,8 +106,13 @@ class Loops:
         self.place.before_fetch(fetcher)
         type(self.batches).advance(self.batches, fetcher)
 
-    def after_fetch(self) -> None:
+    def before_draw(self) -> None:
+        self.place.cycles.before_draw()
+        type(self.batches)._on_before_fetch(self.batches)
+
+    def after_draw(self) -> None:
         type(self.batches)._on_after_fetch(self.batches)
+        self.place.cycles.after_draw()
         self.place.after_fetch()
 
     def update_metric(self, key: str, *arguments: object) -> None:

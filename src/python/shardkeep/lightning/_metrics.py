@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 import torch
-from torchmetrics import Metric, MetricCollection
+from torchmetrics import Metric, MetricCollection, MetricTracker
 from torchmetrics.utilities.data import dim_zero_cat, dim_zero_max, dim_zero_min, dim_zero_sum
 
 from .._torch.imported import is_dtensor
@@ -13,7 +13,8 @@ if TYPE_CHECKING:
     from lightning.pytorch import Trainer
 
 LOG_KEYWORDS = ("fx", "name", "prog_bar", "logger", "on_step", "add_dataloader_idx")
-COUNTERS = ("_update_count", "_num_vals_seen")  # A metric has them beside its states.
+# A metric or its wrapper has these beside its states.
+ATTRIBUTES = ("_update_count", "_num_vals_seen", "min_val", "max_val")
 RESTORED = "restored "  # Before the key of an epoch's sum, until the program logs it again.
 
 
@@ -40,7 +41,7 @@ def unpack(item: Any, device: torch.device) -> Any:
 
 
 def states_of(metric: Metric) -> dict[str, Any]:
-    states = {name: getattr(metric, name) for name in COUNTERS if hasattr(metric, name)}
+    states = {name: getattr(metric, name) for name in ATTRIBUTES if hasattr(metric, name)}
     for name, state in metric.metric_state.items():
         # A list has a tensor for each batch. torchmetrics joins them too, when it syncs.
         is_joined = isinstance(state, list) and metric._reductions[name] is dim_zero_cat
@@ -50,7 +51,7 @@ def states_of(metric: Metric) -> dict[str, Any]:
 
 
 def load_states(metric: Metric, states: dict[str, Any]) -> None:
-    for name in states.keys() & {*metric._defaults, *COUNTERS}:
+    for name in states.keys() & {*metric._defaults, *ATTRIBUTES}:
         is_on_cpu = metric.compute_on_cpu and isinstance(states[name], list)
         setattr(
             metric, name, unpack(states[name], torch.device("cpu")) if is_on_cpu else states[name]
@@ -58,10 +59,22 @@ def load_states(metric: Metric, states: dict[str, Any]) -> None:
     metric._computed = None
 
 
+def resize_trackers(module: torch.nn.Module, stored: dict[str, Any]) -> None:
+    """A tracker has a copy of its metric for each `increment`. `stored` has them by name."""
+    for name, one in list(module.named_modules()):
+        if isinstance(one, MetricTracker):
+            inner = [at.removeprefix(f"{name}.") for at in stored if at.startswith(f"{name}.")]
+            count = len({at.split(".")[0] for at in inner} - {"_base_metric"})
+            while one.n_steps < count:
+                one.increment()
+            while inner and one.n_steps > count:
+                delattr(one, str(one.n_steps))  # `del one[-1]` would rename the others.
+
+
 def share_of_sum(parts: list[dict[str, Any]], ranks: int) -> dict[str, Any]:
     """Equal shares of what the former ranks have logged under one name."""
     reduce_fx, states = parts[0]["meta"]["reduce_fx"], dict(parts[0]["states"])
-    for name in states.keys() - COUNTERS:
+    for name in states.keys() - ATTRIBUTES:
         all_ranks = torch.stack([part["states"][name] for part in parts])
         is_extreme = reduce_fx in ("min", "max")
         states[name] = getattr(all_ranks, reduce_fx)() if is_extreme else all_ranks.sum() / ranks
@@ -75,7 +88,8 @@ def share_of_metric(
     adding = (dim_zero_sum, dim_zero_max, dim_zero_min)
     reductions: dict[str, Any] = metric._reductions
     own = parts[rank::ranks]
-    if not all(isinstance(parts[0].get(at), list) or reductions[at] in adding for at in reductions):
+    adds_up = [isinstance(parts[0].get(at), list) or reductions[at] in adding for at in reductions]
+    if not (adds_up and all(adds_up)):
         return parts[rank % len(parts)]
     states = dict(own[0]) if own else {}
     for name in reductions.keys() & states.keys():
@@ -120,6 +134,7 @@ class Metrics:
     def load(self, by_rank: list[dict[str, Any]], is_resized: bool) -> None:
         """`by_rank` has all the former ranks' contents after a resize, and else this rank's."""
         parts = unpack(by_rank, self.trainer.strategy.root_device)
+        resize_trackers(self.trainer.lightning_module, parts[0]["objects"])
         self.stored = self.share_of(parts) if is_resized else parts[0]
         self.connector._callback_metrics.update(self.stored["last"])
         self.load_objects()
@@ -139,15 +154,16 @@ class Metrics:
         return {**own, "sums": sums, "objects": objects}
 
     def load_objects(self) -> None:
+        if not self.stored:
+            return
+        resize_trackers(self.trainer.lightning_module, self.stored["objects"])
         for name, one in self.objects().items():
             states = self.stored["objects"].get(name, {})
             load_states(one, unpack(states, self.trainer.strategy.root_device))
 
     def resume_epoch(self) -> None:
-        """Comes after `on_train_epoch_start`, in which programs reset their metrics."""
         if not self.stored:
             return
-        self.load_objects()
         classes, objects = submodule("trainer.connectors.logger_connector.result"), self.objects()
         for key, one in self.stored["sums"].items():
             if one["object"] and one["object"] not in objects:
@@ -162,6 +178,12 @@ class Metrics:
             load_states(self.results[key], one["states"])
         self.connector._first_loop_iter = False  # The first batch of an epoch clears the sums.
         self.stored = {}
+
+    def end_epoch(self) -> None:
+        """Turns the restored sums into `callback_metrics`, as the end of their epoch did."""
+        self.resume_epoch()
+        self.connector.epoch_end_reached()
+        self.connector.on_epoch_end()
 
     def before_update(self, key: str) -> None:
         """Hands a restored sum over to the entry that the program's `log` has made."""

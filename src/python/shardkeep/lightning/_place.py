@@ -19,7 +19,9 @@ from .._random import current_streams, load_streams
 from .._tree.compare import is_same
 from .._tree.kinds import is_stateful
 from ._compare import differ, differences, exact_leaves
+from ._cycles import Cycles
 from ._package import submodule
+from ._recipes import Recipe, following, recipe_of, set_epoch
 from ._sources import DATA_MODULE, Sources, States, loaders_of, of_data_module, of_loaders
 
 if TYPE_CHECKING:
@@ -41,6 +43,12 @@ def resized(by_rank: list[dict[str, Any]], rank: int, skip_batches: bool | None)
     """A rank's contents at another size. As in Lightning, the data module's state is rank 0's."""
     first = by_rank[0]
     contents = {"beginning": by_rank[rank]["beginning"]} if rank < len(by_rank) else {}
+    contents["recipes"] = [
+        one | {"streams": own["streams"]}
+        for one, own in zip(
+            first.get("recipes", []), by_rank[rank % len(by_rank)].get("recipes", []), strict=True
+        )
+    ]
     if "sources" in first:
         places = [exact_leaves(of_data_module(one["sources"]["saved"])) for one in by_rank]
         if skip_batches is None and any(differences(places[0], one) for one in places):
@@ -66,6 +74,9 @@ class Place:
         # The streams and the sources' states before the epoch's loader started.
         self.beginning: dict[str, object] = {}
         self.sources_at_beginning: States = {}
+        # Of the loader that the epoch began with, and of the one that has replaced it.
+        self.recipes: list[Recipe] = []
+        self.cycles = Cycles(trainer)
         # The states before the batch that Lightning has drawn ahead.
         self.loaders_before_prefetch: list[object] = []
         self.sources_before_prefetch: States = {}
@@ -74,6 +85,7 @@ class Place:
         # For the way back.
         self.resume: dict[str, Any] = {}  # Until the first batch after a restore.
         self.saved_batches = math.inf  # In an epoch, when the restored version was saved.
+        self.loads_late = False  # The data module takes a state only in `train_dataloader()`.
         self.fresh: States = {}  # The sources' states when the job started,
         self.start: States = {}  # those with which the loader is to start,
         self.saved: States = {}  # and those at the save.
@@ -93,6 +105,8 @@ class Place:
         return {
             "beginning": self.beginning,
             "loaders": (self.batch and self.loaders_before_prefetch) or self.loader_states(),
+            "recipes": self.recipes,
+            "cycles": self.cycles.starts,
             "is_cut_short": self.is_cut_short,
             "fetched": self.epochs._data_fetcher.fetched,
             "sources": {
@@ -138,16 +152,21 @@ class Place:
                 "a Finder has drawn ahead from data that has a state and no length: search with a "
                 "Tuner before `fit`"
             )
-        self.epochs._combined_loader = None
         self.fresh = self.sources.states()
         is_rewound = self.draws_again() and differ(self.start, self.saved)
         (self.sources.load_changed if is_rewound else self.sources.load)(self.start)
         if self.epoch == 0:
             self.mark_beginning([])
         streams = current_streams()
-        self.epochs.setup_data()
-        if has_started:
+        recipe = self.stored_recipe()
+        self.loads_late = not self.has_data_module_at_start()
+        if self.loads_late:
+            recipe.pop("progress", None)
+        self.follow(recipe)
+        if has_started or (self.resume and self.epoch):
             load_streams(streams)
+        if self.resume:  # Any reload waits for the epoch's beginning.
+            self.epochs._last_train_dl_reload_epoch = self.epoch
         if self.batch and is_rewound and self.epochs.max_batches == 0:
             refuse_resume()
         if not self.resume and self.is_from_end_of_epoch():
@@ -155,6 +174,38 @@ class Place:
             self.reset_loops()  # With `max_steps`, Lightning would end the epoch after one batch.
             if not self.loader_states():
                 self.sources.load_changed(self.fresh)  # Lightning may have drawn ahead.
+
+    def has_data_module_at_start(self) -> bool:
+        start, now = of_data_module(self.start), of_data_module(self.sources.states())
+        return not (start and differences(exact_leaves(start), exact_leaves(now)))
+
+    def stored_recipe(self) -> Recipe:
+        """Empty if the loader is to be made as things stand."""
+        if not (recipes := self.resume.get("recipes")):  # Earlier releases have stored less.
+            made_in = self.resume.get("beginning", {}).get("loader_made_in", -1)
+            return {"epoch": made_in} if made_in >= 0 else {}
+        if self.resume.get("loaders"):
+            return dict(recipes[-1])
+        # With `skip_batches=False`, the program makes the loader for the saved place.
+        return {at: one for at, one in recipes[0].items() if at != "progress" or self.draws_again()}
+
+    def follow(self, recipe: Recipe) -> None:
+        """A loader that is about to be replaced is not made again, since its data may be gone."""
+        self.epochs._combined_loader = None
+        made_in = recipe.get("epoch", self.trainer.current_epoch)
+        is_outdated = 0 < self.trainer.reload_dataloaders_every_n_epochs <= self.epoch - made_in
+        is_needed = recipe and (self.resume.get("loaders") or not is_outdated)
+        with following(recipe, self.sources) if is_needed else contextlib.nullcontext():
+            self.recipes = [recipe_of(self.sources) | {"epoch": made_in}]
+            self.epochs.setup_data()
+
+    def reload_loader(self) -> None:
+        is_due, stored = self.epochs._should_reload_train_dl, self.resume.get("recipes", [])[1:]
+        is_repeat = is_due and stored and self.draws_again()
+        with following(stored[0], self.sources) if is_repeat else contextlib.nullcontext():
+            if is_due:
+                self.recipes = [self.recipes[0], recipe_of(self.sources)]
+            type(self.epochs).setup_data(self.epochs)
 
     def is_from_end_of_epoch(self) -> bool:
         """Whether Lightning has loaded a .ckpt file from there."""
@@ -164,16 +215,20 @@ class Place:
 
     def reset_loops(self) -> None:
         """They are to begin the epoch as any other, and not take this for a restart."""
-        progress = self.epochs.epoch_progress
-        for counts in (progress.total, progress.current):
-            counts.reset()
-            counts.increment_by(self.epoch)
+        set_epoch(self.trainer, self.epoch)
         for loop in (self.epochs, self.batches, self.batches.val_loop):
             loop.on_iteration_done()
 
     def before_loader_starts(self) -> None:
         """Only for the job's first loader, whose datasets and samplers can now be found."""
-        self.fresh |= of_loaders(self.sources.states())
+        states, recipe = self.sources.states(), self.recipes[0]
+        is_moved = differ(recipe["progress"]["sources"], of_data_module(states))
+        if not (is_moved or self.trainer.reload_dataloaders_every_n_epochs):
+            del recipe["progress"]  # A program that reads it for its only loader does so to resume.
+        elif not self.loads_late and (self.epoch or self.resume.get("loaders")):
+            self.sources.load_changed(of_data_module(self.start))
+        self.loads_late &= self.has_data_module_at_start()
+        self.fresh |= of_loaders(states)
         self.sources.load_changed(of_loaders(self.start))
         self.sources_at_beginning = of_loaders(self.sources.states()) | self.sources_at_beginning
 
@@ -182,15 +237,15 @@ class Place:
         if self.resume and not self.draws_again():  # They stand at the save, or are about to.
             first = self.saved | self.resume.get("sources", {}).get("beginning", {})
             self.sources_at_beginning = first
+        self.recipes, self.cycles.starts = self.recipes[-1:], {}
+        if self.resume and self.epoch > 0:
+            self.epochs._last_train_dl_reload_epoch = self.recipes[0]["epoch"]
         if stored := self.resume.get("beginning"):
             load_streams(stored["streams"])
-            if self.epoch > 0:  # A new loader draws on the streams too.
-                self.epochs._last_train_dl_reload_epoch = stored["loader_made_in"]
             for generator, state in zip(generators, stored["generators"], strict=False):
                 generator.set_state(state)
         self.beginning = {
             "streams": current_streams(),
-            "loader_made_in": self.epochs._last_train_dl_reload_epoch,
             "generators": [generator.get_state() for generator in generators],
         }
 
@@ -199,13 +254,21 @@ class Place:
             self.epoch, self.batch = self.trainer.current_epoch, 0
         elif self.resume.get("loaders"):
             if self.batch == 0 and self.load_loaders():
-                iter(self.epochs._data_fetcher)  # They now stand at the end of the last epoch.
-        elif self.epoch > 0 and self.draws_again():
+                self.end_loaded_pass()
+        elif self.epoch > 0 and self.draws_again() and not self.loads_late:
             self.sources.rewind(self.start, self.fresh)
         elif self.epoch > 0:
             self.sources.load(self.start)
         if self.epoch > 0:
             self.mark_beginning(self.generators())
+
+    def end_loaded_pass(self) -> None:
+        """Loaders with a state from an epoch's end either finish that pass, or start the next."""
+        if getattr(iter(self.epochs._data_fetcher), "batches", None):
+            self.load_loaders()  # The batch that Lightning has drawn ahead is the next epoch's.
+            for one in loaders_of(self.trainer):
+                # Persistent workers would draw ahead too. Asking for the state only starts them.
+                one.state_dict() if getattr(one, "persistent_workers", False) else iter(one)
 
     def begin_batch(self, fetcher: Any) -> None:
         self.resume, self.batch = {}, self.batches.batch_progress.current.completed
@@ -220,6 +283,8 @@ class Place:
             self.loaders_before_prefetch = copy.deepcopy(self.loader_states())
             if self.do_draws_move_sources is not False:
                 self.sources_before_prefetch = self.sources.states()
+            if self.do_draws_move_sources is None and not self.sources.find():
+                self.do_draws_move_sources = False  # Searching for each batch could be slow.
 
     def after_fetch(self) -> None:
         """A place that the training moves, and not the draw, is not ahead."""
@@ -264,10 +329,12 @@ class Place:
             return sources | {"others": other_states()}
 
         before = exact_leaves(states())
+        self.cycles.to_repeat = self.resume.get("cycles", {})
         with contextlib.suppress(StopIteration):
             while count:
                 next(batches)
                 count -= 1
+        self.cycles.to_repeat = {}
         after = exact_leaves(states())
         wanted = {at: one for at, one in before.items() if at[0] == "others"}
         wanted |= exact_leaves(self.saved)

@@ -3,9 +3,11 @@
 import contextlib
 import copy
 import itertools
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import torch
+from torch.utils.data import Dataset, Sampler
 
 from .._tree.kinds import is_stateful
 from ._compare import Path, differ, differences, exact_leaves
@@ -15,6 +17,7 @@ if TYPE_CHECKING:
 
 States = dict[str, Any]
 DATA_MODULE = "data"
+PARTS = ("dataset", "sampler", "batch_sampler")
 
 
 def loaders_of(trainer: "Trainer") -> list[Any]:
@@ -30,6 +33,26 @@ def of_loaders(states: States) -> States:
     return {name: state for name, state in states.items() if name != DATA_MODULE}
 
 
+def stateful_in(one: object, name: str, seen: set[int]) -> Iterator[tuple[str, object]]:
+    """Looks through wrappers. One that has a state answers for what it wraps."""
+    if id(one) in seen or isinstance(one, torch.nn.Module):
+        return
+    seen.add(id(one))
+    if is_stateful(one):
+        yield name, one
+        return
+    for attribute, value in getattr(one, "__dict__", {}).items():
+        items: Any = [("", value)]
+        if isinstance(value, list | tuple | dict):
+            items = value.items() if isinstance(value, dict) else enumerate(value)
+        for key, item in items:
+            is_part = attribute in PARTS and item is value
+            if is_part or attribute == "datasets" or isinstance(item, Dataset | Sampler):
+                yield from stateful_in(item, f"{name} {attribute} {key}".rstrip(), seen)
+            else:
+                break  # It may be a long list of samples.
+
+
 class Sources:
     def __init__(self, trainer: "Trainer") -> None:
         self.trainer = trainer
@@ -37,14 +60,16 @@ class Sources:
     def find(self) -> dict[str, Any]:
         """The data module comes last, since it may hold the others' states and then decides."""
         loaders, data_module = loaders_of(self.trainer), self.trainer.datamodule
-        found = {}
-        for index, loader in enumerate([] if all(map(is_stateful, loaders)) else loaders):
-            for name in ("dataset", "sampler", "batch_sampler"):
-                one = getattr(loader, name, None)
-                if is_stateful(one) and not (
-                    one is data_module or isinstance(one, torch.nn.Module)
-                ):
-                    found[f"{name} {index}"] = one
+        found: dict[str, Any] = {}
+        seen, have_states = {id(data_module)}, all(map(is_stateful, loaders))
+        for index, loader in enumerate(loaders):
+            parts = {name: getattr(loader, name, None) for name in PARTS}
+            if have_states:  # A loader keeps its place, but does not look into a `Subset`.
+                dataset = parts["dataset"]
+                is_covered = is_stateful(dataset) or isinstance(dataset, Iterable)
+                parts = {} if is_covered else {"dataset": dataset}
+            for name, one in parts.items():
+                found.update(stateful_in(one, f"{name} {index}", seen))
         return found if data_module is None else found | {DATA_MODULE: data_module}
 
     def states(self) -> States:
