@@ -40,6 +40,8 @@ struct TensorInfo {
   std::string layout{};
   /// Which ranks had it, as triples of the first, a count and a stride. Empty if all did.
   std::vector<int> ranks{};
+  /// Equal if the same ranks held the same parts of it. It is 0 if all held all, or if unknown.
+  std::uint64_t holding = 0;
 
   [[nodiscard]] std::int64_t bytes() const;
 };

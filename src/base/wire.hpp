@@ -24,7 +24,8 @@ auto fields_of(T& value) {
     return std::tie(value.component, value.name, value.holder);
   } else if constexpr (std::is_same_v<std::remove_const_t<T>, TensorInfo>) {
     return std::tie(value.key, value.dtype, value.shape, value.file, value.dataset,
-                    value.offset_bytes, value.digest, value.is_json, value.layout, value.ranks);
+                    value.offset_bytes, value.digest, value.is_json, value.layout, value.ranks,
+                    value.holding);
   } else if constexpr (std::is_same_v<std::remove_const_t<T>, SaveCost>) {
     return std::tie(value.stall_seconds, value.seconds, value.written_bytes);
   } else if constexpr (std::is_same_v<std::remove_const_t<T>, Provenance>) {

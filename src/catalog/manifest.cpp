@@ -56,6 +56,7 @@ Json tensor_json(const TensorInfo& tensor, std::int64_t checksum_offset) {
   stored["digest"] = to_hex(tensor.digest);
   if (!tensor.layout.empty()) stored["layout"] = tensor.layout;
   if (!tensor.ranks.empty()) stored["ranks"] = tensor.ranks;
+  if (tensor.holding != 0) stored["holding"] = to_hex(tensor.holding);
   return stored;
 }
 
@@ -83,6 +84,7 @@ void parse_tensor(const Json& stored, Manifest& manifest) {
   if (tensor.is_json && tensor.bytes() > max_manifest_bytes) refuse("the value is too large");
   tensor.layout = stored.value("layout", "");
   if (stored.contains("ranks")) tensor.ranks = ranks_in(stored["ranks"]);
+  if (stored.contains("holding")) tensor.holding = from_hex(stored["holding"].get<std::string>());
   tensor.file = stored.at("file");
   tensor.dataset = stored.at("dataset");
   tensor.digest = from_hex(stored.at("digest").get_ref<const std::string&>());

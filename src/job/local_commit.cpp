@@ -29,7 +29,8 @@ SavePlan plan_from_slots(const SlotSource& source, Context& context, OpenRun& ru
                                          .own_name = description.own_names[tensor],
                                          .tied_to = {},
                                          .is_json = stored.is_json,
-                                         .ranks = stored.ranks};
+                                         .ranks = stored.ranks,
+                                         .holding = stored.holding};
     if (plan.twins[tensor] >= 0) continue;
     for (std::int64_t block = 0; block < block_count(stored.bytes(), plan.block_bytes); ++block) {
       if (whole.holder_of({tensor, block}) == context.comm.rank())

@@ -58,6 +58,7 @@ ReplicaCopies copies_of(const TensorLayout& layout, int rank) {
   if (!facts.tied_to.empty()) facts.tied_to.insert(0, prefix);
   facts.own_name.clear();
   facts.ranks.clear();
+  facts.holding = 0;
   if (total == std::ssize(held) * volume(facts.shape) && facts.shape.size() < max_dimensions) {
     facts.shape.insert(facts.shape.begin(), std::ssize(held));
   } else {

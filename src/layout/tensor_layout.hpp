@@ -27,15 +27,17 @@ struct TensorFacts {
   bool tied_everywhere = true;  ///< Whether every holder has it tied so.
   bool buffer = false;
   bool is_json = false;
-  bool may_differ = false;   ///< As in its `Slot`.
-  bool unwatched = false;    ///< Overlapped capture could not tell if it changed.
-  std::vector<int> ranks{};  ///< Once the ranks have agreed, as in `TensorInfo`.
+  bool may_differ = false;  ///< As in its `Slot`.
+  bool unwatched = false;   ///< Overlapped capture could not tell if it changed.
+  // Once the ranks have agreed, these are as in `TensorInfo`.
+  std::vector<int> ranks{};
+  std::uint64_t holding = 0;
 
   [[nodiscard]] std::int64_t bytes() const { return volume(shape) * element_bytes(dtype); }
   static auto fields(auto& self) {
     return std::tie(self.key, self.dtype, self.shape, self.own_name, self.tied_to,
                     self.tied_everywhere, self.buffer, self.is_json, self.may_differ,
-                    self.unwatched, self.ranks);
+                    self.unwatched, self.ranks, self.holding);
   }
 };
 

@@ -41,6 +41,16 @@ std::map<TensorKey, std::vector<Claim>> meet_at_home(Comm& comm,
   return met;
 }
 
+void note_holding(TensorLayout& layout, int ranks) {
+  TensorFacts& facts = layout.facts;
+  if (facts.ranks == std::vector{0, ranks, 1}) facts.ranks.clear();
+  const auto is_everywhere = [&](const Tiling& tiling) { return tiling.holders.size() == ranks; };
+  const bool is_replicated =
+      facts.ranks.empty() && std::ranges::all_of(layout.tilings, is_everywhere);
+  if (!is_replicated && facts.key.holder.empty())
+    facts.holding = checksum(wire::pack(facts.ranks) + wire::pack(layout.tilings));
+}
+
 void refuse(std::vector<std::string> problems, std::string_view what) {
   if (problems.empty()) return;
   std::ranges::sort(problems);
@@ -135,8 +145,7 @@ Agreement agree_on_state(Comm& comm, const Walked& walked, Direction direction) 
   for (auto& [key, claims] : meet_at_home(comm, walked.tensors)) {
     try {
       layouts.push_back(merge_claims(std::move(claims), direction));
-      if (auto& ranks = layouts.back().facts.ranks; ranks == std::vector{0, comm.size(), 1})
-        ranks.clear();
+      note_holding(layouts.back(), comm.size());
     } catch (const Error& error) {
       problems.push_back(key.text() + ": " + error.cause());
     }

@@ -9,11 +9,11 @@ namespace {
 
 using Kind = Annotation::Kind;
 
-/// Whether each tensor that is declared now is so on the ranks that had it at the save.
+/// Whether each tensor that is declared now is held just as it was at the save.
 bool is_layout_of_save(const Agreement& state, const VersionInfo& stored, int ranks) {
   return stored.ranks == ranks && std::ranges::all_of(state.layouts, [&](const auto& layout) {
            const TensorInfo* theirs = stored.find(layout.facts.key);
-           return theirs == nullptr || theirs->ranks == layout.facts.ranks;
+           return theirs == nullptr || theirs->holding == layout.facts.holding;
          });
 }
 

@@ -132,6 +132,7 @@ class RunFolder::NewVersion final : public Transaction {
       if (stored == nullptr) continue;
       TensorInfo& described = manifest_.tensors[stored - manifest_.tensors.data()];
       described.ranks = plan.layouts[tensor].facts.ranks;
+      described.holding = plan.layouts[tensor].facts.holding;
       if (!plan.layout_texts.empty()) described.layout = plan.layout_texts[tensor];
     }
     std::map<TensorKey, NonFinite> by_key;

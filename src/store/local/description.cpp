@@ -22,7 +22,10 @@ TensorInfo tensor_in(const Json& stored) {
   TensorInfo tensor{.key = {stored.at(0), stored.at(1), stored.at(2)},
                     .dtype = dtype.value_or(DType::uint8),
                     .is_json = stored.at(5)};
-  if (stored.size() > 8) tensor.ranks = ranks_in(stored[8]);
+  if (stored.size() > 9) {
+    tensor.ranks = ranks_in(stored[8]);
+    tensor.holding = stored[9];
+  }
   for (const Json& size : stored.at(4)) tensor.shape.push_back(integer_in(size, 0, highest));
   require_sound(dtype && !shape_problem(tensor.shape, tensor.dtype), "dtypes or shapes");
   return tensor;
@@ -38,7 +41,8 @@ void Description::list_tensors(std::span<const TensorLayout> layouts,
                                 .dtype = facts.dtype,
                                 .shape = facts.shape,
                                 .is_json = facts.is_json,
-                                .ranks = facts.ranks});
+                                .ranks = facts.ranks,
+                                .holding = facts.holding});
     own_names.push_back(facts.own_name);
   }
   number_blocks();
@@ -75,7 +79,7 @@ std::string Description::bytes() const {
   for (std::size_t i = 0; const TensorInfo& tensor : manifest.tensors) {
     tensors.push_back({tensor.key.component, tensor.key.name, tensor.key.holder,
                        dtype_name(tensor.dtype), tensor.shape, tensor.is_json, own_names[i],
-                       twins[i], tensor.ranks});
+                       twins[i], tensor.ranks, tensor.holding});
     ++i;
   }
   Json values = Json::array();
