@@ -22,6 +22,8 @@ inline constexpr std::int64_t max_block_bytes = std::int64_t{64} << 20;
 /// Values under this prefix say how to rebuild an object. No restore is obliged to take them, and
 /// they are stored apart from the others, where a reader that does not know them ignores them.
 inline constexpr std::string_view hint_prefix = ".hints/";
+/// Starts the name of the hint with the ranks that had a value, if not all did.
+inline constexpr const char* ranks_prefix = ".hints/ranks/";
 
 struct DataFile {
   std::int64_t bytes = 0;

@@ -89,16 +89,17 @@ Restored restore_state(Comm& comm, const std::shared_ptr<BlockSource>& version, 
   scratch.release();  // What a save has left there would add to the memory for reading ahead.
   Walked walked;
   Agreement agreement;
-  const auto declare = [&](const OtherRanks& others) {
+  const auto declare = [&](const OtherRanks& known) {
     walked = {};
     comm.run_phase("restore: declare", [&] {
-      walked = walk_to_restore(state, comm.rank(), comm.size(), stored, selection, others);
+      walked = walk_to_restore(state, comm.rank(), comm.size(), stored, selection, known);
     });
     agreement = agree_on_state(comm, walked, Direction::restore);
   };
   declare({});
-  if (const auto others = other_ranks(agreement, walked, stored, comm.rank(), comm.size()))
-    declare(*others);
+  const OtherRanks others = other_ranks(agreement, walked, stored, comm.rank(), comm.size());
+  if (others.needs_second_walk) declare(others);
+  walked.findings->is_as_saved = others.is_as_saved;
   Matching matching = match(agreement, stored, selection);
   std::vector<int>& sources = matching.sources;
   compare_ties_without_digests(comm, source, agreement);

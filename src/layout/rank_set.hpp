@@ -23,6 +23,11 @@ class RankSet {
     runs_.push_back({rank, 1, 1});
   }
 
+  /// Adds ranks that are above all the others.
+  void append(const RankSet& higher) {
+    for (int index = 0; index < higher.size(); ++index) push_back(higher[index]);
+  }
+
   [[nodiscard]] int size() const { return size_; }
 
   [[nodiscard]] int operator[](int index) const {

@@ -6,6 +6,7 @@
 #include "base/json.hpp"
 #include "base/text.hpp"
 #include "base/wire.hpp"
+#include "catalog/manifest.hpp"
 #include "layout/replica_copies.hpp"
 
 namespace shardkeep {
@@ -19,9 +20,11 @@ struct RankText {
   bool buffer = false;
   bool may_differ = false;
   int precedence = 0;
+  RankSet givers{};  ///< Of the first text of a key, once the ranks have been compared.
 
   static auto fields(auto& self) {
-    return std::tie(self.key, self.text, self.rank, self.buffer, self.may_differ, self.precedence);
+    return std::tie(self.key, self.text, self.rank, self.buffer, self.may_differ, self.precedence,
+                    self.givers);
   }
 };
 
@@ -69,9 +72,11 @@ void merge_texts(std::vector<RankText>& all, const std::vector<RankText>& later)
       first = all.size();
     } else if (value.precedence > all[first].precedence) {
       all.resize(first);
-    } else if (value.precedence < all[first].precedence || all.size() > first + 1 ||
-               all[first].buffer || value.text == all[first].text) {
+    } else if (value.precedence < all[first].precedence) {
       continue;
+    } else {
+      all[first].givers.append(std::exchange(value.givers, {}));
+      if (all.size() > first + 1 || all[first].buffer || value.text == all[first].text) continue;
     }
     all.push_back(std::move(value));
   }
@@ -92,6 +97,7 @@ std::vector<RankText> require_equal(Comm& comm, std::vector<RankText> mine) {
   comm.timeout().set_phase(phase);
   if (comm.all_equal(checksum(all)))
     return comm.is_root() ? std::move(mine) : std::vector<RankText>();
+  for (RankText& value : mine) value.givers.push_back(value.rank);
   auto merged = comm.reduce(mine, merge_texts);
   const auto drifted = comm.from_root(phase, [&] {
     std::vector<TensorKey> keys;
@@ -179,9 +185,12 @@ Values gather_values(Comm& comm, std::vector<DeclaredValue> mine) {
     const auto& [component, name, holder] = value.key;
     if (!holder.empty()) {
       values[component][copies_prefix + name][holder] = from_text(value.text);
-    } else if (value.rank != 0) {
-      values[component][name] = from_text(value.text);
+      continue;
     }
+    if (value.rank != 0) values[component][name] = from_text(value.text);
+    const int givers = value.givers.size();
+    if (givers > 0 && givers < comm.size() && !name.starts_with(hint_prefix))
+      values[component][ranks_prefix + name] = value.givers.triples();
   }
   return values;
 }

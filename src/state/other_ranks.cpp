@@ -25,13 +25,13 @@ bool has_tensor_of(const Walked& walked, const std::string& component) {
 
 }  // namespace
 
-std::optional<OtherRanks> other_ranks(const Agreement& state, const Walked& mine,
-                                      const VersionInfo& stored, int rank, int ranks) {
+OtherRanks other_ranks(const Agreement& state, const Walked& mine, const VersionInfo& stored,
+                       int rank, int ranks) {
   const auto says = [&](Kind kind, const TensorKey& key) {
     return state.annotations.contains({kind, key});
   };
   OtherRanks others;
-  bool is_needed = says(Kind::takes_streams, {});
+  bool& is_needed = others.needs_second_walk = says(Kind::takes_streams, {});
   std::set<std::string> takers;
   for (const auto& [kind, key] : state.annotations) {
     if (kind == Kind::stream) others.streams.push_back(key);
@@ -41,7 +41,7 @@ std::optional<OtherRanks> other_ranks(const Agreement& state, const Walked& mine
     return takers.contains(key.component) && key.holder.empty() && !says(Kind::skipped, key) &&
            !key.name.starts_with(hint_prefix);
   };
-  const bool as_saved = !takers.empty() && is_layout_of_save(state, stored, ranks);
+  others.is_as_saved = is_layout_of_save(state, stored, ranks);
   for (const TensorInfo& tensor : stored.tensors) {
     if (!is_on_offer(tensor.key)) continue;
     const bool was_mine = stored.ranks == ranks &&
@@ -52,7 +52,7 @@ std::optional<OtherRanks> other_ranks(const Agreement& state, const Walked& mine
       continue;
     is_needed = true;
     // A rank that has made nothing of a component yet also gets what others have made already.
-    if (declared < 0 ? was_mine || !as_saved
+    if (declared < 0 ? was_mine || !others.is_as_saved
                      : was_mine && !has_tensor_of(mine, tensor.key.component))
       others.unclaimed.push_back(tensor.key);
   }
@@ -60,13 +60,14 @@ std::optional<OtherRanks> other_ranks(const Agreement& state, const Walked& mine
     if (!takers.contains(component)) continue;
     for (const auto& [name, value] : values) {
       const TensorKey key{component, name};
+      is_needed = is_needed || name.starts_with(ranks_prefix);
       if (!is_on_offer(key) || says(Kind::value, key) || state.index_of(key) >= 0) continue;
       is_needed = true;
       others.unclaimed.push_back(key);
     }
   }
   std::ranges::stable_sort(others.unclaimed, {}, &TensorKey::component);
-  return is_needed ? std::optional(std::move(others)) : std::nullopt;
+  return others;
 }
 
 }  // namespace shardkeep

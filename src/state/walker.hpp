@@ -64,10 +64,13 @@ struct Findings {
   std::vector<TensorKey> missing;
   std::vector<TensorKey> unexpected;
   std::vector<std::string> notes{};  ///< For this rank's log.
+  bool is_as_saved = false;          ///< As in `OtherRanks`. It is set before the actions run.
 };
 
 /// What a restore's first walk has shown of the other ranks. Both lists are sorted by component.
 struct OtherRanks {
+  bool needs_second_walk = false;  ///< It is the same on all ranks.
+  bool is_as_saved = false;  ///< What the ranks declare, they hold just as they did at the save.
   std::vector<TensorKey> unclaimed;  ///< Stored keys that are this rank's to take, if it will.
   std::vector<TensorKey> streams;    ///< The keys of all `stream` annotations, in order.
 };
@@ -144,6 +147,8 @@ class StateWalker final : public Entries {
   /// save, only those that this rank had. That is known only after a walk, so it is empty in the
   /// first; if there are any, the restore walks once more.
   [[nodiscard]] std::vector<std::string> unclaimed();
+  /// Like those names, it is known only in a second walk, which they bring about.
+  [[nodiscard]] bool is_as_saved() const { return others_.is_as_saved; }
   /// Says which digest a holder's random stream has now. Once a rank has asked for them, a second
   /// walk returns those of all holders.
   [[nodiscard]] std::map<std::string, std::string> share_stream(const std::string& stream,

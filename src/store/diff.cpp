@@ -6,6 +6,7 @@
 
 #include "base/error.hpp"
 #include "base/json.hpp"
+#include "catalog/manifest.hpp"
 #include "layout/pieces.hpp"
 #include "store/stored_tensor.hpp"
 
@@ -52,8 +53,10 @@ struct Tally {
 std::map<std::string, std::string> value_texts(const VersionInfo& version) {
   std::map<std::string, std::string> texts;
   for (const auto& [component, values] : version.values) {
-    for (const auto& [name, value] : values)
-      texts[TensorKey{component, name}.text()] = to_text(value);
+    for (const auto& [name, value] : values) {
+      if (!name.starts_with(ranks_prefix))
+        texts[TensorKey{component, name}.text()] = to_text(value);
+    }
   }
   return texts;
 }

@@ -45,6 +45,30 @@ def stages_get_their_own(folder):
     assert same(ours.contents, {"state": {0: everywhere} if RANK else {}})
 
 
+class Gathering(Holder):
+    def state_dict(self):
+        WORLD.Barrier()
+        return self.contents
+
+
+def shards_keep_their_own_counts(folder):
+    def job():
+        model = fully_shard(nn.Linear(2, 4, bias=False), mesh=init_device_mesh("cpu", (SIZE,)))
+        return {"model": model, "optimizer": Owners(model.parameters())}
+
+    def own(state):
+        return state["optimizer"].state[state["model"].weight]
+
+    with sk.Checkpointer(folder / "counts") as ckpt:
+        own(state := job()).update(count=1, sum=torch.ones(2, 2) if RANK else None)
+        for step in (1, 2):
+            saved = dict(own(state))
+            ckpt.save(state, step)
+            ckpt.restore(state := job())
+            assert same(own(state), saved)
+            own(state)["count"] += RANK
+
+
 def ranks_keep_their_own_structure(folder):
     def own(fill):
         return {"error": torch.full([2], fill) if RANK else None, "sum": torch.full([2], fill)}
@@ -53,9 +77,14 @@ def ranks_keep_their_own_structure(folder):
         save(folder / "ragged", {"it": hold(own(7))})
         restore(folder / "ragged", {"it": (ours := hold(live))})
         assert same(getattr(ours, "contents", ours), own(7))
-    save(folder / "gathered", {"it": Holder({} if RANK else own(7))})
-    restore(folder / "gathered", {"it": (ours := Holder({}))})
-    assert same(ours.contents, {"error": None, "sum": torch.full([2], 7)})
+    for saved in ({} if RANK else own(7), {"in": {f"key{RANK}": torch.ones(1)}}, {f"key{RANK}": 1}):
+        for live in ({}, {"in": None} if "in" in saved else {}):
+            save(folder / "parts", {"it": Gathering(saved)})
+            restore(folder / "parts", {"it": (ours := Gathering(live))})
+            assert same(ours.contents, saved)
+    save(folder / "parts", {"it": Gathering({} if RANK else own(7))})
+    restore(folder / "parts", {"it": (ours := Gathering({} if RANK else own(0)))})
+    assert same(ours.contents, {} if RANK else own(7))
     save(folder / "values", {"it": Holder({"best": 3})})
     restore(folder / "values", {"it": (ours := Holder({} if RANK else {"best": 0}))})
     assert ours.contents == {"best": 3}
@@ -231,6 +260,7 @@ def seed_all():
 def same_size(folder):
     stages_get_their_own(folder)
     ranks_keep_their_own_structure(folder)
+    shards_keep_their_own_counts(folder)
     local_steps(folder)
     schedulers_follow_their_stages(folder)
     subclass_in_optimizer(folder)

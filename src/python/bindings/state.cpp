@@ -9,6 +9,8 @@
 
 #include "base/error.hpp"
 #include "bridge.hpp"
+#include "catalog/document.hpp"
+#include "catalog/manifest.hpp"
 #include "layout/replica_copies.hpp"
 #include "state/random.hpp"
 
@@ -124,11 +126,16 @@ nb::object holders_of(const Walk& walk, const std::string& path) {
   return to_python(holders);
 }
 
-/// Whether a rank had a shared tensor at the save, or nothing if all ranks did.
-std::optional<bool> had(const Walk& walk, const std::string& name, int rank) {
-  const TensorInfo* tensor = walk.entries().stored_tensor(name);
-  if (tensor == nullptr || tensor->ranks.empty()) return std::nullopt;
-  return RankSet::is_in_triples(rank, tensor->ranks);
+/// Whether this rank had a shared entry at the save, or nothing if all ranks did.
+std::optional<bool> had(const Walk& walk, const std::string& name) {
+  std::vector<int> ranks;
+  if (const TensorInfo* tensor = walk.entries().stored_tensor(name)) {
+    ranks = tensor->ranks;
+  } else if (const Json* hint = walk.entries().stored_value(ranks_prefix + name)) {
+    ranks = ranks_in(*hint);
+  }
+  if (ranks.empty()) return std::nullopt;
+  return RankSet::is_in_triples(walk.entries().rank(), ranks);
 }
 
 /// Whether its tensors have the names that another program gave them.
@@ -185,6 +192,7 @@ void bind_state(nb::module_& module) {
            [](Report& report, const std::string& name) {
              report.findings->missing.push_back({report.component, name});
            })
+      .def_prop_ro("is_as_saved", [](Report& report) { return report.findings->is_as_saved; })
       .def("note",
            [](Report& report, const std::string& text) { report.findings->notes.push_back(text); })
       .def("unexpected", [](Report& report, const std::string& name) {
@@ -196,6 +204,7 @@ void bind_state(nb::module_& module) {
       .def_prop_ro("casts", [](Walk& walk) { return walk.entries().load().cast; })
       .def_prop_ro("resized", [](Walk& walk) { return walk.entries().is_resized(); })
       .def_prop_ro("rank", [](Walk& walk) { return walk.entries().rank(); })
+      .def_prop_ro("is_as_saved", [](Walk& walk) { return walk.entries().is_as_saved(); })
       .def_prop_ro("ranks", [](Walk& walk) { return walk.entries().ranks(); })
       .def_prop_ro("component", [](Walk& walk) { return walk.entries().component(); })
       .def("digest",

@@ -18,6 +18,10 @@ class LooseShard(Shard):
     """Ranks that hold the same box need never have had the same in it."""
 
 
+class Broadcast:
+    """The base of an object that gets on every rank what any rank has saved of it."""
+
+
 @dataclass
 class PerRank:
     """Each rank has its own `value`, which is anything that a state can hold.

@@ -249,7 +249,8 @@ class ByParameter:
             )
             for group, key, member in members
         }
-        inherited = [member.parameter for *_, member in members if member.may_be_inherited]
+        inherited = [member.parameter for *_, member in members if member.was_inherited]
+        report, is_alone = scope.entries.report(), scope.entries.ranks == 1
         extra: Callable[[], dict[str, Any]] = self.extra  # An import has none, for one.
         if scope.shared.under(path := join(homes[0], EXTRA)):
             extra = Rebuild(
@@ -258,7 +259,10 @@ class ByParameter:
 
         def load() -> None:
             self.load(options, states, extra())
-            note_inherited(self.inner, inherited)
+            is_known = is_alone or report.is_as_saved
+            note_inherited(
+                self.inner, inherited if is_known else [one.parameter for *_, one in members]
+            )
 
         if join(homes[0], "groups/0") in scope.shared:
             scope.entries.after_restore(load)

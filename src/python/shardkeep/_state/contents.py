@@ -1,7 +1,7 @@
 """Saves contents that a restore rebuilds from what is stored, with the hints that it needs."""
 
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -40,14 +40,18 @@ def declare_lengths(scope: Scope, flat: Flat) -> None:
             scope.entries.value(slot, len(items), None)
 
 
-def save_leaves(scope: Scope, flat: Flat, save: Callable[[Scope, str, object], None]) -> None:
+def save_leaves(
+    scope: Scope,
+    flat: Flat,
+    save: Callable[[Scope, str, object], None],
+    inherited: Container[str] = (),
+) -> None:
     flat.check_keys()
     if flat.is_value and flat.containers and not scope.holder and are_json(flat.leaves.values()):
         return scope.entries.values(flat.leaves)
     check_tensor_count(flat.leaves.values())
     for name, marker in flat.markers().items():
         scope.marker(scope.entries.slot(name), marker)
-    inherited = scope.members.inherited_in(flat)
     if not scope.holder and not scope.buffer:
         declare_lengths(scope, flat)
     for name, leaf in flat.leaves.items():
@@ -87,6 +91,9 @@ def give_hints(scope: Scope, path: str, tree: object, flat: Flat) -> None:
 
 def save_contents(scope: Scope, path: str, contents: object) -> None:
     flat = flatten(contents, path, scope.above)
-    save_leaves(scope, flat, save_leaf)
+    inherited = scope.members.inherited_in(flat)
+    save_leaves(scope, flat, save_leaf, inherited)
+    if inherited:
+        scope.give_hint("inherited", path, True)
     give_hints(scope, path, contents, flat)
     scope.give_hint("keys", path, {})  # Even so, it tells these contents from an import's.

@@ -1,7 +1,7 @@
 """Optimizer state that only a weight's owner has.
 
-After a resize nothing tells which rank the optimizer will choose, so all get the state. A copy that
-has not changed since then is stale, and at a save yields to one that has.
+In another layout nothing tells which rank the optimizer will choose, so all get the state. A copy
+that has not changed since then is stale, and at a save yields to one that has.
 """
 
 import weakref

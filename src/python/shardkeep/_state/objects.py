@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from .._errors import MismatchError
+from .._placement import Broadcast
 from .._torch.tensors import is_tensor, memory_of
 from .._torch.types import Tensor
 from .._tree.flatten import flatten
@@ -12,7 +13,7 @@ from .._tree.kinds import leaves_of
 from .._tree.names import ITSELF, join
 from .contents import save_contents
 from .converted import declare_converted
-from .inherited import is_builtin, note_inherited
+from .inherited import note_inherited
 from .members import Members
 from .reachable import optimizers_in
 from .rebuild import Rebuild, Rules
@@ -38,9 +39,20 @@ def restore_contents(scope: Scope, path: str, owner: Any, contents: object) -> N
         path = "state"
     in_place = rehearse(owner.load_state_dict, contents).passed
     converted = conversions(scope, path, contents, in_place) if in_place else {}
-    rules = Rules(in_place, owner, parts_aliases=True, is_shared=True, converted=converted)
+    rules = Rules(
+        in_place,
+        owner,
+        parts_aliases=True,
+        is_shared=not isinstance(owner, Broadcast),
+        converted=converted,
+    )
     rebuild, report = Rebuild(scope, path, contents, rules), scope.entries.report()
     is_foreign, is_alone = scope.entries.is_foreign, scope.entries.ranks == 1
+    had_inherited = scope.hint("inherited", path)
+    # Its `state_dict` may be collective, so the ranks must agree on whether to call that again.
+    has_tensors = bool(
+        scope.shared.tensors.keys() & scope.shared.under(path) or scope.held_names(path)
+    )
 
     def load() -> None:
         scope.index.require_alike(owner, rebuild.result)
@@ -54,11 +66,12 @@ def restore_contents(scope: Scope, path: str, owner: Any, contents: object) -> N
                 raise
             missing = list(rebuild.lacking)
         else:
-            missing = after_load(owner, rebuild, copies)
+            must_look = has_tensors or rebuild.lacking or rebuild.copies
+            missing = after_load(owner, rebuild, copies) if must_look else []
         for name in missing:
             report.missing(name or ITSELF)
-        for optimizer in () if is_alone else optimizers_in(owner):
-            if not is_builtin(optimizer):
+        if not is_alone and (had_inherited or not report.is_as_saved):
+            for optimizer in optimizers_in(owner):
                 note_inherited(optimizer, list(getattr(optimizer, "state", ())))
 
     if rebuild.is_stored:
@@ -93,8 +106,6 @@ def with_hollow_entries(rebuild: Rebuild, live: object) -> object:
 
 def after_load(owner: Any, rebuild: Rebuild, copies: SecondCopies) -> list[str]:
     """Returns what the checkpoint lacks and the object still has."""
-    if not rebuild.copies and not rebuild.lacking and not rebuild.parted:
-        return []
     now = flatten(owner.state_dict(), rebuild.path).leaves
     for name, alias in rebuild.parted:
         other = now.get(alias) if isinstance(alias, str) else alias

@@ -9,51 +9,42 @@ from .._tree.names import ITSELF, KIND, first_key, is_marker, is_within, join, p
 from .scope import Scope
 
 
-def is_first_rank_s(scope: Scope, tensors: Collection[str]) -> bool:
-    """Whether rank 0 has saved them for all, as it does with a state that it has gathered."""
-    entries = scope.entries
-    return bool(tensors) and all(
-        entries.had(name, 0)
-        and not entries.had(name, entries.rank)
-        and not scope.hint("layout", name)
-        for name in tensors
-    )
-
-
 def keys_of_others(scope: Scope, live: Flat, names: Collection[str]) -> set[str]:
-    """Of shared names. Only a dict can be divided among ranks, since a list's items have places."""
-    nodes, shared = dict(live.containers) | live.in_parts | live.leaves, scope.shared
+    """Of shared names. What all ranks had is another's only if a dict lacks it."""
+    nodes, entries = dict(live.containers) | live.in_parts | live.leaves, scope.entries
     new: dict[str, list[str]] = {}  # Each name with itself and the paths above that are not live.
     for name in itertools.filterfalse(is_marker, names):
-        paths = list(itertools.takewhile(lambda path: path not in nodes, paths_to(name)))
-        if paths and isinstance(nodes.get(paths[-1].rpartition("/")[0]), Mapping):
-            new[name] = paths
-    tensors = new.keys() & shared.tensors.keys()
-    if (
-        live.is_value
-        and list(live.leaves.values()) in ([], [{}])
-        and len(nodes) == 1
-        and is_first_rank_s(scope, tensors)
-    ):
-        return set()
+        if paths := list(itertools.takewhile(lambda path: path not in nodes, paths_to(name))):
+            is_key, had = (
+                isinstance(nodes.get(paths[-1].rpartition("/")[0]), Mapping),
+                entries.had(name),
+            )
+            if is_key or had is False or (had and entries.resized):
+                new[name] = paths
+    tensors = new.keys() & scope.shared.tensors.keys()
     offered = set(filter(scope.is_on_offer, tensors))
-    if offered == tensors:  # Nothing says that ranks have different parts of it.
-        return set()
     stored, taken = paths_above(tensors), paths_above(offered)
-    others = set()
-    for name, paths in new.items():
-        # A value goes where the tensors beside it go.
-        nearest = next((path for path in paths if path in stored), None)
-        if not (scope.is_on_offer(name) if nearest is None else nearest in taken):
-            others.add(name)
-    return others
+
+    def is_mine(name: str) -> bool:
+        if name in tensors:
+            return name in offered
+        if (had := entries.had(name)) is not None and scope.is_as_saved:
+            return had
+        # Otherwise a value goes where the tensors beside it go.
+        nearest = next((path for path in new[name] if path in stored), None)
+        return offered == tensors or (
+            scope.is_on_offer(name) if nearest is None else nearest in taken
+        )
+
+    return set(itertools.filterfalse(is_mine, new))
 
 
-def listed_on_others(path: str, names: Collection[str]) -> set[str]:
+def listed_on_others(scope: Scope, path: str, names: Collection[str]) -> set[str]:
     """What ranks have saved that had a list of stages where this one had a single object."""
+    if scope.shared.values.get(scope.entries.slot(join(path, KIND)).name) not in ("list", "tuple"):
+        return set()
     listed = {name for name in names if first_key(name, path).isdigit() or name == join(path, KIND)}
-    is_mixed = join(path, KIND) in listed and any(name != path for name in {*names} - listed)
-    return listed if is_mixed else set()
+    return listed if {*names} - listed - {path} else set()
 
 
 def contested(scope: Scope, live: Flat, names: Collection[str]) -> dict[str, bool]:
@@ -63,9 +54,7 @@ def contested(scope: Scope, live: Flat, names: Collection[str]) -> dict[str, boo
     """
     entries, shared = scope.entries, scope.shared
     had = {
-        name: entries.had(name or ITSELF, entries.rank)
-        for name in names
-        if (name or ITSELF) in shared.tensors
+        name: entries.had(name or ITSELF) for name in names if (name or ITSELF) in shared.tensors
     }
     partial = {name for name, answer in had.items() if answer is not None}
     paths = {

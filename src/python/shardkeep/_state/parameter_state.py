@@ -90,9 +90,8 @@ class ParameterState:
         return not is_dtensor(value) and list(value.shape) == whole != local
 
     @property
-    def may_be_inherited(self) -> bool:
-        """Whether a restore may give this rank state that only another will update."""
-        return self.scope.entries.ranks > 1 and (self.is_on_some_ranks or not self.is_builtin)
+    def was_inherited(self) -> bool:
+        return bool(self.scope.hint("inherited", self.slot("parameters", self.names[0]).name))
 
     def usual_order(self, shape: Sequence[int]) -> Order:
         is_alike = not is_lazy(self.parameter) and list(shape) in self.shapes()
@@ -125,6 +124,8 @@ class ParameterState:
         if self.scope.precedence != OWN:
             for name in self.names:
                 self.scope.give_hint("owned", self.slot("parameters", name).name, True)
+                if state:
+                    self.scope.give_hint("inherited", self.slot("parameters", name).name, True)
         for name, (field, tensor) in itertools.product(self.names, tensors.items()):
             if isinstance(tensor, Streamed):
                 continue
@@ -215,7 +216,7 @@ class ParameterState:
             for field, whole in fields.get(loaded[0].name, {}).items()
         }
         self.declare(loaded, summary, tensors)
-        others = [self.restore_other(self.slot(OTHER_STATE, name).name, live) for name in loaded]
+        others = [self.restore_other(name, live) for name in loaded]
 
         def state() -> dict[str, Any] | None:
             if summary["state"] is None:
@@ -235,9 +236,12 @@ class ParameterState:
             *fields.get(name.name, {}).values(),
             *(one for one in stored.under(path) if one in stored.tensors),
         ]
-        if self.scope.held_names(path) and not tensors and not self.scope.entries.resized:
-            return not self.scope.own.under(path)
-        return bool(tensors) and not any(map(self.scope.is_on_offer, tensors))
+        if not tensors:
+            return (
+                self.scope.is_as_saved
+                and self.scope.entries.had(self.slot("parameters", name).name) is False
+            )
+        return not any(map(self.scope.is_on_offer, tensors))
 
     def stored_group(self) -> int | None:
         summaries = (
@@ -304,9 +308,13 @@ class ParameterState:
             "the ranks and shards that saved it; name the optimizer in leave_out to go on without"
         )
 
-    def restore_other(self, path: str, live: dict[str, Any]) -> Callable[[], dict[str, Any]]:
-        scope, holders = self.scope, self.scope.entries.holders(path)
+    def restore_other(self, name: Slot, live: dict[str, Any]) -> Callable[[], dict[str, Any]]:
+        scope, path = self.scope, self.slot(OTHER_STATE, name).name
+        holders = scope.entries.holders(path)
+        had_summary = scope.entries.had(self.slot("parameters", name).name) is not False
         if not holders and not scope.shared.under(path):
+            return dict
+        if holders and not scope.entries.resized and not scope.own.under(path) and had_summary:
             return dict
         equal = all(one == next(iter(holders.values())) for one in holders.values())
         if holders:

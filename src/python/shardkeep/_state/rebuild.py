@@ -97,7 +97,7 @@ class Rebuild:
         for name, leaf in objects.items():
             scope.restore(scope, name, leaf, None)
         self.taken |= objects
-        self.is_stored |= bool(objects or rules.converted)
+        self.is_stored |= bool(objects or rules.converted) or (self.is_partial and self.has_hints)
         self.keep_rest({*names, *objects, *rules.converted}, newcomer)
 
     @property
@@ -120,7 +120,7 @@ class Rebuild:
         takes_tensors = contested(scope, self.flat, shared)
         self.values_only = {path for path, takes in takes_tensors.items() if not takes}
         others = {name for name in shared - self.values_only if is_within(name, self.values_only)}
-        others |= listed_on_others(self.path, shared)
+        others |= listed_on_others(scope, self.path, shared)
         others |= keys_of_others(scope, self.flat, shared - others) - self.values_only
         self.is_partial = bool(others)
         for path in takes_tensors.keys() - self.values_only:

@@ -105,6 +105,11 @@ class Scope:
                 return tag
         return ""
 
+    @property
+    def is_as_saved(self) -> bool:
+        """Whether the layout is that of the save. Asking for offers brings the walk that knows."""
+        return self.is_on_offer("") and self.entries.is_as_saved
+
     def is_on_offer(self, name: str) -> bool:
         """Whether a shared entry that this rank has not made is its to take."""
         if self.entries.ranks > 1 and not self.offers:

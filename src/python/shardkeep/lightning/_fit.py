@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from .. import RNG, Checkpointer, PerRank, Restored
 from .._convert.dcp_names import tree_of
+from .._placement import Broadcast
 from .._torch.imported import is_dtensor
 from .._torch.tensors import memory_of
 from .._tree.kinds import leaves_of
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 WEIGHTS = ("state_dict", "current_model_state")  # WeightAveraging moves them to the second.
 
 
-class DeferredContents:
+class DeferredContents(Broadcast):
     """Contents that are made for each save, and after a restore wait in `contents`."""
 
     def __init__(self, make: Callable[[], object]) -> None:
@@ -33,7 +34,7 @@ class DeferredContents:
         self.contents: dict[str, Any] = {}
 
     def state_dict(self) -> object:
-        return None if self.is_restoring else self.make()  # None takes what any rank has saved.
+        return {} if self.is_restoring else self.make()
 
     def load_state_dict(self, contents: dict[str, Any]) -> None:
         self.contents = contents
