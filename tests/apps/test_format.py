@@ -63,14 +63,16 @@ def test_h5py_sees_the_right_types(sample_run, model):
         assert json.loads(bytes(other[".shardkeep/per_rank/own/2"][...])) == {"rank": 2}
 
 
-def test_the_page_lists_exactly_the_fields_that_are_written(sample_run):
+def test_the_page_lists_exactly_the_fields_that_are_written(sample_run, tmp_path):
     manifest = manifest_of(sample_run, 2)
     history = json.loads((sample_run / "history.json").read_text())
     assert set(history) == documented_fields("history.json")
     # Only objects from Python have hints.
     assert {*manifest, "hints"} == documented_fields("manifest.json")
     assert set().union(*manifest["files"].values()) == documented_fields("An entry of files")
-    assert set().union(*manifest["tensors"]) == documented_fields("An entry of tensors")
+    write_sample(tmp_path, 1, mebibytes=1)  # It has a tensor that only one rank holds.
+    tensors = manifest["tensors"] + manifest_of(tmp_path, 1)["tensors"]
+    assert set().union(*tensors) == documented_fields("An entry of tensors")
     assert f"This is format {manifest['format']}." in PAGE
 
 

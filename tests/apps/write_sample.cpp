@@ -22,6 +22,7 @@ void write_sample(const std::string& run, int generation, std::int64_t mebibytes
        {"embed.weight", "a/b", "a/b/c", "/", ".", "100%", "权重 é", "\x1b[31mred"}) {
     sample.add(name, {5}, test::Layout::flat);
   }
+  if (mebibytes > 0) sample.add("stage", {4}, test::Layout::one_rank);
   sk::State state = sample.fill(generation).state();
 
   // The bits of 1, -2 and 0.5.

@@ -139,14 +139,13 @@ class Checkpointer:
         if self._fences.hooks and step != self._last_step:
             self.fence()  # The optimizer may have left a step out.
         self._last_step = step
+        return lambda: self._declare(state, step)
 
-        def make() -> _core.State:
-            self._snapshots.require_fresh(state, step)
-            if self._overlap:
-                self._fences.add(state)
-            return core_state(state, self._overlap)
-
-        return make
+    def _declare(self, state: State, step: int) -> _core.State:
+        self._snapshots.require_fresh(state, step)
+        if self._overlap:
+            self._fences.add(state)
+        return core_state(state, self._overlap)
 
     def restore(
         self,

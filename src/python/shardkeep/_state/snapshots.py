@@ -1,6 +1,6 @@
 """Refuses the `state_dict()` of an optimizer or a scheduler that is older than the step."""
 
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -13,11 +13,19 @@ from .._tree.records import fields_of, is_record
 DEEPEST, LONGEST = 4, 1000
 
 
-def snapshots_in(tree: Any, path: str, depth: int = 0) -> Iterator[tuple[str, str, object]]:
+def computes_items(tree: object) -> bool:
+    return isinstance(tree, Mapping) and type(tree).items not in (dict.items, OrderedDict.items)
+
+
+def snapshots_in(
+    tree: Any, path: str, is_idle: bool = False, depth: int = 0
+) -> Iterator[tuple[str, str, object]]:
     """Each as its path, what it is of, and a part that every call of `state_dict` makes anew."""
     tree = tree.value if isinstance(tree, PerRank) else tree
     tree = fields_of(tree) if is_record(tree) and not is_object(tree) else tree
     if not is_container(tree) and not isinstance(tree, deque):
+        return
+    if is_idle and computes_items(tree):  # A step that does not save runs no code of the state.
         return
     keys = tree if isinstance(tree, Mapping) and path else ()
     if "param_groups" in keys and "state" in keys:
@@ -26,7 +34,7 @@ def snapshots_in(tree: Any, path: str, depth: int = 0) -> Iterator[tuple[str, st
         yield path, "scheduler", tree
     elif depth < DEEPEST and len(tree) <= LONGEST:
         for key, item in items_of(tree):
-            yield from snapshots_in(item, join(path, key), depth + 1)
+            yield from snapshots_in(item, join(path, key), is_idle, depth + 1)
 
 
 class Snapshots:
@@ -36,15 +44,15 @@ class Snapshots:
         self.seen: dict[int, tuple[object, int]] = {}  # By `id`.
         self.has_stepped = False
 
-    def note(self, state: object, step: int) -> None:
-        found = snapshots_in(state, "")
+    def note(self, state: object, step: int, is_idle: bool = False) -> None:
+        found = snapshots_in(state, "", is_idle)
         self.seen = {id(part): self.seen.get(id(part), (part, step)) for *_, part in found}
 
     def note_step(self, state: object, step: int) -> None:
         """The first is enough for the first save to know, and later steps then cost nothing."""
         if not self.has_stepped:
             self.has_stepped = True
-            self.note(state, step)
+            self.note(state, step, is_idle=True)
 
     def require_fresh(self, state: object, step: int) -> None:
         self.note(state, step)
