@@ -55,8 +55,12 @@ class Trial:
         return line
 
     def unscored(self):
-        line = self.line()
-        return line[max((i + 1 for i, one in enumerate(line) if one.score), default=0) :]
+        """Those since the last score, also if the version that got it has been pruned."""
+        waiting, one = [], self.current
+        while one and not one.score:
+            waiting[:0] = [one] * (one.version in self.there)
+            one = one.parent
+        return waiting
 
     def milestones_and_best(self):
         line = self.line()
