@@ -57,3 +57,14 @@ def test_one_that_is_taken_for_each_save_is_stored(run):
         ckpt.finish(state)
     stored = sk.load(run)
     assert stored["optimizer"]["state"][0]["step"] == stored["scheduler"]["last_epoch"] == 5
+
+
+def test_a_mapping_that_takes_one_anew_at_each_look_is_saved(run):
+    optimizer = torch.optim.SGD([torch.nn.Parameter(torch.ones(1))], lr=0.1)
+
+    class Fresh(dict):
+        def items(self):
+            return {"optimizer": optimizer.state_dict()}.items()
+
+    with sk.Checkpointer(run) as ckpt:
+        assert [ckpt.save(Fresh(Fresh().items()), step) for step in (1, 2)] == [1, 2]

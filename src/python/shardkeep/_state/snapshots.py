@@ -44,9 +44,12 @@ class Snapshots:
         self.seen: dict[int, tuple[object, int]] = {}  # By `id`.
         self.has_stepped = False
 
-    def note(self, state: object, step: int, is_idle: bool = False) -> None:
-        found = snapshots_in(state, "", is_idle)
+    def note(
+        self, state: object, step: int, is_idle: bool = False
+    ) -> list[tuple[str, str, object]]:
+        found = list(snapshots_in(state, "", is_idle))
         self.seen = {id(part): self.seen.get(id(part), (part, step)) for *_, part in found}
+        return found
 
     def note_step(self, state: object, step: int) -> None:
         """The first is enough for the first save to know, and later steps then cost nothing."""
@@ -55,8 +58,7 @@ class Snapshots:
             self.note(state, step, is_idle=True)
 
     def require_fresh(self, state: object, step: int) -> None:
-        self.note(state, step)
-        for path, kind, part in snapshots_in(state, ""):
+        for path, kind, part in self.note(state, step):
             if (first := self.seen[id(part)][1]) != step:
                 raise MisuseError(
                     f"{path}: this state_dict() has been in the state since step {first}, and does "
