@@ -28,7 +28,8 @@ class Machine:
         self.tools.mkdir()
         for name in TOOLS:
             (self.tools / name).symlink_to(shutil.which(name, path=os.defpath))
-        compiling = {"PATH": os.environ["PATH"], "SIMGPU_CACHE": str(self.cache)}
+        # PyPI's PyTorch loads the system's C++ runtime, which may be too old for conda's compiler.
+        compiling = {"PATH": os.defpath, "SIMGPU_CACHE": str(self.cache)}
         call(python, "-B", "-c", "import support.simgpu", cwd=KIT / "tests", env=compiling)
 
     def files(self):
