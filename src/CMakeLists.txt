@@ -1,5 +1,5 @@
 file(GLOB core_sources CONFIGURE_DEPENDS
-  base/*.cpp layout/*.cpp catalog/*.cpp catalog/lock/*.cpp comm/*.cpp store/*.cpp store/hdf5/*.cpp store/folder/*.cpp store/local/*.cpp
+  base/*.cpp layout/*.cpp device/*.cpp catalog/*.cpp catalog/lock/*.cpp comm/*.cpp store/*.cpp store/hdf5/*.cpp store/folder/*.cpp store/local/*.cpp
   store/s3/*.cpp state/*.cpp engine/*.cpp partitions/*.cpp formats/*.cpp policy/*.cpp job/*.cpp api/*.cpp doctor/*.cpp)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set_source_files_properties(base/hash_avx2.cpp PROPERTIES COMPILE_OPTIONS -mavx2)

@@ -43,7 +43,7 @@ function(add_soak name module rounds)
   set_tests_properties(${name} PROPERTIES TIMEOUT 300 ENVIRONMENT SHARDKEEP_BUILD=${PROJECT_BINARY_DIR})
 endfunction()
 
-add_test_program(unit-tests SOURCES base/*.cpp layout/*.cpp catalog/*.cpp policy/*.cpp plot/*.cpp store/local/*.cpp store/s3/*.cpp
+add_test_program(unit-tests SOURCES base/*.cpp layout/*.cpp device/*.cpp catalog/*.cpp policy/*.cpp plot/*.cpp store/local/*.cpp store/s3/*.cpp
   LINK test-support Catch2::Catch2WithMain)
 add_test(NAME unit COMMAND unit-tests)
 
@@ -100,6 +100,7 @@ if(SHARDKEEP_PYTHON)
   add_python_test(python-dcp python/dcp)
   add_python_test(python-lightning python/lightning)
   add_python_test(python-others python/convert python/test_manual.py --ignore python/convert/test_formats.py)
+  add_python_test(python-device python/device)
   # These are quick, and share one import of PyTorch.
   set(quick sampler local_saves retention folders secrets stats)
   list(TRANSFORM quick REPLACE ".+" "python/test_\\0.py")
@@ -128,8 +129,14 @@ if(TARGET shardkeep::torch)
   set_tests_properties(first-half-2-ranks PROPERTIES FIXTURES_SETUP halves)
   set_tests_properties(second-half-2-ranks PROPERTIES FIXTURES_REQUIRED halves)
   add_mpi_test(optimizers torch-tests "[five]" 5)
-  add_mpi_test(gpu torch-tests "[gpu]" 1)
-  set_tests_properties(gpu-1-ranks PROPERTIES SKIP_RETURN_CODE 4)
+  add_library(simgpu SHARED support/simgpu/simgpu.cpp)
+  target_compile_options(simgpu PRIVATE -O1)
+  target_link_libraries(simgpu PRIVATE torch)
+  # It loads the simulator only where LibTorch has no accelerator of its own.
+  add_test_program(device-tests SOURCES torch/device/*.cpp LINK test-mpi-main shardkeep::torch)
+  target_compile_definitions(device-tests PRIVATE SIMULATOR="$<TARGET_FILE:simgpu>")
+  add_dependencies(device-tests simgpu)
+  add_mpi_test(device device-tests "" 1 2)
   add_mpi_test(mesh torch-tests "[eight]" 8)
   add_python_test(train apps/test_train.py)
   if(AWSSDK_FOUND)

@@ -11,6 +11,7 @@
 #include <random>
 #include <sstream>
 #include <string>
+#include <vector>
 
 #include <shardkeep/error.hpp>
 #include <shardkeep/state.hpp>
@@ -21,6 +22,12 @@ namespace shardkeep {
 void declare_stream(Entries& entries, const std::string& id, Json current,
                     std::function<void(const Json&)> load,
                     std::function<void(std::uint64_t seed)> reseed);
+
+namespace detail {
+/// Calls `rest` as a part of this component, once all have been walked. It gets the indices of the
+/// devices that the state's tensors are on, in rising order.
+void after_walk(Entries& entries, std::function<void(Entries&, const std::vector<int>&)> rest);
+}  // namespace detail
 
 /// `state.add("engine", sk::rng(engine))`, for a standard C++ engine.
 template <std::uniform_random_bit_generator Engine>

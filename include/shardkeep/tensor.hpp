@@ -84,4 +84,14 @@ struct LocalTensor {
     DType dtype, Shape shape,
     std::function<void(std::int64_t offset_bytes, std::span<std::byte> out)> read);
 
+class Device;
+
+namespace detail {
+/// Describes a dense tensor of PyTorch, which is on the host if `device` is null. `reading` has 1
+/// for a lazy conjugation and 2 for a lazy negation.
+[[nodiscard]] LocalTensor framework_tensor(Device* device, std::int64_t address, DType dtype,
+                                           Shape shape, Shape strides, int reading,
+                                           std::shared_ptr<void> owner);
+}  // namespace detail
+
 }  // namespace shardkeep

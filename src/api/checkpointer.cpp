@@ -12,12 +12,6 @@ void require_home(const HomeProcess& home) {
     fail(ErrorKind::misuse, "a forked child cannot use its parent's Checkpointer");
 }
 
-/// For a local call, which a hook may make on the caller's thread.
-StepLoop& local_steps(Job& job) {
-  if (CallScope::background_owner() == &job.context) CallScope::refuse_if_inside(&job.context);
-  return job.steps;
-}
-
 }  // namespace
 
 Version Pending::wait() const {
@@ -162,10 +156,10 @@ void Checkpointer::close() {
   closing->close();
 }
 
-void Checkpointer::fence() { local_steps(job()).fence(); }
-bool Checkpointer::has_checkpoint() const { return local_steps(job()).has_checkpoint(); }
+void Checkpointer::fence() { job().local_steps().fence(); }
+bool Checkpointer::has_checkpoint() const { return job().local_steps().has_checkpoint(); }
 void Checkpointer::log(std::int64_t step, const Json& stats) {
-  local_steps(job()).log(step, stats);
+  job().local_steps().log(step, stats);
 }
 void Checkpointer::request_save() { job().rules.triggers->request(vote::save); }
 void Checkpointer::request_stop() { job().rules.triggers->request(vote::stop(StopCause::request)); }

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <filesystem>
+#include <optional>
 #include <string_view>
 #include <system_error>
 #include <utility>
@@ -39,5 +40,34 @@ decltype(auto) at_site(const ErrorSite& site, Work&& work) {
     throw current_error(site);
   }
 }
+
+/// Keeps the first failure of a rank that must go on taking part in collective work.
+class FirstError {
+ public:
+  /// Runs `work` unless something has failed already. `site` is called only on a failure.
+  template <class Work, class Site>
+  void attempt(Work&& work, Site site) {
+    if (error_) return;
+    try {
+      std::forward<Work>(work)();
+    } catch (...) {
+      error_ = current_error(site());
+    }
+  }
+  template <class Work>
+  void attempt(Work&& work) {
+    attempt(std::forward<Work>(work), [] { return ErrorSite{}; });
+  }
+
+  /// Keeps the exception being handled, unless something has failed already.
+  void keep_current(const ErrorSite& site = {}) {
+    if (!error_) error_ = current_error(site);
+  }
+
+  [[nodiscard]] const std::optional<Error>& get() const { return error_; }
+
+ private:
+  std::optional<Error> error_;
+};
 
 }  // namespace shardkeep

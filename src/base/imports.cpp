@@ -64,6 +64,15 @@ std::uint64_t count_of_loads() {
   return count;
 }
 
+std::vector<std::string> loaded_libraries() {
+  std::vector<std::string> paths;
+  for_each_file([&](const dl_phdr_info& file) {
+    if (*file.dlpi_name != '\0') paths.emplace_back(file.dlpi_name);
+    return true;
+  });
+  return paths;
+}
+
 void for_each_import(std::span<const void* const> skipped,
                      const std::function<void(const char*, std::string_view)>& visit) {
   for_each_file([&](const dl_phdr_info& file) {

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "base/hash.hpp"
+#include "device/piece.hpp"
 #include "layout/strided.hpp"
 
 namespace shardkeep {
@@ -13,6 +14,8 @@ constexpr std::int64_t staging_blocks = 3;
 constexpr std::int64_t block_alignment = 16;
 /// For a sink that wants alignment, smaller blocks are copied, so that neighbours make one extent.
 constexpr std::int64_t min_in_place_bytes = 256 << 10;
+/// It keeps staging from lying just before memory from malloc within a page; see File::read.
+constexpr std::int64_t gap = 128;
 
 }  // namespace
 
@@ -23,14 +26,13 @@ BlockExchange::BlockExchange(Comm& comm, std::span<const TensorLayout> layouts,
       layouts_(layouts),
       tiles_(tiles),
       saving_(direction == Direction::save),
-      errors_(errors) {
+      errors_(errors),
+      round_bytes_(scratch.round_bytes(direction, block_bytes)) {
   // Padding that is not used is never touched.
-  const auto round = round_up(scratch.round_bytes(direction, block_bytes), direct_alignment) +
-                     max_blocks_per_round * direct_alignment;
+  const auto round =
+      round_up(round_bytes_, direct_alignment) + max_blocks_per_round * direct_alignment;
   const auto rounds = saving_ ? 2 * round : round;
   const auto staging = staging_blocks * block_bytes;
-  // The gap keeps staging from lying just before memory from malloc within a page; see File::read.
-  constexpr std::int64_t gap = 128;
   const auto front = round_up(gap + 2 * staging + block_bytes, direct_alignment);
   const auto memory = scratch.memory_.get_unshared(front + rounds);
   lent_staging_ = memory.subspan(gap, staging);
@@ -38,10 +40,35 @@ BlockExchange::BlockExchange(Comm& comm, std::span<const TensorLayout> layouts,
   bounce_ = memory.subspan(gap + 2 * staging, block_bytes);
   round_memory_ = memory.subspan(front + (saving_ ? 0 : gap));
   last_round_memory_ = saving_ ? memory.last(round) : round_memory_;
+  if (!saving_ && tiles.some_device() != nullptr) {
+    const auto part_bytes = gap + round_bytes_ + max_blocks_per_round * block_alignment;
+    writer_.emplace(*tiles.some_device(), round_up(part_bytes, direct_alignment));
+  }
+}
+
+void BlockExchange::expect(std::span<const Round> rounds, const BlockSink& sink) {
+  if (tiles_.some_device() == nullptr) return;
+  std::vector<DeviceReader::Window> windows;
+  for (const Round& round : rounds) {
+    auto& window = windows.emplace_back();
+    for (const auto& [tensor, tile, bytes] : ranges_taken(layouts_, round, comm_.rank())) {
+      if (!sink.wants(tensor) || tiles_.address(tensor, tile, bytes.begin) != nullptr) continue;
+      if (const DeviceArray* array = array_of(tiles_.piece(tensor, tile)))
+        window.push_back({array, bytes});
+    }
+  }
+  // A rank may lend more than it owns.
+  reader_.emplace(std::move(windows), 2 * round_bytes_);
+}
+
+void BlockExchange::finish() {
+  if (writer_) errors_.attempt([&] { writer_->finish(); });
 }
 
 BlockExchange::Blocks BlockExchange::blocks_of(const Round& round, const BlockSink* sink) {
   std::swap(round_memory_, last_round_memory_);
+  // Blocks are read and checked in the memory from which a device takes them.
+  if (writer_) errors_.attempt([&] { round_memory_ = writer_->next_part().subspan(gap); });
   const bool padded = sink != nullptr && sink->wants_padding();
   Blocks blocks;
   std::int64_t used = 0;
@@ -74,6 +101,7 @@ BlockExchange::Blocks BlockExchange::blocks_of(const Round& round, const BlockSi
 }
 
 Checksums BlockExchange::gather(const Round& round, const Blocks& blocks, NonFiniteTensors* found) {
+  if (reader_) errors_.attempt([&] { reader_->advance(); });
   std::vector<std::optional<std::uint64_t>> hashed(blocks.size());
   const auto hash = [&](std::size_t i, const std::byte* to_copy) {
     const int tensor = round.owned[i].tensor;
@@ -168,8 +196,14 @@ void BlockExchange::copy_tile(int tensor, TileId tile, Range local, std::span<st
   errors_.attempt(
       [&] {
         Piece& piece = tiles_.piece(tensor, tile);
-        if (saving_) return piece.read(local.begin, bytes);
-        piece.write(local.begin, bytes);
+        const DeviceRange on_device{array_of(piece), local};
+        if (saving_) {
+          if (!reader_ || !reader_->read(on_device, bytes)) piece.read(local.begin, bytes);
+        } else if (writer_ && on_device.array != nullptr) {
+          writer_->write(bytes, on_device);
+        } else {
+          piece.write(local.begin, bytes);
+        }
       },
       [&] { return ErrorSite{.tensor = layouts_[tensor].facts.key.text()}; });
   comm_.timeout().note_progress();

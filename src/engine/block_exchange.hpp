@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "comm/messages.hpp"
+#include "device/ring.hpp"
 #include "engine/transfer.hpp"
 #include "state/local_tiles.hpp"
 #include "store/block_sink.hpp"
@@ -21,6 +22,8 @@ class BlockExchange {
                 Direction direction, std::int64_t block_bytes, Scratch& scratch,
                 FirstError& errors);
 
+  /// Local. The rounds that `gather` will be given, whose bytes on devices are so read ahead.
+  void expect(std::span<const Round> rounds, const BlockSink& sink);
   /// Where the round's owned blocks are or go: in place if they are whole here and lie as the
   /// `sink` wants, else in scratch. A save's scratch is used again by the call after the next.
   [[nodiscard]] Blocks blocks_of(const Round& round, const BlockSink* sink = nullptr);
@@ -31,6 +34,8 @@ class BlockExchange {
   [[nodiscard]] Checksums gather(const Round& round, const Blocks& blocks, NonFiniteTensors* found);
   /// Collective. Gives the blocks' fragments to every rank that holds them.
   void scatter(const Round& round, const Blocks& blocks);
+  /// Local. Waits until the devices have all that was scattered.
+  void finish();
 
  private:
   struct Part {
@@ -59,6 +64,9 @@ class BlockExchange {
   std::span<std::byte> lent_staging_;
   std::span<std::byte> owned_staging_;
   std::span<std::byte> bounce_;
+  std::int64_t round_bytes_;
+  std::optional<DeviceReader> reader_;
+  std::optional<DeviceWriter> writer_;
 };
 
 }  // namespace shardkeep

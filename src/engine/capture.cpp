@@ -5,6 +5,7 @@
 #include "base/copy.hpp"
 #include "base/error.hpp"
 #include "base/file.hpp"
+#include "device/piece.hpp"
 
 namespace shardkeep {
 namespace {
@@ -81,6 +82,8 @@ void Capture::add(const TileRange& range, std::int64_t offset) {
   bytes_ = std::max(bytes_, offset + range.bytes.size());
 }
 
+const TensorKey& Capture::key_of(int tensor) const { return layouts_[tensor].facts.key; }
+
 bool Capture::has_unwatched() const {
   return std::ranges::any_of(layouts_, [](const TensorLayout& layout) {
     return layout.facts.unwatched && !layout.facts.buffer;
@@ -91,11 +94,39 @@ void Capture::redirect(LocalTiles& tiles, std::span<std::byte> memory) const {
   for (std::size_t i = 0; i < ranges_.size(); ++i) tiles.redirect(ranges_[i], &memory[offsets_[i]]);
 }
 
+Capture::Which Capture::kind_of(int tensor) const {
+  const TensorFacts& facts = layouts_[tensor].facts;
+  return facts.buffer || facts.unwatched || facts.is_json ? Which::urgent : Which::others;
+}
+
+std::vector<DeviceCapture::Copy> Capture::on_devices(const LocalTiles& tiles,
+                                                     std::span<std::byte> memory) const {
+  std::vector<DeviceCapture::Copy> copies;
+  for (std::size_t i = 0; tiles.some_device() != nullptr && i < ranges_.size(); ++i) {
+    const auto& [tensor, tile, bytes] = ranges_[i];
+    if (const DeviceArray* array = array_of(tiles.piece(tensor, tile))) {
+      copies.push_back({{{array, bytes}, memory.subspan(offsets_[i], bytes.size())},
+                        tensor,
+                        kind_of(tensor) == Which::urgent});
+    }
+  }
+  return copies;
+}
+
+bool Capture::is_for_host(const LocalTiles& tiles, const TileRange& range, Which which) const {
+  return kind_of(range.tensor) == which &&
+         array_of(tiles.piece(range.tensor, range.tile)) == nullptr;
+}
+
+bool Capture::has(const LocalTiles& tiles, Which which) const {
+  return std::ranges::any_of(ranges_,
+                             [&](const auto& one) { return is_for_host(tiles, one, which); });
+}
+
 void Capture::copy(const LocalTiles& tiles, std::span<std::byte> memory, Which which) const {
   for (std::size_t i = 0; i < ranges_.size(); ++i) {
     const auto& [tensor, tile, bytes] = ranges_[i];
-    const TensorFacts& facts = layouts_[tensor].facts;
-    if ((facts.buffer || facts.unwatched) != (which == Which::unwatched)) continue;
+    if (!is_for_host(tiles, ranges_[i], which)) continue;
     try {
       Piece& piece = tiles.piece(tensor, tile);
       const auto out = memory.subspan(offsets_[i], bytes.size());
@@ -105,7 +136,7 @@ void Capture::copy(const LocalTiles& tiles, std::span<std::byte> memory, Which w
         piece.read(bytes.begin, out);
       }
     } catch (...) {
-      throw current_error({.tensor = facts.key.text()});
+      throw current_error({.tensor = layouts_[tensor].facts.key.text()});
     }
   }
 }

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/buffer.hpp"
+#include "device/capture.hpp"
 #include "layout/save_plan.hpp"
 #include "state/local_tiles.hpp"
 
@@ -31,13 +32,23 @@ class Capture {
   /// Makes `tiles` give the copies, which `copy` then has to fill.
   void redirect(LocalTiles& tiles, std::span<std::byte> memory) const;
 
+  [[nodiscard]] const TensorKey& key_of(int tensor) const;
   [[nodiscard]] bool has_unwatched() const;
 
-  /// Overlapped capture copies the first kind at the call: buffers, and what is `unwatched`.
-  enum class Which { unwatched, others };
+  /// The copies that devices make.
+  [[nodiscard]] std::vector<DeviceCapture::Copy> on_devices(const LocalTiles& tiles,
+                                                            std::span<std::byte> memory) const;
+  /// Overlapped capture copies the first kind at the call: buffers, values, and what is
+  /// `unwatched`.
+  enum class Which { urgent, others };
+  /// These two are about the copies that the host makes.
+  [[nodiscard]] bool has(const LocalTiles& tiles, Which which) const;
   void copy(const LocalTiles& tiles, std::span<std::byte> memory, Which which) const;
 
  private:
+  [[nodiscard]] Which kind_of(int tensor) const;
+  [[nodiscard]] bool is_for_host(const LocalTiles& tiles, const TileRange& range,
+                                 Which which) const;
   [[nodiscard]] bool continues_last(const TileRange& range) const;
   void add(const TileRange& range, std::int64_t offset);
 

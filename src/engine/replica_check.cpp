@@ -2,6 +2,7 @@
 
 #include "base/hash.hpp"
 #include "base/text.hpp"
+#include "device/digests.hpp"
 #include "layout/replica_copies.hpp"
 #include "state/local_tiles.hpp"
 
@@ -32,20 +33,33 @@ std::vector<int> ReplicaCheck::differing(Comm& comm, const Agreement& state,
   std::vector<std::uint64_t> sums(replicated.size());
   comm.run_phase("save: hash replicas", [&] {
     const LocalTiles tiles(state.layouts, tensors, comm.rank());
+    const auto add = [&](std::size_t i, TileId tile, std::uint64_t digest) {
+      const Tiling& tiling = state.layouts[replicated[i]].tilings[tile.tiling];
+      const std::uint64_t mark = digest_of(std::array{
+          digest, static_cast<std::uint64_t>(tile.tiling), static_cast<std::uint64_t>(tile.index)});
+      const bool is_lowest = tiling.holder(tile.index, 0) == comm.rank();
+      sums[i] += is_lowest ? mark - mark * tiling.holders.size() : mark;
+    };
+    std::vector<SizedPiece> to_fold;
+    std::vector<std::pair<std::size_t, TileId>> folded;
     for (std::size_t i = 0; i < replicated.size(); ++i) {
       const TensorLayout& layout = state.layouts[replicated[i]];
       if (state.twin_of(replicated[i]) >= 0) continue;
       for (const TileId tile : layout.tiles_of(comm.rank())) {
-        const Tiling& tiling = layout.tilings[tile.tiling];
-        if (tiling.holders.size() == 1) continue;
+        if (layout.tilings[tile.tiling].holders.size() == 1) continue;
         const auto bytes = layout.region(tile).size() * element_bytes(layout.facts.dtype);
-        const std::uint64_t mark = digest_of(std::array{
-            hash_of(tiles.piece(replicated[i], tile), bytes, bounce_),
-            static_cast<std::uint64_t>(tile.tiling), static_cast<std::uint64_t>(tile.index)});
-        const bool is_lowest = tiling.holder(tile.index, 0) == comm.rank();
-        sums[i] += is_lowest ? mark - mark * tiling.holders.size() : mark;
+        Piece& piece = tiles.piece(replicated[i], tile);
+        if (layout.facts.on_device) {
+          to_fold.push_back({&piece, bytes});
+          folded.emplace_back(i, tile);
+        } else {
+          add(i, tile, hash_of(piece, bytes, bounce_));
+        }
       }
     }
+    const auto digests = folded_digests(to_fold);
+    for (std::size_t i = 0; i < digests.size(); ++i)
+      add(folded[i].first, folded[i].second, digests[i]);
   });
   sums = comm.reduce(std::move(sums), [](auto& all, const auto& later) {
     std::ranges::transform(all, later, all.begin(), std::plus{});

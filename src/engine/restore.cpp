@@ -168,6 +168,7 @@ Restored restore_state(Comm& comm, const std::shared_ptr<BlockSource>& version, 
       for (const auto block : blocks) read(block);
       exchange->scatter(round, blocks);
     }
+    exchange->finish();
     comm.agree("restore: read", errors.get());
     comm.run_phase("restore: check shared memory", [&] { overlaps.check(); });
     comm.run_phase("restore: load values", [&] {

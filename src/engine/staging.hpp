@@ -1,9 +1,9 @@
 // From the program's tensors to bytes that a save may read at any time.
 #pragma once
 
-#include <condition_variable>
 #include <mutex>
 
+#include "base/steady_condition.hpp"
 #include "base/write_watch.hpp"
 #include "engine/capture.hpp"
 #include "state/walker.hpp"
@@ -17,6 +17,7 @@ class StagingMemory {
   struct Place {
     const Capture* capture = nullptr;
     std::span<std::byte> memory{};
+    Registration* registration = nullptr;
   };
 
   /// In a tier's `room` if there is one, and otherwise in at most `cap_bytes` of its own.
@@ -27,7 +28,10 @@ class StagingMemory {
   void copy_all(std::vector<Declared>& tensors);
 
  private:
+  [[nodiscard]] std::span<std::byte> own_memory(std::int64_t bytes, std::int64_t cap_bytes);
+
   Buffer own_;
+  Registration registration_;
   std::pair<std::shared_ptr<const SavePlan>, bool> planned_;  // And whether for a room.
   std::optional<Capture> capture_;
 };
@@ -46,39 +50,52 @@ class Staging {
   void capture(const std::function<StagingMemory::Place()>& find_place, bool overlap);
   /// Returns once the training may go on. Without `overlap`, that is the fence.
   void wait_for_training();
-  /// Waits until the live tensors are no longer read, checks that they have not changed, and lets
-  /// go of them.
+  /// Waits until the host no longer reads the live tensors, checks that they have not changed, and
+  /// lets go of them. What a device is still copying holds up only its current stream.
   void fence();
+  /// Lets go of the tensors that a device was still copying at the fence, if it has them now.
+  void let_go_if_copied();
+  /// Follows the fence. A device that has failed so fails the save at once.
+  void wait_for_devices();
+  /// Whether host tensors were copied at the call, since their memory cannot be watched.
+  [[nodiscard]] bool has_missed_overlap() const { return has_missed_overlap_; }
   /// Fails a save that still awaits its fence, since the tensors may have changed.
   void miss_fence();
   [[nodiscard]] bool awaits_fence();
   /// The save has ended.
-  void clear() { hold({}, {}); }
+  void clear();
 
   // These are for the thread that runs the save.
 
   [[nodiscard]] const LocalTiles& tiles() const { return tiles_; }
   [[nodiscard]] bool is_captured() const { return is_captured_; }
-  void finish_capture();
+  /// A device gets so long for its copies, and for the work that is queued before them.
+  void finish_capture(double timeout_seconds);
   /// So many rounds no longer need their tiles.
   void note_rounds_done(int rounds);
   /// Waits for the fence, and throws if the tensors have changed before it.
   void require_fence();
 
  private:
+  void start_devices();
+  void await_landing(double timeout_seconds);
   void wait_until_copied();
+  void let_go();
   void end_watch();
   void give_fence(std::optional<Error> objection);
 
   LocalTiles tiles_;
   std::vector<Revision> revisions_;
   std::vector<std::shared_ptr<void>> memory_locks_;
+  bool has_fenced_ = false;
   bool has_let_go_ = false;
+  bool has_missed_overlap_ = false;
   // These are set before the save runs.
   bool is_captured_ = false;
   bool overlap_ = false;
   bool copies_later_ = false;
   StagingMemory::Place place_;
+  std::unique_ptr<DeviceCapture> devices_;  // If their copies outlast the call.
   int live_rounds_ = 0;
   bool reads_unwatched_ = false;  // From the live tensors, where they could change unnoticed.
   std::vector<int> lazy_tensors_;
@@ -90,7 +107,7 @@ class Staging {
   std::optional<std::size_t> written_;
 
   std::mutex mutex_;  // Guards what follows.
-  std::condition_variable changed_;
+  SteadyCondition changed_;
   bool reads_tensors_ = false;
   bool awaits_fence_ = false;
   std::optional<Error> objection_;

@@ -36,6 +36,7 @@ void write_blocks(Comm& comm, const SavePlan& plan, const LocalTiles& tiles, Scr
   std::optional<BlockExchange> exchange;
   comm.run_phase("save: prepare", [&] {
     exchange.emplace(comm, plan.layouts, tiles, Direction::save, plan.block_bytes, scratch, errors);
+    exchange->expect(plan.rounds, sink);
   });
   comm.timeout().set_phase("save: write");
   std::vector<BlockChecksum> hashed;

@@ -1,5 +1,7 @@
 #include "job/job.hpp"
 
+#include "job/call_scope.hpp"
+
 namespace shardkeep {
 
 void Job::as_writer(std::string_view call, const std::function<void()>& work) {
@@ -14,6 +16,11 @@ void Job::as_writer(std::string_view call, const std::function<void()>& work) {
     if (error.kind() == io || error.kind() == absent || error.kind() == damaged) require_run();
     throw;
   }
+}
+
+StepLoop& Job::local_steps() {
+  if (CallScope::background_owner() == &context) CallScope::refuse_if_inside(&context);
+  return steps;
 }
 
 void Job::close() {

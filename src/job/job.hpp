@@ -27,6 +27,8 @@ class Job {
   void close();
   /// Collective.
   void wait_for_mirror();
+  /// For a local call, which a hook may make on the caller's thread.
+  [[nodiscard]] StepLoop& local_steps();
 
   HomeProcess home;
   Context context;

@@ -24,9 +24,14 @@ class LateScore {
     scores_ = nullptr;
   }
 
-  void note_logged(std::int64_t step, const Json& stats) {
+  /// Whether these stats have the score of the last save.
+  [[nodiscard]] bool is_score(std::int64_t step, const Json& stats) const {
     const auto& best = context_.options.keep.best;
-    if (!best || !version_ || step != step_ || !flatten(stats).contains(best->metric)) return;
+    return best && version_ && step == step_ && flatten(stats).contains(best->metric);
+  }
+
+  void note_logged(std::int64_t step, const Json& stats) {
+    if (!is_score(step, stats)) return;
     scores_ = new_scores(stats);
     attach_if_committed();
   }

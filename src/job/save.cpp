@@ -20,6 +20,7 @@ void Save::wait() {
   const StallMeter::Held held(stall);
   const Stopwatch stopwatch;
   staging.fence();
+  staging.wait_for_devices();
   {
     std::unique_lock lock(mutex_);
     changed_.wait(lock, [&] { return outcome_.is_done; });

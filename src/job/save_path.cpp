@@ -87,8 +87,9 @@ void follow_commit(const Context& context, OpenRun& run, Comm& comm, SaveTask& t
 void run_save(Context& context, OpenRun& run, SaveTask task, Save& save) {
   if (task.route.empty()) return;
   Comm& first = task.route.front()->comm;
+  const double timeout_seconds = context.options.transfer.timeout_seconds;
   if (save.staging.is_captured())
-    first.run_phase("save: capture", [&] { save.staging.finish_capture(); });
+    first.run_phase("save: capture", [&] { save.staging.finish_capture(timeout_seconds); });
   stop_if_orphaned();
   Feed feed{task.plan};
   task.captured.manifest.values.merge(gather_values(first, std::move(task.values)));

@@ -86,6 +86,11 @@ std::shared_ptr<Save> SaveQueue::start(const Walk& walk, SaveTask task, bool bac
     // Neither a write of a partition nor a held caller may have to wait for the fence.
     save->staging.capture(find_place,
                           background && options.overlap && lazy.empty() && !holds_caller);
+    if (save->staging.has_missed_overlap() && !std::exchange(told_of_overlap_, true)) {
+      context_.log.warning(
+          "tensors on the host are copied without overlap: watching their memory needs Linux 6.7 "
+          "and userfaultfd");
+    }
   }
   if (!save->in_background) {
     save->staging.fence();

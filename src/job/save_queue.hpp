@@ -74,6 +74,7 @@ class SaveQueue {
   ReplicaCheck replicas_;
   StagingMemory memory_;
   bool told_of_threads_ = false;
+  bool told_of_overlap_ = false;
   std::atomic<Version> committed_ = 0;  // The thread that runs a version sets these two.
   std::atomic<double> last_seconds_ = 0;
   Saves in_flight_;

@@ -46,14 +46,15 @@ void StepLoop::note_restore(const std::optional<Restored>& restored,
   if (run_.writer() != nullptr) run_.writer()->stats().clear();
   saved_step_ = restored->step;
   schedule_.start_after(restored->step, restored->epoch, now());
-  stats_.clear();
+  drop_lines();
   queue_.note_restore(*restored);
   if (restored->origin != Origin::resumed) return;
   stats_.resume();
   late_score_.note_save(restored->step,
                         [version = unsaved ? 0 : restored->version] { return version; });
   if (!unsaved) return;
-  point_ = {restored->step, restored->metrics, {restored->epoch, restored->extra}};
+  point_ = {
+      restored->step, restored->metrics, {restored->epoch, restored->extra}, false, ++points_};
   if (run_.writer() != nullptr) run_.writer()->stats().assign(unsaved->stats);
   schedule_.start_after_local_save(unsaved->due.waited_seconds, unsaved->due.now,
                                    unsaved->lacks_copies);
@@ -64,7 +65,7 @@ void StepLoop::note_switch() {
   has_checkpoint_ = true;
   late_score_.note_save(0, {});
   point_.reset();
-  stats_.clear();
+  drop_lines();
 }
 
 bool StepLoop::has_checkpoint() const {
@@ -85,11 +86,15 @@ void StepLoop::require_right_to_save() const {
   }
 }
 
-void StepLoop::enter_step(std::int64_t step, const Json& metrics, const Notes& notes) {
+void StepLoop::enter_step(std::int64_t step, const Json& metrics, const Notes& notes,
+                          Unread unread) {
   // A step may come twice, as when `save` follows `step`.
   if (!point_ || point_->step != step) {
-    for (const auto& save : queue_.in_flight()) save->staging.miss_fence();
-    point_ = {.step = step};
+    for (const auto& save : queue_.in_flight()) {
+      save->staging.miss_fence();
+      save->staging.let_go_if_copied();
+    }
+    point_ = {.step = step, .number = ++points_};
   }
   Point& point = *point_;
   point.saved = false;
@@ -97,26 +102,65 @@ void StepLoop::enter_step(std::int64_t step, const Json& metrics, const Notes& n
   if (!context_.comm.is_root()) return;
   try {
     if (run_.local() != nullptr && has_right_to_save()) run_.local()->lineage()->go_on();
-    if (!notes.extra.is_null())
-      point.notes.extra = at_site({.tensor = "extra"}, [&] { return decode(encode(notes.extra)); });
-    if (metrics.empty() || (!point.metrics.empty() && encode(point.metrics) == encode(metrics)))
-      return;
-    stats_.add(step, notes.epoch, metrics);
-    point.metrics.update(metrics);
+    add_line({step, notes.epoch, point.number, std::move(unread)}, metrics, notes.extra);
   } catch (...) {
     deferred_.keep_current();
   }
 }
 
+void StepLoop::add_line(Line line, const Json& metrics, const Json& extra) {
+  Point unused;
+  if (!line.unread && unread_.empty()) return take_line(line, metrics, extra, unused);
+  // What cannot be stored is refused now, and not at some later save.
+  at_site({.tensor = "extra"}, [&] { return encode(extra); });
+  UnsavedStats().add(line.step, line.epoch, metrics);
+  if (!line.unread) line.unread = [given = std::pair(metrics, extra)] { return given; };
+  const bool is_awaited = line.point == 0 && late_score_.is_score(line.step, metrics);
+  unread_.push_back(std::move(line));
+  if (is_awaited) read_lines();
+}
+
+void StepLoop::take_line(const Line& line, const Json& metrics, const Json& extra, Point& earlier) {
+  if (line.point == 0) {
+    stats_.add(line.step, std::nullopt, metrics);
+    return late_score_.note_logged(line.step, metrics);
+  }
+  Point& point = point_ && line.point == point_->number ? *point_ : earlier;
+  if (point.number != line.point) point = {.number = line.point};
+  if (!extra.is_null())
+    point.notes.extra = at_site({.tensor = "extra"}, [&] { return decode(encode(extra)); });
+  if (metrics.empty() || (!point.metrics.empty() && encode(point.metrics) == encode(metrics)))
+    return;
+  stats_.add(line.step, line.epoch, metrics);
+  point.metrics.update(metrics);
+}
+
+void StepLoop::read_lines() {
+  Point earlier;
+  for (const Line& line : std::exchange(unread_, {})) {
+    try {
+      const auto [metrics, extra] = line.unread();
+      take_line(line, metrics, extra, earlier);
+    } catch (...) {
+      deferred_.keep_current();
+    }
+  }
+}
+
+void StepLoop::drop_lines() {
+  unread_.clear();
+  stats_.clear();
+}
+
 Stepped StepLoop::step(const std::function<const State&()>& state, std::int64_t step,
-                       const Json& metrics, const Notes& notes) {
+                       const Json& metrics, const Notes& notes, Unread unread) {
   if (const Save* save = queue_.version_in_flight(); save != nullptr && save->waited_seconds)
     settle();  // The program has waited through its handle.
   pace_.end_step();
   late_score_.attach_if_committed();
   pace_.note_save(queue_.last_seconds());
   require_right_to_save();
-  enter_step(step, metrics, notes);
+  enter_step(step, metrics, notes, std::move(unread));
   if (run_.writer() != nullptr) deferred_.attempt([&] { run_.writer()->lock().heed_heartbeat(); });
   vote::Votes raised = triggers_.take(run_.writer());
   if (context_.comm.is_root()) {
@@ -137,6 +181,7 @@ Stepped StepLoop::step(const std::function<const State&()>& state, std::int64_t 
     action = schedule_.decide(step, 0);  // Another call has thrown the error since the vote.
   }
   if (action == SaveSchedule::Action::none) return {};
+  if (action != SaveSchedule::Action::save_locally) read_lines();
   if (action == SaveSchedule::Action::stop) return stop(state());
   // A save would lack the notes that a rank has refused. It stays due.
   raise_deferred("step", step_fingerprint(step, point_->notes.epoch));
@@ -160,6 +205,7 @@ Stepped StepLoop::save_locally(const std::function<const State&()>& state) {
     schedule_.end_local_saves();
     return {};
   }
+  read_lines();
   const Walk walk = walk_of(state(), comm.rank());
   const auto save = start(walk, HeldComponents(comm, walk.lazy),
                           {.waited_seconds = schedule_.waited_seconds(now())},
@@ -193,6 +239,7 @@ std::shared_ptr<Save> StepLoop::save(const Walk& walk, bool background, std::int
                                      const Json& metrics, const Notes& notes) {
   HeldComponents held(context_.comm, walk.lazy);  // From the call on, not from the last rank's.
   enter_step(step, metrics, notes);
+  read_lines();
   raise_deferred("save", step_fingerprint(step, notes.epoch));
   raise_background();
   return save_version(walk, std::move(held), background, Cause::call);
@@ -200,6 +247,7 @@ std::shared_ptr<Save> StepLoop::save(const Walk& walk, bool background, std::int
 
 void StepLoop::save_last_step(const State& state) {
   settle();
+  read_lines();
   const bool unsaved = point_ && !point_->saved;
   context_.comm.agree("finish", {},
                       unsaved ? step_fingerprint(point_->step, point_->notes.epoch) : "");
@@ -275,11 +323,9 @@ void StepLoop::raise_deferred(std::string_view phase, std::string_view fingerpri
   context_.comm.agree(phase, std::exchange(deferred_, {}).get(), fingerprint);
 }
 
-void StepLoop::log(std::int64_t step, const Json& stats) {
+void StepLoop::log(std::int64_t step, const Json& stats, Unread unread) {
   try {
-    if (!context_.comm.is_root()) return;
-    stats_.add(step, std::nullopt, stats);
-    late_score_.note_logged(step, stats);
+    if (context_.comm.is_root()) add_line({.step = step, .unread = std::move(unread)}, stats, {});
   } catch (...) {
     deferred_.keep_current();
   }
@@ -287,6 +333,7 @@ void StepLoop::log(std::int64_t step, const Json& stats) {
 
 void StepLoop::flush_stats() {
   stop_if_orphaned();
+  read_lines();
   context_.comm.on_root("store the stats", [&] {
     if (has_checkpoint_ && may_save_ && (!point_ || point_->saved) && !stats_.empty()) {
       run_.writer()->stats().take_from(stats_);

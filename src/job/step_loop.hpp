@@ -25,14 +25,19 @@ class StepLoop {
   /// Collective.
   StepLoop(Context& context, StepRules& rules, OpenRun& run);
 
-  /// `state` is called only if the step saves.
+  /// Gives a step's metrics and its extra with the numbers that are still on a device, and waits
+  /// for those. It is called only once they are needed, and only on rank 0.
+  using Unread = std::function<std::pair<Json, Json>()>;
+
+  /// `state` is called only if the step saves. With `unread`, the metrics and the extra that are
+  /// given here are only checked.
   Stepped step(const std::function<const State&()>& state, std::int64_t step, const Json& metrics,
-               const Notes& notes);
+               const Notes& notes, Unread unread = {});
   /// A save that is not in the `background` has ended, and its error is thrown.
   std::shared_ptr<Save> save(const Walk& walk, bool background, std::int64_t step,
                              const Json& metrics, const Notes& notes);
   void fence();
-  void log(std::int64_t step, const Json& stats);
+  void log(std::int64_t step, const Json& stats, Unread unread = {});
   /// Collective. Saves the last step if it is unsaved.
   void save_last_step(const State& state);
   /// Collective. Stores what was logged since the last save, if that was of the last step.
@@ -73,13 +78,27 @@ class StepLoop {
     Json metrics{};
     Notes notes{};
     bool saved = false;
+    std::uint64_t number = 0;  // A step's number may come again, and this does not.
+  };
+
+  /// What a call of `step`, `save` or `log` was given.
+  struct Line {
+    std::int64_t step = 0;
+    std::optional<std::int64_t> epoch{};
+    std::uint64_t point = 0;  // 0 for `log`.
+    Unread unread{};
   };
 
   enum class Cause { call, schedule };
 
   [[nodiscard]] bool has_right_to_save() const;
   void require_right_to_save() const;
-  void enter_step(std::int64_t step, const Json& metrics, const Notes& notes);
+  void enter_step(std::int64_t step, const Json& metrics, const Notes& notes, Unread unread = {});
+  /// For rank 0. Lines keep their order, so one that is unread holds up all later ones.
+  void add_line(Line line, const Json& metrics, const Json& extra);
+  void take_line(const Line& line, const Json& metrics, const Json& extra, Point& earlier);
+  void read_lines();
+  void drop_lines();
   /// Starts a save of the step that was last entered.
   std::shared_ptr<Save> start(const Walk& walk, HeldComponents held, VersionDue due,
                               bool background);
@@ -101,6 +120,8 @@ class StepLoop {
   bool told_of_skipping_ = false;
   std::int64_t saved_step_ = 0;
   std::optional<Point> point_;
+  std::uint64_t points_ = 0;
+  std::vector<Line> unread_;
   UnsavedStats stats_;
   LateScore late_score_;
   FirstError deferred_;

@@ -3,6 +3,7 @@
 #include <set>
 #include <string>
 
+#include "base/registration.hpp"
 #include "layout/plan.hpp"
 
 namespace shardkeep {
@@ -26,6 +27,7 @@ using PlacedRange = std::pair<TileRange, std::int64_t>;
 struct StagingRoom {
   std::span<std::byte> memory;
   std::span<const PlacedRange> places;  ///< Sorted.
+  Registration* registration = nullptr;
 };
 
 }  // namespace shardkeep

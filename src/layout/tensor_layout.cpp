@@ -66,6 +66,7 @@ TensorFacts agreed_facts(const std::vector<Claim>& claims) {
     facts.buffer = facts.buffer || claim.facts.buffer;
     facts.may_differ = facts.may_differ || claim.facts.may_differ;
     facts.unwatched = facts.unwatched || claim.facts.unwatched;
+    facts.on_device = facts.on_device || claim.facts.on_device;
   }
   return facts;
 }

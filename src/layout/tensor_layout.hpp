@@ -29,6 +29,7 @@ struct TensorFacts {
   bool is_json = false;
   bool may_differ = false;  ///< As in its `Slot`.
   bool unwatched = false;   ///< Overlapped capture could not tell if it changed.
+  bool on_device = false;   ///< For some holder.
   // Once the ranks have agreed, these are as in `TensorInfo`.
   std::vector<int> ranks{};
   std::uint64_t holding = 0;
@@ -37,7 +38,7 @@ struct TensorFacts {
   static auto fields(auto& self) {
     return std::tie(self.key, self.dtype, self.shape, self.own_name, self.tied_to,
                     self.tied_everywhere, self.buffer, self.is_json, self.may_differ,
-                    self.unwatched, self.ranks, self.holding);
+                    self.unwatched, self.on_device, self.ranks, self.holding);
   }
 };
 

@@ -1,7 +1,7 @@
 #include "state/declared.hpp"
 
 #include "base/error.hpp"
-#include "layout/pieces.hpp"
+#include "device/piece.hpp"
 
 namespace shardkeep {
 namespace {
@@ -50,12 +50,15 @@ Declared declare(TensorKey key, const LocalTensor& local, const Placement& place
   const bool has_gaps = local.footprint && declared.span.space == 0 &&
                         declared.span.bytes.size() > held.size() * local.footprint->element_bytes;
   claim.facts.unwatched = local.unwatched || has_gaps;
+  claim.facts.on_device = local.bytes && device_of(*local.bytes) != nullptr;
   const auto add = [&](const Box& inside, Shape corner) {
     if (volume(inside.shape) == 0) return;
     const Region part{inside, local_range(shape, all_of(inside), held)};
     if (part.elements.empty()) return;
     claim.regions.push_back({{std::move(corner), inside.shape}, part.elements});
-    declared.pieces.push_back(piece_of_region(local.bytes, shape, begin, part, local.dtype));
+    const auto& piece = declared.pieces.emplace_back(region_of(local, shape, begin, part));
+    // Only what a device can copy and fold by itself is checked there.
+    claim.facts.unwatched |= claim.facts.on_device && array_of(*piece) == nullptr;
   };
 
   if (const auto* boxes = std::get_if<Placement::Boxes>(&placement.kind)) {

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <map>
 
+#include "device/piece.hpp"
+
 namespace shardkeep {
 
 LocalTiles::LocalTiles(std::span<const TensorLayout> layouts, const std::vector<Declared>& declared,
@@ -11,6 +13,9 @@ LocalTiles::LocalTiles(std::span<const TensorLayout> layouts, const std::vector<
   std::size_t tensor = 0;
   for (const auto& [claim, pieces, span] : declared) {
     while (layouts[tensor].facts.key != claim.facts.key) ++tensor;
+    for (const auto& piece : pieces) {
+      if (const DeviceArray* array = array_of(*piece)) device_ = array->device;
+    }
     const TensorLayout& layout = layouts[tensor];
     const auto tiles = layout.tiles_of(rank);
     // A split has one region, and only the layout knows where it lies.

@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "device/array.hpp"
 #include "layout/plan.hpp"
 #include "state/declared.hpp"
 
@@ -26,6 +27,9 @@ class LocalTiles {
   /// Where a tile's bytes from `offset_bytes` on can be used in place, or null.
   [[nodiscard]] std::byte* address(int tensor, TileId tile, std::int64_t offset_bytes) const;
 
+  /// Any of those that a piece is an array on, or null.
+  [[nodiscard]] Device* some_device() const { return device_; }
+
   /// Makes `copy` the address of a range. The ranges of one tile must come in rising order.
   void redirect(const TileRange& range, std::byte* copy);
   /// Lets go of the pieces, but for those of the `kept` tensors, which are sorted. Another thread
@@ -46,6 +50,7 @@ class LocalTiles {
   [[nodiscard]] std::size_t index_of(int tensor, TileId tile) const;
 
   std::vector<std::vector<Held>> tensors_;
+  Device* device_ = nullptr;
 };
 
 }  // namespace shardkeep

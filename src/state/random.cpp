@@ -107,6 +107,11 @@ void declare_streams(StateWalker& walker, const std::string& id, Streams streams
   walker.value(std::move(slot), std::move(streams.current), std::move(streams.load));
 }
 
+void detail::after_walk(Entries& entries,
+                        std::function<void(Entries&, const std::vector<int>&)> rest) {
+  dynamic_cast<StateWalker&>(entries).after_walk(std::move(rest));
+}
+
 void declare_stream(Entries& entries, const std::string& id, Json current,
                     std::function<void(const Json&)> load,
                     std::function<void(std::uint64_t)> reseed) {

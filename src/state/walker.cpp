@@ -6,6 +6,7 @@
 #include "base/error.hpp"
 #include "base/json.hpp"
 #include "base/text.hpp"
+#include "device/piece.hpp"
 #include "layout/pieces.hpp"
 #include "state/limits.hpp"
 
@@ -35,6 +36,12 @@ Walked StateWalker::run() && {
     }
     at_site({.tensor = member.name}, [&] { member.walk(*this); });
   }
+  std::vector<int> devices;
+  for (const auto [index, device] : devices_) {
+    devices.push_back(index);
+    device->follow_program();  // Whichever thread copies, it sees what this one has queued.
+  }
+  for (const auto& rest : after_walk_) rest(devices);
   std::ranges::sort(walked_.tensors, {},
                     [](const Declared& tensor) -> auto& { return tensor.claim.facts.key; });
   walked_.annotations.assign(annotations_.begin(), annotations_.end());
@@ -42,7 +49,19 @@ Walked StateWalker::run() && {
   return std::move(walked_);
 }
 
+void StateWalker::after_walk(std::function<void(StateWalker&, const std::vector<int>&)> rest) {
+  after_walk_.emplace_back([this, member = member_, left_out = left_out_,
+                            rest = std::move(rest)](const std::vector<int>& devices) {
+    member_ = member;
+    left_out_ = left_out;
+    names_.clear();
+    at_site({.tensor = member->name}, [&] { rest(*this, devices); });
+  });
+}
+
 void StateWalker::tensor(Slot slot, LocalTensor local) {
+  if (Device* device = local.bytes ? device_of(*local.bytes) : nullptr)
+    devices_[device->index()] = device;
   const auto key = admit(slot);
   if (!key) return;
   if (stored_ == nullptr && !slot.buffer && (local.revision || local.lock_memory)) {

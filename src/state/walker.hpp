@@ -9,6 +9,7 @@
 
 #include <shardkeep/state.hpp>
 
+#include "device/device.hpp"
 #include "state/aliases.hpp"
 #include "state/declared.hpp"
 #include "state/lazy.hpp"
@@ -123,6 +124,8 @@ class StateWalker final : public Entries {
   void after_restore(std::function<void()> action) override;
   void note(std::string text) override { walked_.findings->notes.push_back(std::move(text)); }
 
+  /// As `detail::after_walk`.
+  void after_walk(std::function<void(StateWalker&, const std::vector<int>& devices)> rest);
   /// For a save. As `value`, for a key that needs no check and no renaming. It is much faster.
   void save_value(DeclaredValue value);
   /// It leaves room for later ones, the first of which would otherwise move them all.
@@ -191,6 +194,8 @@ class StateWalker final : public Entries {
   SameTensors same_;
   std::set<Annotation> annotations_;
   std::vector<std::function<void()>> last_actions_;
+  std::map<int, Device*> devices_;  // By index.
+  std::vector<std::function<void(const std::vector<int>&)>> after_walk_;
   std::int64_t manifest_bytes_ = 0;
   Walked walked_;
 };

@@ -1,6 +1,7 @@
 #include <ATen/core/Tensor.h>
 #include <ATen/core/grad_mode.h>
 
+#include <map>
 #include <set>
 
 #include <shardkeep/torch/loss_scaler.hpp>
@@ -23,20 +24,26 @@ at::Tensor LossScaler::scale(const at::Tensor& loss) const { return loss.mul(sca
 
 bool LossScaler::unscale(torch::optim::Optimizer& optimizer, MPI_Comm comm) {
   const at::NoGradGuard no_grad;
-  std::set<const void*> seen;  // A tied parameter may be listed twice.
-  std::vector<at::Tensor> checks;
+  std::set<const void*> seen;        // A tied parameter may be listed twice.
+  std::map<int, at::Tensor> checks;  // By device.
   for (const auto& group : optimizer.param_groups()) {
     for (const at::Tensor& parameter : group.params()) {
       if (!parameter.grad().defined() || !seen.insert(parameter.unsafeGetTensorImpl()).second)
         continue;
       const at::Tensor gradient = parameter.grad().div_(scale_);
-      checks.push_back((gradient.is_sparse() ? gradient._values() : gradient).isfinite().all());
+      const at::Tensor is_finite =
+          (gradient.is_sparse() ? gradient._values() : gradient).isfinite().all();
+      at::Tensor& all = checks[gradient.get_device()];
+      all = all.defined() ? all.logical_and(is_finite) : is_finite;
     }
   }
   // The results are fetched last, so that a device is waited for once.
-  int finite =
-      std::ranges::all_of(checks, [](const at::Tensor& check) { return check.item<bool>(); }) ? 1
-                                                                                              : 0;
+  int finite = std::ranges::all_of(checks,
+                                   [](const std::pair<const int, at::Tensor>& one) {
+                                     return one.second.item<bool>();
+                                   })
+                   ? 1
+                   : 0;
   MPI_Allreduce(MPI_IN_PLACE, &finite, 1, MPI_INT, MPI_MIN, comm);
   if (finite == 0) {
     scale_ *= options_.backoff_factor;

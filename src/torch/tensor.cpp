@@ -1,11 +1,9 @@
 #include <ATen/core/Tensor.h>
 
-#include <numeric>
-
 #include <shardkeep/torch/tensor.hpp>
 
 #include "base/error.hpp"
-#include "torch/device_piece.hpp"
+#include "torch/accelerator.hpp"
 
 namespace shardkeep {
 namespace {
@@ -38,50 +36,34 @@ std::shared_ptr<void> forbid_resize(const at::Storage& storage) {
   return {nullptr, [storage](void*) { storage.unsafeGetStorageImpl()->set_resizable(true); }};
 }
 
-/// The sum of its bytes as integers, which is computed where they are.
-at::Tensor fingerprint_of(const at::Tensor& tensor) {
-  const at::Tensor bytes =
-      tensor.detach().resolve_conj().resolve_neg().contiguous().view(-1).view(at::kByte);
-  const bool are_words = std::gcd(bytes.numel(), bytes.storage_offset()) % 8 == 0;
-  return (are_words ? bytes.view(at::kLong) : bytes).sum();
+LocalTensor describe(const at::Tensor& tensor) {
+  require_dense(tensor);
+  LocalTensor local = detail::framework_tensor(
+      accelerator_of(tensor.device()), reinterpret_cast<std::intptr_t>(tensor.data_ptr()),
+      dtype_of(tensor.scalar_type()), tensor.sizes().vec(), tensor.strides().vec(),
+      (tensor.is_conj() ? 1 : 0) + (tensor.is_neg() ? 2 : 0),
+      std::make_shared<at::Storage>(tensor.storage()));
+  local.unwatched = tensor.is_inference();
+  // The core checks a device's copy by its contents.
+  if (!tensor.is_cpu()) return local;
+  local.lock_memory = [tensor] { return forbid_resize(tensor.storage()); };
+  if (!local.unwatched) local.revision = [tensor] { return tensor._version(); };
+  return local;
 }
 
 }  // namespace
 
 LocalTensor local_tensor(const at::Tensor& tensor) {
-  require_dense(tensor);
-  const DType dtype = dtype_of(tensor.scalar_type());
-  LocalTensor local =
-      !tensor.is_cpu() || tensor.is_conj() || tensor.is_neg()
-          ? LocalTensor{dtype, tensor.sizes().vec(), copied_piece(tensor)}
-          : host_tensor(tensor.data_ptr(), dtype, tensor.sizes().vec(), tensor.strides().vec(),
-                        std::make_shared<at::Storage>(tensor.storage()));
-  const c10::Device device = tensor.device();
-  local.footprint = {
-      .space = device.is_cpu() ? 0 : 256 * static_cast<int>(device.type()) + device.index(),
-      .address = reinterpret_cast<std::intptr_t>(tensor.const_data_ptr()),
-      .strides = tensor.strides().vec(),
-      .element_bytes = tensor.element_size(),
-      .reading = (tensor.is_conj() ? 1 : 0) + (tensor.is_neg() ? 2 : 0)};
-  // The core watches host memory for writes that miss the version counter, and cannot a device's.
-  const auto before = std::make_shared<at::Tensor>();
-  local.lock_memory = [tensor, before] {
-    if (!tensor.is_cpu() && tensor.numel() > 0) *before = fingerprint_of(tensor);
-    return forbid_resize(tensor.storage());
-  };
-  local.unwatched = tensor.is_inference();
-  if (local.unwatched) return local;
-  local.revision = [tensor, before] {
-    return tensor._version() +
-           (before->defined() && !before->equal(fingerprint_of(tensor)) ? 1 : 0);
-  };
+  LocalTensor local = describe(tensor);
+  // Another thread may copy it, as for a PartitionStore.
+  if (Device* device = accelerator_of(tensor.device())) device->follow_program();
   return local;
 }
 
 void detail::declare_tensor(Entries& entries, Slot slot, const at::Tensor& tensor) {
   LocalTensor local;
   try {
-    local = local_tensor(tensor);
+    local = describe(tensor);
   } catch (...) {
     throw current_error({.tensor = TensorKey{entries.component(), slot.name}.text()});
   }

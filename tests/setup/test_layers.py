@@ -7,7 +7,7 @@ from support.programs import ROOT
 ORDER = [
     {"base"},
     {"layout"},
-    {"catalog"},
+    {"catalog", "device"},
     {"comm"},
     {"store"},
     {"state"},

@@ -9,7 +9,7 @@ ORDER = [
     {"_core", "_messages", "_errors", "_results", "_options", "_placement", "_random"},
     {"_torch", "_launch"},
     {"_tree"},
-    {"_state"},
+    {"_state", "_notes"},
     {"_load", "_reader", "_checkpointer", "_sampler", "_process_group"},
     {"__init__", "__main__"},
     {"_convert"},

@@ -8,8 +8,8 @@
 
 namespace shardkeep {
 
-/// `state.add("rng", sk::rng())`: LibTorch's default generators, for the CPU and the current
-/// device.
+/// `state.add("rng", sk::rng())`: LibTorch's default generators, for the CPU, the current device,
+/// and each device that the state is on.
 [[nodiscard]] Component rng(std::string id = {});
 
 /// A generator of your own.

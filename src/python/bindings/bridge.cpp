@@ -113,6 +113,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
       PyErr_SetObject(raised.type().ptr(), raised.ptr());
     }
   });
+  python::bind_devices(module);
   python::bind_tensors(module);
   python::bind_state(module);
   python::bind_checkpointer(module);

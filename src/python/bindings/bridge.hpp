@@ -63,6 +63,7 @@ auto without_gil(Work work) {
   return work();
 }
 
+void bind_devices(nb::module_& module);
 void bind_tensors(nb::module_& module);
 void bind_state(nb::module_& module);
 void bind_checkpointer(nb::module_& module);

@@ -33,6 +33,17 @@ struct LateState {
   State refused{};
 };
 
+/// `read` is None, or gives the metrics and the extra.
+StepLoop::Unread unread_from(nb::handle read) {
+  if (read.is_none()) return {};
+  return [callback = Callback(nb::borrow(read))] {
+    return callback([](const nb::object& call) {
+      const nb::object both = call();
+      return std::pair(to_json(both[0]), to_json(both[1]));
+    });
+  };
+}
+
 class PythonCheckpointer : public Checkpointer {
  public:
   using Checkpointer::Checkpointer;
@@ -63,10 +74,18 @@ class PythonCheckpointer : public Checkpointer {
     return made;
   }
 
-  Stepped step_late(LateState& state, std::int64_t step, const Json& metrics, const Notes& notes) {
+  Stepped step_late(LateState& state, std::int64_t step, const Json& metrics, const Notes& notes,
+                    StepLoop::Unread unread) {
     const CallScope scope(&job().context);
-    return job().steps.step([&]() -> const State& { return state.get(); }, step, metrics, notes);
+    return job().steps.step([&]() -> const State& { return state.get(); }, step, metrics, notes,
+                            std::move(unread));
   }
+
+  void log_late(std::int64_t step, nb::handle stats, nb::handle read) {
+    job().local_steps().log(step, to_json(stats), unread_from(read));
+  }
+
+  [[nodiscard]] bool is_root() const { return job().context.comm.is_root(); }
 
   /// Ends it without a collective call.
   void release() { take(); }
@@ -98,7 +117,7 @@ class PythonCheckpointer : public Checkpointer {
   }
 };
 
-/// `call(ckpt, state, step, metrics, notes)` as a method for Python.
+/// `call(ckpt, state, step, metrics, notes, unread)` as a method for Python.
 template <class Call>
 auto at_step(Call call) {
   return [call](PythonCheckpointer& ckpt, nb::callable make_state, std::int64_t step,
@@ -111,8 +130,9 @@ auto at_step(Call call) {
     const Notes notes{
         epoch.is_null() ? std::nullopt : std::optional<std::int64_t>(epoch.get<std::int64_t>()),
         note(2)};
+    auto unread = unread_from(converters[3]());
     LateState state{std::move(make_state)};
-    return without_gil([&] { return call(ckpt, state, step, metrics, notes); });
+    return without_gil([&] { return call(ckpt, state, step, metrics, notes, std::move(unread)); });
   };
 }
 
@@ -143,12 +163,10 @@ void bind_checkpointer(nb::module_& module) {
             static_cast<std::size_t>(stepped.cause));
       });
   nb::class_<Pending>(module, "Pending").def("wait", &Pending::wait, Unlocked());
-  const auto save = [](Self& ckpt, LateState& state, const auto&... rest) {
-    return ckpt.save(state.get(), rest...);
-  };
-  const auto save_async = [](Self& ckpt, LateState& state, const auto&... rest) {
-    return ckpt.save_async(state.get(), rest...);
-  };
+  const auto save = [](Self& ckpt, LateState& state, auto step, auto& metrics, auto& notes,
+                       auto&&) { return ckpt.save(state.get(), step, metrics, notes); };
+  const auto save_async = [](Self& ckpt, LateState& state, auto step, auto& metrics, auto& notes,
+                             auto&&) { return ckpt.save_async(state.get(), step, metrics, notes); };
   nb::class_<Self>(module, "Checkpointer")
       .def("__init__", open)
       .def(
@@ -183,8 +201,8 @@ void bind_checkpointer(nb::module_& module) {
       .def("leave", &Self::leave, Unlocked())
       .def("abandon", &Self::abandon, Unlocked())
       .def("has_checkpoint", &Checkpointer::has_checkpoint)
-      .def("log",
-           [](Self& ckpt, std::int64_t step, nb::handle stats) { ckpt.log(step, to_json(stats)); })
+      .def("log", &Self::log_late, nb::arg(), nb::arg().none(), nb::arg().none())
+      .def("is_root", &Self::is_root)
       .def("request_save", &Checkpointer::request_save)
       .def("request_stop", &Checkpointer::request_stop);
 }

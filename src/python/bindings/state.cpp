@@ -168,18 +168,30 @@ void bind_slot(nb::module_& module) {
       });
 }
 
+/// Calls `function(walk, arguments...)`.
+void call_in_walk(const Callback& function, StateWalker& walker, const auto&... arguments) {
+  function([&](const nb::object& call) {
+    const nb::object walk = nb::cast(Walk{&walker});
+    // A traceback can keep the object, so it is emptied after an exception too.
+    const auto empty = [](Walk* over) { over->current = nullptr; };
+    const std::unique_ptr<Walk, decltype(empty)> emptied(&nb::cast<Walk&>(walk));
+    call(walk, arguments...);
+  });
+}
+
 void add_component(State& state, const std::string& name, nb::callable walk,
                    const std::string& role) {
   const auto component = [callback = Callback(std::move(walk))](StateWalker& walker) {
-    callback([&](const nb::object& call) {
-      const nb::object walk = nb::cast(Walk{&walker});
-      // A traceback can keep the object, so it is emptied after an exception too.
-      const auto empty = [](Walk* over) { over->current = nullptr; };
-      const std::unique_ptr<Walk, decltype(empty)> emptied(&nb::cast<Walk&>(walk));
-      call(walk);
-    });
+    call_in_walk(callback, walker);
   };
   StateWalker::add(state, name, component, role_named(role));
+}
+
+void after_walk(const Walk& walk, nb::callable rest) {
+  walk.entries().after_walk(
+      [callback = Callback(std::move(rest))](auto& walker, const auto& devices) {
+        call_in_walk(callback, walker, devices);
+      });
 }
 
 }  // namespace
@@ -236,6 +248,7 @@ void bind_state(nb::module_& module) {
       .def("values", save_values)
       .def("takes", [](Walk& walk,
                        const std::string& role) { return walk.entries().takes(role_named(role)); })
+      .def("after_walk", after_walk)
       .def("random_streams", declare_random_streams)
       .def("after_restore", [](Walk& walk, const nb::callable& action) {
         walk.entries().after_restore(

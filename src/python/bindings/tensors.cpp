@@ -3,6 +3,8 @@
 #include <nanobind/stl/vector.h>
 
 #include "bridge.hpp"
+#include "device/digests.hpp"
+#include "device/piece.hpp"
 
 namespace shardkeep::python {
 namespace {
@@ -13,44 +15,34 @@ DType dtype_from(const std::string& name) {
   return *dtype;
 }
 
-/// An object with `read(offset, memoryview)` and `write(offset, memoryview)`.
-class PythonPiece final : public Piece {
- public:
-  explicit PythonPiece(nb::object piece) : piece_(std::move(piece)) {}
-
-  void read(std::int64_t offset, std::span<std::byte> out) override { call("read", offset, out); }
-  void write(std::int64_t offset, std::span<const std::byte> in) override {
-    // PyTorch has no read-only tensors.
-    call("write", offset, {const_cast<std::byte*>(in.data()), in.size()});
-  }
-
- private:
-  void call(const char* method, std::int64_t offset, std::span<std::byte> bytes) {
-    if (bytes.empty()) return;
-    piece_([&](const nb::object& piece) {
-      piece.attr(method)(offset,
-                         nb::steal(PyMemoryView_FromMemory(reinterpret_cast<char*>(bytes.data()),
-                                                           std::ssize(bytes), PyBUF_WRITE)));
-    });
-  }
-
-  Callback piece_;
-};
-
-LocalTensor in_host_memory(const std::string& dtype, Shape shape, std::intptr_t address,
-                           const Shape& strides, nb::object owner) {
-  // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  return host_tensor(reinterpret_cast<void*>(address), dtype_from(dtype), std::move(shape), strides,
-                     std::make_shared<Callback>(std::move(owner)));
+LocalTensor in_memory(Device* device, std::int64_t address, const std::string& dtype, Shape shape,
+                      Shape strides, int reading, nb::object owner) {
+  return detail::framework_tensor(device, address, dtype_from(dtype), std::move(shape),
+                                  std::move(strides), reading,
+                                  std::make_shared<Callback>(std::move(owner)));
 }
 
-/// Until it is located, the piece's own address tells which tensors are the very same.
-LocalTensor behind_piece(const std::string& dtype, const Shape& shape, const nb::object& piece) {
-  return {.dtype = dtype_from(dtype),
-          .shape = shape,
-          .bytes = std::make_shared<PythonPiece>(piece),
-          .footprint = Footprint{.address = reinterpret_cast<std::intptr_t>(piece.ptr()),
-                                 .strides = Shape(shape.size())}};
+/// `source` has `read(offset, memoryview)`. Its own address tells which tensors are the very same.
+LocalTensor streamed(const std::string& dtype, const Shape& shape, const nb::object& source) {
+  const auto read = [held = Callback(source)](std::int64_t offset, std::span<std::byte> out) {
+    if (out.empty()) return;
+    held([&](const nb::object& object) {
+      object.attr("read")(offset,
+                          nb::steal(PyMemoryView_FromMemory(reinterpret_cast<char*>(out.data()),
+                                                            std::ssize(out), PyBUF_WRITE)));
+    });
+  };
+  LocalTensor local = streamed_tensor(dtype_from(dtype), shape, read);
+  local.footprint = {.address = reinterpret_cast<std::intptr_t>(source.ptr()),
+                     .strides = Shape(shape.size())};
+  return local;
+}
+
+std::vector<std::uint64_t> digests(const std::vector<LocalTensor>& tensors) {
+  std::vector<SizedPiece> pieces;
+  for (const LocalTensor& local : tensors)
+    pieces.push_back({local.bytes.get(), volume(local.shape) * element_bytes(local.dtype)});
+  return folded_digests(pieces);
 }
 
 void watch_with(LocalTensor& local, nb::object watch) {
@@ -70,15 +62,12 @@ void watch_with(LocalTensor& local, nb::object watch) {
 
 void bind_tensors(nb::module_& module) {
   nb::class_<LocalTensor>(module, "LocalTensor")
-      .def_static("in_host_memory", in_host_memory)
-      .def_static("behind_piece", behind_piece)
-      .def("locate",
-           [](LocalTensor& local, int space, std::int64_t address, Shape strides, int reading) {
-             local.footprint = {space, address, std::move(strides), element_bytes(local.dtype),
-                                reading};
-           })
+      .def_static("in_memory", in_memory, nb::arg().none(), nb::arg(), nb::arg(), nb::arg(),
+                  nb::arg(), nb::arg(), nb::arg())
+      .def_static("streamed", streamed)
       .def("watch_with", watch_with)
       .def_rw("unwatched", &LocalTensor::unwatched);
+  module.def("digests", digests);
 }
 
 }  // namespace shardkeep::python

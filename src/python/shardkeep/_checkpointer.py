@@ -1,5 +1,4 @@
 import atexit
-import operator
 import os
 import weakref
 from collections.abc import Callable, Mapping
@@ -16,6 +15,7 @@ from ._launch.communicator import (
 )
 from ._launch.launchers import is_under_torchrun
 from ._launch.swallowed_errors import watch_swallowed_errors
+from ._notes import Metrics, Notes
 from ._options import Load, Options, WarmStart
 from ._results import Info, Mirrored, Restored, restored_from
 from ._state.index import State
@@ -24,11 +24,11 @@ from ._state.step_fences import StepFences
 from ._state.walk import NO_STATE, core_state
 from ._torch.loader_workers import shield_loader_workers
 from ._tree.nearest_json import nearest_json
+from ._tree.unread import UnreadTensors
 
 if TYPE_CHECKING:
     from mpi4py import MPI
 
-Metrics = Mapping[str, Any] | None
 OPEN: "weakref.WeakSet[Checkpointer]" = weakref.WeakSet()
 
 
@@ -41,21 +41,6 @@ def end_open_checkpointers() -> None:
 
 def shield_workers() -> None:
     shield_loader_workers({signal for ckpt in OPEN for signal in ckpt._stop_signals})
-
-
-def whole_epoch(epoch: int | None) -> int | None:
-    if epoch is not None and not (hasattr(epoch, "__index__") and abs(int(epoch)) < 2**63):
-        raise MisuseError(f"the epoch must be a whole number, and is {epoch!r}")
-    return None if epoch is None else operator.index(epoch)
-
-
-def notes(metrics: Metrics, epoch: int | None, extra: object) -> tuple[Callable[[], object], ...]:
-    """The core makes the conversions, so that what one raises on one rank comes out on all."""
-    return (
-        partial(nearest_json, metrics, "metrics"),
-        partial(whole_epoch, epoch),
-        partial(nearest_json, extra, "extra"),
-    )
 
 
 class Pending:
@@ -104,6 +89,7 @@ class Checkpointer:
         self._overlap = bool(options.get("overlap"))
         self._snapshots, self._fences, self._last_step = Snapshots(), StepFences(self.fence), 0
         self._core = _core.Checkpointer(handle_of(comm), os.fspath(run), given)
+        self._unread = UnreadTensors(self._core.is_root())
         self._spans_job = spans_job(comm)
         signals = options.get("stop_signals")
         signals = _core.default_stop_signals() if signals is None else signals
@@ -185,7 +171,8 @@ class Checkpointer:
         if type(state) is not dict and not isinstance(state, Mapping):
             raise MisuseError(NO_STATE)
         self._snapshots.note_step(state, step)
-        stepped = self._core.step(self._to_save(state, step), step, notes(metrics, epoch, extra))
+        notes = Notes(self._unread).of_step(metrics, epoch, extra)
+        stepped = self._core.step(self._to_save(state, step), step, notes)
         if stepped.stop and stepped.cause in ("request", "command") and is_under_torchrun():
             stepped.exit_code = 0  # It answers any other code with a restart.
         if stepped.stop and self._spans_job:
@@ -203,7 +190,8 @@ class Checkpointer:
     ) -> int:
         """Collective. Returns the version's number once it is durable and current."""
         check_launch()
-        return self._core.save(self._to_save(state, step), step, notes(metrics, epoch, extra))
+        notes = Notes(self._unread).of_save(metrics, epoch, extra)
+        return self._core.save(self._to_save(state, step), step, notes)
 
     def save_async(
         self,
@@ -216,9 +204,8 @@ class Checkpointer:
     ) -> Pending:
         """Collective. Returns once the state is captured. It first waits for the save before."""
         check_launch()
-        return Pending(
-            self._core.save_async(self._to_save(state, step), step, notes(metrics, epoch, extra))
-        )
+        notes = Notes(self._unread).of_save(metrics, epoch, extra)
+        return Pending(self._core.save_async(self._to_save(state, step), step, notes))
 
     def fence(self) -> None:
         """Local. With `overlap`, waits until the tensors may change. An optimizer of the state
@@ -262,7 +249,9 @@ class Checkpointer:
 
     def log(self, step: int, stats: Mapping[str, Any]) -> None:
         """Local. Adds a line to the stats of the next version."""
-        self._core.log(step, nearest_json(stats, "stats", collective=False))
+        notes = Notes(self._unread)
+        converted = notes.convert(stats, "stats", collective=False)
+        self._core.log(step, converted, notes.reader("stats", "extra"))
 
     def request_save(self) -> None:
         """Local. All ranks save at the same later `step`."""

@@ -85,7 +85,7 @@ std::optional<StagingRoom> LocalTier::reserve(Comm& comm,
   planned_ = plan;
   try {
     reserved_ = &slots_.reserve(comm, plan_.bytes);
-    return StagingRoom{reserved_->own.memory(), plan_.places};
+    return StagingRoom{reserved_->own.memory(), plan_.places, &reserved_->own.registration()};
   } catch (const Error& error) {
     give_up(error.what());
     slots_.prune();

@@ -100,6 +100,7 @@ OpenSlot::OpenSlot(OpenSlot&& other) noexcept
     : path_(std::move(other.path_)),
       make_folder_(std::move(other.make_folder_)),
       memory_(std::exchange(other.memory_, {})),
+      registration_(std::exchange(other.registration_, {})),
       inode_(other.inode_) {}
 
 std::span<std::byte> OpenSlot::open(std::int64_t bytes) {
@@ -136,6 +137,9 @@ void OpenSlot::create(std::int64_t bytes) {
     if (mapping == MAP_FAILED) fail_system(path_, "map");
     ::madvise(mapping, bytes, MADV_DONTFORK);  // A child would keep the memory after it is freed.
     memory_ = {static_cast<std::byte*>(mapping), static_cast<std::size_t>(bytes)};
+    // A file system on a disk would not learn that a device has written to a page.
+    if (kind_of_file_system(file.descriptor()) == FileSystemKind::memory)
+      registration_.memory = memory_;
     inode_ = status.st_ino;
   } catch (const Error&) {
     remove();
@@ -161,6 +165,7 @@ void OpenSlot::remove() {
 }
 
 void OpenSlot::unmap() {
+  registration_ = {};
   if (!memory_.empty()) ::munmap(memory_.data(), memory_.size());
   memory_ = {};
 }

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "base/buffer.hpp"
+#include "base/registration.hpp"
 #include "catalog/local_lineage.hpp"
 
 namespace shardkeep {
@@ -62,6 +63,7 @@ class OpenSlot {
   /// is made anew if it does not fit, or has been removed.
   std::span<std::byte> open(std::int64_t bytes);
   [[nodiscard]] std::span<std::byte> memory() const { return memory_; }
+  [[nodiscard]] Registration& registration() { return registration_; }
   /// Writes the trailer, and the seal last. A slot that has been wiped meanwhile stays so.
   void close(const Seal& seal, std::string_view trailer);
   void remove();
@@ -74,6 +76,7 @@ class OpenSlot {
   fs::path path_;
   std::function<void()> make_folder_;
   std::span<std::byte> memory_;
+  Registration registration_;
   std::uint64_t inode_ = 0;
 };
 

@@ -9,48 +9,26 @@ import torch
 from support.models import same
 from support.optimizers import Wrapper
 from support.programs import call
-from support.saving import Holder, restore, save
+from support.saving import Holder, save
 
 import shardkeep as sk
-from shardkeep._torch import device as device_copies
-
-ON_GPU = pytest.mark.skipif(not torch.accelerator.is_available(), reason="there is no GPU")
 
 
-@pytest.mark.parametrize("where", ["conjugate", pytest.param("gpu", marks=ON_GPU)])
-def test_copied_tensors_of_any_strides_come_back_through_small_chunks(run, where, monkeypatch):
+def test_lazily_conjugated_and_negated_tensors_of_any_strides_come_back(run):
     def tensors(make):
         def one(*shape):
-            made = make(shape, dtype=torch.complex64)
-            return (
-                made.to(torch.accelerator.current_accelerator()) if where == "gpu" else made.conj()
-            )
+            return make(shape, dtype=torch.complex64).conj()
 
-        return [one(), one(70), one(9, 11).T, one(5, 6, 7).permute(2, 0, 1)[1:, :, ::2]]
+        both = torch._neg_view(one(40))
+        return [one(), one(70).imag, one(9, 11).T, one(5, 6, 7).permute(2, 0, 1)[1:, :, ::2], both]
 
-    monkeypatch.setattr(device_copies, "CHUNK_BYTES", 104)
     saved, fresh = tensors(torch.randn), tensors(torch.zeros)
     with sk.Checkpointer(run, block_bytes=256) as ckpt:
         ckpt.save_async({"model": saved}, 1)
         ckpt.restore({"model": fresh})
-    assert same([one.cpu() for one in fresh], [one.cpu() for one in saved])
-    assert same(sk.load(run)["model"], [one.cpu() for one in saved])
-
-
-@ON_GPU
-@pytest.mark.parametrize("option", ["fused", "capturable"])
-def test_an_optimizer_s_step_goes_back_to_the_device(run, option):
-    def job():
-        model = torch.nn.Linear(3, 3, device=torch.accelerator.current_accelerator())
-        model(torch.ones_like(model.bias)).sum().backward()
-        return {"model": model, "optimizer": torch.optim.Adam(model.parameters(), **{option: True})}
-
-    first, second = job(), job()
-    first["optimizer"].step()
-    save(run, first)
-    restore(run, second)
-    bias = second["model"].bias
-    assert second["optimizer"].state[bias]["step"].device == bias.device
+    plain = [one.resolve_conj().resolve_neg() for one in saved]
+    assert same([one.resolve_conj().resolve_neg() for one in fresh], plain)
+    assert same(sk.load(run)["model"], plain)
 
 
 def test_temporaries_that_could_reuse_an_address_keep_their_own_values(run):

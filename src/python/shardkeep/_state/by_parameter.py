@@ -15,13 +15,15 @@ from .._tree.kinds import SavedOptimizer
 from .._tree.names import join
 from .contents import save_contents
 from .index import Named
-from .inherited import is_builtin, note_inherited, precedence_of
+from .inherited import ABSENT, INHERITED, is_builtin, note_inherited, still_inherited
 from .optimizer_format import (
     EXTRA,
     NOT_OPTIONS,
+    Numbers,
     fields_by_parameter,
     is_option,
     load_options,
+    numbers_on_devices,
     options_of,
 )
 from .optimizer_load import load_into
@@ -191,25 +193,26 @@ class ByParameter:
                 )
         return names
 
-    def options_of(self, group: dict[str, Any], name: str) -> dict[str, Any]:
+    def options_of(self, group: dict[str, Any], name: str, known: Numbers) -> dict[str, Any]:
         options = options_of(
-            {k: v for k, v in group.items() if k not in NOT_OPTIONS and is_option(v)}, name
+            {k: v for k, v in group.items() if k not in NOT_OPTIONS and is_option(v)}, name, known
         )
         if not isinstance(self.optimizer, SavedOptimizer):
             options["optimizer"] = kind_of(self.optimizer, group)
         return options
 
     def save(self) -> None:
-        scope = self.scope
+        scope, known = self.scope, numbers_on_devices(self.groups, self.contents["state"].values())
+        inherited = set(map(id, still_inherited(self.inner)))
         for number, group in enumerate(self.groups):
             name = join(self.path, f"groups/{number}")
-            scope.entries.value(Slot(name), self.options_of(group, name), None)
+            scope.entries.value(Slot(name), self.options_of(group, name, known), None)
         scope.marker(Slot(join(self.path, "order")), [slots[0].name for slots in self.names])
         for group, key, member in self.members():
             state = self.contents["state"].get(key, {})
-            if precedence := precedence_of(self.inner, member.parameter, state):
-                member.scope = replace(scope, precedence=precedence)
-            member.save(group, state)
+            if not state or id(member.parameter) in inherited:
+                member.scope = replace(scope, precedence=INHERITED if state else ABSENT)
+            member.save(group, state, known)
         if extra := self.extra():
             save_contents(scope, join(self.path, EXTRA), extra)
 

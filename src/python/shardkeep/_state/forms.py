@@ -40,11 +40,38 @@ def give_layout(scope: Scope, name: str, tensor: DTensor) -> None:
     scope.held_by(None).give_hint("layout", name, describe_layout(tensor))
 
 
-def give_form(scope: Scope, name: str, tensor: Tensor, usual_order: Order = None) -> None:
+def give_form(
+    scope: Scope,
+    name: str,
+    tensor: Tensor,
+    usual_order: Order = None,
+    usual_device: "Device | None" = None,
+) -> None:
+    """Without a usual device, that is the CPU."""
     if (order := order_of(tensor)) != usual_order:
         scope.give_hint("axes", name, order or [])
+    device = (
+        tensor.device if is_torch(tensor, "Tensor") and not is_dtensor(tensor) else usual_device
+    )
+    if device != usual_device and (usual_device or not tensor.is_cpu):
+        scope.give_hint("device", name, str(device))
     if is_torch(tensor, "Tensor") and (wrapping := wrapping_of(local := outer_local(tensor))):
         scope.give_hint("wrapper", name, [class_name(local), *wrapping, classes_of(wrapping[1])])
+
+
+def stored_device(scope: Scope, name: str, usual: Device) -> "Device | None":
+    """Where a new tensor belongs, if that is another kind of device than the usual one."""
+    if (hint := scope.hint("device", name)) is None:
+        return None
+    torch, (kind, _, index) = sys.modules["torch"], str(hint).partition(":")
+    here = None if kind == "cpu" else torch.accelerator.current_accelerator(check_available=True)
+    if here is None:
+        return None if torch.device(usual).type == "cpu" else torch.device("cpu")
+    if torch.device(usual).type != "cpu":
+        return None
+    # A resumed rank may have other devices than the one that has saved.
+    used = scope.index.devices or [torch.accelerator.current_device_index()]
+    return torch.device(here.type, next((one for one in used if str(one) == index), used[0]))
 
 
 def new_like_stored(
@@ -64,6 +91,7 @@ def new_like_stored(
     elif device is None or not torch:
         room = empty(dtype, shape, with_torch=False)[0]
     else:
+        device = stored_device(scope, name, device) or device
         room = torch.empty(shape, dtype=getattr(torch, dtype), device=device)
     if order := scope.hint("axes", name):
         room = empty_like(room, order)

@@ -146,6 +146,16 @@ class StateIndex:
         return list({one.value.device_mesh for one in tensors if is_dtensor(one.value)})
 
     @functools.cached_property
+    def devices(self) -> list[int]:
+        """The indices of the accelerators that its tensors and modules are on, in rising order."""
+        named = [*self.tensors, *(one for (one,) in self.in_wrappers.values())]
+        tensors = [getattr(one.value, "local", one.value) for one in named]
+        return sorted(
+            {one.device.index for one in tensors if is_torch(one, "Tensor") and not one.is_cpu}
+            - {None}
+        )
+
+    @functools.cached_property
     def has_unsharded_fsdp(self) -> bool:
         """Whether FSDP1 is in the state, and has every parameter whole on every rank."""
         strategies = {

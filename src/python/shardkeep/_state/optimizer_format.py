@@ -2,10 +2,11 @@
 
 import math
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from .._torch.imported import is_torch
+from .._torch.streams import values_of
 from .._torch.tensors import dtype_name, is_tensor
 from .._torch.types import Tensor
 from .._tree.flatten import is_value
@@ -16,6 +17,8 @@ from .._tree.values import decode, encode
 NOT_OPTIONS = ("params", "param_names")
 OTHER_STATE = ".state"  # Has, by parameter, the fields that are neither tensors like it nor values.
 EXTRA = ".extra"  # Has what `state_dict` gives beside the groups and the parameters' states.
+Numbers = Mapping[int, Any]  # By `id`, what `tolist` gives for tensors that have been read already.
+NO_NUMBERS: Numbers = {}
 
 
 def is_option(value: object) -> bool:
@@ -24,13 +27,27 @@ def is_option(value: object) -> bool:
     return all(math.prod(one.shape) == 1 if is_tensor(one) else is_value(one) for one in items)
 
 
-def options_of(group: dict[str, Any], key: str) -> dict[str, Any]:
+def numbers_on_devices(groups: list[dict[str, Any]], states: Iterable[Any] = ()) -> Numbers:
+    """The options and step counts, read with one wait."""
+    options = [item for group in groups for name, item in group.items() if name not in NOT_OPTIONS]
+    items = [one for item in options for one in (item if isinstance(item, tuple) else [item])]
+    items += [state.get("step") for state in states if isinstance(state, Mapping)]
+    return values_of([one for one in items if is_torch(one, "Tensor") and not one.shape])
+
+
+def number_of(tensor: Tensor, known: Numbers) -> Any:
+    return known[id(tensor)] if id(tensor) in known else tensor.item()
+
+
+def options_of(group: dict[str, Any], key: str, known: Numbers = NO_NUMBERS) -> dict[str, Any]:
     """Tuples and tensors become lists and numbers, which C++ reads too."""
     options = {name: value for name, value in group.items() if name not in NOT_OPTIONS}
     for name, value in options.items():
         if isinstance(value, tuple):
-            value = [item.item() if is_tensor(item) else item for item in value]
-        options[name] = encode(value.item() if is_tensor(value) else value, join(key, name))
+            value = [number_of(item, known) if is_tensor(item) else item for item in value]
+        options[name] = encode(
+            number_of(value, known) if is_tensor(value) else value, join(key, name)
+        )
     return options
 
 
@@ -47,13 +64,15 @@ def load_options(group: dict[str, Any], stored: dict[str, Any]) -> None:
     )
 
 
-def split_state(state: dict[str, Any], key: str) -> tuple[dict[str, Any], dict[str, Any]]:
+def split_state(
+    state: dict[str, Any], key: str, known: Numbers
+) -> tuple[dict[str, Any], dict[str, Any]]:
     """One parameter's state as a summary and tensors. A list of tensors is `NAME.0` and so on."""
     summary: dict[str, Any] = {"state": {} if state else None}
     tensors = {}
     for field, value in state.items():
         if field == "step" and is_torch(value, "Tensor") and not value.shape:
-            count = value.item()
+            count = number_of(value, known)
             summary["state"][field] = int(count) if float(count).is_integer() else count
             if not value.is_floating_point():
                 summary["step_dtype"] = dtype_name(value)

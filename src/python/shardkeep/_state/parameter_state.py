@@ -20,13 +20,13 @@ from .._torch.dtensor import local_part, new_dtensor
 from .._torch.imported import is_dtensor, is_lazy, is_torch
 from .._torch.private import is_flattened, local_tensor, shares_spec
 from .._torch.tensors import Streamed, dtype_name, empty_like, is_tensor, memory_of
-from .._torch.types import Tensor
+from .._torch.types import Device, Tensor
 from .._tree.flatten import flatten, is_value
 from .._tree.names import first_key, join
 from .contents import save_contents
-from .forms import Order, give_form, give_layout, order_of, wrapped
+from .forms import Order, give_form, give_layout, order_of, stored_device, wrapped
 from .inherited import OWN
-from .optimizer_format import OTHER_STATE, join_state, split_state
+from .optimizer_format import OTHER_STATE, Numbers, join_state, split_state
 from .rebuild import Rebuild, Rules
 from .scope import Scope
 from .tensors import declare_tensor
@@ -97,6 +97,13 @@ class ParameterState:
         is_alike = not is_lazy(self.parameter) and list(shape) in self.shapes()
         return order_of(self.parameter) if is_alike else None
 
+    def usual_device(self, shape: Sequence[int]) -> Device:
+        """Where a field is made unless a hint says otherwise."""
+        is_with_parameter = is_torch(self.parameter, "Tensor") and (
+            shape or self.scalars_on_device or not self.parameter.shape
+        )
+        return self.parameter.device if is_with_parameter else None
+
     @property
     def is_on_some_ranks(self) -> bool:
         """Whether a rank that had the parameter at the save had no state of its own for it."""
@@ -110,7 +117,7 @@ class ParameterState:
             for field, tensor in tensors.items():
                 declare_tensor(self.scope.entries, self.slot(field, name), tensor, self.scope.watch)
 
-    def save(self, group: int, state: dict[str, Any]) -> None:
+    def save(self, group: int, state: dict[str, Any], known: Numbers) -> None:
         other = {
             field: value
             for field, value in state.items()
@@ -118,7 +125,7 @@ class ParameterState:
             and not self.is_shared(value)
         }
         shared = {field: value for field, value in state.items() if field not in other}
-        summary, tensors = split_state(shared, self.names[0].name)
+        summary, tensors = split_state(shared, self.names[0].name, known)
         if other and summary["state"] is None:
             summary["state"] = {}
         if self.scope.precedence != OWN:
@@ -131,9 +138,8 @@ class ParameterState:
                 continue
             stored = self.slot(field, name).name
             is_named = is_torch(self.parameter, "Tensor")
-            give_form(
-                self.scope, stored, tensor, self.usual_order(tensor.shape) if is_named else None
-            )
+            usual_order = self.usual_order(tensor.shape) if is_named else None
+            give_form(self.scope, stored, tensor, usual_order, self.usual_device(tensor.shape))
             if is_dtensor(tensor) and not self.is_placed_like_parameter(tensor):
                 give_layout(self.scope, stored, tensor)
             elif is_sharded(self.parameter, self.held) and self.is_whole(tensor):
@@ -204,7 +210,8 @@ class ParameterState:
         has_step = is_torch(step, "Tensor") and not step.shape and memory_of(step) not in used
         used.add(memory_of(step))
         usable = {field: value for field, value in live.items() if not is_value(value)}
-        present = split_state({f: v for f, v in usable.items() if self.is_shared(v)}, "")[1]
+        shared = {field: value for field, value in usable.items() if self.is_shared(value)}
+        present = split_state(shared, "", {id(step): 0})[1]  # The count is not needed.
         for field, tensor in list(present.items()):
             if memory_of(tensor) in used or self.scope.index.is_touched_before(
                 entries.component, tensor
@@ -290,7 +297,8 @@ class ParameterState:
     def in_stored_form(self, name: str, like: Tensor, dtype: object) -> Tensor:
         order = self.scope.hint("axes", name)
         order = self.usual_order(like.shape) if order is None else order
-        room = empty_like(like, order, dtype) if order or dtype else like
+        device = None if is_dtensor(like) else stored_device(self.scope, name, like.device)
+        room = empty_like(like, order, dtype, device) if order or dtype or device else like
         return wrapped(self.scope, name, room, None)
 
     def require_unsharded(self, name: str, shape: list[int], was_dtensor: bool) -> None:

@@ -7,7 +7,7 @@ from .._torch.types import Optimizer, Scheduler
 from .._tree.kinds import is_stateful
 from .objects import restore_object, save_object
 from .optimizer import is_optimizer
-from .optimizer_format import load_options, options_of
+from .optimizer_format import load_options, numbers_on_devices, options_of
 from .scope import Scope
 from .stages import give_scheduled_names, path_of_scheduler
 
@@ -32,8 +32,9 @@ def is_scheduler(value: object) -> bool:
 def rates_of(optimizer: Optimizer, path: str) -> list[dict[str, object]]:
     def scheduled(group: dict[str, object]) -> dict[str, object]:
         names = RATES + (MOMENTA if "max_momentum" in group else ())
-        return options_of({name: group[name] for name in names if name in group}, path)
+        return options_of({name: group[name] for name in names if name in group}, path, known)
 
+    known = numbers_on_devices(optimizer.param_groups)
     return list(map(scheduled, optimizer.param_groups))
 
 

@@ -1,5 +1,7 @@
 """What becomes of the new tensors that an object is given beside those that it has."""
 
+import itertools
+import operator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,11 +11,12 @@ from .._placement import Shard
 from .._torch.private import revision
 from .._torch.spans import Spans
 from .._torch.subclasses import local_values
-from .._torch.tensors import copy_elements, fingerprint, local_elements, memory_of
+from .._torch.tensors import copy_elements, local_elements, memory_of
 from .._torch.types import Tensor
 from .._tree.compare import is_same_leaf
 from .loads import Loads
 from .reachable import places_in
+from .tensors import fingerprints
 from .trained import is_trained
 
 
@@ -28,10 +31,13 @@ def elements(tensor: Tensor) -> Tensor:
     return local if isinstance(local, np.ndarray) else local.detach()
 
 
-def mark_of(tensor: Tensor) -> tuple[int, int]:
-    """It changes when the tensor is written to."""
-    is_counted = not isinstance(local := elements(tensor), np.ndarray) and not local.is_inference()
-    return revision(local) if is_counted else 0, int(fingerprint(local))
+def marks_of(copies: list[SecondCopy]) -> list[tuple[int, int]]:
+    """Each changes when its live tensor is written to."""
+    live = [elements(copy.live) for copy in copies]
+    counts = [
+        0 if isinstance(one, np.ndarray) or one.is_inference() else revision(one) for one in live
+    ]
+    return list(zip(counts, fingerprints(live), strict=True))
 
 
 def strides_of(tensor: Tensor) -> object:
@@ -44,17 +50,19 @@ class SecondCopies:
 
     def __init__(self, owner: object, copies: list[SecondCopy]) -> None:
         self.owner, self.copies = owner, copies
-        self.marks = [mark_of(copy.live) for copy in copies]
+        self.marks = marks_of(copies)
 
     def settle(self, now: dict[str, object], loads: Loads, has_others: bool) -> None:
         """`now` has its leaves. With `has_others`, it has passed some tensors on."""
         held = {memory_of(local_elements(leaf)) for leaf in now.values()}
-        kept, declined = [], []
+        kept, stayed, marks = [], [], []
         for copy, mark in zip(self.copies, self.marks, strict=True):
             if memory_of(elements(copy.live)) not in held:
                 kept += [copy] * (memory_of(elements(copy.stored)) in held)
-            elif mark_of(copy.live) == mark:
-                declined.append(copy)
+            else:
+                stayed.append(copy)
+                marks.append(mark)
+        declined = list(itertools.compress(stayed, map(operator.eq, marks, marks_of(stayed))))
         self.move_back([one for one in kept if not loads.is_shared(memory_of(elements(one.live)))])
         # An object that takes none of its tensors counts on loading in place, as DCP does it.
         in_place = len(declined) == len(self.copies) and not has_others

@@ -1,37 +1,36 @@
 """Hands tensors and arrays to the core."""
 
 import sys
+import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from .._core import Entries, LocalTensor, Slot
+from .._core import Entries, LocalTensor, Slot, digests
 from .._errors import MisuseError
+from .._messages import warn
 from .._placement import LooseShard, Shard
-from .._torch.device import CopiedPiece
+from .._torch.device import core_device
 from .._torch.dtensor import local_part
 from .._torch.imported import is_dtensor
 from .._torch.private import MemoryLock, is_sharded_tensor, revision
 from .._torch.subclasses import local_values
-from .._torch.tensors import Streamed, dtype_name, fingerprint, is_dense
-from .._torch.types import Storage, Tensor
+from .._torch.tensors import Streamed, dtype_name, is_dense
+from .._torch.types import Storage, Tensor, TensorOrArray
 
 
 @dataclass
 class Watch:
-    """Keeps a tensor whole between an overlapped save and its fence. The core calls it."""
+    """Keeps a host tensor whole between an overlapped save and its fence. The core calls it."""
 
     tensor: Tensor
     storage: Storage
-    before: "Tensor | None" = None
 
     def revision(self) -> int:
-        has_changed = self.before is not None and not self.before.equal(fingerprint(self.tensor))
-        return revision(self.tensor) + has_changed
+        return revision(self.tensor)
 
     def lock_memory(self) -> MemoryLock | None:
-        # The core watches host memory for writes that miss the version counter.
-        self.before = None if self.tensor.is_cpu else fingerprint(self.tensor)
         return MemoryLock(self.storage) if self.storage.resizable() and len(self.storage) else None
 
 
@@ -44,7 +43,7 @@ def declare_tensor(entries: Entries, slot: Slot, value: object, watch: bool) -> 
 
 def place(entries: Entries, slot: Slot, value: Tensor, watch: bool) -> LocalTensor:
     if isinstance(value, Streamed):
-        return LocalTensor.behind_piece(value.dtype, value.shape, value)
+        return LocalTensor.streamed(value.dtype, value.shape, value)
     if isinstance(value, Shard):
         if is_dtensor(value.local) or not hasattr(value.local, "dtype"):
             raise MisuseError("a Shard holds one plain tensor or array")
@@ -77,8 +76,8 @@ def of_array(entries: Entries, slot: Slot, array: np.ndarray, watch: bool) -> Lo
         if loads:
             entries.after_restore(lambda: np.copyto(live, array))
     strides = [stride // array.itemsize for stride in array.strides]
-    local = LocalTensor.in_host_memory(
-        dtype_name(array), array.shape, array.ctypes.data, strides, array
+    local = LocalTensor.in_memory(
+        None, array.ctypes.data, dtype_name(array), array.shape, strides, 0, array
     )
     local.unwatched = watch  # An array has no version counter.
     return local
@@ -90,17 +89,37 @@ def of_torch(tensor: Tensor, watch: bool) -> LocalTensor:
             f"a {type(tensor).__name__} that is sparse, quantised, nested, meta or wraps other "
             "tensors cannot be stored here"
         )
-    storage, dtype = tensor.untyped_storage(), dtype_name(tensor)
+    storage, index = tensor.untyped_storage(), tensor.get_device()
     if not storage.nbytes() and tensor.numel():
         raise MisuseError("its storage has been freed")
-    address, reading = tensor.data_ptr(), tensor.is_conj() + 2 * tensor.is_neg()
-    if tensor.is_cpu and not reading:
-        local = LocalTensor.in_host_memory(dtype, tensor.shape, address, tensor.stride(), storage)
-    else:
-        local = LocalTensor.behind_piece(dtype, tensor.shape, CopiedPiece(tensor))
-        local.locate(tensor.get_device() + 1, address, tensor.stride(), reading)
-    if watch and not tensor.is_inference() and MemoryLock.is_possible(storage):
-        local.watch_with(Watch(tensor, storage))
-    else:
-        local.unwatched = watch
+    local = LocalTensor.in_memory(
+        None if index < 0 else core_device(index),
+        tensor.data_ptr(),
+        dtype_name(tensor),
+        tensor.shape,
+        tensor.stride(),
+        tensor.is_conj() + 2 * tensor.is_neg(),
+        storage,
+    )
+    if watch and tensor.is_inference():
+        local.unwatched = True
+    elif watch and index < 0:  # The core checks a device's copy by its contents.
+        if MemoryLock.is_possible(storage):
+            local.watch_with(Watch(tensor, storage))
+        else:
+            local.unwatched = True
+            warn("overlap needs PyTorch 2.12 for host tensors, so those are copied at the call")
     return local
+
+
+def fingerprints(tensors: Sequence[TensorOrArray]) -> list[int]:
+    """Numbers that change with their bytes. A device computes its own, and is waited for once."""
+    of_tensors = iter(
+        digests([of_torch(one, False) for one in tensors if not isinstance(one, np.ndarray)])
+    )
+    return [
+        zlib.crc32(np.ascontiguousarray(one).reshape(-1).view(np.uint8))
+        if isinstance(one, np.ndarray)
+        else next(of_tensors)
+        for one in tensors
+    ]

@@ -53,7 +53,12 @@ def itself(
 def declare_streams(scope: Scope, path: str, rng: RNG) -> None:
     if path:
         raise MisuseError(f"{path}: an RNG must be a component of its own")
-    scope.entries.random_streams(rng.id, current_streams(), load_streams, reseed)
+
+    def declare(entries: _core.Entries, devices: list[int]) -> None:
+        load, seed = partial(load_streams, devices=devices), partial(reseed, devices=devices)
+        entries.random_streams(rng.id, current_streams(devices), load, seed)
+
+    scope.entries.after_walk(declare)
 
 
 def is_module(value: object) -> bool:

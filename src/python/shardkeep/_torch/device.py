@@ -1,85 +1,95 @@
-"""Bytes that only PyTorch can reach: on a device, or lazily conjugated or negated."""
+"""Runs the core's queue on a device of PyTorch. `device/device.hpp` says what each call does."""
 
-import contextlib
+import array
+import collections
 import functools
+import itertools
 import sys
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
 
-from .types import Device, Tensor
+from .. import _core
+from .._messages import warn
+from .private import storage_at
+from .streams import on_stream
+from .types import Device, Stream, Tensor
 
-CHUNK_BYTES = 8 << 20
+WORDS = {1: "uint8", 2: "int16", 4: "int32", 8: "int64"}
+
+
+def next_view(numbers: Iterator[int], device: Device) -> Tensor:
+    """It keeps no memory alive."""
+    torch = sys.modules["torch"]
+    on_host, address, word_bytes, axes = itertools.islice(numbers, 4)
+    shape, strides = list(itertools.islice(numbers, axes)), list(itertools.islice(numbers, axes))
+    words = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+    device = torch.device("cpu") if on_host else device
+    view = torch.empty(0, dtype=getattr(torch, WORDS[word_bytes]), device=device)
+    return view.set_(storage_at(address, device, words * word_bytes), 0, shape, strides)
+
+
+@functools.lru_cache(maxsize=16)  # Save after save has the same addresses.
+def calls_of(ops: bytes, device: Device) -> list[Callable[[], object]]:
+    torch, numbers = sys.modules["torch"], iter(array.array("q", ops))
+    calls: list[Callable[[], object]] = []
+    for sums_rows in numbers:
+        to, source = next_view(numbers, device), next_view(numbers, device)
+        if sums_rows:
+            calls.append(functools.partial(torch.sum, source, 0, dtype=to.dtype, out=to))
+        else:
+            calls.append(functools.partial(to.copy_, source, True))
+    return calls
+
+
+class TorchDevice:
+    warn = staticmethod(warn)
+
+    def __init__(self, device: Device) -> None:
+        self.torch, self.device = sys.modules["torch"], device
+        self.entered = functools.partial(self.torch.accelerator.device_index, device.index)
+        self.events = collections.defaultdict[int, Tensor](lambda: self.torch.Event(device))
+        with self.entered():
+            self.side = self.torch.Stream(device)
+
+    def stream(self, is_side: bool) -> Stream:
+        return self.side if is_side else self.torch.accelerator.current_stream(self.device.index)
+
+    def run(self, is_side: bool, ops: bytes) -> None:
+        with on_stream(self.stream(is_side)), self.torch.inference_mode():
+            for call in calls_of(ops, self.device):
+                call()
+
+    def allocate(self, is_side: bool, size: int) -> Tensor:
+        with on_stream(self.stream(is_side)):
+            return self.torch.empty(size, dtype=self.torch.uint8, device=self.device)
+
+    def allocate_pinned(self, size: int) -> Tensor:
+        with self.entered():
+            return self.torch.empty(size, dtype=self.torch.uint8, device="cpu", pin_memory=True)
+
+    def record(self, event: int, is_side: bool) -> None:
+        with self.entered():
+            self.events[event].record(self.stream(is_side))
+
+    def hold(self, is_side: bool, event: int) -> None:
+        with self.entered():
+            self.stream(is_side).wait_event(self.events[event])
+
+    def has_passed(self, event: int) -> bool:
+        with self.entered():
+            return bool(self.events[event].query())
+
+    def wait(self, event: int) -> None:
+        with self.entered():
+            self.events[event].synchronize()
+
+    def in_context(self, work: Callable[[], None]) -> None:
+        with self.entered():
+            self.side.query()  # A thread gets its context with its first call of the runtime.
+            work()
 
 
 @functools.cache
-def side_stream(device: Device) -> Any:
-    return sys.modules["torch"].Stream(device)
-
-
-def boxes_of(tensor: Tensor, first: int, end: int) -> Iterator[Tensor]:
-    """A few views that have the row-major elements from `first` to `end`, in order."""
-    if tensor.is_contiguous() or tensor.ndim == 1:
-        yield (tensor if tensor.ndim == 1 else tensor.view(-1))[first:end]
-        return
-    row = tensor.numel() // len(tensor)
-    while first < end:
-        index, offset = divmod(first, row)
-        if offset or end - first < row:
-            count = min(row - offset, end - first)
-            yield from boxes_of(tensor[index], offset, offset + count)
-        else:
-            count = (end - first) // row * row
-            yield tensor[index : index + count // row]
-        first += count
-
-
-class CopiedPiece:
-    """Moves the bytes that the core asks for, in chunks through pinned memory on a side stream.
-
-    Copies see all the work that was queued on the current stream when this was made, and none
-    waits for later work. Any thread may use it.
-    """
-
-    def __init__(self, tensor: Tensor) -> None:
-        self.tensor = tensor.detach()
-        self.side = None
-        if not tensor.is_cpu:
-            self.side = side_stream(tensor.device)
-            current = sys.modules["torch"].accelerator.current_stream(tensor.device)
-            self.ready = current.record_event()
-
-    def read(self, offset: int, out: memoryview) -> None:
-        self.move(offset, out, to_host=True)
-
-    def write(self, offset: int, data: memoryview) -> None:
-        self.move(offset, data, to_host=False)
-
-    def move(self, offset: int, memory: memoryview, to_host: bool) -> None:
-        torch, tensor = sys.modules["torch"], self.tensor
-        # PyTorch may resolve a lazy conjugation or negation on the host, which cannot be queued.
-        queued = not tensor.is_conj() and not tensor.is_neg()
-        with torch.inference_mode(), self.side or contextlib.nullcontext():
-            if self.side:
-                self.side.wait_event(self.ready)
-            host = torch.frombuffer(memory, dtype=torch.uint8)
-            bounce = torch.empty(  # PyTorch reuses pinned memory.
-                min(len(host), CHUNK_BYTES),
-                dtype=torch.uint8,
-                device="cpu",
-                pin_memory=self.side is not None,
-            )
-            first = offset // tensor.element_size()
-            for chunk in host.split(CHUNK_BYTES):
-                staged = bounce[: len(chunk)]
-                if not to_host:
-                    staged.copy_(chunk)
-                rest = staged.view(tensor.dtype)
-                for box in boxes_of(tensor, first, first + len(rest)):
-                    part, rest = rest[: box.numel()].view(box.shape), rest[box.numel() :]
-                    target, source = (part, box) if to_host else (box, part)
-                    target.copy_(source, non_blocking=queued)
-                    first += box.numel()
-                if self.side:
-                    self.side.synchronize()
-                if to_host:
-                    chunk.copy_(staged)
+def core_device(index: int) -> _core.Device:
+    torch = sys.modules["torch"]
+    device = torch.device(torch.accelerator.current_accelerator().type, index)
+    return _core.Device.driven_by(index, TorchDevice(device))

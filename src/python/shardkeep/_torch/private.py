@@ -8,7 +8,7 @@ from concurrent.futures import Executor
 from typing import Any
 
 from .imported import is_of
-from .types import DTensor, Module, Optimizer, Scheduler, Storage, Tensor
+from .types import Device, DTensor, Module, Optimizer, Scheduler, Storage, Tensor
 
 EXTRA_STATE = "_extra_state"  # Ends the key of what `get_extra_state` gives.
 COMPILED = ("torch._dynamo.eval_frame", "OptimizedModule", "_orig_mod")
@@ -73,6 +73,11 @@ def revision(tensor: Tensor) -> int:
     return int(tensor._version)
 
 
+def storage_at(address: int, device: Device, size: int) -> Storage:
+    """It does not own its memory."""
+    return sys.modules["torch"]._C._construct_storage_from_data_pointer(address, device, size)
+
+
 class MemoryLock:
     """While it lives it owns a storage's memory. The storage borrows that, so cannot be resized."""
 
@@ -82,9 +87,7 @@ class MemoryLock:
 
     def __init__(self, storage: Storage) -> None:
         self.storage = storage
-        self.owner = sys.modules["torch"]._C._construct_storage_from_data_pointer(
-            storage.data_ptr(), storage.device, storage.nbytes()
-        )
+        self.owner = storage_at(storage.data_ptr(), storage.device, storage.nbytes())
         storage._swap_data_ptr_(self.owner)
 
     def __del__(self) -> None:

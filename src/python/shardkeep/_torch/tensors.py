@@ -1,7 +1,6 @@
 """Facts about tensors and arrays. PyTorch is used only if the program has imported it."""
 
 import sys
-import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -12,7 +11,7 @@ from .._placement import Shard
 from .imported import is_dtensor, is_lazy, is_torch
 from .private import is_sharded_tensor
 from .subclasses import inner_tensors, is_subclass, local_values, placed_like
-from .types import Tensor, TensorOrArray
+from .types import Device, Tensor, TensorOrArray
 
 
 @dataclass
@@ -64,17 +63,6 @@ def local_elements(value: Tensor) -> "TensorOrArray | None":
     return local if is_dense(local := local_values(local)) else None
 
 
-def fingerprint(tensor: TensorOrArray) -> Tensor:
-    """A number that changes with its bytes. That of a tensor is computed where they are."""
-    if isinstance(tensor, np.ndarray):
-        return zlib.crc32(np.ascontiguousarray(tensor).reshape(-1).view(np.uint8))
-    torch = sys.modules["torch"]
-    flat = tensor.detach().resolve_conj().resolve_neg().contiguous().view(-1)
-    if flat.nbytes and flat.nbytes % 8 == flat.storage_offset() * flat.itemsize % 8 == 0:
-        return flat.as_strided(flat.shape, [1]).view(torch.int64).sum()
-    return flat.as_strided(flat.shape, [1]).view(torch.uint8).sum()
-
-
 def span_of(tensor: Tensor) -> tuple[int, int]:
     """The addresses that its elements lie between."""
     if isinstance(tensor, np.ndarray):
@@ -94,16 +82,20 @@ def dtype_name(tensor: TensorOrArray) -> str:
     )
 
 
-def empty_like(like: Tensor, order: Sequence[int] | None, dtype: object = None) -> Tensor:
+def empty_like(
+    like: Tensor, order: Sequence[int] | None, dtype: object = None, device: "Device | None" = None
+) -> Tensor:
     """Placed as it is, and of no subclass. `order` has the axes from the outermost in."""
     if isinstance(like, Shard):
-        return replace(like, local=empty_like(like.local, order, dtype))
+        return replace(like, local=empty_like(like.local, order, dtype, device))
     axes = order if order and sorted(order) == list(range(like.ndim)) else list(range(like.ndim))
     if isinstance(like, np.ndarray):
         memory = np.empty([like.shape[axis] for axis in axes], like.dtype)
         return memory.transpose(np.argsort(axes)) if order else memory
     torch, local = sys.modules["torch"], local_values(like)
-    room = torch.empty_permuted(local.shape, axes, dtype=dtype or like.dtype, device=local.device)
+    room = torch.empty_permuted(
+        local.shape, axes, dtype=dtype or like.dtype, device=device or local.device
+    )
     if not is_dtensor(like):
         return room
     return placed_like(like, room, torch.empty_permuted(like.shape, axes, device="meta").stride())

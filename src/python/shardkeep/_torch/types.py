@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 Tensor: TypeAlias = "torch.Tensor"
 TensorOrArray: TypeAlias = "torch.Tensor | NDArray[np.generic]"
 Storage: TypeAlias = "torch.UntypedStorage"
+Stream: TypeAlias = "torch.Stream"
 Device: TypeAlias = "torch.device"
 Module: TypeAlias = "torch.nn.Module"
 Optimizer: TypeAlias = "torch.optim.Optimizer"

@@ -5,13 +5,14 @@ import enum
 import os
 import random
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from .._errors import MisuseError
 from .._torch.imported import is_dtensor, is_lazy, is_torch
+from .._torch.streams import is_on_device
 from . import records
 from .size import check_size
 from .values import Above, inside, refuse
@@ -25,8 +26,16 @@ def is_flat(values: dict[Any, Any]) -> bool:
     )
 
 
-def nearest_json(value: Any, key: str, collective: bool = True, above: Above = ()) -> Any:
-    """It has no tags. Only a `collective` call can gather a DTensor."""
+def nearest_json(
+    value: Any,
+    key: str,
+    collective: bool = True,
+    later: Callable[[Any], object] | None = None,
+    above: Above = (),
+) -> Any:
+    """It has no tags. Only a `collective` call can gather a DTensor. `later` gives what stands for
+    a tensor on a device, which is otherwise waited for.
+    """
     if type(value) in PLAIN_TYPES:
         return value
     if type(value) is dict and is_flat(value):  # The metrics of every step.
@@ -43,21 +52,26 @@ def nearest_json(value: Any, key: str, collective: bool = True, above: Above = (
     if isinstance(value, Mapping):
         return {
             str(name.name if isinstance(name, enum.Enum) else name): nearest_json(
-                item, f"{key}/{name}", collective, above
+                item, f"{key}/{name}", collective, later, above
             )
             for name, item in value.items()
         }
     if isinstance(value, list | tuple | collections.deque | range | set | frozenset):
         items = [
-            nearest_json(item, f"{key}/{i}", collective, above) for i, item in enumerate(value)
+            nearest_json(item, f"{key}/{i}", collective, later, above)
+            for i, item in enumerate(value)
         ]
         return sorted(items, key=repr) if isinstance(value, set | frozenset) else items
     if is_dtensor(value):
         value = whole_of(value, key, collective)
     if is_torch(value, "Tensor") and (value.is_quantized or "sparse" in str(value.layout)):
         value = value.dequantize() if value.is_quantized else value.to_dense()
+    if later and is_on_device(value):
+        return later(
+            sys.modules["torch"].view_as_real(value.resolve_conj()) if value.is_complex() else value
+        )
     if hasattr(value, "tolist") and not is_lazy(value):
-        return nearest_json(value.tolist(), key, collective, above)
+        return nearest_json(value.tolist(), key, collective, later, above)
     return describe(value, key)
 
 
@@ -68,7 +82,8 @@ def whole_of(tensor: Any, key: str, collective: bool) -> Any:
             "ranks, or make it a metric of `step`"
         )
     with sys.modules["torch"].no_grad():
-        return tensor.full_tensor()
+        whole = tensor.full_tensor()
+    return whole.wait() if hasattr(whole, "wait") else whole  # Only its stream waits.
 
 
 def describe(value: Any, key: str) -> Any:

@@ -11,17 +11,13 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from .._messages import warn
+from .._state.tensors import fingerprints
 from .._torch.imported import is_dtensor
 
 if TYPE_CHECKING:
     from lightning.pytorch import Trainer
 
 ByName = dict[str, Any]
-
-
-def fingerprint(gradient: torch.Tensor) -> tuple[float, float]:
-    dense = gradient.to_dense()
-    return dense.sum().item(), torch.linalg.vector_norm(dense).item()
 
 
 def mean_of(by_rank: list[ByName]) -> ByName:
@@ -83,7 +79,7 @@ class Gradients:
         if not self.optimizers or self.trainer.world_size == 1:
             return {}
         own = {name: one for name, one in self.unused().items() if not is_dtensor(one)}
-        prints = {name: fingerprint(one) for name, one in own.items()}
+        prints = dict(zip(own, fingerprints([one.to_dense() for one in own.values()]), strict=True))
         first = self.trainer.strategy.broadcast(prints)
         differing = {at: one.clone() for at, one in own.items() if prints[at] != first.get(at)}
         return dict.fromkeys(sorted(first.keys() - own.keys())) | differing

@@ -1,12 +1,15 @@
 """One rank's logged values, its sums over the epoch so far, and the module's torchmetrics."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torchmetrics import Metric, MetricCollection, MetricTracker
 from torchmetrics.utilities.data import dim_zero_cat, dim_zero_max, dim_zero_min, dim_zero_sum
 
+from .._state.optimizer_format import number_of
 from .._torch.imported import is_dtensor
+from .._torch.streams import values_of
 from ._package import submodule
 
 if TYPE_CHECKING:
@@ -18,16 +21,24 @@ ATTRIBUTES = ("_update_count", "_num_vals_seen", "min_val", "max_val")
 RESTORED = "restored "  # Before the key of an epoch's sum, until the program logs it again.
 
 
+def map_tensors(item: Any, change: Callable[[torch.Tensor], object]) -> Any:
+    if isinstance(item, dict):
+        return {name: map_tensors(one, change) for name, one in item.items()}
+    if isinstance(item, list):
+        return [map_tensors(one, change) for one in item]
+    return change(item) if isinstance(item, torch.Tensor) else item
+
+
 def pack(item: Any) -> Any:
     """A copy. A single number becomes a value, since a tensor for each rank costs far more."""
-    if isinstance(item, dict):
-        return {name: pack(one) for name, one in item.items()}
-    if isinstance(item, list):
-        return [pack(one) for one in item]
-    if not isinstance(item, torch.Tensor):
-        return item
-    item = (item.full_tensor() if is_dtensor(item) else item).detach()
-    return (item.dtype, item.item()) if item.ndim == 0 else item.to("cpu", copy=True)
+    item = map_tensors(item, lambda one: (one.full_tensor() if is_dtensor(one) else one).detach())
+    scalars: list[torch.Tensor] = []
+    map_tensors(item, lambda one: scalars.extend([] if one.ndim else [one]))
+    known = values_of(scalars)
+    return map_tensors(
+        item,
+        lambda one: one.to("cpu", copy=True) if one.ndim else (one.dtype, number_of(one, known)),
+    )
 
 
 def unpack(item: Any, device: torch.device) -> Any:

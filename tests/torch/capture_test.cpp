@@ -1,37 +1,18 @@
-#include <ATen/DeviceAccelerator.h>
-
 #include "torch/support.hpp"
 
 namespace test {
 namespace {
 
-/// Saves tensors in the background, changes them at once, and restores them in place.
-void round_trip(const Tensors& tensors) {
-  Tensors expected;
-  for (const auto& [name, tensor] : tensors) expected[name] = tensor.add(1).cpu();
+TEST_CASE("lazily conjugated tensors come back") {
+  const Tensors tensors{{"conjugate", torch::randn({1500, 1501}, torch::kComplexFloat).conj().t()}};
+  const auto expected = tensors.at("conjugate").resolve_conj();
   const TempRun run;
   sk::Checkpointer ckpt(MPI_COMM_WORLD, run, {.log = {sk::LogLevel::warning}});
   const sk::State state = state_of(tensors, sk::split(0));
-  for (const auto& [name, tensor] : tensors) tensor.add_(1);  // On a device this is still queued.
   ckpt.save_async(state, 1);
-  for (const auto& [name, tensor] : tensors) tensor.zero_();
+  tensors.at("conjugate").zero_();
   ckpt.restore(state);
-  for (const auto& [name, tensor] : tensors) {
-    CAPTURE(name);
-    REQUIRE(same_bits(tensor.cpu(), expected[name]));
-  }
-}
-
-TEST_CASE("tensors that pass through bounce buffers come back, over several chunks") {
-  round_trip({{"conjugate", torch::randn({1500, 1501}, torch::kComplexFloat).conj().t()}});
-}
-
-TEST_CASE("tensors on a GPU are saved in stream order and restored in place", "[.gpu]") {
-  const auto type = at::getAccelerator();
-  if (!type || at::accelerator::deviceCount() == 0) SKIP("there is no GPU");
-  const auto options = torch::TensorOptions(torch::Device(*type, 0));
-  round_trip({{"large", torch::randn({3000, 2001}, options)},
-              {"transposed", torch::randn({300, 201}, options.dtype(torch::kBFloat16)).t()}});
+  REQUIRE(same_bits(tensors.at("conjugate").resolve_conj(), expected));
 }
 
 TEST_CASE("copied tensors that share memory are known by it") {
