@@ -102,7 +102,7 @@ if(SHARDKEEP_PYTHON)
   add_python_test(python-others python/convert python/test_manual.py --ignore python/convert/test_formats.py)
   add_python_test(python-device python/device)
   # These are quick, and share one import of PyTorch.
-  set(quick sampler local_saves retention folders secrets stats)
+  set(quick sampler local_saves retention folders secrets stats pytorch_release)
   list(TRANSFORM quick REPLACE ".+" "python/test_\\0.py")
   add_python_test(python-state python/tree python/torch python/state ${quick})
 endif()

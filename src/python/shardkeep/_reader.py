@@ -10,6 +10,7 @@ from ._options import S3, Load, ReaderOptions
 from ._results import Damage, Info, Listing, Restored, Verification, restored_from
 from ._state.index import State
 from ._state.walk import core_state
+from ._torch.release import warn_of_old_pytorch
 from ._tree.nearest_json import nearest_json
 
 if TYPE_CHECKING:
@@ -35,6 +36,7 @@ class Reader:
         comm: "MPI.Comm | None" = None,
         **options: Unpack[ReaderOptions],
     ) -> None:
+        warn_of_old_pytorch()
         self._core = _core.Reader(handle_of(comm), os.fspath(address), options)
 
     def restore(self, state: State, **load: Unpack[Load]) -> Restored | None:
