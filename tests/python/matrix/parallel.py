@@ -4,6 +4,7 @@ It computes the same in every layout, up to the order of its sums.
 """
 
 import functools
+import inspect
 import math
 
 import torch
@@ -97,9 +98,10 @@ def parallel_stage(layout, numbers, seed, is_marked):
         return fully_shard(stage, mesh=mesh[tuple(a for a in ("ddp", "fsdp") if a in layout.sizes)])
     if set(layout.sizes) - {"pp"} == {"ddp"}:
         group = mesh.get_group("ddp")
-        return nn.parallel.DistributedDataParallel(
-            stage, process_group=group, init_sync=False, forward_sync_buffers=False
-        )
+        ddp = nn.parallel.DistributedDataParallel
+        has_new_name = "forward_sync_buffers" in inspect.signature(ddp).parameters
+        option = "forward_sync_buffers" if has_new_name else "broadcast_buffers"
+        return ddp(stage, process_group=group, init_sync=False, **{option: False})
     return stage
 
 
