@@ -116,6 +116,12 @@ def test_a_part_is_loaded_into_another_dtype_and_a_misfit_is_refused(run):
         loaded(Reader(run / "nowhere"))
 
 
+def test_a_failure_can_go_to_another_rank_with_its_cause(run):
+    with pytest.raises(dcp.CheckpointException) as caught:
+        loaded(Reader(run / "nowhere"))
+    assert "nowhere" in str(pickle.loads(pickle.dumps(caught.value)))
+
+
 def test_a_writer_refuses_to_go_to_another_process(run):
     with pytest.raises(sk.MisuseError, match="use a thread"):
         pickle.dumps(Writer(run))
@@ -145,7 +151,24 @@ class Yielding(dcp.DefaultSavePlanner):
         return super().create_local_plan()
 
 
-@pytest.mark.parametrize("shared", ["nothing", "writer", "stager"])
+def can_reuse_a_stager():
+    stager = DefaultStager(StagingOptions(*[False] * 4))
+    stager.stage(weighing(1))
+    try:
+        stager.stage(weighing(2))
+    except KeyError:
+        return False
+    return True
+
+
+REUSES_STAGER = pytest.mark.skipif(
+    not can_reuse_a_stager(), reason="this PyTorch's DefaultStager cannot stage a second time"
+)
+
+
+@pytest.mark.parametrize(
+    "shared", ["nothing", "writer", pytest.param("stager", marks=REUSES_STAGER)]
+)
 def test_saves_in_flight_commit_whole_and_in_the_order_of_the_calls(run, shared):
     state, overtaken, saves = weighing(0), threading.Event(), []
     writers = [Writer(run)] * 4 if shared == "writer" else [Writer(run) for _ in range(4)]
@@ -404,6 +427,18 @@ def test_ordinary_values_and_the_programs_safe_globals_load_without_trust(run, t
         assert argparse.Namespace in torch.serialization.get_safe_globals()
     assert state.pop("log").getvalue() == b"x"
     assert repr(state) == repr(saved)
+
+
+def test_deques_keep_their_bounds_their_sharing_and_their_place_as_a_factory(run):
+    shared = collections.deque([torch.ones(2), [1], collections.deque([Phase.warm], 1)], 4)
+    shared.append(shared)
+    by_name = collections.defaultdict(collections.deque, a=shared)
+    dcp.save({"value": (shared, by_name, [])}, storage_writer=Writer(run))
+    dcp.load(state := {"value": 0}, storage_reader=Reader(run))
+    assert repr(state["value"]) == repr((shared, by_name, []))
+    shared, by_name, _ = state["value"]
+    assert shared is shared[-1] is by_name["a"]
+    assert type(by_name["new"]) is collections.deque
 
 
 def test_what_dcp_has_saved_is_exported_as_dcp_would_have_written_it(run, tmp_path):

@@ -2,6 +2,7 @@
 
 import functools
 import sys
+import traceback
 import types
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
@@ -182,6 +183,29 @@ def async_executor_class() -> Any:
 def thread_of(async_executor: Any) -> Executor:
     thread: Executor = async_executor._executor
     return thread
+
+
+def mend_dcp_failures(cause_in: Callable[[object], str]) -> None:
+    """Makes the failures that DCP sends between ranks say what those of PyTorch 2.14 say.
+
+    PyTorch 2.11 drops the error of a reader's `read_metadata`, so `cause_in` is asked for it, given
+    the reader. On Python 3.13 it also cannot pickle a traceback, and raises that in place of any
+    failure.
+    """
+    from torch.distributed.checkpoint import utils
+
+    wrap = utils._wrap_exception
+
+    def wrap_with_cause(error: BaseException) -> tuple[BaseException, traceback.StackSummary]:
+        if isinstance(error, AssertionError) and str(error) == "metadata is None":
+            frame, _ = list(traceback.walk_tb(error.__traceback__))[-1]
+            if cause := cause_in(frame.f_locals.get("storage_reader")):
+                error.args = (f"{error}; global metadata read failed: {cause}",)
+        error, frames = wrap(error)
+        without_code = [(one.filename, one.lineno, one.name, one.line) for one in frames]
+        return error, traceback.StackSummary.from_list(without_code)
+
+    utils._wrap_exception = wrap_with_cause
 
 
 def prepare_loader_workers(prepare: Callable[[], None] | None) -> None:

@@ -9,15 +9,24 @@ OLDEST_TESTED = (2, 11)  # pyproject.toml declares the same.
 WARNED_OF: set[str] = set()  # By version.
 
 
+def imported_version() -> str:
+    """It is empty if the program has not imported PyTorch."""
+    return str(getattr(sys.modules.get("torch"), "__version__", ""))
+
+
+def is_older_than(series: tuple[int, int]) -> bool:
+    """Of the imported PyTorch. A build from before a release counts as that release."""
+    found = re.match(r"(\d+)\.(\d+)", imported_version())
+    return found is not None and (int(found[1]), int(found[2])) < series
+
+
 def warn_of_old_pytorch() -> None:
     """Warns once in a process, if the program has imported a PyTorch older than any tested one.
 
     pip checks the release only for those who ask for the `torch` extra. It is no error, since
     most programs work on an older release too.
     """
-    version = str(getattr(sys.modules.get("torch"), "__version__", ""))
-    series = re.match(r"(\d+)\.(\d+)", version)
-    if series and (int(series[1]), int(series[2])) < OLDEST_TESTED and version not in WARNED_OF:
+    if is_older_than(OLDEST_TESTED) and (version := imported_version()) not in WARNED_OF:
         WARNED_OF.add(version)
         oldest = ".".join(map(str, OLDEST_TESTED))
         warn(

@@ -15,6 +15,8 @@ from .. import Reader as VersionReader
 from .._convert.dcp_names import PICKLE, DcpPath, dcp_path, tree_of
 from .._launch.communicator import world
 from .._options import S3, ReaderOptions
+from .._torch.private import mend_dcp_failures
+from .._torch.release import is_older_than
 from .._tree.kinds import leaves_of
 from ._common import Location, RaisesOnAllRanks, finished, own_comm, require_same_ranks
 from ._packed_plan import PackedItems
@@ -71,6 +73,7 @@ class Reader(dcp.StorageReader):  # type: ignore[misc]
         self._comm, self._mpi_ranks = comm, (comm or world()).size
         self._lowest_rank, self._is_alone = lowest_rank, False
         self._stored: dict[str, tuple[DcpPath, torch.Tensor]] = {}  # By DCP's name.
+        self._metadata_error = ""  # Of the last `read_metadata`.
         self.restored: Restored | None = None
 
     def reset(self, checkpoint_id: Location | None = None) -> None:
@@ -105,6 +108,14 @@ class Reader(dcp.StorageReader):  # type: ignore[misc]
 
     def read_metadata(self) -> dcp.Metadata:
         """Local."""
+        self._metadata_error = ""
+        try:
+            return self._read_metadata()
+        except Exception as error:
+            self._metadata_error = str(error)
+            raise
+
+    def _read_metadata(self) -> dcp.Metadata:
         facts, paths = {}, {}
         self._stored.clear()
         self._copy = self._choose_copy()
@@ -184,3 +195,7 @@ class Reader(dcp.StorageReader):  # type: ignore[misc]
         if comm.rank == 0 and is_resume:
             note_loaded(address, s3)
         return finished(None)
+
+
+if is_older_than((2, 14)):
+    mend_dcp_failures(lambda reader: reader._metadata_error if isinstance(reader, Reader) else "")

@@ -27,15 +27,16 @@ from .._torch.imported import find_class
 FACTORY = "shardkeep.default_factory"
 
 
-class DequeItems(list[object]):
-    """Stands for a deque, since `weights_only` appends only to lists. It is pickled as a deque."""
+@dataclasses.dataclass(frozen=True, slots=True)
+class DequeMark:
+    """The first item of a list that stands for a deque."""
 
-    def __init__(self, items: Iterable[object] = (), maxlen: int | None = None) -> None:
-        super().__init__(items)
-        self.maxlen = maxlen
+    maxlen: int | None
 
-    def __reduce__(self) -> tuple[object, ...]:
-        return collections.deque, ((), self.maxlen), None, iter(self)
+
+def deque_items(items: Iterable[object] = (), maxlen: int | None = None) -> list[object]:
+    """Stands for a deque, since `weights_only` appends only to a list, and not to a subclass."""
+    return [DequeMark(maxlen), *items]
 
 
 def defaultdict_items(factory: object = None) -> object:
@@ -122,7 +123,7 @@ ORDINARY: list[object] = [
     *(np.dtypes.DateTime64DType, np.dtypes.TimeDelta64DType, np.dtypes.BytesDType),
     torch.torch_version.TorchVersion,
     (..., "builtins.Ellipsis"),
-    (DequeItems, "collections.deque"),
+    (deque_items, "collections.deque"),
     (defaultdict_items, "collections.defaultdict"),
     (attribute, "builtins.getattr"),
 ]
@@ -145,30 +146,45 @@ def classes_of_program(pickled: io.BytesIO) -> Iterator[tuple[type, str]]:
                 yield from with_nested(stand_in, name)
 
 
-class Repickler(pickle.Pickler):
-    def reducer_override(self, value: Any) -> Any:
-        if is_stand_in(value):
-            raise refusal(value.kind)
-        fields = {} if isinstance(value, type) else getattr(value, "__dict__", {})
-        if "__reduce_ex__" in fields:  # With it, the run could name a module for pickle to import.
-            raise refusal(type(value), "__reduce_ex__")
-        if FACTORY in fields:
-            return collections.defaultdict, (fields[FACTORY],), None, None, iter(value.items())
-        return NotImplemented
+class StrayMarkError(Exception):
+    """A pickler has taken what stands for a deque for a list."""
 
 
-REPICKLE = types.SimpleNamespace(__name__="pickle", Pickler=Repickler)
+def reduction_of(value: Any) -> Any:
+    if type(value) is list and value and isinstance(value[0], DequeMark):
+        return collections.deque, ((), value[0].maxlen), None, iter(value[1:])
+    if isinstance(value, DequeMark):
+        raise StrayMarkError
+    if value is deque_items:  # The class itself, as the factory of a defaultdict.
+        return type, (collections.deque(),)
+    if is_stand_in(value):
+        raise refusal(value.kind)
+    fields = {} if isinstance(value, type) else getattr(value, "__dict__", {})
+    if "__reduce_ex__" in fields:  # With it, the run could name a module for pickle to import.
+        raise refusal(type(value), "__reduce_ex__")
+    if FACTORY in fields:
+        return collections.defaultdict, (fields[FACTORY],), None, None, iter(value.items())
+    return NotImplemented
+
+
+def repickled(value: object, base: type) -> io.BytesIO:
+    pickler = type("Repickler", (base,), {"reducer_override": staticmethod(reduction_of)})
+    module = types.SimpleNamespace(__name__="pickle", Pickler=pickler)
+    torch.save(value, pickled := io.BytesIO(), pickle_module=module)
+    pickled.seek(0)
+    return pickled
 
 
 def without_code(name: str, pickled: io.BytesIO) -> io.BytesIO:
     """DCP's planners unpickle whatever they get, so they get a new pickle of a checked value."""
     try:
         value = load_weights_only(pickled, [*ORDINARY, *classes_of_program(pickled)])
-        torch.save(value, checked := io.BytesIO(), pickle_module=REPICKLE)
+        try:
+            return repickled(value, pickle.Pickler)
+        except StrayMarkError:  # Only the slower pickler, in Python, asks how to reduce a list.
+            return repickled(value, pickle._Pickler)
     except Exception as error:
         raise UnsupportedError(
             f"{name}: it holds {refused_name(error)}, and unpickling that can run any code; give "
             "the Reader trust=True if you know who made the run"
         ) from error
-    checked.seek(0)
-    return checked
