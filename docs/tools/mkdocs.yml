@@ -53,6 +53,7 @@ nav:
       - docs/slurm.md
       - docs/clusters.md
       - docs/fast-saves.md
+      - docs/gpus.md
       - docs/local-saves.md
       - docs/s3.md
       - docs/servers.md

@@ -127,6 +127,7 @@ void Staging::capture(const std::function<StagingMemory::Place()>& find_place, b
       if (overlap && revision.lock_memory) memory_locks_.push_back(revision.lock_memory());
     }
     if (devices_ && !overlap) std::exchange(devices_, nullptr)->wait();
+    needs_fence_ = !devices_ || watch_ != nullptr || !revisions_.empty();
     reads_tensors_ = copies_later_ || live_rounds_ > 0;
   });
   if (!failure_.get()) return;
@@ -238,6 +239,7 @@ void Staging::give_fence(std::optional<Error> objection) {
 }
 
 void Staging::require_fence() {
+  if (!needs_fence_) return;
   std::unique_lock lock(mutex_);
   changed_.wait(lock, [&] { return !awaits_fence_; });
   if (objection_) throw Error(*objection_);

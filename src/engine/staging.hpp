@@ -94,6 +94,7 @@ class Staging {
   bool is_captured_ = false;
   bool overlap_ = false;
   bool copies_later_ = false;
+  bool needs_fence_ = true;  // What devices have copied is proven by its contents.
   StagingMemory::Place place_;
   std::unique_ptr<DeviceCapture> devices_;  // If their copies outlast the call.
   int live_rounds_ = 0;

@@ -4,7 +4,7 @@ from functools import partial
 
 import pytest
 import torch
-from support.saving import save
+from support.saving import save, watches_host_tensors
 from torch.multiprocessing.reductions import StorageWeakRef
 
 import shardkeep as sk
@@ -41,6 +41,7 @@ def test_steps_retention_hooks_snapshots_and_switches(run):
     assert commits[:2] == [(1, 1), (2, 2)]
 
 
+@watches_host_tensors
 def test_a_change_before_the_fence_fails_an_overlapped_save(run):
     state = {"w": torch.zeros(1)}
     with sk.Checkpointer(run, overlap=True) as ckpt:
@@ -109,6 +110,7 @@ def test_a_temporary_of_a_state_dict_is_let_go_once_it_is_copied(run, overlap):
         assert [one.expired() for one in made] == [True]
 
 
+@watches_host_tensors
 def test_an_epoch_snapshot_whose_pending_save_failed_is_made_at_the_next_step(run):
     state = {"w": torch.zeros(1)}
     with sk.Checkpointer(run, overlap=True, snapshot_epochs=1) as ckpt:

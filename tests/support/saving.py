@@ -1,6 +1,14 @@
 """One save or one restore with the Python package."""
 
+import pytest
+import torch
+
 import shardkeep as sk
+
+watches_host_tensors = pytest.mark.skipif(
+    torch.__version__ < "2.12",
+    reason="this PyTorch cannot lock a storage, so overlap copies at the call",
+)
 
 
 def save(run, state, **options):

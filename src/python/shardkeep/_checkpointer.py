@@ -23,6 +23,7 @@ from ._state.snapshots import Snapshots
 from ._state.step_fences import StepFences
 from ._state.walk import NO_STATE, core_state
 from ._torch.loader_workers import shield_loader_workers
+from ._torch.release import warn_of_old_pytorch
 from ._tree.nearest_json import nearest_json
 from ._tree.unread import UnreadTensors
 
@@ -76,6 +77,7 @@ class Checkpointer:
         comm: "MPI.Comm | None" = None,
         **options: Unpack[Options],
     ) -> None:
+        warn_of_old_pytorch()
         given: dict[str, Any] = dict(options)
         given["config"] = partial(nearest_json, options.get("config"), "config")
         given["metadata"] = [

@@ -1,6 +1,7 @@
 """Bytes between a device and a checkpoint."""
 
 import gc
+import threading
 import weakref
 
 import pytest
@@ -96,6 +97,14 @@ def test_neither_an_overlapped_save_nor_its_fence_waits_and_a_buffer_may_change_
     stored = sk.load(run)["model"]
     assert stored["running_var"].all()
     assert stored["weight"].all()
+
+
+def test_a_save_from_a_device_commits_before_its_fence(run):
+    committed = threading.Event()
+    state = {"model": torch.ones(9, device=DEVICE), "rng": sk.RNG()}
+    with sk.Checkpointer(run, overlap=True, on_commit=lambda *_: committed.set()) as ckpt:
+        ckpt.save_async(state, 1)
+        assert committed.wait(60)
 
 
 def swap_two_rows(weight):

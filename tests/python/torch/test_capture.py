@@ -9,7 +9,7 @@ import torch
 from support.models import same
 from support.optimizers import Wrapper
 from support.programs import call
-from support.saving import Holder, save
+from support.saving import Holder, save, watches_host_tensors
 
 import shardkeep as sk
 
@@ -72,6 +72,17 @@ def test_what_has_no_version_counter_is_saved_as_it_was_at_the_call(run, cap):
     assert [one.max() for one in (*stored["arrays"], stored["tensor"])] == [1] * 4
 
 
+def test_a_pytorch_that_cannot_lock_a_storage_copies_at_the_call_and_says_so(run, monkeypatch):
+    monkeypatch.setattr(torch.UntypedStorage, "_swap_data_ptr_", property(), raising=False)
+    weight = torch.ones(1 << 20)
+    with sk.Checkpointer(run, overlap=True) as ckpt:
+        with pytest.warns(UserWarning, match="overlap needs PyTorch 2.12"):
+            ckpt.save_async({"model": weight}, 1)
+        weight.untyped_storage().resize_(0)
+    assert sk.load(run)["model"].all()
+
+
+@watches_host_tensors
 def test_a_storage_cannot_be_freed_until_the_fence(run):
     weight = torch.ones(1 << 20)
     address = weight.data_ptr()

@@ -2,7 +2,7 @@
 # run.sh BUILD [oldest|newest] [PYTEST OPTION...]: runs the Python tests on the oldest PyTorch that
 # pyproject.toml allows and on PyPI's newest, or on one of them. Each is installed in a virtual
 # environment in BUILD, which takes all other packages from the activated environment.
-# Paths among the options are relative to the checkout, and take the place of tests/python.
+# With options, it runs only the paths among them, which are relative to the checkout.
 set -euo pipefail
 build=$(realpath "${1:?usage: run.sh BUILD [oldest|newest] [PYTEST OPTION...]}")
 shift
@@ -60,8 +60,17 @@ for release in "${releases[@]}"; do
   fi
   echo "run: testing on the $release PyTorch, $version"
   # `shardkeep import` and `export` start a Python of their own.
-  if PATH=$venv/bin:$PATH SHARDKEEP_PYTHON=$venv/bin/python "$venv/bin/python" -m pytest \
-    -p no:cacheprovider -rfEs -o testpaths=tests/python "$@"; then
+  pytest=(env PATH="$venv/bin:$PATH" SHARDKEEP_PYTHON="$venv/bin/python" "$venv/bin/python" -m pytest
+    -p no:cacheprovider -rfEs)
+  status=0
+  if [[ $# != 0 ]]; then
+    "${pytest[@]}" "$@" || status=$?
+  else
+    # The device tests give their process an accelerator. `./run test matrix` has the other draws.
+    "${pytest[@]}" tests/python --ignore tests/python/device -k 'not every_draw' || status=$?
+    "${pytest[@]}" tests/python/device || status=$?
+  fi
+  if [[ $status == 0 ]]; then
     outcomes+=("the $release PyTorch, $version: passed")
   else
     failed=1 outcomes+=("the $release PyTorch, $version: FAILED")
