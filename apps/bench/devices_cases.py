@@ -233,6 +233,8 @@ def waits(setting: Setting, folder: Path) -> None:
                 warm_saver(Path(own), state, local=local, overlap=overlapped) as saver,
             ):
                 counted[kind] = [float(count_waits(partial(saver.save, state)))]
+        with tempfile.TemporaryDirectory(dir=folder) as own, sk.Checkpointer(f"{own}/run") as ckpt:
+            counted["blocking save"] = [float(count_waits(partial(ckpt.save, state, 1)))]
         setting.report.note(f"waits in a save of {state_bytes / 1e9:.2g} GB, {optimizer}", counted)
         for kind, values in counted.items():
             setting.report.at_most(f"{kind}, {optimizer}: waits for the device", values, 4)

@@ -11,7 +11,7 @@ from typing import Any
 
 from .._errors import MismatchError, MisuseError
 from .._torch import compound
-from .._torch.imported import is_lazy, is_torch
+from .._torch.imported import is_lazy, is_plain, is_torch
 from .._torch.private import EXTRA_STATE, loads_in_its_own_way, metadata_of, set_metadata
 from .._torch.tensors import is_tensor, memory_of
 from .._torch.types import Module, Tensor
@@ -30,7 +30,7 @@ from .stages import moved_weights
 
 
 def is_one_tensor(item: object) -> bool:
-    return is_tensor(item) and compound.take_apart(item) is None
+    return is_plain(item) or (is_tensor(item) and compound.take_apart(item) is None)
 
 
 def versions_in(contents: dict[str, object]) -> dict[str, int]:
@@ -70,7 +70,7 @@ def save_part(scope: Scope, path: str, module: Module) -> None:
         part = zlib.crc32(" ".join(versions).encode())
         scope.held_by(None).give_hint("versions", join(path, part), versions)
     for key, item in contents.items():
-        is_buffer = is_torch(item, "Tensor") and not is_torch(item, "nn", "Parameter")
+        is_buffer = not is_torch(item, "nn", "Parameter") and is_torch(item, "Tensor")
         if is_buffer:  # Or a parameter that a `state_dict` of the program's has detached.
             parameters = parameters or {memory_of(one) for one in module.parameters()} | {None}
             is_buffer = memory_of(item) not in parameters

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from .._torch.imported import is_torch
-from .._torch.streams import values_of
+from .._torch.streams import is_on_device, values_of
 from .._torch.tensors import dtype_name, is_tensor
 from .._torch.types import Tensor
 from .._tree.flatten import is_value
@@ -31,8 +31,8 @@ def numbers_on_devices(groups: list[dict[str, Any]], states: Iterable[Any] = ())
     """The options and step counts, read with one wait."""
     options = [item for group in groups for name, item in group.items() if name not in NOT_OPTIONS]
     items = [one for item in options for one in (item if isinstance(item, tuple) else [item])]
-    items += [state.get("step") for state in states if isinstance(state, Mapping)]
-    return values_of([one for one in items if is_torch(one, "Tensor") and not one.shape])
+    items += [state.get("step") for state in states if isinstance(state, dict)]
+    return values_of([one for one in items if is_on_device(one) and not one.ndim])
 
 
 def number_of(tensor: Tensor, known: Numbers) -> Any:

@@ -17,7 +17,7 @@ from .._errors import MismatchError
 from .._placement import PerRank, Shard
 from .._torch.compound import is_unplaced, take_apart
 from .._torch.dtensor import local_part, new_dtensor
-from .._torch.imported import is_dtensor, is_lazy, is_torch
+from .._torch.imported import is_dtensor, is_lazy, is_plain, is_torch
 from .._torch.private import is_flattened, local_tensor, shares_spec
 from .._torch.tensors import Streamed, dtype_name, empty_like, is_tensor, memory_of
 from .._torch.types import Device, Tensor
@@ -37,6 +37,19 @@ def is_sharded(parameter: Tensor, held: object) -> bool:
     if is_dtensor(parameter):
         return not all(one.is_replicate() for one in parameter.placements)
     return isinstance(held, Shard)
+
+
+def form_of(tensor: Tensor) -> object:
+    """None unless it is plain, or a DTensor of a plain tensor that can be placed."""
+    placing = None
+    if is_dtensor(tensor):
+        if is_unplaced(tensor):
+            return None
+        placing, tensor = (
+            (tensor.device_mesh, tensor.placements, tensor.shape),
+            local_tensor(tensor),
+        )
+    return (placing, tensor.device, tensor.shape, tensor.stride()) if is_plain(tensor) else None
 
 
 @dataclass
@@ -117,7 +130,20 @@ class ParameterState:
             for field, tensor in tensors.items():
                 declare_tensor(self.scope.entries, self.slot(field, name), tensor, self.scope.watch)
 
+    def is_usual(self, state: dict[str, Any]) -> bool:
+        """Whether it is a step count and tensors in the parameter's own form, so needs no hint."""
+        if isinstance(self.held, Shard) or self.scope.precedence != OWN:
+            return False
+        form = form_of(self.parameter)
+        return form is not None and all(
+            form_of(value) == form or (field == "step" and getattr(value, "shape", None) == ())
+            for field, value in state.items()
+        )
+
     def save(self, group: int, state: dict[str, Any], known: Numbers) -> None:
+        if self.is_usual(state):
+            summary, tensors = split_state(state, self.names[0].name, known)
+            return self.declare(self.names, {"group": group, **summary}, tensors)
         other = {
             field: value
             for field, value in state.items()
@@ -151,7 +177,7 @@ class ParameterState:
             }
         self.declare(self.names, {"group": group, **summary}, tensors)
         if not other:
-            return
+            return None
         path, scope = (
             self.slot(OTHER_STATE, self.names[0]).name,
             replace(self.scope, may_differ=True),

@@ -13,7 +13,7 @@ from .._messages import warn
 from .._placement import LooseShard, Shard
 from .._torch.device import core_device
 from .._torch.dtensor import local_part
-from .._torch.imported import is_dtensor
+from .._torch.imported import is_dtensor, is_plain
 from .._torch.private import MemoryLock, is_sharded_tensor, revision
 from .._torch.subclasses import local_values
 from .._torch.tensors import Streamed, dtype_name, is_dense
@@ -42,6 +42,8 @@ def declare_tensor(entries: Entries, slot: Slot, value: object, watch: bool) -> 
 
 
 def place(entries: Entries, slot: Slot, value: Tensor, watch: bool) -> LocalTensor:
+    if is_plain(value):
+        return of_dense(value, watch)
     if isinstance(value, Streamed):
         return LocalTensor.streamed(value.dtype, value.shape, value)
     if isinstance(value, Shard):
@@ -89,11 +91,18 @@ def of_torch(tensor: Tensor, watch: bool) -> LocalTensor:
             f"a {type(tensor).__name__} that is sparse, quantised, nested, meta or wraps other "
             "tensors cannot be stored here"
         )
-    storage, index = tensor.untyped_storage(), tensor.get_device()
+    return of_dense(tensor, watch)
+
+
+def of_dense(tensor: Tensor, watch: bool) -> LocalTensor:
+    storage, device = (
+        tensor.untyped_storage(),
+        None if tensor.is_cpu else core_device(tensor.device),
+    )
     if not storage.nbytes() and tensor.numel():
         raise MisuseError("its storage has been freed")
     local = LocalTensor.in_memory(
-        None if index < 0 else core_device(index),
+        device,
         tensor.data_ptr(),
         dtype_name(tensor),
         tensor.shape,
@@ -103,7 +112,7 @@ def of_torch(tensor: Tensor, watch: bool) -> LocalTensor:
     )
     if watch and tensor.is_inference():
         local.unwatched = True
-    elif watch and index < 0:  # The core checks a device's copy by its contents.
+    elif watch and device is None:  # The core checks a device's copy by its contents.
         if MemoryLock.is_possible(storage):
             local.watch_with(Watch(tensor, storage))
         else:

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Iterator
 
 from .. import _core
+from .._errors import MisuseError
 from .._messages import warn
 from .private import storage_at
 from .streams import on_stream
@@ -89,7 +90,8 @@ class TorchDevice:
 
 
 @functools.cache
-def core_device(index: int) -> _core.Device:
-    torch = sys.modules["torch"]
-    device = torch.device(torch.accelerator.current_accelerator().type, index)
-    return _core.Device.driven_by(index, TorchDevice(device))
+def core_device(device: Device) -> _core.Device:
+    accelerator = sys.modules["torch"].accelerator.current_accelerator()
+    if accelerator is None or accelerator.type != device.type:
+        raise MisuseError(f"it is on {device}, which is neither the CPU nor PyTorch's accelerator")
+    return _core.Device.driven_by(device.index, TorchDevice(device))

@@ -1,5 +1,6 @@
 """Looks at modules that the program has imported. Nothing here imports one."""
 
+import functools
 import sys
 from typing import Any
 
@@ -17,12 +18,37 @@ def is_of(value: object, module: str, name: str) -> bool:
     return found is not None and isinstance(value, found)
 
 
-def is_dtensor(value: object) -> bool:
-    return is_of(value, "torch.distributed.tensor", "DTensor")
+# A walk asks these several times of each tensor, and a class's answer never changes.
+@functools.lru_cache(maxsize=256)
+def is_dtensor_class(kind: type) -> bool:
+    return getattr(sys.modules.get("torch.distributed.tensor"), "DTensor", None) in kind.__mro__
 
 
-def is_lazy(value: object) -> bool:
-    return is_of(value, "torch.nn.parameter", "UninitializedTensorMixin")
+@functools.lru_cache(maxsize=256)
+def is_lazy_class(kind: type) -> bool:
+    return (
+        getattr(sys.modules.get("torch.nn.parameter"), "UninitializedTensorMixin", None)
+        in kind.__mro__
+    )
+
+
+def is_dtensor(value: Any) -> bool:
+    return is_dtensor_class(value.__class__)
+
+
+def is_lazy(value: Any) -> bool:
+    return is_lazy_class(value.__class__)
+
+
+def is_plain(value: object) -> bool:
+    """Whether it is a dense tensor or parameter of PyTorch's own class, as nearly all are."""
+    tensor: Any = value
+    return (
+        (torch := sys.modules.get("torch")) is not None
+        and (type(value) is torch.Tensor or type(value) is torch.nn.Parameter)
+        and tensor.layout is torch.strided
+        and not (tensor.is_quantized or tensor.is_nested or tensor.is_meta)
+    )
 
 
 def class_name(value: object) -> str:

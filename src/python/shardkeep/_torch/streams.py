@@ -5,18 +5,13 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from .imported import is_torch
+from .imported import is_plain
 from .types import Stream, Tensor
 
 
 def is_on_device(value: object) -> bool:
-    """Whether it is a plain, dense tensor on an accelerator."""
     tensor: Tensor = value
-    if not is_torch(tensor, "Tensor") or tensor.is_cpu or tensor.is_meta:
-        return False
-    torch = sys.modules["torch"]
-    is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter)
-    return is_plain and tensor.layout is torch.strided and not tensor.is_quantized
+    return is_plain(tensor) and not tensor.is_cpu
 
 
 @contextlib.contextmanager

@@ -1,5 +1,6 @@
 """Facts about tensors and arrays. PyTorch is used only if the program has imported it."""
 
+import functools
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -8,7 +9,7 @@ import numpy as np
 
 from .._errors import MisuseError
 from .._placement import Shard
-from .imported import is_dtensor, is_lazy, is_torch
+from .imported import is_dtensor, is_lazy, is_plain, is_torch
 from .private import is_sharded_tensor
 from .subclasses import inner_tensors, is_subclass, local_values, placed_like
 from .types import Device, Tensor, TensorOrArray
@@ -57,7 +58,8 @@ def memory_of(value: object) -> object:
 
 def local_elements(value: Tensor) -> "TensorOrArray | None":
     """What this rank has of a tensor, Shard or DTensor, if that is one array or dense tensor."""
-    local = value.local if isinstance(value, Shard) else value
+    if is_plain(local := value.local if isinstance(value, Shard) else value):
+        return local
     if not is_torch(local, "Tensor") or is_lazy(local):
         return local if isinstance(local, np.ndarray) else None
     return local if is_dense(local := local_values(local)) else None
@@ -75,11 +77,12 @@ def span_of(tensor: Tensor) -> tuple[int, int]:
 
 
 def dtype_name(tensor: TensorOrArray) -> str:
-    return (
-        tensor.dtype.name
-        if isinstance(tensor, np.ndarray)
-        else str(tensor.dtype).removeprefix("torch.")
-    )
+    return name_of_dtype(tensor.dtype)
+
+
+@functools.lru_cache(maxsize=64)
+def name_of_dtype(dtype: object) -> str:
+    return dtype.name if isinstance(dtype, np.dtype) else str(dtype).removeprefix("torch.")
 
 
 def empty_like(
