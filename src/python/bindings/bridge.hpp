@@ -58,7 +58,7 @@ nb::object described(const std::optional<T>& value) {
 }
 
 template <class Work>
-auto without_gil(Work work) {
+auto without_gil(const Work& work) {
   const nb::gil_scoped_release released;
   return work();
 }

@@ -40,6 +40,7 @@ LocalTensor streamed(const std::string& dtype, const Shape& shape, const nb::obj
 
 std::vector<std::uint64_t> digests(const std::vector<LocalTensor>& tensors) {
   std::vector<SizedPiece> pieces;
+  pieces.reserve(tensors.size());
   for (const LocalTensor& local : tensors)
     pieces.push_back({local.bytes.get(), volume(local.shape) * element_bytes(local.dtype)});
   return folded_digests(pieces);
