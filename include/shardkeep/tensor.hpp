@@ -58,6 +58,9 @@ struct Footprint {
   auto operator<=>(const Footprint&) const = default;
 };
 
+/// An accelerator. Only the adapters for PyTorch make one.
+class Device;
+
 /// What one rank has of a tensor.
 struct LocalTensor {
   DType dtype = DType::float32;
@@ -72,6 +75,8 @@ struct LocalTensor {
   std::function<std::shared_ptr<void>()> lock_memory{};
   /// The program may change it before the fence, so overlapped capture copies it at the call.
   bool unwatched = false;
+  /// For pinned host memory, the current device. Work that is queued there may still copy into it.
+  Device* pinned_for = nullptr;
 };
 
 /// Describes host memory. `strides` count elements; without them the memory is contiguous.
@@ -83,8 +88,6 @@ struct LocalTensor {
 [[nodiscard]] LocalTensor streamed_tensor(
     DType dtype, Shape shape,
     std::function<void(std::int64_t offset_bytes, std::span<std::byte> out)> read);
-
-class Device;
 
 namespace detail {
 /// Describes a dense tensor of PyTorch, which is on the host if `device` is null. `reading` has 1

@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include <shardkeep/error.hpp>
 #include <shardkeep/tensor.hpp>
 
 namespace shardkeep {
@@ -90,6 +91,11 @@ class Device {
     record(event, Lane::program);
     hold(Lane::side, event);
     give_back(event);
+  }
+
+ protected:
+  [[nodiscard]] Error failure(const std::string& cause) const {
+    return {ErrorKind::io, "device " + std::to_string(index_) + " has failed: " + cause};
   }
 
  private:

@@ -113,6 +113,12 @@ std::int64_t DeviceQueue::pass_through_scratch(const DeviceRange& range, Way way
   Work& work = work_[array.device];
   if (!work.gathered.owner) work.gathered = array.device->allocate(lane_, gather_bytes);
   const auto add = [&](MemoryView live, MemoryView packed) {
+    // Of an expanded tensor's elements in one place, the last is written, as on the host.
+    for (std::size_t axis = 0; way == Way::from_scratch && axis < live.shape.size(); ++axis) {
+      if (live.strides[axis] != 0) continue;
+      packed.address += (packed.shape[axis] - 1) * packed.strides[axis] * packed.word_bytes;
+      live.shape[axis] = packed.shape[axis] = 1;
+    }
     if (way == Way::to_scratch) std::swap(live, packed);
     work.ops.push_back({.to = std::move(live), .from = std::move(packed)});
   };

@@ -199,12 +199,14 @@ void Staging::fence() {
     });
     give_fence(objection.get());
   }
-  has_fenced_ = true;
   if (!devices_) let_go();
 }
 
-void Staging::let_go_if_copied() {
-  if (has_fenced_ && devices_ && devices_->has_landed()) let_go();
+void Staging::note_next_step() {
+  if (needs_fence_ && awaits_fence()) return miss_fence();
+  if (!devices_ || !devices_->has_landed()) return;
+  wait_until_copied();
+  let_go();
 }
 
 void Staging::let_go() {

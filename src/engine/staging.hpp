@@ -53,8 +53,9 @@ class Staging {
   /// Waits until the host no longer reads the live tensors, checks that they have not changed, and
   /// lets go of them. What a device is still copying holds up only its current stream.
   void fence();
-  /// Lets go of the tensors that a device was still copying at the fence, if it has them now.
-  void let_go_if_copied();
+  /// The training has moved on. That fails a save which needs a fence and has had none. It lets go
+  /// of the tensors that devices have copied since the fence.
+  void note_next_step();
   /// Follows the fence. A device that has failed so fails the save at once.
   void wait_for_devices();
   /// Whether host tensors were copied at the call, since their memory cannot be watched.
@@ -87,7 +88,6 @@ class Staging {
   LocalTiles tiles_;
   std::vector<Revision> revisions_;
   std::vector<std::shared_ptr<void>> memory_locks_;
-  bool has_fenced_ = false;
   bool has_let_go_ = false;
   bool has_missed_overlap_ = false;
   // These are set before the save runs.

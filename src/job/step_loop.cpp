@@ -90,10 +90,7 @@ void StepLoop::enter_step(std::int64_t step, const Json& metrics, const Notes& n
                           Unread unread) {
   // A step may come twice, as when `save` follows `step`.
   if (!point_ || point_->step != step) {
-    for (const auto& save : queue_.in_flight()) {
-      save->staging.miss_fence();
-      save->staging.let_go_if_copied();
-    }
+    for (const auto& save : queue_.in_flight()) save->staging.note_next_step();
     point_ = {.step = step, .number = ++points_};
   }
   Point& point = *point_;

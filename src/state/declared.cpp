@@ -49,7 +49,8 @@ Declared declare(TensorKey key, const LocalTensor& local, const Placement& place
   // A write between its elements would look like one to them.
   const bool has_gaps = local.footprint && declared.span.space == 0 &&
                         declared.span.bytes.size() > held.size() * local.footprint->element_bytes;
-  claim.facts.unwatched = local.unwatched || has_gaps;
+  // No watch sees what a device writes to the host.
+  claim.facts.unwatched = local.unwatched || has_gaps || local.pinned_for != nullptr;
   claim.facts.on_device = local.bytes && device_of(*local.bytes) != nullptr;
   const auto add = [&](const Box& inside, Shape corner) {
     if (volume(inside.shape) == 0) return;

@@ -1,12 +1,14 @@
 #include "state/walker.hpp"
 
 #include <algorithm>
+#include <ranges>
 
 #include "base/buffer.hpp"
 #include "base/error.hpp"
 #include "base/json.hpp"
 #include "base/text.hpp"
 #include "device/piece.hpp"
+#include "device/queue.hpp"
 #include "layout/pieces.hpp"
 #include "state/limits.hpp"
 
@@ -36,17 +38,26 @@ Walked StateWalker::run() && {
     }
     at_site({.tensor = member.name}, [&] { member.walk(*this); });
   }
-  std::vector<int> devices;
-  for (const auto [index, device] : devices_) {
-    devices.push_back(index);
-    device->follow_program();  // Whichever thread copies, it sees what this one has queued.
-  }
+  follow_devices();
+  const auto indices = devices_ | std::views::keys;
+  const std::vector devices(indices.begin(), indices.end());
   for (const auto& rest : after_walk_) rest(devices);
   std::ranges::sort(walked_.tensors, {},
                     [](const Declared& tensor) -> auto& { return tensor.claim.facts.key; });
   walked_.annotations.assign(annotations_.begin(), annotations_.end());
   std::ranges::move(last_actions_, std::back_inserter(walked_.actions));
   return std::move(walked_);
+}
+
+/// Whichever thread copies, it sees the work that this one has queued.
+void StateWalker::follow_devices() const {
+  Mark queued;
+  for (const auto [index, device] : devices_) {
+    device->follow_program();
+    if (pinned_for_ != nullptr) queued.add(*device, Lane::program);
+  }
+  if (pinned_for_ != nullptr && devices_.empty()) queued.add(*pinned_for_, Lane::program);
+  queued.wait();
 }
 
 void StateWalker::after_walk(std::function<void(StateWalker&, const std::vector<int>&)> rest) {
@@ -62,6 +73,7 @@ void StateWalker::after_walk(std::function<void(StateWalker&, const std::vector<
 void StateWalker::tensor(Slot slot, LocalTensor local) {
   if (Device* device = local.bytes ? device_of(*local.bytes) : nullptr)
     devices_[device->index()] = device;
+  if (local.pinned_for != nullptr) pinned_for_ = local.pinned_for;
   const auto key = admit(slot);
   if (!key) return;
   if (stored_ == nullptr && !slot.buffer && (local.revision || local.lock_memory)) {

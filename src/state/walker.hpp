@@ -166,6 +166,7 @@ class StateWalker final : public Entries {
  private:
   using Getter = std::function<Json()>;
 
+  void follow_devices() const;
   bool take_lazily(const State::Member& member);
   void annotate(Annotation::Kind kind, const TensorKey& key) { annotations_.insert({kind, key}); }
   Slot slot_in(const State::Member& member, const std::string& own_name);
@@ -195,6 +196,7 @@ class StateWalker final : public Entries {
   std::set<Annotation> annotations_;
   std::vector<std::function<void()>> last_actions_;
   std::map<int, Device*> devices_;  // By index.
+  Device* pinned_for_ = nullptr;
   std::vector<std::function<void(const std::vector<int>&)>> after_walk_;
   std::int64_t manifest_bytes_ = 0;
   Walked walked_;

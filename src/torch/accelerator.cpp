@@ -13,6 +13,7 @@
 #include <array>
 #include <bit>
 #include <map>
+#include <optional>
 #include <unordered_map>
 
 namespace shardkeep {
@@ -21,57 +22,54 @@ namespace {
 /// LibTorch's guards go back to a device that has no context without making one.
 class TorchDevice final : public Device {
  public:
-  /// The pool hands its streams out in turn, to the program too, so each further one could put our
-  /// copies behind the program's work.
   explicit TorchDevice(c10::Device device)
-      : Device(device.index()),
-        device_(device),
-        backend_(device.type()),
-        side_(backend_.getStreamFromGlobalPool(device)) {}
+      : Device(device.index()), device_(device), backend_(device.type()) {}
 
   void run(Lane lane, std::span<const DeviceOp> ops) override {
-    const c10::InferenceMode no_autograd;
-    const c10::StreamGuard guard(stream_of(lane));
-    for (const DeviceOp& op : ops) {
-      at::Tensor to = tensor_of(op.to);
-      if (op.kind == DeviceOp::Kind::copy) {
-        to.copy_(tensor_of(op.from), /*non_blocking=*/true);
-      } else {
-        at::sum_out(to, tensor_of(op.from), 0, /*keepdim=*/false, to.scalar_type());
+    on_device([&] {
+      const c10::InferenceMode no_autograd;
+      const c10::StreamGuard guard(stream_of(lane));
+      for (const DeviceOp& op : ops) {
+        at::Tensor to = tensor_of(op.to);
+        if (op.kind == DeviceOp::Kind::copy) {
+          to.copy_(tensor_of(op.from), /*non_blocking=*/true);
+        } else {
+          at::sum_out(to, tensor_of(op.from), 0, /*keepdim=*/false, to.scalar_type());
+        }
       }
-    }
+    });
   }
 
   Allocation allocate(Lane lane, std::int64_t bytes) override {
-    const c10::StreamGuard guard(stream_of(lane));
-    return allocation_of(at::empty({bytes}, at::device(device_).dtype(at::kByte)));
+    return on_device([&] {
+      const c10::StreamGuard guard(stream_of(lane));
+      return allocation_of(at::empty({bytes}, at::device(device_).dtype(at::kByte)));
+    });
   }
   Allocation allocate_pinned(std::int64_t bytes) override {
-    const c10::DeviceGuard guard(device_);
-    return allocation_of(at::empty({bytes}, at::dtype(at::kByte).pinned_memory(true)));
+    return on_device([&] {
+      return allocation_of(at::empty({bytes}, at::dtype(at::kByte).pinned_memory(true)));
+    });
   }
 
   void record(int event, Lane lane) override {
-    const c10::DeviceGuard guard(device_);
-    event_of(event).record(stream_of(lane));
+    on_device([&] { event_of(event).record(stream_of(lane)); });
   }
   void hold(Lane lane, int event) override {
-    const c10::DeviceGuard guard(device_);
-    event_of(event).block(stream_of(lane));
+    on_device([&] { event_of(event).block(stream_of(lane)); });
   }
   bool has_passed(int event) override {
-    const c10::DeviceGuard guard(device_);
-    return event_of(event).query();
+    return on_device([&] { return event_of(event).query(); });
   }
   void wait(int event) override {
-    const c10::DeviceGuard guard(device_);
-    event_of(event).synchronize();
+    on_device([&] { event_of(event).synchronize(); });
   }
 
   void in_context(const std::function<void()>& work) override {
-    const c10::DeviceGuard guard(device_);
-    (void)side_.query();  // A thread gets its context with its first call of the runtime.
-    work();
+    on_device([&] {
+      (void)stream_of(Lane::side).query();  // A thread gets its context with such a first call.
+      work();
+    });
   }
   void warn(const std::string& text) override { TORCH_WARN(text); }
 
@@ -80,8 +78,21 @@ class TorchDevice final : public Device {
     return {reinterpret_cast<std::intptr_t>(bytes.data_ptr()), std::make_shared<at::Tensor>(bytes)};
   }
 
-  [[nodiscard]] c10::Stream stream_of(Lane lane) const {
-    return lane == Lane::side ? side_ : backend_.getStream(device_);
+  template <class Work>
+  std::invoke_result_t<Work> on_device(const Work& work) const try {
+    const c10::DeviceGuard guard(device_);
+    return work();
+  } catch (const c10::Error& error) {
+    throw failure(error.what_without_backtrace());
+  }
+
+  /// The pool hands its streams out in turn, to the program too, so each further one could put our
+  /// copies behind the program's work.
+  [[nodiscard]] c10::Stream stream_of(Lane lane) {
+    if (lane == Lane::program) return backend_.getStream(device_);
+    const std::scoped_lock lock(mutex_);
+    if (!side_) side_ = backend_.getStreamFromGlobalPool(device_);
+    return *side_;
   }
 
   [[nodiscard]] at::Tensor tensor_of(const MemoryView& view) const {
@@ -103,8 +114,8 @@ class TorchDevice final : public Device {
 
   c10::Device device_;
   c10::impl::VirtualGuardImpl backend_;
-  c10::Stream side_;
-  std::mutex mutex_;  // Guards the map, and not its events.
+  std::mutex mutex_;                 // Guards what follows, but not the events themselves.
+  std::optional<c10::Stream> side_;  // Making it makes a context.
   std::map<int, c10::Event> events_;
 };
 

@@ -1,3 +1,4 @@
+#include <ATen/DeviceAccelerator.h>
 #include <ATen/core/Tensor.h>
 
 #include <shardkeep/torch/tensor.hpp>
@@ -46,6 +47,11 @@ LocalTensor describe(const at::Tensor& tensor) {
   local.unwatched = tensor.is_inference();
   // The core checks a device's copy by its contents.
   if (!tensor.is_cpu()) return local;
+  if (tensor.is_pinned()) {
+    local.pinned_for =
+        accelerator_of({at::getAccelerator().value(), at::accelerator::getDeviceIndex()});
+    return local;
+  }
   local.lock_memory = [tensor] { return forbid_resize(tensor.storage()); };
   if (!local.unwatched) local.revision = [tensor] { return tensor._version(); };
   return local;

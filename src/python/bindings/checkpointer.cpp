@@ -33,13 +33,16 @@ struct LateState {
   State refused{};
 };
 
-/// `read` is None, or gives the metrics and the extra.
-StepLoop::Unread unread_from(nb::handle read) {
+/// `read` is None, or gives the metrics and the extra. What was refused at the call is null there,
+/// and stays out.
+StepLoop::Unread unread_from(nb::handle read, const Json& metrics, const Json& extra) {
   if (read.is_none()) return {};
-  return [callback = Callback(nb::borrow(read))] {
-    return callback([](const nb::object& call) {
+  return [callback = Callback(nb::borrow(read)), has_metrics = !metrics.is_null(),
+          has_extra = !extra.is_null()] {
+    return callback([&](const nb::object& call) {
       const nb::object both = call();
-      return std::pair(to_json(both[0]), to_json(both[1]));
+      return std::pair(has_metrics ? to_json(both[0]) : Json(),
+                       has_extra ? to_json(both[1]) : Json());
     });
   };
 }
@@ -82,7 +85,8 @@ class PythonCheckpointer : public Checkpointer {
   }
 
   void log_late(std::int64_t step, nb::handle stats, nb::handle read) {
-    job().local_steps().log(step, to_json(stats), unread_from(read));
+    const Json given = to_json(stats);
+    job().local_steps().log(step, given, unread_from(read, given, {}));
   }
 
   [[nodiscard]] bool is_root() const { return job().context.comm.is_root(); }
@@ -130,7 +134,7 @@ auto at_step(Call call) {
     const Notes notes{
         epoch.is_null() ? std::nullopt : std::optional<std::int64_t>(epoch.get<std::int64_t>()),
         note(2)};
-    auto unread = unread_from(converters[3]());
+    auto unread = unread_from(converters[3](), metrics, notes.extra);
     LateState state{std::move(make_state)};
     return without_gil([&] { return call(ckpt, state, step, metrics, notes, std::move(unread)); });
   };

@@ -32,7 +32,7 @@ class PythonDevice final : public Device {
 
   void run(Lane lane, std::span<const DeviceOp> ops) override {
     const auto numbers = numbers_of(ops);
-    driver_([&](const nb::object& driver) {
+    drive([&](const nb::object& driver) {
       driver.attr("run")(lane == Lane::side,
                          nb::bytes(numbers.data(), std::span(numbers).size_bytes()));
     });
@@ -53,13 +53,20 @@ class PythonDevice final : public Device {
   void warn(const std::string& text) override { call("warn", text); }
 
  private:
+  template <class Use>
+  std::invoke_result_t<Use, const nb::object&> drive(const Use& use) const try {
+    return driver_(use);
+  } catch (const Error& error) {
+    throw failure(error.cause());
+  }
+
   bool call(const char* method, const auto&... arguments) {
-    return driver_(
+    return drive(
         [&](const nb::object& driver) { return driver.attr(method)(arguments...).is(Py_True); });
   }
 
   Allocation allocation_from(const char* method, auto... arguments) {
-    return driver_([&](const nb::object& driver) {
+    return drive([&](const nb::object& driver) {
       const nb::object tensor = driver.attr(method)(arguments...);
       return Allocation{nb::cast<std::int64_t>(tensor.attr("data_ptr")()),
                         std::make_shared<Callback>(tensor)};

@@ -67,6 +67,7 @@ void bind_tensors(nb::module_& module) {
                   nb::arg(), nb::arg(), nb::arg())
       .def_static("streamed", streamed)
       .def("watch_with", watch_with)
+      .def_rw("pinned_for", &LocalTensor::pinned_for)
       .def_rw("unwatched", &LocalTensor::unwatched);
   module.def("digests", digests);
 }

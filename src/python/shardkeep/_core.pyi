@@ -22,6 +22,7 @@ class Device:
 
 class LocalTensor:
     unwatched: bool
+    pinned_for: Device
     @staticmethod
     def in_memory(
         device: Device | None,

@@ -118,11 +118,11 @@ def lose_the_device(run):
         ckpt.save_async(state, 1).wait()
         state["model"].zero_()
         devices.simgpu.fail_device()
-        with pytest.raises(sk.Error, match="device"):
+        with pytest.raises(sk.StorageError, match="device 0 has failed"):
             ckpt.save_async(state, 2).wait()
-        with pytest.raises(sk.Error, match="device"):
+        with pytest.raises(sk.StorageError, match="device 0 has failed"):
             ckpt.save(state, 3)
-        with pytest.raises(sk.Error, match="device"):
+        with pytest.raises(sk.StorageError, match="device 0 has failed"):
             ckpt.restore(state)
 
 

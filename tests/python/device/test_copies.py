@@ -23,6 +23,7 @@ def tensors_of_all_forms(make):
         one(70_001, dtype=torch.int8),
         one(1 << 16, dtype=torch.bfloat16)[1:-3],
         one(9, 11).T,
+        one(3, 1, 5).expand(3, 4, 5),
         one(5, 6, 7, dtype=torch.complex128).permute(2, 0, 1)[1:, :, ::2],
         one(31, 3, dtype=torch.complex64).conj(),
         one(2049, 2200).T,  # It is gathered in two parts.
@@ -76,6 +77,24 @@ def test_a_restore_is_not_overwritten_by_work_that_was_queued_before_it(run):
     assert (state["model"].cpu() == 1).all()
 
 
+@pytest.mark.parametrize("overlap", [False, True])
+@pytest.mark.parametrize("is_alone", [False, True])
+def test_a_pinned_tensor_is_saved_and_restored_after_the_copy_into_it(run, overlap, is_alone):
+    weight, offloaded = torch.ones(999, device=DEVICE), torch.zeros(999, pin_memory=True)
+    state = {"offloaded": offloaded} | ({} if is_alone else {"model": weight})
+    with sk.Checkpointer(run, overlap=overlap) as ckpt:
+        keep_busy(0.3)
+        offloaded.copy_(weight, non_blocking=True)
+        ckpt.save_async(state, 1)
+        offloaded.data.copy_(torch.zeros_like(weight), non_blocking=True)
+        ckpt.wait()
+        keep_busy(0.3)
+        offloaded.copy_(torch.zeros_like(weight), non_blocking=True)
+        ckpt.restore(state)
+    torch.accelerator.synchronize()
+    assert offloaded.all()
+
+
 def test_a_restore_casts_and_fills_tied_weights(run):
     weight = torch.randn(300, 300)
     with sk.Checkpointer(run) as ckpt:
@@ -105,6 +124,15 @@ def test_a_save_from_a_device_commits_before_its_fence(run):
     with sk.Checkpointer(run, overlap=True, on_commit=lambda *_: committed.set()) as ckpt:
         ckpt.save_async(state, 1)
         assert committed.wait(60)
+
+
+def test_a_right_copy_needs_no_fence_however_far_the_device_is_behind(run):
+    state = {"model": torch.ones(9, device=DEVICE)}
+    with sk.Checkpointer(run, overlap=True) as ckpt:
+        keep_busy(0.3)
+        pending = ckpt.save_async(state, 1)
+        ckpt.step(state, 2)
+        assert pending.wait() == 1
 
 
 def swap_two_rows(weight):

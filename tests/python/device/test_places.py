@@ -50,6 +50,34 @@ def test_optimizer_state_that_is_kept_on_the_host_comes_back_there(run):
     assert {name: one.device.type for name, one in state.items()} == {"near": DEVICE, "far": "cpu"}
 
 
+@pytest.mark.parametrize("where", ["cpu", DEVICE])
+def test_an_optimizer_s_scalars_follow_their_parameter(run, where):
+    def job(device):
+        model = torch.nn.Linear(3, 3, bias=False, device=device)
+        return {"model": model, "optimizer": torch.optim.SGD(model.parameters())}
+
+    first, second = job(DEVICE), job(where)
+    first["optimizer"].state[first["model"].weight] = {"eta": torch.ones((), device=DEVICE)}
+    with sk.Checkpointer(run) as ckpt:
+        ckpt.save(first, 1)
+        ckpt.restore(second)
+    assert second["optimizer"].state[second["model"].weight]["eta"].device.type == where
+
+
+@needs_two
+def test_a_device_that_only_a_new_tensor_is_on_gets_that_and_its_stream_back(run):
+    def job(**made):
+        return {"rng": sk.RNG(), "model": torch.ones(2, device=DEVICE), "object": Holder(**made)}
+
+    made = torch.empty(64, device=f"{DEVICE}:1").uniform_()
+    with sk.Checkpointer(run) as ckpt:
+        ckpt.save(job(made=made), 1)
+        expected = made.uniform_().cpu()
+        ckpt.restore(state := job())
+    assert state["object"].contents["made"].device == made.device
+    assert same(made.uniform_(), expected)
+
+
 @needs_two
 @pytest.mark.parametrize(
     ("before", "after"), [([1], [1]), ([0, 1], [0, 1]), ([0], [1]), ([1], [0])]

@@ -57,6 +57,17 @@ def test_metrics_that_are_no_mapping_are_refused_without_a_save(run):
             [ckpt.step(state, step, state["model"]) for step in range(2, 20)]
 
 
+@pytest.mark.parametrize("what", ["number", "dtype"])
+def test_a_refused_metric_does_not_fail_a_later_save(run, what):
+    state = {"model": torch.ones((), device=DEVICE)}
+    bad = 2**70 if what == "number" else torch.empty(1, dtype=torch.bits8, device=DEVICE)
+    with sk.Checkpointer(run) as ckpt:
+        with pytest.raises(sk.MisuseError):
+            ckpt.step(state, 1, {"loss": state["model"], "bad": bad})
+        assert ckpt.save(state, 2, {"loss": state["model"]}) == 1
+    assert stats_of(run) == [(2, {"loss": 1})]
+
+
 @pytest.mark.parametrize("how", ["blocking", "background", "overlap"])
 def test_the_waits_of_a_save_do_not_grow_with_its_tensors(run, simgpu, how):
     model = torch.nn.ParameterList(torch.ones(999, device=DEVICE) for _ in range(100))

@@ -92,6 +92,22 @@ TEST_CASE("a write before the fence never reaches a version") {
   REQUIRE_FALSE(tensors.at("w").cpu().any().item<bool>());
 }
 
+TEST_CASE("a pinned tensor is saved after the copy into it") {
+  Tensors tensors = on_accelerator({{"w", torch::ones(999)}});
+  {
+    const c10::DeviceGuard guard(accelerator());
+    tensors["offloaded"] = torch::zeros(999).pin_memory();
+  }
+  const TempRun run;
+  sk::Checkpointer ckpt(MPI_COMM_WORLD, run, {.log = quiet});
+  keep_busy();
+  tensors["offloaded"].copy_(tensors["w"], /*non_blocking=*/true);
+  ckpt.save_async(state_of(tensors, sk::split(0)), 1).wait();
+  tensors["offloaded"].zero_();
+  ckpt.restore(state_of(tensors, sk::split(0)));
+  REQUIRE(same_bits(tensors["offloaded"], torch::ones(999)));
+}
+
 TEST_CASE("replicas are compared on their devices, and with those on a host") {
   if (size_of() == 1) return;
   const auto values = torch::arange(1 << 16).to(torch::kDouble).view({256, 256});

@@ -54,24 +54,36 @@ def give_form(
         tensor.device if is_torch(tensor, "Tensor") and not is_dtensor(tensor) else usual_device
     )
     if device != usual_device and (usual_device or not tensor.is_cpu):
-        scope.give_hint("device", name, str(device))
+        scope.give_hint("device", name, place_of(scope, tensor.device))
     if is_torch(tensor, "Tensor") and (wrapping := wrapping_of(local := outer_local(tensor))):
         scope.give_hint("wrapper", name, [class_name(local), *wrapping, classes_of(wrapping[1])])
 
 
-def stored_device(scope: Scope, name: str, usual: Device) -> "Device | None":
-    """Where a new tensor belongs, if that is another kind of device than the usual one."""
+def devices_of(scope: Scope) -> list[int]:
+    return scope.index.devices or [sys.modules["torch"].accelerator.current_device_index()]
+
+
+def place_of(scope: Scope, device: Device) -> list[object]:
+    """Its type, index and place among the state's, since a resumed rank may have others."""
+    used = [] if device.type == "cpu" else devices_of(scope)
+    return [device.type, device.index, used.index(device.index) if device.index in used else None]
+
+
+def stored_device(scope: Scope, name: str, leader: "Device | None") -> "Device | None":
+    """Where a new tensor belongs, if a hint says that. What was on an accelerator follows its
+    `leader`, as optimizer state does its parameter.
+    """
     if (hint := scope.hint("device", name)) is None:
         return None
-    torch, (kind, _, index) = sys.modules["torch"], str(hint).partition(":")
+    torch, (kind, index, place) = sys.modules["torch"], hint
     here = None if kind == "cpu" else torch.accelerator.current_accelerator(check_available=True)
-    if here is None:
-        return None if torch.device(usual).type == "cpu" else torch.device("cpu")
-    if torch.device(usual).type != "cpu":
-        return None
-    # A resumed rank may have other devices than the one that has saved.
-    used = scope.index.devices or [torch.accelerator.current_device_index()]
-    return torch.device(here.type, next((one for one in used if str(one) == index), used[0]))
+    if here is None or leader:
+        return leader if here else torch.device("cpu")
+    is_own = scope.holder or scope.entries.ranks == 1  # A shared hint is the lowest rank's.
+    if place is None and is_own and index < torch.accelerator.device_count():
+        return torch.device(here.type, index)
+    used = devices_of(scope)
+    return torch.device(here.type, used[min(place or 0, len(used) - 1)])
 
 
 def new_like_stored(
@@ -81,6 +93,7 @@ def new_like_stored(
     live: Tensor,
     device: "Device | None",
     meshes: Callable[[], Sequence[Mesh]],
+    leader: "Device | None",
 ) -> Tensor:
     """Of this dtype and shape. Without a device it is an array. `live` is what it replaces."""
     (dtype, shape), layout, torch = facts, scope.hint("layout", name), sys.modules.get("torch")
@@ -91,7 +104,8 @@ def new_like_stored(
     elif device is None or not torch:
         room = empty(dtype, shape, with_torch=False)[0]
     else:
-        device = stored_device(scope, name, device) or device
+        stays = is_torch(live, "Tensor") and not live.is_cpu
+        device = stored_device(scope, name, device if stays else leader) or device
         room = torch.empty(shape, dtype=getattr(torch, dtype), device=device)
     if order := scope.hint("axes", name):
         room = empty_like(room, order)

@@ -323,7 +323,9 @@ class ParameterState:
     def in_stored_form(self, name: str, like: Tensor, dtype: object) -> Tensor:
         order = self.scope.hint("axes", name)
         order = self.usual_order(like.shape) if order is None else order
-        device = None if is_dtensor(like) else stored_device(self.scope, name, like.device)
+        device = (
+            None if is_dtensor(like) else stored_device(self.scope, name, self.parameter.device)
+        )
         room = empty_like(like, order, dtype, device) if order or dtype or device else like
         return wrapped(self.scope, name, room, None)
 

@@ -269,7 +269,13 @@ class Rebuild:
         device = live.device if is_torch(live, "Tensor") else self.rules.device or "cpu"
         stored = self.scope.slot(name).name
         return new_like_stored(
-            self.scope, stored, facts, live, None if is_array else device, lambda: self.meshes
+            self.scope,
+            stored,
+            facts,
+            live,
+            None if is_array else device,
+            lambda: self.meshes,
+            self.rules.device,
         )
 
     def keep_rest(self, taken: set[str], newcomer: bool) -> None:

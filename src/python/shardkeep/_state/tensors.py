@@ -11,7 +11,7 @@ from .._core import Entries, LocalTensor, Slot, digests
 from .._errors import MisuseError
 from .._messages import warn
 from .._placement import LooseShard, Shard
-from .._torch.device import core_device
+from .._torch.device import core_device, current_device
 from .._torch.dtensor import local_part
 from .._torch.imported import is_dtensor, is_plain
 from .._torch.private import MemoryLock, is_sharded_tensor, revision
@@ -110,7 +110,9 @@ def of_dense(tensor: Tensor, watch: bool) -> LocalTensor:
         tensor.is_conj() + 2 * tensor.is_neg(),
         storage,
     )
-    if watch and tensor.is_inference():
+    if device is None and tensor.is_pinned():
+        local.pinned_for = current_device()
+    elif watch and tensor.is_inference():
         local.unwatched = True
     elif watch and device is None:  # The core checks a device's copy by its contents.
         if MemoryLock.is_possible(storage):

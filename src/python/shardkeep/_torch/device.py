@@ -48,8 +48,12 @@ class TorchDevice:
         self.torch, self.device = sys.modules["torch"], device
         self.entered = functools.partial(self.torch.accelerator.device_index, device.index)
         self.events = collections.defaultdict[int, Tensor](lambda: self.torch.Event(device))
+
+    @functools.cached_property
+    def side(self) -> Stream:
+        """Making it makes a context."""
         with self.entered():
-            self.side = self.torch.Stream(device)
+            return self.torch.Stream(self.device)
 
     def stream(self, is_side: bool) -> Stream:
         return self.side if is_side else self.torch.accelerator.current_stream(self.device.index)
@@ -95,3 +99,12 @@ def core_device(device: Device) -> _core.Device:
     if accelerator is None or accelerator.type != device.type:
         raise MisuseError(f"it is on {device}, which is neither the CPU nor PyTorch's accelerator")
     return _core.Device.driven_by(device.index, TorchDevice(device))
+
+
+def current_device() -> _core.Device:
+    torch = sys.modules["torch"]
+    kind, index = (
+        torch.accelerator.current_accelerator().type,
+        torch.accelerator.current_device_index(),
+    )
+    return core_device(torch.device(kind, index))

@@ -67,9 +67,9 @@ def nearest_json(
     if is_torch(value, "Tensor") and (value.is_quantized or "sparse" in str(value.layout)):
         value = value.dequantize() if value.is_quantized else value.to_dense()
     if later and is_on_device(value):
-        return later(
-            sys.modules["torch"].view_as_real(value.resolve_conj()) if value.is_complex() else value
-        )
+        torch = sys.modules["torch"]
+        torch.empty((), dtype=value.dtype, device="cpu").tolist()  # It may have no numbers.
+        return later(torch.view_as_real(value.resolve_conj()) if value.is_complex() else value)
     if hasattr(value, "tolist") and not is_lazy(value):
         return nearest_json(value.tolist(), key, collective, later, above)
     return describe(value, key)
