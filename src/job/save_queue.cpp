@@ -49,7 +49,7 @@ SaveQueue::SaveQueue(Context& context, OpenRun& run)
 }
 
 std::shared_ptr<Save> SaveQueue::start(const Walk& walk, SaveTask task, bool background,
-                                       UnsavedStats& stats, const std::function<void()>& admit) {
+                                       UnsavedStats& stats, const Turns& turns) {
   if (background && !context_.threads && !std::exchange(told_of_threads_, true))
     context_.log.warning("saves block, because MPI was not initialised with MPI_THREAD_MULTIPLE");
   background = background && context_.threads;
@@ -62,7 +62,7 @@ std::shared_ptr<Save> SaveQueue::start(const Walk& walk, SaveTask task, bool bac
   task.captured.hdf5_is_unguarded = unlocked && !holds_caller;
   std::optional<StagingRoom> room;
   try {
-    plan(walk, task, *save, admit);
+    plan(walk, task, *save, turns);
     room = choose_route(task, background);
   } catch (...) {
     task = {};
@@ -110,8 +110,7 @@ std::shared_ptr<Save> SaveQueue::start(const Walk& walk, SaveTask task, bool bac
   return save;
 }
 
-void SaveQueue::plan(const Walk& walk, SaveTask& task, Save& save,
-                     const std::function<void()>& admit) {
+void SaveQueue::plan(const Walk& walk, SaveTask& task, Save& save, const Turns& turns) {
   Comm& comm = context_.comm;
   const Options& options = context_.options;
   const RunWriter* writer = run_.writer();
@@ -125,7 +124,7 @@ void SaveQueue::plan(const Walk& walk, SaveTask& task, Save& save,
   comm.run_phase(
       "save: declare",
       [&] {
-        admit();
+        turns.admit();
         if (options.hooks.on_save_start) options.hooks.on_save_start(manifest.step);
         manifest.block_bytes = options.transfer.block_bytes;
         for (const auto& [name, component] : walk.lazy) {
@@ -133,6 +132,7 @@ void SaveQueue::plan(const Walk& walk, SaveTask& task, Save& save,
             captured.unchanged.insert(name);
         }
         walked = walk.declare();
+        turns.add_notes(manifest);
         if (!comm.is_root()) return;
         manifest.id = random_id();
         manifest.ranks = comm.size();

@@ -32,11 +32,18 @@ class SaveQueue {
   void add_tier(Tier& tier) { folder_.tiers.insert(folder_.tiers.begin(), &tier); }
   void note_restore(const Restored& restored) { replicas_.trust(restored.loaded); }
 
-  /// Collective. `task` has the notes, what is due and the lazy components. The queue must be
+  /// What the caller does in a save's first phase.
+  struct Turns {
+    std::function<void()> admit;  ///< It may refuse the save.
+    std::function<void(Manifest&)>
+        add_notes;  ///< It follows the walk, since it may wait for a device.
+  };
+
+  /// Collective. `task` has the step, what is due and the lazy components. The queue must be
   /// settled, or have a free slot for a local save. Any failure is the result's. `stats` go with
-  /// the save, and `admit` may refuse it.
+  /// the save.
   std::shared_ptr<Save> start(const Walk& walk, SaveTask task, bool background, UnsavedStats& stats,
-                              const std::function<void()>& admit);
+                              const Turns& turns);
   /// Collective. Makes a version of tiles that have their plan, and throws what fails.
   Version commit(SaveTask task, LocalTiles tiles);
 
@@ -62,7 +69,7 @@ class SaveQueue {
 
  private:
   /// Collective. Walks the state, and agrees on its plan.
-  void plan(const Walk& walk, SaveTask& task, Save& save, const std::function<void()>& admit);
+  void plan(const Walk& walk, SaveTask& task, Save& save, const Turns& turns);
   /// Collective. Returns the room in a slot, if the save is staged there.
   [[nodiscard]] std::optional<StagingRoom> choose_route(SaveTask& task, bool background);
   void finish(Save& save, const std::function<void()>& work) noexcept;

@@ -178,7 +178,6 @@ Stepped StepLoop::step(const std::function<const State&()>& state, std::int64_t 
     action = schedule_.decide(step, 0);  // Another call has thrown the error since the vote.
   }
   if (action == SaveSchedule::Action::none) return {};
-  if (action != SaveSchedule::Action::save_locally) read_lines();
   if (action == SaveSchedule::Action::stop) return stop(state());
   // A save would lack the notes that a rank has refused. It stays due.
   raise_deferred("step", step_fingerprint(step, point_->notes.epoch));
@@ -202,7 +201,6 @@ Stepped StepLoop::save_locally(const std::function<const State&()>& state) {
     schedule_.end_local_saves();
     return {};
   }
-  read_lines();
   const Walk walk = walk_of(state(), comm.rank());
   const auto save = start(walk, HeldComponents(comm, walk.lazy),
                           {.waited_seconds = schedule_.waited_seconds(now())},
@@ -236,7 +234,6 @@ std::shared_ptr<Save> StepLoop::save(const Walk& walk, bool background, std::int
                                      const Json& metrics, const Notes& notes) {
   HeldComponents held(context_.comm, walk.lazy);  // From the call on, not from the last rank's.
   enter_step(step, metrics, notes);
-  read_lines();
   raise_deferred("save", step_fingerprint(step, notes.epoch));
   raise_background();
   return save_version(walk, std::move(held), background, Cause::call);
@@ -244,7 +241,6 @@ std::shared_ptr<Save> StepLoop::save(const Walk& walk, bool background, std::int
 
 void StepLoop::save_last_step(const State& state) {
   settle();
-  read_lines();
   const bool unsaved = point_ && !point_->saved;
   context_.comm.agree("finish", {},
                       unsaved ? step_fingerprint(point_->step, point_->notes.epoch) : "");
@@ -259,12 +255,15 @@ void StepLoop::save_state(const State& state, bool background, Cause cause) {
 std::shared_ptr<Save> StepLoop::start(const Walk& walk, HeldComponents held, VersionDue due,
                                       bool background) {
   SaveTask task{.captured = {.manifest = {}, .due = std::move(due)}, .lazy = std::move(held)};
-  Manifest& manifest = task.captured.manifest;
-  manifest.step = point_->step;
-  manifest.epoch = point_->notes.epoch;
-  manifest.metrics = point_->metrics;
-  manifest.extra = point_->notes.extra;
-  return queue_.start(walk, std::move(task), background, stats_, [&] { require_right_to_save(); });
+  task.captured.manifest.step = point_->step;
+  task.captured.manifest.epoch = point_->notes.epoch;
+  const auto add_notes = [&](Manifest& manifest) {
+    read_lines();
+    manifest.metrics = point_->metrics;
+    manifest.extra = point_->notes.extra;
+  };
+  return queue_.start(walk, std::move(task), background, stats_,
+                      {[&] { require_right_to_save(); }, add_notes});
 }
 
 std::shared_ptr<Save> StepLoop::save_version(const Walk& walk, HeldComponents held, bool background,

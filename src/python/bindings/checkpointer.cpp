@@ -131,10 +131,11 @@ auto at_step(Call call) {
     };
     const Json metrics = note(0);
     const Json epoch = note(1);
+    const Json extra = note(2);
     const Notes notes{
         epoch.is_null() ? std::nullopt : std::optional<std::int64_t>(epoch.get<std::int64_t>()),
-        note(2)};
-    auto unread = unread_from(converters[3](), metrics, notes.extra);
+        extra};
+    auto unread = unread_from(converters[3](), metrics, extra);
     LateState state{std::move(make_state)};
     return without_gil([&] { return call(ckpt, state, step, metrics, notes, std::move(unread)); });
   };
