@@ -130,7 +130,7 @@ if(TARGET shardkeep::torch)
   set_tests_properties(second-half-2-ranks PROPERTIES FIXTURES_REQUIRED halves)
   add_mpi_test(optimizers torch-tests "[five]" 5)
   add_library(simgpu SHARED support/simgpu/simgpu.cpp)
-  target_compile_options(simgpu PRIVATE -O1)
+  target_compile_options(simgpu PRIVATE -O1 -Wno-pedantic) # LibTorch registers by __COUNTER__.
   target_link_libraries(simgpu PRIVATE torch)
   # It loads the simulator only where LibTorch has no accelerator of its own.
   add_test_program(device-tests SOURCES torch/device/*.cpp LINK test-mpi-main shardkeep::torch)

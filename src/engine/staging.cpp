@@ -113,7 +113,7 @@ void Staging::capture(const std::function<StagingMemory::Place()>& find_place, b
     start_devices();
     const bool has_others = capture.has(tiles_, Capture::Which::others);
     // A version counter misses raw writes, fused steps and those through `.data`.
-    if (overlap && (has_others || live_rounds_ > 0)) {
+    if (overlap && (has_others || (live_rounds_ > 0 && !watched_memory_.empty()))) {
       watch_ = WriteWatch::start(std::move(watched_memory_));
       has_missed_overlap_ = watch_ == nullptr;
     }

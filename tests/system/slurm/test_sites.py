@@ -64,7 +64,7 @@ def test_a_script_around_the_program_outlives_a_warning_even_an_early_one(run, l
     job = submit("train.sbatch", run, wrapper, *trainer(run, FOR_EVER), launcher=launcher)
     job.wait_for_log("loading modules.*loading modules")
     job.warn()
-    job.wait_for_log("restart 1")
+    job.wait_for_log("restart 1.*loading modules.*loading modules")
     assert re.search(r"a signal came.*exit code 75", job.log(), re.DOTALL), job.log()
 
 
