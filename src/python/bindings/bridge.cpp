@@ -118,6 +118,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   python::bind_state(module);
   python::bind_checkpointer(module);
   python::bind_readers(module);
+  python::bind_formats(module);
   python::bind_loading(module);
   python::bind_mpi(module);
 }

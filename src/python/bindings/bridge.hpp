@@ -68,6 +68,7 @@ void bind_tensors(nb::module_& module);
 void bind_state(nb::module_& module);
 void bind_checkpointer(nb::module_& module);
 void bind_readers(nb::module_& module);
+void bind_formats(nb::module_& module);
 void bind_loading(nb::module_& module);
 void bind_mpi(nb::module_& module);
 

@@ -5,8 +5,6 @@
 
 #include "base/secrets.hpp"
 #include "catalog/lineage.hpp"
-#include "catalog/new_run.hpp"
-#include "formats/hub.hpp"
 #include "keywords.hpp"
 #include "layout/replica_copies.hpp"
 #include "store/s3/remote_run.hpp"
@@ -102,9 +100,6 @@ void bind_readers(nb::module_& module) {
             });
           },
           nb::arg(), nb::arg(), nb::arg().noconvert());
-  module.def(
-      "require_untrained", [](const std::string& run) { require_untrained(run); }, Unlocked());
-  module.def("model_folder_of", [](const std::string& file) { return model_folder_of(file); });
   module.def("is_ahead",
              [](const std::string& other, const std::string& own, const nb::dict& given) {
                const S3 s3 = reader_options_from(given).s3;
