@@ -19,6 +19,8 @@ class Reader {
   /// of `RUN@42`, `RUN@step=900`, `RUN@epoch_3`, and the folder of a version or snapshot. `RUN` may
   /// be `s3://BUCKET/PREFIX`.
   Reader(MPI_Comm comm, const std::string& address, const ReaderOptions& options = {});
+  /// For this process alone. It calls no MPI, which so need not have been started.
+  explicit Reader(const std::string& address, const ReaderOptions& options = {});
   Reader(Reader&&) noexcept;
   Reader& operator=(Reader&&) noexcept;
   ~Reader();
@@ -39,11 +41,19 @@ class Reader {
   /// restored, and from then on means that version. Empty if none comes in time.
   [[nodiscard]] std::optional<Version> wait_for_newer(std::chrono::duration<double> timeout);
 
+  /// Collective, and needs write access. The same for the oldest such version that is not
+  /// abandoned, so a loop visits them all in order. From the first call on, even before the run
+  /// exists, the version that was returned last and all later ones are held back from pruning. That
+  /// ends with `unpin`, or `hold` after this Reader or its process has ended.
+  [[nodiscard]] std::optional<Version> wait_for_next(
+      std::chrono::duration<double> timeout,
+      std::chrono::duration<double> hold = std::chrono::minutes(10));
+
   /// Collective, and needs write access. Keeps the version that was last waited for or restored
   /// from being pruned, until the pin expires, moves to another version, or is removed. A version
   /// that is pruned already is `absent`.
   void pin(std::chrono::duration<double> expiry);
-  /// Collective, and needs write access. Removes the pin.
+  /// Collective, and needs write access. Removes the pin, and the hold of `wait_for_next`.
   void unpin();
   /// Collective, and needs write access. Adds to the metrics of that same version, which count for
   /// `Keep::best`.

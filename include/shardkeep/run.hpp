@@ -66,15 +66,27 @@ struct Difference {
   std::string detail{};
 };
 
+/// The indices `start`, `start + step` and so on, along one axis.
+struct Slice {
+  std::int64_t start = 0;
+  std::int64_t count = 0;
+  std::int64_t step = 1;
+};
+
 class BlockSource;
 
-/// One version, of which any bytes can be read. It needs no MPI, and one thread may use it at a
-/// time.
+/// One version, of which any bytes can be read. It needs no MPI, and any thread may use it.
 class Contents {
  public:
   [[nodiscard]] const VersionInfo& info() const;
   /// Fills `out` with a tensor's row-major bytes from `offset_bytes` on, and checks them.
   void read(const TensorKey& key, std::int64_t offset_bytes, std::span<std::byte> out) const;
+  /// The same for the elements that a slice of each axis picks, in row-major order. Only the blocks
+  /// that have some of them are read, each once.
+  void read_slices(const TensorKey& key, std::span<const Slice> slices,
+                   std::span<std::byte> out) const;
+  /// The config and the tokenizer that the run keeps for a component: each file's bytes, by name.
+  [[nodiscard]] std::map<std::string, std::string> model_files(const std::string& component) const;
 
  private:
   friend class Run;

@@ -3,7 +3,9 @@
 #include <shardkeep/reader.hpp>
 
 #include "base/hash.hpp"
+#include "base/interrupt.hpp"
 #include "base/log.hpp"
+#include "catalog/hold.hpp"
 #include "catalog/marks.hpp"
 #include "job/loading.hpp"
 #include "policy/launcher.hpp"
@@ -13,14 +15,14 @@ namespace shardkeep {
 
 class Reader::Impl {
  public:
-  Impl(MPI_Comm comm, const std::string& address, const ReaderOptions& options)
+  Impl(std::optional<MPI_Comm> comm, const std::string& address, const ReaderOptions& options)
       : comm_(comm, options.transfer.timeout_seconds, options.log.level),
         log_(options.log, comm_.rank()),
         scratch_(options.transfer.budget_bytes) {
     comm_.run_phase(
         "open a reader",
         [&] {
-          require_connected(comm);
+          if (comm) require_connected(*comm);
           check_transfer(options.transfer);
         },
         fmt::format("{}, {}", address, transfer_fingerprint(options.transfer)));
@@ -47,24 +49,25 @@ class Reader::Impl {
   }
 
   std::optional<Version> wait_for_newer(double timeout_seconds) {
-    constexpr double poll_seconds = 0.2;
-    const Stopwatch waited;
-    for (;;) {
-      const auto [current, left] = comm_.from_root("wait for a version", [&] {
-        const Catalog catalog(run());
-        if (catalog.is_single_version()) {
-          fail_at(run().root(), ErrorKind::misuse,
-                  "it is one version, and will never have a newer one");
-        }
-        return std::pair{catalog.history().current, timeout_seconds - waited.seconds()};
-      });
-      if (current > version_) {
-        place_.search.selector = std::to_string(current);
-        return version_ = current;
-      }
-      if (!(left > 0)) return std::nullopt;
-      std::this_thread::sleep_for(std::chrono::duration<double>(std::min(left, poll_seconds)));
-    }
+    return wait_for(timeout_seconds,
+                    [](const Catalog& catalog) { return catalog.history().current; });
+  }
+
+  std::optional<Version> wait_for_next(double timeout_seconds, double hold_seconds) {
+    comm_.on_root("hold the versions", [&] {
+      if (hold_ && hold_->is_for(version_ + 1, hold_seconds)) return;
+      require_marks();
+      hold_.reset();  // Its mark stays until the new one replaces it.
+      hold_.emplace(run(), owner(), version_ + 1, hold_seconds);
+    });
+    return wait_for(timeout_seconds, [&](const Catalog& catalog) {
+      const History& history = catalog.history();
+      if (history.current <= version_) return history.current;
+      const auto versions = catalog.versions();
+      const auto next = std::ranges::find_if(
+          versions, [&](Version one) { return one > version_ && history.is_live(one); });
+      return next == versions.end() ? history.current : *next;
+    });
   }
 
   /// Runs `write(paths, owner, version)` on rank 0.
@@ -72,10 +75,16 @@ class Reader::Impl {
   void mark(std::string_view phase, Write write) {
     comm_.on_root(phase, [&] {
       if (version_ == 0) fail(ErrorKind::misuse, "wait for a version or restore one first");
-      Catalog(run()).require_run();
-      if (run().storage()->is_remote())
-        fail(ErrorKind::misuse, "pins and metrics need a folder, and not a bucket");
-      write(run(), owner_, version_);
+      require_marks();
+      write(run(), owner(), version_);
+    });
+  }
+
+  void unpin() {
+    comm_.on_root("unpin", [&] {
+      require_marks();
+      hold_.reset();
+      remove_pins(run(), owner());
     });
   }
 
@@ -93,10 +102,51 @@ class Reader::Impl {
     return verification_of(source.info(), comm_.all_gather(std::move(damage)));
   }
 
+  /// A child has neither its parent's MPI, nor its connections, nor its threads.
+  [[nodiscard]] bool survives_fork() const {
+    return comm_.handle() == MPI_COMM_NULL && !run().storage()->is_remote() &&
+           (!hold_ || !hold_->home.in_forked_child());
+  }
+
   HomeProcess home;
 
  private:
   [[nodiscard]] const RunPaths& run() const { return place_.search.folder->paths(); }
+
+  [[nodiscard]] std::string owner() const { return fmt::format("{}-{}", id_, ::getpid()); }
+
+  void require_marks() const {
+    if (run().storage()->is_remote())
+      fail(ErrorKind::misuse, "pins, holds and metrics need a folder, and not a bucket");
+    Catalog(run()).require_run();
+  }
+
+  /// Until `choose(catalog)`, on rank 0, gives a version above the last.
+  template <class Choose>
+  std::optional<Version> wait_for(double timeout_seconds, Choose choose) {
+    constexpr double poll_seconds = 0.2;
+    const Stopwatch waited;
+    for (;;) {
+      std::pair<Version, double> seen;
+      comm_.run_phase("wait for a version", [&] {
+        fail_if_interrupted();
+        if (!comm_.is_root()) return;
+        const Catalog catalog(run());
+        if (catalog.is_single_version()) {
+          fail_at(run().root(), ErrorKind::misuse,
+                  "it is one version, and will never have a newer one");
+        }
+        seen = {choose(catalog), timeout_seconds - waited.seconds()};
+      });
+      const auto [chosen, left] = comm_.broadcast(seen);
+      if (chosen > version_) {
+        place_.search.selector = std::to_string(chosen);
+        return version_ = chosen;
+      }
+      if (!(left > 0)) return std::nullopt;
+      std::this_thread::sleep_for(std::chrono::duration<double>(std::min(left, poll_seconds)));
+    }
+  }
 
   /// A mistyped path looks like a run that has not started, for which an evaluator may be waiting.
   void warn_if_no_folder() {
@@ -112,17 +162,22 @@ class Reader::Impl {
   Place place_;
   Version version_ = 0;
   bool warned_ = false;
-  std::string owner_ = random_id();
+  std::string id_ = random_id();
+  std::optional<Hold> hold_;  // On rank 0.
 };
 
 Reader::Reader(MPI_Comm comm, const std::string& address, const ReaderOptions& options)
     : impl_(std::make_unique<Impl>(comm, address, options)) {}
+Reader::Reader(const std::string& address, const ReaderOptions& options)
+    : impl_(std::make_unique<Impl>(std::nullopt, address, options)) {}
 Reader::Reader(Reader&&) noexcept = default;
 Reader& Reader::operator=(Reader&&) noexcept = default;
 Reader::~Reader() { forget_if_inherited(impl_); }
 
 Reader::Impl& Reader::impl() const {
   if (!impl_) fail(ErrorKind::misuse, "the Reader has been moved from");
+  if (impl_->home.in_forked_child() && !impl_->survives_fork())
+    fail(ErrorKind::misuse, "a forked child cannot use this Reader of its parent; make a new one");
   return *impl_;
 }
 
@@ -136,17 +191,18 @@ std::optional<Version> Reader::wait_for_newer(std::chrono::duration<double> time
   return impl().wait_for_newer(timeout.count());
 }
 
+std::optional<Version> Reader::wait_for_next(std::chrono::duration<double> timeout,
+                                             std::chrono::duration<double> hold) {
+  return impl().wait_for_next(timeout.count(), hold.count());
+}
+
 void Reader::pin(std::chrono::duration<double> expiry) {
   impl().mark("pin", [&](const RunPaths& paths, const std::string& owner, Version version) {
     pin_version(paths, owner, version, expiry.count());
   });
 }
 
-void Reader::unpin() {
-  impl().mark("unpin", [](const RunPaths& paths, const std::string& owner, Version) {
-    remove_pin(paths, owner);
-  });
-}
+void Reader::unpin() { impl().unpin(); }
 
 void Reader::attach_metrics(const Json& metrics) {
   impl().mark("attach metrics", [&](const RunPaths& paths, const std::string&, Version version) {

@@ -8,7 +8,9 @@
 #include "base/error.hpp"
 #include "base/folder.hpp"
 #include "base/hash.hpp"
+#include "base/interrupt.hpp"
 #include "base/json.hpp"
+#include "base/text.hpp"
 #include "catalog/divergence.hpp"
 
 namespace shardkeep {
@@ -41,6 +43,10 @@ fs::path pin_path(const RunPaths& paths, const std::string& owner) {
   return paths.marks() / fmt::format("pin.{}.json", owner);
 }
 
+fs::path onward_pin_path(const RunPaths& paths, const std::string& owner) {
+  return pin_path(paths, owner + ".onward");
+}
+
 /// The names sort by time, so a later value of a metric replaces an earlier one.
 fs::path metrics_path(const RunPaths& paths) {
   return paths.marks() / fmt::format("metrics.{:018.6f}.{}.json", wall_seconds(), random_id());
@@ -53,18 +59,24 @@ void make_marks_folder(const RunPaths& paths) {
   make_folders(paths.marks());
 }
 
-void write_mark(const RunPaths& paths, const fs::path& path, Version version, Json mark) {
-  mark["version"] = version;
-  make_marks_folder(paths);
-  replace_file(path, to_text(mark) + "\n");
+/// Once it returns, each pruning either has ended or will see the marks that are written.
+void outwait_pruning(const RunPaths& paths) {
   sync_folder(paths.marks());
 
   // A notice that stays this long is that of a writer which was killed.
   constexpr double limit_seconds = 10;
   for (const Stopwatch waited; exists_now(paths.pruning()) && waited.seconds() < limit_seconds;) {
+    fail_if_interrupted();
     std::this_thread::sleep_for(std::chrono::milliseconds(10));
   }
   outwait_cache(paths.root());
+}
+
+void write_mark(const RunPaths& paths, const fs::path& path, Version version, Json mark) {
+  mark["version"] = version;
+  make_marks_folder(paths);
+  replace_file(path, to_text(mark) + "\n");
+  outwait_pruning(paths);
   if (!exists_now(paths.version(version))) {
     fs::remove(path);
     fail_at(paths.root(), ErrorKind::absent, "version {} has been pruned", version);
@@ -76,7 +88,11 @@ void write_mark(const RunPaths& paths, const fs::path& path, Version version, Js
 Marks read_marks(const RunPaths& paths) {
   Marks marks;
   for_each_mark(paths, [&](const fs::path&, Version version, const Json& mark) {
-    if (is_pin(mark) && mark["until"] > wall_seconds()) marks.pinned.insert(version);
+    if (is_pin(mark) && mark["until"] > wall_seconds()) {
+      marks.pinned.insert(version);
+      if (mark.contains("onward") && mark["onward"] == true)
+        marks.pinned_from = std::min(version, marks.pinned_from.value_or(version));
+    }
     if (has_metrics(mark)) marks.metrics[version].update(mark["metrics"], true);
   });
   return marks;
@@ -87,7 +103,8 @@ void place_listing(const History& history, const Marks& marks, Listing& listing)
   listing.abandoned = history.abandoned.contains(listing.version);
   if (listing.problem.empty() && history.damaged.contains(listing.version))
     listing.problem = "a restore found it damaged";
-  listing.pinned = marks.pinned.contains(listing.version);
+  listing.pinned = marks.pinned.contains(listing.version) ||
+                   (marks.pinned_from && listing.version >= *marks.pinned_from);
   if (const auto more = marks.metrics.find(listing.version); more != marks.metrics.end()) {
     listing.metrics.update(more->second, true);
     for (std::string& name : diverged_metrics(more->second)) {
@@ -104,9 +121,29 @@ void pin_version(const RunPaths& paths, const std::string& owner, Version versio
   write_mark(paths, pin_path(paths, owner), version, {{"until", wall_seconds() + seconds}});
 }
 
-void remove_pin(const RunPaths& paths, const std::string& owner) {
+void pin_onward(const RunPaths& paths, const std::string& owner, Version first, double seconds) {
+  make_marks_folder(paths);
+  renew_onward_pin(paths, owner, first, seconds);
+  outwait_pruning(paths);
+}
+
+void renew_onward_pin(const RunPaths& paths, const std::string& owner, Version first,
+                      double seconds) {
+  const Json mark{{"version", first}, {"until", wall_seconds() + seconds}, {"onward", true}};
+  replace_file(onward_pin_path(paths, owner), to_text(mark) + "\n");
+}
+
+void remove_pins(const RunPaths& paths, const std::string& owner) {
   std::error_code expires_anyway;
   fs::remove(pin_path(paths, owner), expires_anyway);
+  fs::remove(onward_pin_path(paths, owner), expires_anyway);
+}
+
+bool has_only_onward_pins(const RunPaths& paths) {
+  const std::string pattern = onward_pin_path(paths, "*").filename().string() + "*";
+  return is_real_folder(paths.marks()) &&
+         std::ranges::all_of(names_in(paths.marks()),
+                             [&](const std::string& name) { return matches(pattern, name); });
 }
 
 void add_metrics(const RunPaths& paths, Version version, const Json& metrics) {

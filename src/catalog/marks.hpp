@@ -17,6 +17,7 @@ namespace shardkeep {
 
 struct Marks {
   std::set<Version> pinned;
+  std::optional<Version> pinned_from;  ///< This version is pinned, and so are all later ones.
   std::map<Version, Json> metrics;
 };
 
@@ -29,7 +30,15 @@ void place_listing(const History& history, const Marks& marks, Listing& listing)
 /// Keeps a version from pruning for a while, in place of `owner`'s earlier pin. If the version is
 /// gone already, that is `absent`.
 void pin_version(const RunPaths& paths, const std::string& owner, Version version, double seconds);
-void remove_pin(const RunPaths& paths, const std::string& owner);
+/// The same for all versions from `first` on, whether they exist or not. An owner can have one pin
+/// of each kind.
+void pin_onward(const RunPaths& paths, const std::string& owner, Version first, double seconds);
+/// It makes no folder, and waits for nothing.
+void renew_onward_pin(const RunPaths& paths, const std::string& owner, Version first,
+                      double seconds);
+void remove_pins(const RunPaths& paths, const std::string& owner);
+/// Whether a folder of marks has nothing but such pins, as before the run's first writer.
+[[nodiscard]] bool has_only_onward_pins(const RunPaths& paths);
 void add_metrics(const RunPaths& paths, Version version, const Json& metrics);
 /// The same for the writer, which cannot be pruning meanwhile.
 void add_metrics(const WriterLock& lock, Version version, const Json& metrics);

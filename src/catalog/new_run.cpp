@@ -6,6 +6,7 @@
 #include "base/folder.hpp"
 #include "base/text.hpp"
 #include "catalog/catalog.hpp"
+#include "catalog/marks.hpp"
 
 namespace shardkeep {
 namespace {
@@ -50,9 +51,10 @@ void require_outside_runs(const fs::path& run) {
 }
 
 void require_our_names_free(const RunPaths& paths) {
-  std::vector ours{paths.history(),         paths.latest(),        paths.config(), paths.stats(),
-                   paths.abandoned_stats(), paths.local_lineage(), paths.plots(),  paths.marks(),
-                   paths.versions(),        paths.snapshots()};
+  std::vector ours{paths.history(), paths.latest(),          paths.config(),
+                   paths.stats(),   paths.abandoned_stats(), paths.local_lineage(),
+                   paths.plots(),   paths.versions(),        paths.snapshots()};
+  if (!has_only_onward_pins(paths)) ours.push_back(paths.marks());  // An evaluator may come first.
   // A writer that was killed at its start may have left these.
   if (!fs::exists(paths.lock()))
     ours.insert(ours.end(), {paths.writer(), paths.save_request(), paths.stop_request()});

@@ -81,6 +81,16 @@ void Pruner::warn_of_waiting(const std::vector<Summary>& all, const Keep& keep) 
       keep.best->metric, waiting.size(), waiting[0]);
 }
 
+void Pruner::warn_of_backlog(const std::vector<Summary>& all, const Keep& keep) {
+  const auto pinned = static_cast<std::size_t>(std::ranges::count(all, true, &Summary::pinned));
+  if (pinned < backlog_to_tell_of_ + keep.last.value_or(0)) return;
+  backlog_to_tell_of_ *= 2;
+  log_.warning(
+      "readers have pinned {} versions since {}, which cannot be pruned: an evaluator may be "
+      "slower than the saves",
+      pinned, std::ranges::find(all, true, &Summary::pinned)->version);
+}
+
 void Pruner::note_stats(std::string_view lines) {
   if (const auto step = metric_.empty() ? std::nullopt : last_step_with(metric_, lines))
     scored_step_ = step;
@@ -145,6 +155,7 @@ std::vector<Version> Pruner::prune(const Keep& keep) {
     const PruningNotice notice(catalog_.paths());
     const auto all = listings();
     warn_of_waiting(all, keep);
+    warn_of_backlog(all, keep);
     const auto removed = expired(all, keep, wall_seconds());
     if (files_to_verify(all, removed)) return {};
     for (const Version version : removed) {

@@ -53,6 +53,7 @@ class Pruner {
   bool try_to_remove(Version version, const std::function<void()>& removal);
   [[nodiscard]] std::vector<Summary> listings();
   void warn_of_waiting(const std::vector<Summary>& all, const Keep& keep);
+  void warn_of_backlog(const std::vector<Summary>& all, const Keep& keep);
   /// What must be verified before the `removed` versions go, unless that is nothing or is done.
   [[nodiscard]] std::optional<Files> files_to_verify(const std::vector<Summary>& all,
                                                      const std::vector<Version>& removed) const;
@@ -65,6 +66,7 @@ class Pruner {
   std::optional<std::int64_t> scored_step_;
   bool told_of_missed_scores_ = false;
   std::size_t waiting_to_tell_of_ = 4;
+  std::size_t backlog_to_tell_of_ = 8;
   std::set<Version> told_of_removal_;
   std::optional<Error> failure_;
   std::map<Version, Known> known_;  // Manifests never change, so each is read once.

@@ -39,11 +39,13 @@ void Backoff::operator()() const {
   }
 }
 
-Comm::Comm(MPI_Comm parent, double timeout_seconds, LogLevel level) {
-  if (!mpi_is_running()) fail(ErrorKind::misuse, "MPI is not initialised, or is finalised");
-  if (parent == MPI_COMM_NULL) fail(ErrorKind::misuse, "the communicator is MPI_COMM_NULL");
-  MPI_Comm_rank(parent, &rank_);
-  MPI_Comm_size(parent, &size_);
+Comm::Comm(std::optional<MPI_Comm> parent, double timeout_seconds, LogLevel level) {
+  if (parent) {
+    if (!mpi_is_running()) fail(ErrorKind::misuse, "MPI is not initialised, or is finalised");
+    if (*parent == MPI_COMM_NULL) fail(ErrorKind::misuse, "the communicator is MPI_COMM_NULL");
+    MPI_Comm_rank(*parent, &rank_);
+    MPI_Comm_size(*parent, &size_);
+  }
   for (int node = 0, end = size_;;) {
     const int second = node + 1 + (end - node) / 2;
     if (node == rank_) {
@@ -57,8 +59,9 @@ Comm::Comm(MPI_Comm parent, double timeout_seconds, LogLevel level) {
   }
   // A time that is out of range is refused by the first verdict, which needs this communicator.
   timeout_.emplace(rank_, size_, timeout_seconds > 0 ? timeout_seconds : 60, level);
+  if (!parent) return;
   MPI_Request request = MPI_REQUEST_NULL;
-  MPI_Comm_idup(parent, &handle_, &request);
+  MPI_Comm_idup(*parent, &handle_, &request);
   wait(request);
   // Ranks that cannot reach each other cannot agree on an error either.
   MPI_Comm_set_errhandler(handle_, MPI_ERRORS_ARE_FATAL);
@@ -111,6 +114,7 @@ void Comm::agree(std::string_view phase, const std::optional<Error>& error,
 }
 
 Comm::Numbers Comm::least(Numbers mine) {
+  if (size_ == 1) return mine;
   MPI_Request request = MPI_REQUEST_NULL;
   MPI_Iallreduce(MPI_IN_PLACE, mine.data(), mine.size(), MPI_UINT64_T, MPI_MIN, handle_, &request);
   wait(request);
@@ -143,6 +147,7 @@ std::string Comm::receive(int peer) {
 }
 
 std::string Comm::all_to_all(const std::vector<std::string>& outgoing) {
+  if (size_ == 1) return outgoing.at(0);
   std::string sent;
   std::vector<int> sent_sizes;
   for (const auto& bytes : outgoing) {

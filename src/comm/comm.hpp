@@ -37,7 +37,8 @@ class Backoff {
 /// along a binary tree, so a rank has at most three partners however large the job is.
 class Comm {
  public:
-  Comm(MPI_Comm parent, double timeout_seconds, LogLevel level = LogLevel::warning);
+  /// Without a `parent` it is this process alone, and calls no MPI. It then has no `handle`.
+  Comm(std::optional<MPI_Comm> parent, double timeout_seconds, LogLevel level = LogLevel::warning);
   Comm(const Comm&) = delete;
   Comm& operator=(const Comm&) = delete;
   ~Comm();

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/interrupt.hpp"
+
 namespace shardkeep {
 
 double ProgressTimeout::limit_seconds() const {
@@ -63,6 +65,7 @@ bool ProgressTimeout::take_heartbeats() {
 void ProgressTimeout::keep_waiting(Stopwatch& idle) {
   constexpr double poll_seconds = 0.05;
   constexpr double suspended_seconds = 5;
+  constexpr double silent_seconds = 3;  // More than lies between two heartbeats.
   const double gap = since_poll_.seconds();
   if (gap < poll_seconds) return;
   since_poll_.restart();
@@ -73,6 +76,7 @@ void ProgressTimeout::keep_waiting(Stopwatch& idle) {
   const bool other_moved = std::exchange(other_moves_, moves) != moves;
   // A long gap between polls is time in which the job was suspended.
   if (heard || other_moved || gap > suspended_seconds) idle.restart();
+  if (idle.seconds() > silent_seconds) exit_if_interrupted("the other ranks");
   const std::scoped_lock lock(mutex_);
   if (idle.seconds() > limit_seconds()) abort_job(complaint());
   warn_of_waiting(idle.seconds());

@@ -141,7 +141,7 @@ void SaveQueue::plan(const Walk& walk, SaveTask& task, Save& save, const Turns& 
         manifest.config = options.config;
         manifest.provenance = options.provenance;
         manifest.attributes = attributes_from(options.metadata);
-        writer->stamp(manifest);
+        run_.stamp(manifest, walked.values);
       },
       step_fingerprint(manifest.step, manifest.epoch));
 
@@ -261,7 +261,7 @@ void SaveQueue::end() {
                         context_.comm.rank()));
       }
     }
-    save->wait();
+    save->wait(Save::Interruption::ends_process);
     if (unwinding_before_fence) save->excuse_error();
   }
 }

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "base/error.hpp"
+#include "base/interrupt.hpp"
 #include "layout/plan.hpp"
 
 namespace shardkeep {
@@ -18,20 +19,38 @@ BlockReader StoredTensor::reader_of(Range bytes) const {
 }
 
 void StoredTensor::read(std::int64_t offset_bytes, std::span<std::byte> out) const {
-  const auto end = offset_bytes + std::ssize(out);
+  read([&](const auto& visit) { visit({offset_bytes, offset_bytes + std::ssize(out)}); }, out);
+}
+
+void StoredTensor::read(const Runs& runs, std::span<std::byte> out) const {
+  std::vector<BlockReader::Block> blocks;
+  runs([&](Range run) {
+    if (!blocks.empty()) run.begin = std::max(run.begin, blocks.back().bytes.end);
+    if (run.empty()) return;
+    std::ranges::move(BlockReader::blocks_in(*source_, index_, run, checksums_),
+                      std::back_inserter(blocks));
+  });
+  BlockReader reader(*source_, std::move(blocks));
   std::vector<std::byte> bounce;
-  for (BlockReader reader = reader_of({offset_bytes, end}); !reader.done();) {
-    const Range block = reader.next_bytes();
-    const Range wanted = common_part(block, {offset_bytes, end});
-    const auto place = out.subspan(wanted.begin - offset_bytes, wanted.size());
-    if (wanted == block) {
-      reader.read_next(place);
-    } else {
-      bounce.resize(block.size());
-      reader.read_next(bounce);
-      std::memcpy(place.data(), &bounce[wanted.begin - block.begin], place.size());
+  Range block;
+  runs([&](Range run) {
+    while (!run.empty()) {
+      const bool is_new = run.begin >= block.end;
+      if (is_new) block = reader.next_bytes();
+      const Range wanted = common_part(block, run);
+      const auto place = out.first(wanted.size());
+      if (is_new) fail_if_interrupted();
+      if (wanted == block) {
+        reader.read_next(place);
+      } else {
+        bounce.resize(block.size());
+        if (is_new) reader.read_next(bounce);
+        std::memcpy(place.data(), &bounce[wanted.begin - block.begin], place.size());
+      }
+      out = out.subspan(place.size());
+      run.begin = wanted.end;
     }
-  }
+  });
 }
 
 void StoredTensor::check(int share, int shares) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -14,6 +15,10 @@ class StoredTensor {
   StoredTensor(std::shared_ptr<BlockSource> source, const TensorInfo& tensor);
 
   void read(std::int64_t offset_bytes, std::span<std::byte> out) const;
+  /// `runs(visit)` calls `visit` for ranges of bytes, which rise and do not overlap. It is called
+  /// twice. Their bytes fill `out`.
+  using Runs = std::function<void(const std::function<void(Range)>& visit)>;
+  void read(const Runs& runs, std::span<std::byte> out) const;
   /// Reads the blocks that have some of these bytes. This must outlive it.
   [[nodiscard]] BlockReader reader_of(Range bytes) const;
   /// Reads one of `shares` equal parts.

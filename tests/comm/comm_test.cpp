@@ -74,6 +74,17 @@ TEST_CASE_METHOD(WithComm, "ranks in different phases, or with different argumen
                        [&] { comm.agree("save", {}, rank == last ? "2" : "1"); });
 }
 
+TEST_CASE("a process that is alone gets its own values and errors, and has no handle", "[comm]") {
+  sk::Comm comm(std::nullopt, 60);
+  REQUIRE(comm.handle() == MPI_COMM_NULL);
+  REQUIRE(comm.all_gather(std::vector{7}) == std::vector{7});
+  REQUIRE(comm.all_to_all({"own"}) == "own");
+  REQUIRE_FALSE(comm.all(false));
+  require_shared_error(sk::ErrorKind::damaged, {"a phase", "a cause"}, [&] {
+    comm.run_phase("a phase", [] { sk::fail(sk::ErrorKind::damaged, "a cause"); });
+  });
+}
+
 TEST_CASE_METHOD(WithComm, "the program's own messages are left alone", "[comm]") {
   int theirs = -1;
   MPI_Request request = MPI_REQUEST_NULL;

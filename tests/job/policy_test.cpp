@@ -275,6 +275,26 @@ TEST_CASE_METHOD(Counting, "an evaluator waits for versions, pins them and attac
   require_shared_error(Kind::absent, {"pruned"}, [&] { evaluator.pin(1h); });
 }
 
+TEST_CASE_METHOD(Counting, "an evaluator gets each version in turn, and a rank can read alone") {
+  options.keep = {.last = 1};
+  sk::Reader evaluator(MPI_COMM_WORLD, run, small_reader());
+  REQUIRE_FALSE(evaluator.wait_for_next(0s));
+  auto ckpt = open();
+  for (int step = 1; step <= 3; ++step) {
+    sample.fill(step);
+    ckpt.save(state, step);
+  }
+  for (int version = 1; version <= 3; ++version) {
+    REQUIRE(evaluator.wait_for_next(0s) == version);
+    REQUIRE(evaluator.restore(state).value().step == version);
+    REQUIRE(sample.holds(version));
+  }
+  ckpt.save(state, 4);
+  REQUIRE(versions_in(run) == Versions{3, 4});
+  const sk::Verification alone = sk::Reader(run).verify();
+  REQUIRE((alone.version == 4 && alone.damage.empty()));
+}
+
 TEST_CASE_METHOD(Counting, "bad metrics are reported on all ranks, and cost no save") {
   auto ckpt = open();
   ckpt.log(1, {"loss", 1});

@@ -17,6 +17,7 @@
 #include "base/error.hpp"
 #include "base/folder.hpp"
 #include "base/hash.hpp"
+#include "base/interrupt.hpp"
 #include "base/process_id.hpp"
 #include "base/progress.hpp"
 
@@ -166,6 +167,7 @@ WriterRecord WriterLock::wait_for_turn(const Log& log) {
       log.info("{} is silent; waiting up to {:g} s for a sign of life", writer.name(),
                writer.lease_seconds);
     }
+    fail_if_interrupted();
     std::this_thread::sleep_for(std::chrono::milliseconds(50));
     ProgressListener::note();
   }

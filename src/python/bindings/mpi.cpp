@@ -7,6 +7,7 @@
 
 #include "base/clock.hpp"
 #include "base/exit_code.hpp"
+#include "base/interrupt.hpp"
 #include "bridge.hpp"
 #include "comm/mpi_runtime.hpp"
 #include "store/hdf5/gate.hpp"
@@ -23,6 +24,7 @@ bool barrier(double timeout_seconds) {
   while (passed == 0 && waited.seconds() < timeout_seconds) {
     std::this_thread::sleep_for(std::chrono::microseconds(200));
     MPI_Test(&request, &passed, MPI_STATUS_IGNORE);
+    exit_if_interrupted("the other ranks");
   }
   return passed != 0;
 }

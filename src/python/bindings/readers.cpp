@@ -2,23 +2,42 @@
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
 
+#include "base/interrupt.hpp"
 #include "base/secrets.hpp"
 #include "catalog/lineage.hpp"
+#include "interrupts.hpp"
 #include "keywords.hpp"
 #include "layout/replica_copies.hpp"
 #include "store/s3/remote_run.hpp"
 
 namespace shardkeep::python {
+namespace {
+
+using Bytes = nb::ndarray<std::uint8_t, nb::c_contig, nb::device::cpu>;
+
+void heed_interrupts(std::int64_t /*done_bytes*/, std::int64_t /*total_bytes*/) {
+  fail_if_interrupted();
+}
+
+}  // namespace
 
 void bind_readers(nb::module_& module) {
   using Seconds = std::chrono::duration<double>;
   nb::class_<Reader>(module, "Reader")
-      .def("__init__",
-           [](Reader* self, MPI_Fint comm, const std::string& address, const nb::dict& given) {
-             const ReaderOptions options = reader_options_from(given);
-             without_gil([&] { new (self) Reader(MPI_Comm_f2c(comm), address, options); });
-           })
+      .def(
+          "__init__",
+          [](Reader* self, std::optional<MPI_Fint> comm, const std::string& address,
+             const nb::dict& given) {
+            const ReaderOptions options = reader_options_from(given);
+            without_gil([&] {
+              new (self) Reader(comm ? Reader(MPI_Comm_f2c(*comm), address, options)
+                                     : Reader(address, options));
+            });
+          },
+          nb::arg().none(), nb::arg(), nb::arg())
       .def("restore",
            [](Reader& reader, const State& state, const nb::dict& given) {
              const Load load = load_from(given);
@@ -28,12 +47,21 @@ void bind_readers(nb::module_& module) {
            [](Reader& reader) { return described(without_gil([&] { return reader.info(); })); })
       .def("verify",
            [](Reader& reader) {
-             return to_python(to_json(without_gil([&] { return reader.verify(); })));
+             return to_python(to_json(without_gil([&] { return reader.verify(heed_interrupts); })));
            })
-      .def(
-          "wait_for_newer",
-          [](Reader& reader, double seconds) { return reader.wait_for_newer(Seconds(seconds)); },
-          Unlocked())
+      .def("wait_for_newer",
+           [](Reader& reader, double seconds) {
+             std::optional<Version> found;
+             wait_with_handlers([&] { found = reader.wait_for_newer(Seconds(seconds)); });
+             return found;
+           })
+      .def("wait_for_next",
+           [](Reader& reader, double seconds, double hold_seconds) {
+             std::optional<Version> found;
+             wait_with_handlers(
+                 [&] { found = reader.wait_for_next(Seconds(seconds), Seconds(hold_seconds)); });
+             return found;
+           })
       .def(
           "pin", [](Reader& reader, double seconds) { reader.pin(Seconds(seconds)); }, Unlocked())
       .def("unpin", &Reader::unpin, Unlocked())
@@ -56,7 +84,8 @@ void bind_readers(nb::module_& module) {
              return to_python(all);
            })
       .def("verify", [](const Run& run, const std::string& selector) {
-        return to_python(to_json(without_gil([&] { return run.verify(selector); })));
+        return to_python(
+            to_json(without_gil([&] { return run.verify(selector, heed_interrupts); })));
       });
 
   nb::class_<Contents>(module, "Contents")
@@ -92,11 +121,24 @@ void bind_readers(nb::module_& module) {
           })
       .def(
           "read",
-          [](const Contents& contents, std::size_t tensor, std::int64_t offset,
-             const nb::ndarray<std::uint8_t, nb::c_contig, nb::device::cpu>& out) {
+          [](const Contents& contents, std::size_t tensor, std::int64_t offset, const Bytes& out) {
             without_gil([&] {
               contents.read(contents.info().tensors.at(tensor).key, offset,
                             std::as_writable_bytes(std::span(out.data(), out.size())));
+            });
+          },
+          nb::arg(), nb::arg(), nb::arg().noconvert())
+      .def(
+          "read_slices",
+          [](const Contents& contents, std::size_t tensor,
+             const std::vector<std::tuple<std::int64_t, std::int64_t, std::int64_t>>& given,
+             const Bytes& out) {
+            std::vector<Slice> slices;
+            slices.reserve(given.size());
+            for (const auto& [start, count, step] : given) slices.push_back({start, count, step});
+            without_gil([&] {
+              contents.read_slices(contents.info().tensors.at(tensor).key, slices,
+                                   std::as_writable_bytes(std::span(out.data(), out.size())));
             });
           },
           nb::arg(), nb::arg(), nb::arg().noconvert());

@@ -40,13 +40,17 @@ class StoredTensor(NamedTuple):
         return torch.empty(self.shape, dtype=getattr(torch, self.dtype), device="meta")
 
 
+def stored_tensors(contents: _core.Contents) -> list[StoredTensor]:
+    return [StoredTensor(contents, i, *fields) for i, fields in enumerate(contents.tensors())]
+
+
 def flat_contents(
     contents: _core.Contents,
     components: Collection[str] | None,
     make: Callable[[StoredTensor], Any],
 ) -> dict[str, dict[str, Any]]:
     """By component and name. `make` gives a tensor, and per-rank state is a dict by holder."""
-    stored = [StoredTensor(contents, i, *fields) for i, fields in enumerate(contents.tensors())]
+    stored = stored_tensors(contents)
     values = contents.values()
     present = values.keys() | {tensor.component for tensor in stored}
     if lacking := set(components or ()) - present:
@@ -90,6 +94,17 @@ def whole_if_possible(_: str, tag: str, parts: object) -> object:
         return {f".{tag}": parts}
 
 
+def wants_torch(numpy: bool) -> bool:
+    return not numpy and importlib.util.find_spec("torch") is not None
+
+
+def warn_of_drift(contents: _core.Contents, components: Collection[str] | None) -> None:
+    if drifted := [name for one in components or [""] for name in contents.drifted(one)]:
+        warn(
+            f"replicas had drifted apart, and these are the lowest rank's: {', '.join(drifted[:8])}"
+        )
+
+
 def load(
     address: str | os.PathLike[str],
     *,
@@ -105,16 +120,14 @@ def load(
     on PyTorch's meta device, with their shapes and dtypes, and their bytes are not read.
     """
     contents = _core.Contents(os.fspath(address), {"s3": s3})
-    with_torch = not numpy and importlib.util.find_spec("torch") is not None
+    with_torch = wants_torch(numpy)
     read = StoredTensor.on_meta_device if meta else lambda stored: stored.read(with_torch)
     chosen = [components] if isinstance(components, str) else components
     # What is per rank comes as a dict by holder, and so stays in its parts.
     own = () if meta else (fields for fields in contents.tensors() if fields[2])
     in_parts = {component for component, name, *_ in own if not name.startswith(HINTS)}
-    if not meta and (drifted := [name for one in chosen or [""] for name in contents.drifted(one)]):
-        warn(
-            f"replicas had drifted apart, and these are the lowest rank's: {', '.join(drifted[:8])}"
-        )
+    if not meta:
+        warn_of_drift(contents, chosen)
     loaded = {}
     for name, flat in flat_contents(contents, chosen, read).items():
         entries, keys = without_hints(flat)

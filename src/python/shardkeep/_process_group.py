@@ -2,7 +2,7 @@ import os
 import socket
 from typing import Any
 
-from ._launch.communicator import check_launch, world
+from ._launch.communicator import all_ranks, require_connected
 from ._launch.launchers import is_under_torchrun
 
 
@@ -13,8 +13,8 @@ def init_process_group(backend: str | None = None, **keywords: Any) -> None:
     """
     import torch.distributed as dist
 
-    everyone = world()
-    check_launch()
+    everyone = all_ranks()
+    require_connected()
     from mpi4py import MPI
 
     host = everyone.Split_type(MPI.COMM_TYPE_SHARED)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Unpack
 
 from . import _core
-from ._launch.communicator import handle_of
+from ._launch.communicator import handle_to_read
 from ._options import S3, Load, ReaderOptions
 from ._results import Damage, Info, Listing, Restored, Verification, restored_from
 from ._state.index import State
@@ -27,6 +27,9 @@ class Reader:
 
     Making one is collective. `address` is `RUN`, `RUN@42`, `RUN@step=900` or `RUN@NAME`, where
     `RUN` may be `s3://BUCKET/PREFIX`. The other keywords are those of `ReaderOptions`.
+
+    `comm` is by default the whole job. A process that is alone, or is the child of a rank, reads by
+    itself and starts no MPI.
     """
 
     def __init__(
@@ -37,7 +40,7 @@ class Reader:
         **options: Unpack[ReaderOptions],
     ) -> None:
         warn_of_old_pytorch()
-        self._core = _core.Reader(handle_of(comm), os.fspath(address), options)
+        self._core = _core.Reader(handle_to_read(comm), os.fspath(address), options)
 
     def restore(self, state: State, **load: Unpack[Load]) -> Restored | None:
         """Collective. Loads the components that the state has, and skips the others."""
@@ -59,12 +62,20 @@ class Reader:
         """
         return self._core.wait_for_newer(timeout_seconds)
 
+    def wait_for_next(self, timeout_seconds: float, *, hold_seconds: float = 600) -> int | None:
+        """Collective. The same for the oldest such version, so a loop visits them all in order.
+
+        From the first call on, the version that was returned last and all later ones are held back
+        from pruning. That ends with `unpin`, or `hold_seconds` after this Reader or its process.
+        """
+        return self._core.wait_for_next(timeout_seconds, hold_seconds)
+
     def pin(self, expiry_seconds: float) -> None:
         """Collective. Keeps the version that was last waited for or restored from being pruned."""
         self._core.pin(expiry_seconds)
 
     def unpin(self) -> None:
-        """Collective. Removes the pin."""
+        """Collective. Removes the pin, and the hold of `wait_for_next`."""
         self._core.unpin()
 
     def attach_metrics(self, metrics: Mapping[str, Any]) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from . import _core
 from ._errors import MismatchError, MisuseError
-from ._launch.communicator import world
+from ._launch.communicator import place_in_job
 from ._random import reseed
 
 SAMPLES_AT_ONCE = 4096
@@ -36,14 +36,14 @@ class Sampler:
 
     Its position counts the samples of the whole job that the training loop has been given, and not
     those that workers have fetched ahead. So iterate `sampler.follow(loader)`, and put the sampler
-    in the state. Its calls are local, but a sampler that is made without `rank` starts MPI, so all
-    ranks must make one.
+    in the state. Its calls are local, but with neither `rank` nor a process group a sampler starts
+    MPI, so all ranks must make one.
 
     A loader's workers are seeded for each batch by its place in the run, so a resume draws the same
     augmentations.
 
     All ranks get the same number of batches. The last samples of an epoch, if they are fewer than
-    the ranks, come first in the next pass. `rank` and `ranks` are by default MPI's; with model
+    the ranks, come first in the next pass. `rank` and `ranks` are by default the job's; with model
     parallelism, give those of the data-parallel group.
     """
 
@@ -51,7 +51,7 @@ class Sampler:
         self, size: int, seed: int = 0, *, rank: int | None = None, ranks: int | None = None
     ) -> None:
         if rank is None and ranks is None:
-            rank, ranks = world().rank, world().size
+            rank, ranks = place_in_job()
         if rank is None or ranks is None or not 0 <= rank < ranks:
             raise MisuseError(f"there is no rank {rank} of {ranks}; give both or neither")
         if size < ranks or not 0 <= seed < 2**64:

@@ -1,6 +1,7 @@
 #include "store/s3/mirror.hpp"
 
 #include "base/exit_code.hpp"
+#include "base/interrupt.hpp"
 #include "base/progress.hpp"
 
 namespace shardkeep {
@@ -99,6 +100,9 @@ void Mirror::wait() {
     if (const auto now = pool_.progress(); std::exchange(progress, now) != now) quiet.restart();
     if (quiet.seconds() >= patience_seconds_) give_up(patience_seconds_);
     ProgressListener::note();
+    lock.unlock();  // The look takes Python's lock, whose holder may want this one.
+    fail_if_interrupted();
+    lock.lock();
     if (!failure_ || attempts_ended_ <= earlier_attempts) continue;
     if (const auto kind = failure_->kind();
         kind != ErrorKind::io && kind != ErrorKind::unreachable && kind != ErrorKind::absent)

@@ -22,7 +22,7 @@ class UploadPin {
   }
   UploadPin(const UploadPin&) = delete;
   UploadPin& operator=(const UploadPin&) = delete;
-  ~UploadPin() { remove_pin(paths_, owner_); }
+  ~UploadPin() { remove_pins(paths_, owner_); }
 
  private:
   const RunPaths& paths_;

@@ -8,11 +8,14 @@ import time
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pytest
 from support.programs import MPICH, ROOT, call, cli, wait_for
 from support.torchrun import ENVIRONMENT, TORCHRUN, WORKER, Agent, torchrun
 
 import shardkeep as sk
+
+GROUP_JOBS = ROOT / "tests/python/launch/group_jobs.py"
 
 
 def require_counted(run, steps, ranks):
@@ -111,6 +114,18 @@ def test_torchrun_may_itself_be_launched_by_mpirun(run):
 def test_processes_with_only_a_process_group_are_connected_through_it(run):
     call(sys.executable, WORKER, "spawn", run, env=ENVIRONMENT)
     assert sk.load(run, numpy=True)["table"]["rows"].tolist() == [0, 1]
+
+
+def test_a_group_is_made_anew_on_the_port_of_the_last(run):
+    call(sys.executable, GROUP_JOBS, "keeps_its_port", run, env=ENVIRONMENT)
+    assert [one.ranks for one in sk.Run(run).list()] == [3, 2]
+
+
+def test_the_children_of_a_worker_are_jobs_of_their_own(run):
+    with sk.Checkpointer(run) as ckpt:
+        ckpt.save({"rows": np.arange(12.0), "own": sk.PerRank(0)}, 1)
+    torchrun(2, GROUP_JOBS, "has_children", run)
+    assert [one.ranks for one in sk.Run(run).list()] == [1, 2, 2]
 
 
 @pytest.mark.parametrize("how", ["exit", "exception"])

@@ -7,26 +7,39 @@ import re
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, NoReturn
+import weakref
+from collections.abc import Iterator
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from .. import _core
 from .._errors import MisuseError, UnreachableError
 from .._messages import printable
+from .ancestry import take_seats
+from .launchers import count_in
 from .rendezvous import Rendezvous
 from .servers import Server, start_pmi, start_pmix
 
 if TYPE_CHECKING:
-    from torch.distributed import Store
+    from torch.distributed import ProcessGroup, Store
 
 TIMEOUT_VARIABLE = "SHARDKEEP_CONNECT_SECONDS"
 LINGER_SECONDS = 5
+LINGER_WITHOUT_STORE_SECONDS = 0.5
 FAILED = "shardkeep could not connect the job's processes"
 # What a launcher further out has left, such as the srun that started torchrun.
 OUTER_LAUNCHER = re.compile(
     r"PMIX_(SERVER_|GDS_MODULE|DSTORE_|SECURITY_MODE|NAMESPACE|RANK|HOSTNAME)|PMI_|OMPI_COMM_WORLD_"
 )
-CONNECTED: list[tuple[int, Rendezvous]] = []  # With the id of the process that has joined.
+
+
+class Connection(NamedTuple):
+    pid: int  # Of the process that has joined.
+    rendezvous: Rendezvous
+    group: "weakref.ref[ProcessGroup] | None"  # Whose store it had, if not the launcher's.
+
+
+CONNECTED: list[Connection] = []
 
 
 def connect_timeout_seconds() -> float:
@@ -82,17 +95,75 @@ def start_mpi(rendezvous: Rendezvous) -> None:
         server.process.stdin.close()
 
 
-def connect(open_store: Callable[[float], tuple["Store", int, int]]) -> None:
-    """Collective. `open_store` takes seconds, and returns a store, this rank and the job's size."""
+def start_alone() -> None:
+    """Whatever launcher the variables name."""
+    import mpi4py
+
+    if mpi4py.rc.finalize is None:
+        mpi4py.rc.finalize = True
+    with environment({}):
+        _core.start_mpi()
+
+
+def store_of_launcher(seconds: float) -> tuple["Store", int, int]:
+    import torch.distributed
+
+    rank = count_in("RANK")
+    store = torch.distributed.TCPStore(
+        os.environ["MASTER_ADDR"],
+        count_in("MASTER_PORT"),
+        is_master=rank == 0 and os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True",
+        timeout=timedelta(seconds=seconds),
+        wait_for_workers=False,
+        multi_tenant=True,  # A process group shares it, whichever is made first.
+    )
+    return store, rank, count_in("WORLD_SIZE")
+
+
+def name_of_mpi_job() -> str:
+    if CONNECTED:
+        return CONNECTED[0].rendezvous.name
+    return os.environ.get("PMIX_NAMESPACE") or os.environ.get("SLURM_STEP_ID", "")
+
+
+def ranks_in_mpi(members: list[Any]) -> list[int]:
+    job = next(member[0] for member in members if member)
+    seen = set()
+    for place, member in enumerate(members):
+        if not member or member[0] != job or member[1] in seen:
+            raise MisuseError(
+                f"rank {place} of this process group is not in the MPI job that others of it have "
+                "started. A process joins MPI once, so a new group can lose members, and gain no "
+                "process that the first one lacked: to grow, start all the workers anew"
+            )
+        seen.add(member[1])
+    return [rank for _, rank in members]
+
+
+def connect(group: "ProcessGroup | None", mpi_rank: int | None = None) -> list[int]:
+    """Collective, for a process group or else the launcher's workers. Returns their ranks in MPI.
+
+    If none of them has an `mpi_rank` yet, they start MPI.
+    """
     seconds = connect_timeout_seconds()
     watchdog = threading.Timer(seconds + 10, end_process, ["MPI or the store does not answer"])
     watchdog.daemon = True
     watchdog.start()
     try:
         deadline = time.monotonic() + seconds
-        # PyTorch tries twice.
-        rendezvous = Rendezvous(*open_store(seconds / 2), deadline)
+        store, rank, size = (
+            (group.get_group_store(), group.rank(), group.size())
+            if group
+            else store_of_launcher(seconds / 2)  # PyTorch tries twice.
+        )
+        member = None if mpi_rank is None else (name_of_mpi_job(), mpi_rank)
+        rendezvous = Rendezvous(store, rank, size, deadline, member)
         rendezvous.deadline = deadline + 5
+        if rendezvous.members:
+            # Rank 0 may have the store, and so must not end before all know of a refusal.
+            rendezvous.count("told", 1)
+            rendezvous.wait_until(lambda: rank > 0 or rendezvous.count("told") == size)
+            return ranks_in_mpi(rendezvous.members)
         start_mpi(rendezvous)
     except TimeoutError as error:
         raise UnreachableError(
@@ -104,7 +175,11 @@ def connect(open_store: Callable[[float], tuple["Store", int, int]]) -> None:
         raise UnreachableError(f"{FAILED}: {str(error).partition(chr(10))[0]}") from error
     finally:
         watchdog.cancel()
-    CONNECTED.append((os.getpid(), rendezvous))
+    take_seats()
+    # A store that outlived its group would give the next group stale addresses.
+    followed = weakref.ref(group, lambda _: rendezvous.let_store_go()) if group else None
+    CONNECTED.append(Connection(os.getpid(), rendezvous, followed))
+    return list(range(size))
 
 
 @atexit.register
@@ -113,8 +188,12 @@ def linger() -> None:
 
     A rank that left at once could take with it messages that MPI has not sent yet.
     """
-    pid, rendezvous = CONNECTED[0] if CONNECTED else (0, None)
-    if not rendezvous or pid != os.getpid() or hasattr(sys, "last_value"):
+    if not CONNECTED or CONNECTED[0].pid != os.getpid() or hasattr(sys, "last_value"):
+        return
+    rendezvous = CONNECTED[0].rendezvous
+    if rendezvous.store is None:
+        rendezvous.deadline = time.monotonic() + LINGER_WITHOUT_STORE_SECONDS
+        rendezvous.wait_until(lambda: not _core.progress_mpi())
         return
 
     def all_are_leaving() -> bool:

@@ -1,5 +1,6 @@
 """Loads the core, and sees to it that mpi4py uses the same MPI library."""
 
+import functools
 import sys
 from types import ModuleType
 
@@ -16,6 +17,14 @@ except ImportError as error:
     raise ImportError(
         f"shardkeep cannot load the MPI that it was built for ({error}). {REMEDY}"
     ) from None
+
+
+@functools.cache
+def loaded_pmix() -> str | None:
+    """The path of the PMIx library, if MPI has brought one."""
+    with open("/proc/self/maps", errors="surrogateescape") as maps:
+        paths = (line.split(maxsplit=5)[5].rstrip("\n") for line in maps if "/libpmix" in line)
+        return next(paths, None)
 
 
 def require_same_library(mpi: ModuleType) -> None:

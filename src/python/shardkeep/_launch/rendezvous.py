@@ -26,29 +26,42 @@ class Rendezvous:
     torchrun keeps its store across restarts, and its count of restarts differs between hosts. So
     rank 0 invents a name for this attempt, and a rank believes a name only once rank 0 has answered
     the token that the rank has invented.
+
+    A process that has started MPI gives as `member` its MPI job's name and its rank there.
     """
 
-    def __init__(self, store: "Store", rank: int, size: int, deadline: float) -> None:
-        self.store, self.rank, self.size, self.deadline = store, rank, size, deadline
+    def __init__(
+        self, store: "Store", rank: int, size: int, deadline: float, member: tuple[str, int] | None
+    ) -> None:
+        self.store: Any = store  # None once it is let go.
+        self.rank, self.size, self.deadline, self.member = rank, size, deadline, member
         self.name, self.token = "", uuid.uuid4().hex
         answer = self.gather_ranks() if rank == 0 else self.wait_for_rank_0()
         self.name = answer["name"]
         self.host: int = answer["host"]  # Its place among `hosts`.
         self.is_first_on_host: bool = answer["first"]
+        # Each process's `member`, or nothing if none has started MPI.
+        self.members: list[Any] = self.get("members", "rank 0 is silent") if answer["mpi"] else []
+
+    def let_store_go(self) -> None:
+        self.store = None
 
     def gather_ranks(self) -> Any:
         self.name = f"shardkeep-{self.token}"
         self.announce()
         self.store.set("shardkeep/attempt", self.name)
-        arrived = self.collect("arrived", self.size, "rank {} has not come")
+        arrived = [*map(json.loads, self.collect("arrived", self.size, "rank {} has not come"))]
+        members = [member for *_, member in arrived]
+        if has_mpi := any(members):
+            self.put("members", json.dumps(members))
         hosts: dict[str, dict[str, Any]] = {}
         answers = {}
-        for rank, (token, place, pid) in enumerate(map(json.loads, arrived)):
+        for rank, (token, place, pid, _) in enumerate(arrived):
             host = hosts.setdefault(
                 place, {"number": len(hosts), "name": place.split()[0], "ranks": [], "pids": []}
             )
             answer = {"name": self.name, "host": host["number"], "first": not host["ranks"]}
-            answers[f"shardkeep/answer/{token}"] = answer
+            answers[f"shardkeep/answer/{token}"] = answer | {"mpi": has_mpi}
             host["ranks"].append(rank)
             host["pids"].append(pid)
         self.put("hosts", json.dumps(list(hosts.values())))
@@ -72,7 +85,8 @@ class Rendezvous:
         return json.loads(self.store.get(key))
 
     def announce(self) -> None:
-        self.put(f"arrived/{self.rank}", json.dumps([self.token, describe_host(), os.getpid()]))
+        facts = [self.token, describe_host(), os.getpid(), self.member]
+        self.put(f"arrived/{self.rank}", json.dumps(facts))
 
     def wait_until(self, condition: Callable[[], bool], grace_seconds: float = 0) -> bool:
         """It polls, since a store that blocks cannot be used by another thread meanwhile."""

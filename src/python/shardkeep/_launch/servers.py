@@ -14,6 +14,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from .mpi_library import loaded_pmix
 from .rendezvous import Rendezvous
 
 
@@ -41,16 +42,10 @@ class Server:
             print("".join(parts), file=self.process.stdin, flush=True)
 
 
-def loaded_pmix() -> str:
-    with open("/proc/self/maps") as maps:
-        for line in maps:
-            if "/libpmix" in line:
-                return line.split(maxsplit=5)[5].rstrip("\n")
-    raise OSError("this Open MPI has not loaded a PMIx library, as it does from version 5 on")
-
-
 def start_pmix(rendezvous: Rendezvous) -> tuple[Server | None, dict[str, str]]:
     """The server if this rank has started its host's, and the variables that MPI_Init needs."""
+    if not loaded_pmix():
+        raise OSError("this Open MPI has not loaded a PMIx library, as it does from version 5 on")
     server = None
     if rendezvous.is_first_on_host:
         hosts = rendezvous.get("hosts", "the list of hosts is missing")

@@ -9,6 +9,7 @@
 
 #include "base/bundled.hpp"
 #include "base/error.hpp"
+#include "base/interrupt.hpp"
 #include "store/s3/sdk/credentials.hpp"
 
 namespace shardkeep {
@@ -29,6 +30,7 @@ class Retries final : public Aws::Client::DefaultRetryStrategy {
 
   bool ShouldRetry(const Aws::Client::AWSError<Aws::Client::CoreErrors>& error,
                    long retries) const override {
+    if (is_interrupted()) return false;
     const std::string& name = error.GetExceptionName();
     const bool changed = name == "BadDigest" || name == "IncompleteBody" ||
                          name == "MalformedXML" || name == "InvalidPart" ||
@@ -51,7 +53,8 @@ class CancellableHttp final : public Aws::Http::CurlHttpClient {
   void OverrideOptionsOnConnectionHandle(CURL* handle) const override {
     const curl_xferinfo_callback is_cancelled = [](void* self, curl_off_t, curl_off_t, curl_off_t,
                                                    curl_off_t) {
-      return static_cast<const CancellableHttp*>(self)->IsRequestProcessingEnabled() ? 0 : 1;
+      const auto* http = static_cast<const CancellableHttp*>(self);
+      return http->IsRequestProcessingEnabled() && !is_interrupted() ? 0 : 1;
     };
     curl_easy_setopt(handle, CURLOPT_XFERINFOFUNCTION, is_cancelled);
     curl_easy_setopt(handle, CURLOPT_XFERINFODATA, this);
