@@ -224,6 +224,16 @@ class CommandLine {
     exporting->add_option("--config-from", arguments_.exporting.config_from,
                           "For safetensors, a folder with the model's config and tokenizer");
     exporting
+        ->add_option(
+            "--rename", arguments_.renames,
+            "For safetensors, STORED=NEW, such as 'layers.*=model.layers.*'; may be repeated")
+        ->allow_extra_args(false);
+    exporting->add_option("--dtype", arguments_.dtype, "For safetensors, cast the weights to this")
+        ->check(CLI::IsMember({"float16", "bfloat16", "float32", "float64"}));
+    exporting->add_flag(
+        "--unchecked", arguments_.exporting.unchecked,
+        "For safetensors, keep the stored names, whether or not they fit the config");
+    exporting
         ->add_option("--partitions", arguments_.exporting.partitions,
                      "For pbg, cut each entity type into this many")
         ->check(CLI::Range(1, 4096).description(""));

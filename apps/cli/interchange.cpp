@@ -40,6 +40,37 @@ int preview(const Arguments& arguments) {
   return exit_fine;
 }
 
+int export_with_python(const Arguments& arguments, const sk::Export& options) {
+  const bool is_safetensors = options.format == sk::Format::safetensors;
+  const char* pytorchs = options.format == sk::Format::dcp ? "dcp" : "torch";
+  const sk::S3& s3 = arguments.s3;
+  return call_package("exporting",
+                      {{"verb", "export"},
+                       {"format", is_safetensors ? "safetensors" : pytorchs},
+                       {"source", arguments.address},
+                       {"target", arguments.second},
+                       {"json", arguments.json},
+                       {"force", options.force},
+                       {"lowest_rank", options.lowest_rank},
+                       {"component", is_safetensors ? options.component : arguments.component},
+                       {"max_shard_bytes", options.max_shard_bytes},
+                       {"config_from", options.config_from.string()},
+                       {"unchecked", options.unchecked},
+                       {"renames", arguments.renames},
+                       {"dtype", arguments.dtype},
+                       {"s3",
+                        {{"endpoint", s3.endpoint},
+                         {"region", s3.region},
+                         {"credentials_file", s3.credentials_file},
+                         {"profile", s3.profile},
+                         {"instance_metadata", s3.instance_metadata},
+                         {"virtual_host", s3.virtual_host},
+                         {"connections", s3.connections}}}},
+                      is_safetensors
+                          ? "checking or converting the weights, which --unchecked leaves out,"
+                          : "this format");
+}
+
 }  // namespace
 
 int import_from(const Arguments& arguments) {
@@ -58,14 +89,16 @@ int import_from(const Arguments& arguments) {
                     {.path = arguments.address});
   }
   if (format == sk::Format::torch || format == sk::Format::dcp) {
-    return call_package("importing", {{"verb", "import"},
-                                      {"format", format == sk::Format::dcp ? "dcp" : "torch"},
-                                      {"source", arguments.address},
-                                      {"target", run},
-                                      {"mapping", arguments.mapping},
-                                      {"trust", arguments.trust},
-                                      {"dry_run", arguments.dry_run},
-                                      {"json", arguments.json}});
+    return call_package("importing",
+                        {{"verb", "import"},
+                         {"format", format == sk::Format::dcp ? "dcp" : "torch"},
+                         {"source", arguments.address},
+                         {"target", run},
+                         {"mapping", arguments.mapping},
+                         {"trust", arguments.trust},
+                         {"dry_run", arguments.dry_run},
+                         {"json", arguments.json}},
+                        "this format");
   }
   if (!arguments.mapping.empty())
     throw sk::Error(sk::ErrorKind::misuse, "--map is for torch.save files and DCP folders");
@@ -90,6 +123,9 @@ int export_to(const Arguments& arguments) {
   const auto refuse_if = [](bool is_wrong, const char* cause) {
     if (is_wrong) throw sk::Error(sk::ErrorKind::misuse, cause);
   };
+  const bool converts = !arguments.renames.empty() || !arguments.dtype.empty();
+  refuse_if((converts || options.unchecked) && options.format != sk::Format::safetensors,
+            "--rename, --dtype and --unchecked are for safetensors");
   refuse_if((options.max_shard_bytes > 0 || !options.config_from.empty()) &&
                 options.format != sk::Format::safetensors,
             "--max-shard-size and --config-from are for safetensors");
@@ -100,31 +136,15 @@ int export_to(const Arguments& arguments) {
             "--config-from makes a folder, and this is the name of a file");
   refuse_if(options.format == sk::Format::torch && arguments.second.ends_with('/'),
             "a torch.save export is one file, so its name cannot end with a slash");
-  if (options.format == sk::Format::torch || options.format == sk::Format::dcp) {
-    const sk::S3& s3 = arguments.s3;
-    return call_package("exporting",
-                        {{"verb", "export"},
-                         {"format", options.format == sk::Format::dcp ? "dcp" : "torch"},
-                         {"source", arguments.address},
-                         {"target", arguments.second},
-                         {"json", arguments.json},
-                         {"force", options.force},
-                         {"lowest_rank", options.lowest_rank},
-                         {"component", arguments.component},
-                         {"s3",
-                          {{"endpoint", s3.endpoint},
-                           {"region", s3.region},
-                           {"credentials_file", s3.credentials_file},
-                           {"profile", s3.profile},
-                           {"instance_metadata", s3.instance_metadata},
-                           {"virtual_host", s3.virtual_host},
-                           {"connections", s3.connections}}}});
-  }
+  if (options.format == sk::Format::torch || options.format == sk::Format::dcp)
+    return export_with_python(arguments, options);
   if (!arguments.component.empty()) options.component = arguments.component;
   const auto address = sk::Address::parse(arguments.address);
+  const sk::Run run = arguments.open(address.run);
+  if (converts || sk::export_needs_python(run.open(address.selector), arguments.second, options))
+    return export_with_python(arguments, options);
   with_progress("exporting", [&](const sk::Progress& progress) {
-    sk::export_version(arguments.open(address.run), address.selector, arguments.second, options,
-                       progress);
+    sk::export_version(run, address.selector, arguments.second, options, progress);
   });
   arguments.json ? print_json({{"exported", arguments.second}})
                  : fmt::println("exported to {}", sk::printable(arguments.second));

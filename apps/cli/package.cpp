@@ -57,7 +57,7 @@ void follow(const char* label, int socket) {
 
 }  // namespace
 
-int call_package(const char* label, shardkeep::Json order) {
+int call_package(const char* label, shardkeep::Json order, const std::string& need) {
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends.data()) != 0)
     throw std::system_error(errno, std::generic_category(), "socketpair");
@@ -74,8 +74,9 @@ int call_package(const char* label, shardkeep::Json order) {
   }
   throw shardkeep::Error(
       shardkeep::ErrorKind::unsupported,
-      "this format needs PyTorch and the shardkeep Python package: run `pip install '.[torch]'` in "
-      "shardkeep's source, or set SHARDKEEP_PYTHON to a Python that has both");
+      need +
+          " needs PyTorch and the shardkeep Python package: run `pip install '.[torch]'` in "
+          "shardkeep's source, or set SHARDKEEP_PYTHON to a Python that has both");
 }
 
 }  // namespace cli

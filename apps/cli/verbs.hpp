@@ -39,6 +39,8 @@ struct Arguments {
   bool trust = false;
   std::vector<std::string> mapping;
   shardkeep::Export exporting;
+  std::vector<std::string> renames;
+  std::string dtype;
   shardkeep::Writer writer = shardkeep::Writer::collective;
 
   [[nodiscard]] shardkeep::Run open(const std::filesystem::path& run) const {

@@ -34,17 +34,27 @@ struct Export {
   std::string component = "model";  ///< For safetensors, which hold only one.
   /// For safetensors. With a limit, the destination is a folder of shards with an index.
   std::int64_t max_shard_bytes = 0;
-  /// For safetensors. A folder with the model's config and tokenizer files, in place of the one
+  /// For safetensors. A folder with the model's config and tokenizer files, in place of those
   /// that the run started from.
   std::filesystem::path config_from{};
   /// For pbg. Cuts each entity type into this many partitions; 0 leaves them as they are.
   int partitions = 0;
   /// Of replicas that differed at the save, take the lowest rank's, and do not refuse them.
   bool lowest_rank = false;
+  /// For safetensors. Write the weights beside a config under their stored names, though the
+  /// model that the config describes may not find them.
+  bool unchecked = false;
 };
 
+/// Needs no MPI. Whether only `shardkeep export` can make this export, with the Python package:
+/// the weights are to be checked against a config, are an adapter's, or are at the top level of a
+/// DCP state.
+[[nodiscard]] bool export_needs_python(const Contents& version,
+                                       const std::filesystem::path& destination,
+                                       const Export& options = {});
+
 /// Needs no MPI. The destination appears whole or not at all. For safetensors it is a folder if it
-/// is one already, or ends with a slash.
+/// is one already, or ends with a slash. An export that needs Python is `unsupported`.
 void export_version(const Run& run, const std::string& selector,
                     const std::filesystem::path& destination, const Export& options = {},
                     const Progress& progress = {});

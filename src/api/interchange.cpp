@@ -16,6 +16,8 @@ Incoming read_safetensors(const fs::path& path) {
   const auto source = open_safetensors(path);
   Incoming incoming{.provenance = source->info().provenance};
   incoming.provenance.kept = without_secrets(incoming.provenance.kept);
+  if (const auto& values = source->info().values; !values.empty())
+    incoming.hints = values.at("model");
   for (int index = 0; const TensorInfo& tensor : source->info().tensors) {
     incoming.tensors.push_back(
         {tensor.key, tensor.dtype, tensor.shape,
@@ -53,7 +55,8 @@ State state_of(const Incoming& incoming, const Comm& comm, const Progress& progr
   };
   State state;
   for (const auto& [name, tensors] : components) {
-    state.add(name, [&comm, count, tensors](Entries& entries) {
+    state.add(name, [&comm, &incoming, count, tensors](Entries& entries) {
+      for (const auto& [hint, value] : incoming.hints) entries.value(Slot{.name = hint}, value, {});
       for (const Incoming::Tensor* tensor : tensors) {
         const auto elements = volume(tensor->shape);
         const auto cut = [&](int rank) { return even_start(elements, comm.size(), rank); };
@@ -116,6 +119,21 @@ Version import_version(MPI_Comm comm, const std::filesystem::path& source,
   return version;
 }
 
+bool export_needs_python(const Contents& version, const std::filesystem::path& destination,
+                         const Export& options) {
+  return at_site({}, [&] {
+    if (options.format != Format::safetensors) return options.format != Format::pbg;
+    const VersionInfo& info = version.info();
+    const auto has = [&](const std::string& component) {
+      return std::ranges::any_of(
+          info.tensors, [&](const TensorInfo& one) { return one.key.component == component; });
+    };
+    if (!has(options.component)) return options.component == "model" && has(".dcp");
+    return (!options.unchecked || !noted(info, options.component, "adapter").empty()) &&
+           has_config_beside(version, destination, options);
+  });
+}
+
 void export_version(const Run& run, const std::string& selector,
                     const std::filesystem::path& destination, const Export& options,
                     const Progress& progress) {
@@ -132,9 +150,18 @@ void export_version(const Run& run, const std::string& selector,
                              options.format == Format::pbg ? "" : options.component);
     if (options.format == Format::pbg) {
       write_pbg(version, run.stats(selector), destination, options, progress);
-    } else {
-      write_safetensors(version, destination, options, progress);
+      return;
     }
+    if (export_needs_python(version, destination, options)) {
+      fail_at(destination, ErrorKind::unsupported,
+              "only `shardkeep export` can check weights against a config, make an adapter, or "
+              "find the weights at the top level of a DCP state; `unchecked` skips the check");
+    }
+    const auto tensors = outgoing_tensors(version, options.component);
+    const FolderFiles files = is_folder_export(destination, options)
+                                  ? files_to_export(version, destination, options).files
+                                  : FolderFiles();
+    write_safetensors(version.info(), tensors, files, destination, options, progress);
   });
 }
 

@@ -19,10 +19,15 @@ constexpr std::int64_t max_file_bytes = std::int64_t{1} << 60;
 Json file_json(const DataFile& file) {
   Json metadata = Json::array();
   for (const Range range : file.metadata) metadata.push_back({range.begin, range.size()});
-  return {{"bytes", file.bytes},
-          {"version_id", file.version_id},
-          {"metadata", std::move(metadata)},
-          {"metadata_checksum", to_hex(file.metadata_checksum)}};
+  Json stored{{"bytes", file.bytes},
+              {"version_id", file.version_id},
+              {"metadata", std::move(metadata)},
+              {"metadata_checksum", to_hex(file.metadata_checksum)}};
+  for (const auto& [component, named] : file.model_files) {
+    for (const auto& [name, place] : named)
+      stored["model_files"][component][name] = {place.begin, place.size()};
+  }
+  return stored;
 }
 
 DataFile parse_file(const Json& stored) {
@@ -37,6 +42,15 @@ DataFile parse_file(const Json& stored) {
     end = begin + integer_in(extent.at(1), 0, std::min(file.bytes - begin, (1 << 30) - total));
     total += end - begin;
     file.metadata.push_back({begin, end});
+  }
+  total = 0;
+  for (const auto& [component, named] : stored.value("model_files", Json::object_t())) {
+    for (const auto& [name, place] : named.get_ref<const Json::object_t&>()) {
+      const auto begin = integer_in(place.at(0), 0, file.bytes);
+      const auto bytes = integer_in(place.at(1), 0, file.bytes - std::max(begin, total));
+      total += bytes;
+      file.model_files[component][name] = {begin, begin + bytes};
+    }
   }
   return file;
 }

@@ -33,13 +33,16 @@ struct DataFile {
 
   /// Of a manifest that was read: the name under which later versions link the file.
   std::string linked_name{};
+  /// Where a model's config and tokenizer lie in it, by component and name. Such a file has no
+  /// tensors, and all of it counts as metadata.
+  std::map<std::string, std::map<std::string, Range>> model_files{};
 
   /// The same under every name that the file has, in any version or snapshot.
   [[nodiscard]] std::string identity() const;
 
   static auto fields(auto& self) {
     return std::tie(self.bytes, self.version_id, self.metadata, self.metadata_checksum,
-                    self.linked_name);
+                    self.linked_name, self.model_files);
   }
 };
 

@@ -34,13 +34,16 @@ RunWriter::RunWriter(const fs::path& run, const LockRequest& request, Log log,
       lock_(prepare_folder(run), request, log_),
       catalog_(run),
       pruner_(catalog_, lock_, log_),
-      stats_file_(lock_, log_) {
+      stats_file_(lock_, log_),
+      model_files_(lock_, paths(), log_) {
   recover();
   stats_file_.expect(history().stats);
   if (history().current == 0) return;
   std::optional<Manifest> current;
   try {
-    current = catalog_.load_version(history().current).manifest;
+    Located version = catalog_.load_version(history().current);
+    model_files_.take_version(version);
+    current = std::move(version.manifest);
     pruner_.note_commit(*current);
     start_from(current->provenance);
     if (!current->snapshot.empty()) snapshots_due_.insert(current->version);
@@ -318,6 +321,7 @@ Version RunWriter::switch_to(const std::string& selector, const std::vector<Pass
   next.abandoned.add(version + 1, next.highest);
   next.damaged.remove(version);
   next.stats.reset();
+  model_files_.take_version(target);
   if (caught_up_) align_stats_file();
   stats_.clear();
   catalog_.aligned_stats_.reset();

@@ -7,6 +7,7 @@
 #include "base/standstill.hpp"
 #include "catalog/catalog.hpp"
 #include "catalog/lock/lock.hpp"
+#include "catalog/model_files.hpp"
 #include "catalog/pruner.hpp"
 #include "catalog/stats_file.hpp"
 
@@ -28,6 +29,7 @@ class RunWriter {
 
   /// The next saves descend from the same pretrained model as what a restore has `loaded`, if any.
   void start_from(const Provenance& loaded) { model_folder_ = loaded.model_folder; }
+  [[nodiscard]] KeptModelFiles& model_files() { return model_files_; }
   /// Gives the manifest of a version or a local save the model folder that it inherits. An import
   /// inherits none, and a manifest that has one keeps it.
   void stamp(Manifest& manifest) const;
@@ -97,6 +99,7 @@ class RunWriter {
   UnsavedStats stats_;
   StatsFile stats_file_;
   std::string model_folder_;
+  KeptModelFiles model_files_;
 
   bool caught_up_ = false;  // The history is another copy's, and is not stored yet.
   std::set<Version> snapshots_due_;

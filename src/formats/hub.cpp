@@ -1,84 +1,13 @@
 #include "formats/hub.hpp"
 
-#include <algorithm>
-#include <map>
 #include <regex>
 
-#include "base/folder.hpp"
 #include "base/json.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
-#include "catalog/manifest.hpp"
-#include "catalog/paths.hpp"
-#include "layout/pieces.hpp"
 
 namespace shardkeep {
 namespace {
-
-constexpr const char* model_config = "config.json";
-constexpr std::int64_t max_model_file_bytes = 1 << 30;
-
-bool goes_with_weights(const std::string& name) {
-  constexpr std::array patterns{
-      "config.json",    "*_config.json",    "tokenizer*",      "special_tokens_map.json",
-      "added_tokens.*", "*vocab*.json",     "vocab.txt",       "merges.txt",
-      "bpe.codes",      "*.model",          "*.spm",           "*.tiktoken",
-      "tekken.json",    "normalizer.json",  "chat_template.*", "configuration_*.py",
-      "modeling_*.py",  "tokenization_*.py"};
-  return std::ranges::any_of(patterns, [&](const char* pattern) { return matches(pattern, name); });
-}
-
-bool has_config(const fs::path& folder) {
-  std::error_code unknown;
-  return !folder.empty() && fs::is_regular_file(folder / model_config, unknown);
-}
-
-/// What the Python package has noted of a live model of transformers.
-std::string noted(const VersionInfo& version, const std::string& component, const char* what) {
-  const auto values = version.values.find(component);
-  if (values == version.values.end()) return {};
-  const auto value = values->second.find(fmt::format("{}pretrained/{}", hint_prefix, what));
-  return value != values->second.end() && value->second.is_string() ? value->second : "";
-}
-
-/// The floating-point type that most bytes have, or empty.
-std::string main_dtype(const VersionInfo& version, const std::string& component) {
-  std::map<DType, std::int64_t> bytes;
-  for (const TensorInfo& tensor : version.tensors) {
-    if (tensor.key.component == component && can_cast(tensor.dtype, DType::float32))
-      bytes[tensor.dtype] += tensor.bytes();
-  }
-  const auto most = std::ranges::max_element(bytes, {}, [](const auto& one) { return one.second; });
-  return most == bytes.end() ? "" : std::string(dtype_name(most->first));
-}
-
-/// `from_pretrained` converts the weights to the config's dtype, and training may have had another.
-/// The text is edited in place, since Python's JSON may have numbers that others cannot read.
-std::string with_dtype(const std::string& config, const std::string& dtype) {
-  const std::regex member(R"re(("(?:torch_)?dtype"\s{0,80}:\s{0,80}")b?float\d\d")re");
-  return dtype.empty() ? config : std::regex_replace(config, member, "$1" + dtype + '"');
-}
-
-std::map<std::string, std::string> files_in(const fs::path& folder) {
-  std::map<std::string, std::string> files;
-  for (const auto& name : names_in(folder)) {
-    if (goes_with_weights(name) && fs::is_regular_file(folder / name))
-      files[name] = read_file(fs::canonical(folder / name), max_model_file_bytes).value_or("");
-  }
-  return files;
-}
-
-std::map<std::string, std::string> files_of_origin(const VersionInfo& version,
-                                                   const std::string& component) {
-  const std::string start = component == "model" ? version.provenance.model_folder : "";
-  const std::string folder = has_config(start) ? start : noted(version, component, "folder");
-  if (has_config(folder)) return files_in(folder);
-  Log().warning("the export has no {}tokenizer, since {}; --config-from names a folder with them",
-                noted(version, component, "config").empty() ? "config and no " : "",
-                start.empty() ? "the run did not start from a model's folder"
-                              : printable(start) + " has no config.json any more");
-  return {};
-}
 
 /// Whether a config is for the class that the saved model's own config names.
 bool has_class_of(const std::string& config, const std::string& own) {
@@ -87,35 +16,104 @@ bool has_class_of(const std::string& config, const std::string& own) {
   return !name.is_array() || name.empty() || config.find(name[0].dump()) != std::string::npos;
 }
 
+void warn_of_no_files(const VersionInfo& version, const std::string& component, bool has_config) {
+  std::string folder = component == "model" ? version.provenance.model_folder : "";
+  if (folder.empty()) folder = noted(version, component, "folder");
+  const char* lacks = has_config ? "no tokenizer" : "no config and no tokenizer";
+  if (folder.empty()) {
+    Log().warning(
+        "the export has {}, since the run did not start from a model's folder; "
+        "--config-from names a folder with them",
+        lacks);
+  } else {
+    Log().warning(
+        "the export has {}, since the version only names their folder; pass "
+        "--config-from {} if that still has the same model",
+        lacks, printable(folder));
+  }
+}
+
 }  // namespace
+
+std::string noted(const VersionInfo& version, const std::string& component, const char* what) {
+  const auto values = version.values.find(component);
+  if (values == version.values.end()) return {};
+  const auto value = values->second.find(fmt::format("{}pretrained/{}", hint_prefix, what));
+  return value != values->second.end() && value->second.is_string() ? value->second : "";
+}
+
+// The text is edited in place, since Python's JSON may have numbers that others cannot read.
+std::string with_dtype(const std::string& config, DType dtype) {
+  const std::regex member(R"re(("(?:torch_)?dtype"\s{0,80}:\s{0,80}")b?float\d\d")re");
+  return std::regex_replace(config, member, fmt::format("$1{}\"", dtype_name(dtype)));
+}
 
 std::string model_folder_of(const fs::path& weights) {
   const std::string folder = fs::absolute(weights).lexically_normal().parent_path();
-  return has_config(folder) && is_utf8(folder) ? folder : "";
+  return is_model_folder(folder) && is_utf8(folder) ? folder : "";
 }
 
-void add_model_files(const VersionInfo& version, const Export& options, const fs::path& destination,
-                     Output& output) {
+bool is_folder_export(const fs::path& destination, const Export& options) {
+  return options.max_shard_bytes > 0 || !options.config_from.empty() ||
+         !destination.has_filename() || fs::is_directory(destination);
+}
+
+bool has_config_beside(const Contents& version, const fs::path& destination,
+                       const Export& options) {
+  const auto has_noted = [&](const char* what) {
+    return !noted(version.info(), options.component, what).empty();
+  };
+  return is_folder_export(destination, options) &&
+         (!options.config_from.empty() || has_noted("config") || has_noted("adapter") ||
+          is_model_folder(destination) || !version.model_files(options.component).empty());
+}
+
+ExportedFiles files_to_export(const Contents& version, const fs::path& destination,
+                              const Export& options) {
+  const VersionInfo& info = version.info();
   const bool named = !options.config_from.empty();
-  if (named && !has_config(options.config_from))
+  if (named && !is_model_folder(options.config_from))
     fail_at(options.config_from, ErrorKind::misuse, "it is not a folder with a config.json");
-  auto files = named ? files_in(options.config_from) : files_of_origin(version, options.component);
+  FolderFiles files =
+      named ? read_model_folder(options.config_from) : version.model_files(options.component);
+  const FolderFiles there = read_model_folder(destination);
+  const std::string own_adapter = noted(info, options.component, "adapter");
+  const std::string own =
+      own_adapter.empty() ? noted(info, options.component, "config") : own_adapter;
+  if (files.empty() && there.empty() && own_adapter.empty())
+    warn_of_no_files(info, options.component, !own.empty());
+
+  const FolderFiles& first = files.empty() ? there : files;
+  const bool is_adapter = own.empty()
+                              ? first.contains(adapter_config) && !first.contains(model_config)
+                              : !own_adapter.empty();
+  const std::string config = is_adapter ? adapter_config : model_config;
+  files.erase(is_adapter ? model_config : adapter_config);
+  if (is_adapter) files.erase("generation_config.json");
+  if (!is_adapter && there.contains(adapter_config)) {
+    fail_at(destination, ErrorKind::misuse,
+            "it holds an adapter, which from_pretrained would add to these weights");
+  }
   // The saved model may have another head than the one that it started from.
-  const std::string own = noted(version, options.component, "config");
-  const bool takes_own = !own.empty() && !(named && has_class_of(files[model_config], own));
-  if (takes_own && named)
+  const bool takes_own =
+      !own.empty() && (is_adapter || !named || !has_class_of(files[config], own));
+  if (takes_own && named && !is_adapter)
     Log().warning(
         "the config is the saved model's own, since the one that is named is for another class");
-  if (takes_own) files[model_config] = own;
-  for (auto& [name, text] : files) {
-    if (name == model_config) text = with_dtype(text, main_dtype(version, options.component));
-    if (named || (takes_own && name == model_config) || !fs::exists(destination / name)) {
-      write_file(output.add(name), text);
-    } else if (read_file(fs::canonical(destination / name), max_model_file_bytes) != text) {
+  bool is_own = !named && !info.provenance.imported_from.empty() && files.contains(config);
+  for (const auto& [name, text] : named ? FolderFiles() : there) {
+    const bool is_config = name == config;
+    if (is_config && takes_own) continue;
+    if (files.contains(name) && files[name] != text) {
       Log().warning("{} is not the run's own, and is left; --config-from replaces it",
                     (destination / name).string());
+      is_own = is_own && !is_config;
     }
+    files.erase(name);
+    if (is_config) files[name] = text;  // It is checked too, and gets the weights' dtype.
   }
+  if (takes_own) files[config] = own;
+  return {std::move(files), is_own || takes_own};
 }
 
 }  // namespace shardkeep

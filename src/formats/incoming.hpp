@@ -20,6 +20,7 @@ struct Incoming {
   };
 
   std::vector<Tensor> tensors{};
+  std::map<std::string, Json> hints{};  ///< Only where there is one component.
   std::int64_t step = 0;
   Json config{};
   Provenance provenance{};

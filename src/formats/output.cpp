@@ -50,7 +50,11 @@ void Output::require_free() const {
     fail_at(destination_, ErrorKind::io, "it exists already; --force replaces it");
 }
 
-fs::path Output::add(const std::string& name) { return aside_ / names_.emplace_back(name); }
+fs::path Output::add(const std::string& name) {
+  fs::path path = aside_ / names_.emplace_back(name);
+  if (path.parent_path() != aside_) make_folders(path.parent_path());
+  return path;
+}
 
 bool Output::has(const std::string& name) const {
   return std::ranges::find(names_, name) != names_.end();
@@ -61,7 +65,10 @@ void Output::publish() {
   if (kind_ == Kind::file) {
     replace_keeping_mode(aside_ / names_.at(0), destination_);
   } else if (fs::exists(destination_)) {
-    for (const auto& name : names_) replace_keeping_mode(aside_ / name, destination_ / name);
+    for (const auto& name : names_) {
+      if (fs::path(name).has_parent_path()) make_folders((destination_ / name).parent_path());
+      replace_keeping_mode(aside_ / name, destination_ / name);
+    }
     sync_folder(destination_);
   } else {
     sync_folder(aside_);
@@ -70,11 +77,15 @@ void Output::publish() {
   sync_folder(destination_.parent_path());
 }
 
-void Copier::copy(const TensorKey& key, Range bytes, File& file, std::int64_t offset) {
+ReadBytes bytes_of(const Contents& version, const TensorKey& key) {
+  return [&version, key](std::int64_t offset, auto out) { version.read(key, offset, out); };
+}
+
+void Copier::copy(const ReadBytes& read, Range bytes, File& file, std::int64_t offset) {
   for (auto at = bytes.begin; at < bytes.end;) {
     const auto size = std::min(std::ssize(chunk_) - at % std::ssize(chunk_), bytes.end - at);
     const auto part = std::span(chunk_).first(size);
-    version_.read(key, at, part);
+    read(at, part);
     file.write(offset + at - bytes.begin, part);
     file.start_writeback(offset + at - bytes.begin, size);
     at += size;

@@ -40,16 +40,20 @@ class Output {
   std::vector<std::string> names_;
 };
 
-/// Copies checked bytes from a version into files, a little at a time.
+/// Fills `out` with a tensor's bytes from an offset on.
+using ReadBytes = std::function<void(std::int64_t offset_bytes, std::span<std::byte> out)>;
+
+[[nodiscard]] ReadBytes bytes_of(const Contents& version, const TensorKey& key);
+
+/// Copies bytes into files, a little at a time.
 class Copier {
  public:
-  Copier(const Contents& version, std::int64_t total_bytes, const Progress& progress)
-      : version_(version), total_bytes_(total_bytes), progress_(progress) {}
+  Copier(std::int64_t total_bytes, const Progress& progress)
+      : total_bytes_(total_bytes), progress_(progress) {}
 
-  void copy(const TensorKey& key, Range bytes, File& file, std::int64_t offset);
+  void copy(const ReadBytes& read, Range bytes, File& file, std::int64_t offset);
 
  private:
-  const Contents& version_;
   std::int64_t total_bytes_;
   const Progress& progress_;
   std::int64_t done_bytes_ = 0;

@@ -33,7 +33,7 @@ class PbgExporter {
         number_(embed_ ? std::max<std::int64_t>(1, info_.epoch.value_or(1))
                        : origin_.value("version", info_.version)),
         partitions_(options.partitions),
-        copier_(version, total_bytes(), progress),
+        copier_(total_bytes(), progress),
         output_(destination, Output::Kind::folder, options.force) {}
 
   void run(const std::vector<Json>& stats) {
@@ -193,7 +193,7 @@ class PbgExporter {
     image.write_to(file);
     for (std::size_t i = 0; i < items.size(); ++i) {
       if (items[i].values.empty()) {
-        copier_.copy(items[i].from, items[i].bytes, file, image.offsets[i]);
+        copier_.copy(bytes_of(version_, items[i].from), items[i].bytes, file, image.offsets[i]);
       } else {
         file.write(image.offsets[i], std::as_bytes(std::span(items[i].values)));
       }

@@ -35,6 +35,12 @@ class SafetensorsSource final : public BlockSource {
       }
     });
     info_.extra = {{"safetensors", info_.provenance.kept}};
+    // A warm start compares it with the live adapter's.
+    if (const fs::path config = path.parent_path() / adapter_config; fs::is_regular_file(config)) {
+      const std::string text = read_file(fs::canonical(config), max_header_bytes).value_or("");
+      if (!is_utf8(text)) fail_at(config, ErrorKind::damaged, "it is not UTF-8");
+      info_.values["model"][fmt::format("{}pretrained/adapter", hint_prefix)] = text;
+    }
   }
 
   [[nodiscard]] const VersionInfo& info() const override { return info_; }

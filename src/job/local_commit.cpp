@@ -62,6 +62,7 @@ Version commit_found(const Found& found, Context& context, OpenRun& run, SaveQue
   auto& source = dynamic_cast<SlotSource&>(*found.source);
   const auto unsaved = run.local()->unsaved_of(source);
   const auto checksums = context.comm.from_root("commit: read checksums", [&] {
+    run.start_from(found);
     if (unsaved) run.writer()->stats().assign(unsaved->stats);
     std::vector<int> tensors(source.info().tensors.size());
     std::iota(tensors.begin(), tensors.end(), 0);

@@ -22,6 +22,10 @@ OpenRun::OpenRun(Context& context, const fs::path& folder)
         LockRequest{options_.lock_wait_seconds, options_.lease_seconds, context.batch_job.id,
                     context.batch_job.restart_count},
         log_);
+    if (const Provenance& own = options_.provenance;
+        !own.model_folder.empty() || !own.imported_from.empty())
+      writer_->model_files().fix(own.model_folder);
+    if (context.has_local_tier) writer_->model_files().expect_local_saves();
     if (options_.keep.best) writer_->pruner().follow_metric(options_.keep.best->metric);
     if (load_from_) writer_->catch_up(load_from_->catalog());
     const bool has_saved = writer_->catalog().has_saved();
@@ -61,6 +65,30 @@ void OpenRun::prune(Comm& comm) {
     const auto pruned = writer_->pruner().prune(options_.keep);
     if (mirror_) mirror_->note_pruned(pruned);
   });
+}
+
+void OpenRun::stamp(Manifest& manifest, const std::vector<DeclaredValue>& values) {
+  std::map<std::string, std::string> origins;
+  for (const DeclaredValue& value : values) {
+    if (value.key.name == ".hints/pretrained/folder" && value.json.is_string())
+      origins[value.key.component] = value.json;
+  }
+  writer_->model_files().note_save(origins);
+  writer_->stamp(manifest);
+}
+
+void OpenRun::start_from(const Found& found) {
+  const Provenance& from = found.source->info().provenance;
+  KeptModelFiles& files = writer_->model_files();
+  if (const auto* version = dynamic_cast<const FolderSource*>(found.source.get())) {
+    files.take_version(version->version());
+  } else if (dynamic_cast<const SlotSource*>(found.source.get()) != nullptr) {
+    files.take_local_save();
+    if (from.model_folder.empty()) return;  // The slot may be older than this field.
+  } else {
+    files.take_folder(from.model_folder);
+  }
+  writer_->start_from(from);
 }
 
 void OpenRun::mirror_run() {

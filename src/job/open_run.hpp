@@ -4,6 +4,7 @@
 #include "job/context.hpp"
 #include "job/fallback.hpp"
 #include "plot/plot.hpp"
+#include "state/walker.hpp"
 #include "store/s3/bucket_tier.hpp"
 #include "store/s3/mirror.hpp"
 
@@ -35,6 +36,10 @@ class OpenRun {
 
   // These are for rank 0.
 
+  /// Notes what a save, which has these values, descends from.
+  void stamp(Manifest& manifest, const std::vector<DeclaredValue>& values);
+  /// The next saves descend from the same pretrained model as what was found.
+  void start_from(const Found& found);
   /// The run has changed. The plots and the mirror follow it, off this thread.
   void announce();
   void mirror_run();

@@ -119,10 +119,7 @@ std::optional<Restored> Restorer::resume_own(const State& state, const Load& loa
   stop_if_orphaned();
   found.candidate.tier->resume_from(comm, found);
   if (restored.local) unsaved = local->unsaved_of(*found.source);
-  // A slot that is older than this field leaves the current version's.
-  if (const Provenance& from = found.source->info().provenance;
-      comm.is_root() && !(restored.local && from.model_folder.empty()))
-    run.writer()->start_from(from);
+  comm.on_root("restore: keep the config and tokenizer", [&] { run.start_from(loaded->found); });
   restored.config_changes = config_changes(restored.config, context.options.config);
   context.log.info("resumed from {} at step {}; the rank count was {} and is {}",
                    restored.local ? "a local save" : fmt::format("version {}", restored.version),
@@ -165,7 +162,8 @@ Restored Restorer::warm_start(const State& state, const WarmStart& start) const 
     fail_at(start.address, ErrorKind::mismatch,
             "a warm start found nothing there to load into this state");
   }
-  if (run.writer() != nullptr) run.writer()->start_from(loaded->found.source->info().provenance);
+  context.comm.on_root("restore: keep the config and tokenizer",
+                       [&] { run.start_from(loaded->found); });
   restored.origin = Origin::warm_start;
   if (!whole) {
     restored.step = 0;

@@ -6,6 +6,7 @@
 #include "catalog/divergence.hpp"
 #include "catalog/local_stats.hpp"
 #include "store/folder/direct_sink.hpp"
+#include "store/folder/model_files_write.hpp"
 #include "store/hdf5/collective_sink.hpp"
 
 namespace shardkeep {
@@ -25,15 +26,19 @@ class RunFolder::NewVersion final : public Transaction {
   }
 
   void start() {
-    std::tie(version_, folder_) = comm_.from_root("save: claim", [&] {
+    const auto [claimed, writes] = comm_.from_root("save: claim", [&] {
       UnsavedStats& stats = writer_->stats();
       stats.assign(LocalStats(writer_->lock(), tier_.log_).expand(stats.lines()));
       writer_->claim(manifest_);
       version_ = manifest_.version;
       folder_ = writer_->paths().version(version_, Stage::partial);
       carry_components();
-      return std::pair{version_, folder_};
+      model_files_ = writer_->model_files().link(writer_->paths().version(manifest_.parent),
+                                                 folder_, manifest_);
+      return std::pair{std::pair{version_, folder_}, model_files_ != nullptr};
     });
+    std::tie(version_, folder_) = claimed;
+    writes_model_files_ = writes;
     if (save_.full_every > 1) refer_to_unchanged();
     open_sink();
   }
@@ -118,6 +123,12 @@ class RunFolder::NewVersion final : public Transaction {
       tier_.log_.info(
           "the program uses HDF5 or MPI-IO itself, so saves beside it take the direct writer");
     }
+    if (writes_model_files_) {
+      comm_.on_root("save: write the config and tokenizer", [&] {
+        const std::string name = write_model_files(*model_files_, folder_, manifest_);
+        writer_->model_files().note_written(model_files_, name, manifest_.files.at(name));
+      });
+    }
     const Draft draft{plan.layouts,    plan.twins, plan.files, folder_, manifest_,
                       tier_.transfer_, memory,     pass_,      !shares, tier_.log_};
     sink_ = shares || chose_direct ? direct_sink(comm_, draft) : collective_sink(comm_, draft);
@@ -158,6 +169,8 @@ class RunFolder::NewVersion final : public Transaction {
   Manifest manifest_;
   Version version_ = 0;  // While it is claimed, and not committed.
   std::string folder_;
+  bool writes_model_files_ = false;
+  std::shared_ptr<const ModelFiles> model_files_;  // Those, on rank 0.
   NonFiniteTensors non_finite_;
   hdf5::GatePass pass_;
   std::unique_ptr<BlockSink> sink_;

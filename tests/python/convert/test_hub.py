@@ -8,6 +8,7 @@ import pytest
 import torch
 import transformers as hf
 from safetensors.torch import load_file, save_file
+from support.exports import export
 from support.models import same
 from support.programs import cli
 
@@ -158,7 +159,7 @@ def test_the_files_come_from_the_start_or_an_option_and_name_the_trained_dtype(h
     assert (out / "vocab.txt").read_text() == "mine"
 
     moved = shutil.move(hub, tmp_path / "moved")
-    assert "--config-from" in cli("export", run, f"{tmp_path}/bare/").stderr
+    assert (export(run, tmp_path / "kept") / "vocab.txt").read_text() == "words"
     assert (
         "config.json" in cli("export", run, f"{tmp_path}/no/", "--config-from", hub, code=2).stderr
     )

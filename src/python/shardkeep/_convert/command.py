@@ -14,6 +14,7 @@ from .._messages import Escaped, printable, printable_lines, say
 from .import_plan import Move
 from .import_version import import_version, plan_import
 from .output import Output
+from .safetensors_write import write_safetensors
 from .torch_write import write_torch
 
 Order = dict[str, Any]
@@ -59,21 +60,27 @@ def run_import(order: Order, bar: CommandBar) -> Answer:
 
 
 def run_export(order: Order, bar: CommandBar) -> Answer:
-    output = Output(order["target"], order["force"], is_dcp=order["format"] == "dcp")
-    if output.is_dcp:
-        from .dcp_write import write_dcp as write  # It takes a second to import.
-    else:
-        write = write_torch
     contents = _core.Contents(order["source"], {"s3": order["s3"]})
     if not order["lowest_rank"]:
         contents.require_equal_replicas(order["component"])
-    write(contents, order["component"], output, bar.show)
+    if order["format"] == "safetensors":
+        bar.pause()  # The check speaks before the first byte is written.
+        write_safetensors(contents, order, bar.show)
+    elif order["format"] == "dcp":
+        from .dcp_write import write_dcp  # It takes a second to import.
+
+        output = Output(order["target"], order["force"], is_dcp=True)
+        write_dcp(contents, order["component"], output, bar.show)
+    else:
+        output = Output(order["target"], order["force"], is_dcp=False)
+        write_torch(contents, order["component"], output, bar.show)
     return {"exported": order["target"]}, f"exported to {order['target']}"
 
 
 def main(text: str) -> int:
     for name in ("WORLD_SIZE", "TORCHELASTIC_RUN_ID"):  # A worker may have started this.
         os.environ.pop(name, None)
+    os.environ.update(HF_HUB_OFFLINE="1", TRANSFORMERS_VERBOSITY="error")
     order = json.loads(text)
     bar = CommandBar(order["progress"])
     try:

@@ -8,12 +8,15 @@ import torch
 
 from .. import _core
 from .._errors import UnsupportedError
-from .._load import StoredTensor, flat_contents, without_hints
+from .._load import StoredTensor, flat_contents, stored_tensors, without_hints
 from .._messages import say
 from .._results import Provenance
 from .._state.optimizer_format import EXTRA, OTHER_STATE, fields_by_parameter, join_state
 from .._tree.unflatten import unflatten
 from .._tree.values import decode, encode
+from .dcp_names import LOOSE, dcp_path
+from .import_guess import NOT_WEIGHTS
+from .import_plan import is_of_module
 
 
 def optimizer_dict(component: str, flat: dict[str, Any], by_name: bool) -> dict[str, object]:
@@ -85,6 +88,17 @@ def nest_with_optimizers(component: str, flat: dict[str, Any], by_name: bool) ->
     return unflatten(flat, keys)
 
 
+def loose_weights(contents: _core.Contents) -> dict[str, StoredTensor]:
+    """Those at the top level of a DCP state, by their keys. An import takes the same ones."""
+    weights = {}
+    for one in stored_tensors(contents):
+        if one.component == LOOSE and "/" not in one.name:
+            key = str(dcp_path((one.name,))[0])
+            if is_of_module(key) or not NOT_WEIGHTS.search(key):
+                weights[key] = one
+    return weights
+
+
 class VersionTree:
     """A version's components, or one of them. `make` gives a stand-in for each tensor."""
 
@@ -101,8 +115,13 @@ class VersionTree:
             self.sources[id(tensor := make(stored))] = stored
             return tensor
 
-        flat = flat_contents(contents, [component] if component else None, stand_in)
-        self.components = {name: nest_with_optimizers(name, flat[name], by_name) for name in flat}
+        self.components: dict[str, object]
+        has_model = any(one.component == "model" for one in stored_tensors(contents))
+        if component == "model" and not has_model and (loose := loose_weights(contents)):
+            self.components = {component: {key: stand_in(one) for key, one in loose.items()}}
+        else:
+            flat = flat_contents(contents, [component] if component else None, stand_in)
+            self.components = {one: nest_with_optimizers(one, flat[one], by_name) for one in flat}
         self.info = contents.info()
         self.provenance: Provenance = self.info["provenance"]
 
@@ -115,4 +134,9 @@ class VersionTree:
         extra = self.info["extra"]
         if isinstance(extra, dict) and isinstance(values := extra.get("torch"), dict):
             tree = {key: decode(value) for key, value in values.items()} | tree
-        return tree | self.components
+        components = dict(self.components)
+        if self.provenance["adapter"] == "dcp" and isinstance(
+            loose := components.pop(LOOSE, None), dict
+        ):
+            tree |= {str(dcp_path((key,))[0]): item for key, item in loose.items()}
+        return tree | components

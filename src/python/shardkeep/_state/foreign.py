@@ -1,27 +1,27 @@
 """Fits a module's names to those of weights that another program has saved."""
 
-from collections import Counter
-from collections.abc import Collection
 from dataclasses import replace
+from typing import Any
 
 from .._torch.types import Module
-from .._torch.wrappers import barest_name, stored_name, unwrapped_names
+from .._torch.wrappers import stored_name, through_wrappers, unwrapped_names
 from .._tree.names import join
+from .adapters import adapter_file_names
 from .pretrained import PublishedNames, is_pretrained
 from .scope import Scope
 
 
-def through_wrappers(live: Collection[str], stored: Collection[str]) -> dict[str, str]:
-    """The stored name for each live one, where only wrappers differ and there is no doubt."""
-    ours = [name for name in live if name not in stored]
-    theirs = [name for name in stored if name not in live]
-    uses = Counter(map(barest_name, [*ours, *theirs]))
-    by_bare = {barest_name(name): name for name in theirs}
-    return {
-        name: by_bare[bare]
-        for name in ours
-        if (bare := barest_name(name)) in by_bare and uses[bare] == 2
-    }
+def adopt_adapter(scope: Scope, path: str, module: Module) -> dict[str, Any]:
+    """If what is stored is an adapter's file, returns what it fills of the `state_dict`."""
+    start = join(path, "")
+    stored = {name.removeprefix(start) for name in scope.shared.under(path)}
+    names = adapter_file_names(scope, path, module, stored) if stored else {}
+    if names:
+        slots = (scope.entries.slot(join(path, stored_name(key))).name for key in names)
+        scope.entries.adopt(
+            {own: start + name for own, name in zip(slots, names.values(), strict=True)}, [], True
+        )
+    return {key: one for key, one in scope.index.contents_of(module).items() if key in names}
 
 
 def adopt_names(scope: Scope, path: str, module: Module) -> Scope:

@@ -18,9 +18,10 @@ from .._torch.types import Module, Tensor
 from .._torch.wrappers import stored_name
 from .._tree.names import first_key, hint_name, join
 from .._tree.values import decode
+from .adapters import is_adapted, note_adapted
 from .contents import save_contents
 from .converted import declare_converted
-from .foreign import adopt_names
+from .foreign import adopt_adapter, adopt_names
 from .index import takes
 from .pretrained import is_pretrained, note_pretrained
 from .rebuild import Rebuild, Rules
@@ -61,8 +62,11 @@ def save_module(scope: Scope, path: str, module: Module) -> None:
 
 
 def save_part(scope: Scope, path: str, module: Module) -> None:
-    if not path and not scope.holder and is_pretrained(module):
-        note_pretrained(scope, module)
+    if not path and not scope.holder:
+        if is_adapted(module):
+            note_adapted(scope, module)
+        elif is_pretrained(module):
+            note_pretrained(scope, module)
     of_buffers = replace(scope, buffer=True)
     parameters = None
     contents = scope.index.contents_of(module)
@@ -84,9 +88,9 @@ def save_part(scope: Scope, path: str, module: Module) -> None:
 class ModuleRestore:
     """A part that loads in its own way decides on the names and shapes below it."""
 
-    def __init__(self, scope: Scope, path: str, module: Module) -> None:
-        self.scope, self.path, self.module = scope, path, module
-        self.live = scope.index.contents_of(module)
+    def __init__(self, scope: Scope, path: str, module: Module, live: dict[str, Any]) -> None:
+        """`live` is its `state_dict`, or the part of that which is to be restored."""
+        self.scope, self.path, self.module, self.live = scope, path, module, live
         self.prefixes = tuple(
             f"{name}." if name else ""
             for name, part in module.named_modules(remove_duplicate=False)
@@ -259,6 +263,9 @@ def materialize(lazy: Tensor, values: Tensor) -> Tensor:
 def restore_module(scope: Scope, path: str, module: Module) -> None:
     parts = distinct_parts(scope, path, module)
     if scope.entries.is_foreign:
+        if is_adapted(parts[-1]) and (live := adopt_adapter(scope, path, parts[-1])):
+            ModuleRestore(replace(scope, cast=True), path, parts[-1], live).declare()
+            return
         scope = adopt_names(scope, path, parts[-1])
     for part in parts:  # The wrapped one is last, since it may be offered all that is unclaimed.
-        ModuleRestore(scope, path, part).declare()
+        ModuleRestore(scope, path, part, scope.index.contents_of(part)).declare()

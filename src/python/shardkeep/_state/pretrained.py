@@ -1,12 +1,14 @@
 """Models of transformers, whose published weights have other names than their `state_dict`."""
 
 import contextlib
+import functools
 import importlib
 import importlib.util
 import json
 import os
 import re
 from collections.abc import Callable, Collection
+from pathlib import Path
 
 from .._errors import UnsupportedError
 from .._torch.imported import is_of
@@ -18,15 +20,37 @@ def is_pretrained(module: Module) -> bool:
     return is_of(module, "transformers.modeling_utils", "PreTrainedModel")
 
 
+def config_text(model: Module) -> str:
+    classes = (kind for kind in type(model).__mro__ if not kind.__name__.startswith("FSDP"))
+    contents = json.loads(model.config.to_json_string())
+    return json.dumps(contents | {"architectures": [next(classes).__name__]}, indent=2) + "\n"
+
+
+def folder_of(model: Module) -> str:
+    """The one that it was loaded from, which for a name on the hub is in the cache. Or empty."""
+    name, config = str(model.name_or_path or ""), model.config
+    return find_folder(name, getattr(config, "_commit_hash", None), config.model_type, os.getcwd())
+
+
+@functools.lru_cache(maxsize=16)
+def find_folder(name: str, revision: str | None, model_type: str, working_folder: str) -> str:
+    with contextlib.suppress(OSError, ValueError, TypeError):
+        config = Path(working_folder, name, "config.json")
+        if name and not config.parent.is_dir():
+            find = importlib.import_module("huggingface_hub").try_to_load_from_cache
+            config = Path(find(name, "config.json", revision=revision))
+        # Another model may have been put there since.
+        if name and (not model_type or f'"{model_type}"'.encode() in config.read_bytes()):
+            return os.path.abspath(config.parent)
+    return ""
+
+
 def note_pretrained(scope: Scope, model: Module) -> None:
-    """For an export, which needs the config and the folder with the tokenizer."""
+    """For an export. The core keeps the tokenizer from the folder."""
     with contextlib.suppress(Exception):  # A config that cannot be written must not fail a save.
-        config = model.config.to_json_string()
-        classes = (kind for kind in type(model).__mro__ if not kind.__name__.startswith("FSDP"))
-        contents = json.loads(config) | {"architectures": [next(classes).__name__]}
-        scope.give_hint("pretrained", "config", json.dumps(contents, indent=2) + "\n")
-        if folder := str(model.name_or_path or ""):
-            scope.give_hint("pretrained", "folder", os.path.abspath(folder))
+        scope.give_hint("pretrained", "config", config_text(model))
+        if folder := folder_of(model):
+            scope.give_hint("pretrained", "folder", folder)
 
 
 def renamer_of(model: Module) -> Callable[[str], str]:
