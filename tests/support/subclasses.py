@@ -82,6 +82,8 @@ class Blocks(torch.Tensor):
             for ours, theirs in zip(*map(inner_in_order, (vars(first), vars(source))), strict=True):
                 ours.copy_(theirs)
             return first
+        if name == "is_pinned":
+            return False
         if name == "split":
             count, shape = len(first) // rest[0], (rest[0], first.shape[1])
             pairs = zip(first.codes.chunk(count), first.scales.chunk(count), strict=True)

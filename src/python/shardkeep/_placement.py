@@ -18,6 +18,13 @@ class LooseShard(Shard):
     """Ranks that hold the same box need never have had the same in it."""
 
 
+@dataclass
+class PackedShards(LooseShard):
+    """`local` has several boxes. Each is a corner in the whole, a shape, and a corner in that."""
+
+    boxes: Sequence[tuple[Sequence[int], Sequence[int], Sequence[int]]]
+
+
 class Broadcast:
     """The base of an object that gets on every rank what any rank has saved of it."""
 

@@ -324,3 +324,65 @@ def test_the_tree_of_per_rank_tensors_has_their_own_numbers(run):
     with sk.Checkpointer(run) as ckpt:
         ckpt.save({"cache": sk.PerRank([torch.full([2], one) for one in range(21)])}, 1)
     assert "{0..20}" in cli("show", run, "--tree").stdout
+
+
+class Flat:
+    """Gives an optimizer's state under flat keys, which have the model's names after `start`."""
+
+    def __init__(self, state, start=""):
+        self.inner = state["optimizer"]
+        self.names = {one: start + name for name, one in state["model"].named_parameters()}
+
+    def state_dict(self):
+        flat = {}
+        for group in self.inner.param_groups:
+            for one in group["params"]:
+                flat |= prefixed(self.inner.state.get(one, {}), f"state.{self.names[one]}.")
+                flat |= prefixed({"lr": group["lr"]}, f"param_groups.{self.names[one]}.")
+                flat |= prefixed({"betas": group["betas"]}, f"param_groups.{self.names[one]}.")
+        return flat
+
+    def load_state_dict(self, flat):
+        for group in self.inner.param_groups:
+            for one in group["params"]:
+                name = self.names[one]
+                fields = ("step", "exp_avg", "exp_avg_sq")
+                self.inner.state[one] = {key: flat[f"state.{name}.{key}"] for key in fields}
+                group.update({key: flat[f"param_groups.{name}.{key}"] for key in ("lr", "betas")})
+
+
+class FlatOptimizer(Flat, torch.optim.Optimizer):
+    def __init__(self, state, start=""):
+        Flat.__init__(self, state, start)
+        torch.optim.Optimizer.__init__(self, list(self.names), {})
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+@pytest.mark.parametrize("kind", [Flat, FlatOptimizer])
+@pytest.mark.parametrize(("has_stepped", "start"), [(True, ""), (False, ""), (True, "module.")])
+def test_a_flat_optimizer_resumes_into_its_own_class(
+    imported, tmp_path, run, kind, has_stepped, start
+):
+    saved, live = job((0.1, 0.02)), job((1, 1))
+    contents = trained(saved)[0] | {"optimizer": kind(saved, start)}
+    dcp.save(contents, checkpoint_id=tmp_path / "dcp", no_dist=True)
+    imported(tmp_path / "dcp")
+    if has_stepped:
+        trained(live)
+    restore(run, {"model": live["model"], "optimizer": kind(live, start)})
+    assert same(kind(live).state_dict(), kind(saved).state_dict())
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+def test_a_flat_optimizer_with_other_parameters_or_fields_is_refused(imported, tmp_path, run):
+    saved, live = job(), job()
+    dcp.save(
+        trained(saved)[0] | {"optimizer": Flat(saved)}, checkpoint_id=tmp_path / "dcp", no_dist=True
+    )
+    imported(tmp_path / "dcp")
+    with pytest.raises(sk.MismatchError, match=r"parameters/other\.0\.bias"):
+        restore(run, {"optimizer": Flat(live, "other.")})
+    live["optimizer"].param_groups[0]["amsgrad"] = True
+    trained(live)
+    with pytest.raises(sk.MismatchError, match=r"max_exp_avg_sq/0\.bias"):
+        restore(run, {"optimizer": Flat(live)})

@@ -9,8 +9,11 @@ import pytest
 import torch
 import torch.distributed as dist
 from support.models import same
+from support.subclasses import Blocks, Marked
 from torch import nn
 from torch.distributed import checkpoint as dcp
+from torch.distributed._shard import sharded_tensor
+from torch.distributed._shard.sharding_spec import ChunkShardingSpec
 from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
@@ -59,7 +62,48 @@ def whole(value):
     return value.full_tensor().clone() if isinstance(value, DTensor) else value
 
 
+TABLE = torch.arange(96.0).view(12, 8)
+
+
+def table(axis, sign):
+    """Each rank has two shards, and the first has three."""
+    ranks = [*range(dist.get_world_size())] * 2 + [0]
+    spec = ChunkShardingSpec(axis, [f"rank:{rank}/cpu" for rank in ranks])
+    made = sharded_tensor.zeros(spec, *TABLE.shape)
+    for one in made.local_shards():
+        start, size = one.metadata.shard_offsets[axis], one.metadata.shard_sizes[axis]
+        one.tensor.copy_(sign * TABLE.narrow(axis, start, size))
+    return made
+
+
+def shards_of(sharded):
+    return [one.tensor for one in sharded.local_shards()]
+
+
+def subclasses(sign):
+    mesh = init_device_mesh("cpu", (dist.get_world_size(),))
+    rows = Marked(sign * TABLE.chunk(mesh.size())[dist.get_rank()])
+    return {"rows": DTensor.from_local(rows, mesh, [Shard(0)]), "codes": Blocks.of(sign * TABLE)}
+
+
+def save_unusual(folder):
+    dcp.save({"table": table(0, 1), **subclasses(1)}, storage_writer=Writer(folder / "unusual"))
+    with sk.Checkpointer(folder / "table") as ckpt:
+        ckpt.save({"table": table(0, 1)}, 1)
+
+
+def load_unusual(folder):
+    state, wanted = {"table": table(1, -1), **subclasses(-1)}, subclasses(1)
+    dcp.load(state, storage_reader=Reader(folder / "unusual", trust=True))
+    assert same(shards_of(state["table"]), shards_of(table(1, 1)))
+    assert same(state["rows"].to_local().plain, wanted["rows"].to_local().plain)
+    assert same(state["codes"].codes, wanted["codes"].codes)
+    sk.Reader(folder / "table").restore(state := {"table": table(1, -1)})
+    assert same(shards_of(state["table"]), shards_of(table(1, 1)))
+
+
 def save(folder):
+    save_unusual(folder)
     app, planner = App(1), dcp.DefaultSavePlanner(enable_plan_caching=True)
     for step in (1, 2):
         app.train()
@@ -76,6 +120,7 @@ def save(folder):
 
 
 def load(folder):
+    load_unusual(folder)
     for step in (1, 2, 3):
         ours, theirs = App(2), App(3)
         dcp.load({"app": ours}, storage_reader=Reader(f"{folder}/run@step={step}"))

@@ -7,7 +7,7 @@ from .._errors import MismatchError
 from .._state.optimizer_format import NOT_OPTIONS, options_of
 from .._torch.wrappers import unwrapped_names
 from .._tree.flatten import is_value
-from .._tree.kinds import SavedOptimizer, has_string_keys
+from .._tree.kinds import SavedOptimizer, has_string_keys, is_flat_optimizer
 
 
 def is_saved_optimizer(value: Any) -> bool:
@@ -20,9 +20,7 @@ def is_saved_optimizer(value: Any) -> bool:
             and isinstance(groups, list)
             and all(isinstance(group, Mapping) and "params" in group for group in groups)
         )
-    return all(key.startswith(("state.", "param_groups.")) for key in value) and any(
-        key.startswith("param_groups.") for key in value
-    )
+    return is_flat_optimizer(value)
 
 
 def unflattened(flat: Mapping[str, Any]) -> SavedOptimizer:

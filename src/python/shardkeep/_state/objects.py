@@ -13,6 +13,7 @@ from .._tree.kinds import leaves_of
 from .._tree.names import ITSELF, join
 from .contents import save_contents
 from .converted import declare_converted
+from .flat_optimizer import is_stored_by_parameter, restore_flat
 from .inherited import note_inherited
 from .members import Members
 from .reachable import optimizers_in
@@ -27,7 +28,9 @@ def save_object(scope: Scope, path: str, owner: Any) -> None:
 
 
 def restore_object(scope: Scope, path: str, owner: Any) -> None:
-    restore_contents(scope, path, owner, scope.index.contents_of_object(owner))
+    contents = scope.index.contents_of_object(owner)
+    restore = restore_flat if is_stored_by_parameter(scope, path, contents) else restore_contents
+    restore(scope, path, owner, contents)
 
 
 def restore_contents(scope: Scope, path: str, owner: Any, contents: object) -> None:

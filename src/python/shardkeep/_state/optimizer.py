@@ -13,6 +13,7 @@ from .._tree.kinds import SavedOptimizer, is_stateful
 from .._tree.names import join
 from .by_parameter import ByParameter, has_usual_form, held_as, parameters_of
 from .contents import save_contents
+from .flat_optimizer import is_stored_by_parameter, restore_flat
 from .index import Named
 from .members import Members
 from .objects import restore_contents, restore_object, save_object
@@ -88,6 +89,8 @@ def restore_optimizer(scope: Scope, path: str, optimizer: Optimizer) -> None:
     if scope.holder:
         return restore_object(scope, path, optimizer)
     placing = Placing(scope, optimizer)
+    if is_stored_by_parameter(scope, path, placing.contents):
+        return restore_flat(scope, path, placing.inner, placing.contents)
     is_stored = scope.shared.under(path) or scope.held_names(path)
     was_listed = (
         placing.by_parameter

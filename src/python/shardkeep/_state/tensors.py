@@ -10,10 +10,11 @@ import numpy as np
 from .._core import Entries, LocalTensor, Slot, digests
 from .._errors import MisuseError
 from .._messages import warn
-from .._placement import LooseShard, Shard
+from .._placement import LooseShard, PackedShards, Shard
 from .._torch.device import core_device, current_device
 from .._torch.dtensor import local_part
 from .._torch.imported import is_dtensor, is_plain
+from .._torch.packing import packed
 from .._torch.private import MemoryLock, is_sharded_tensor, revision
 from .._torch.subclasses import local_values
 from .._torch.tensors import Streamed, dtype_name, is_dense
@@ -46,10 +47,13 @@ def place(entries: Entries, slot: Slot, value: Tensor, watch: bool) -> LocalTens
         return of_dense(value, watch)
     if isinstance(value, Streamed):
         return LocalTensor.streamed(value.dtype, value.shape, value)
+    if is_sharded_tensor(value) and len(value.local_shards()) > 1:
+        value = pack_shards(entries, slot, value)
     if isinstance(value, Shard):
         if is_dtensor(value.local) or not hasattr(value.local, "dtype"):
             raise MisuseError("a Shard holds one plain tensor or array")
-        slot.place_boxes(value.global_shape, [(value.offset, (), ())])
+        held = value.boxes if isinstance(value, PackedShards) else [(value.offset, (), ())]
+        slot.place_boxes(value.global_shape, held)
         slot.may_differ |= isinstance(value, LooseShard)
         value = value.local
     elif is_dtensor(value):
@@ -58,13 +62,24 @@ def place(entries: Entries, slot: Slot, value: Tensor, watch: bool) -> LocalTens
         slot.place_boxes(shape, boxes)
     elif is_sharded_tensor(value):
         shards = value.local_shards()
-        if len(shards) > 1:
-            raise MisuseError("a ShardedTensor can have one shard on each rank")
         slot.place_boxes(value.size(), [(one.metadata.shard_offsets, (), ()) for one in shards])
         value = shards[0].tensor if shards else sys.modules["torch"].empty(0, dtype=value.dtype)
     if isinstance(value, np.ndarray):
         return of_array(entries, slot, value, watch)
     return of_torch(local_values(value), watch)
+
+
+def pack_shards(entries: Entries, slot: Slot, sharded: Tensor) -> PackedShards:
+    shards = [(one.metadata.shard_offsets, one.tensor.detach()) for one in sharded.local_shards()]
+    room, views = packed(shards, sharded.size())
+
+    def unpack() -> None:
+        for (_, tensor), view in zip(shards, views, strict=True):
+            tensor.copy_(view)
+
+    if entries.will_load(slot):
+        entries.after_restore(unpack)
+    return room
 
 
 def of_array(entries: Entries, slot: Slot, array: np.ndarray, watch: bool) -> LocalTensor:

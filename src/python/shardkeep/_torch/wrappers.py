@@ -1,8 +1,8 @@
 """`torch.compile`, DDP and their like: what they wrap, and what they put into weights' names."""
 
 import sys
-from collections import defaultdict
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
 
 from .imported import is_of, is_torch
 from .private import COMPILED, WRAPPER_NAMES, own_part
@@ -87,3 +87,16 @@ def barest_name(name: str) -> str:
     """Without anything that may be a wrapper's."""
     *owners, last = name.split(".")
     return ".".join([*(part for part in owners if part not in (*WRAPPER_NAMES, "module")), last])
+
+
+def through_wrappers(live: Collection[str], stored: Collection[str]) -> dict[str, str]:
+    """The stored name for each live one, where only wrappers differ and there is no doubt."""
+    ours = [name for name in live if name not in stored]
+    theirs = [name for name in stored if name not in live]
+    uses = Counter(map(barest_name, [*ours, *theirs]))
+    by_bare = {barest_name(name): name for name in theirs}
+    return {
+        name: by_bare[bare]
+        for name in ours
+        if (bare := barest_name(name)) in by_bare and uses[bare] == 2
+    }

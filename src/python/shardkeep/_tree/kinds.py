@@ -49,6 +49,15 @@ def is_container(value: object) -> bool:
     return isinstance(value, CONTAINERS) and not is_object(value)
 
 
+def is_flat_optimizer(value: Any) -> bool:
+    """Whether it has only `state.NAME.FIELD` and `param_groups.NAME.OPTION`, as DCP flattens."""
+    return (
+        has_string_keys(value)
+        and all(key.startswith(("state.", "param_groups.")) for key in value)
+        and any(key.startswith("param_groups.") for key in value)
+    )
+
+
 def has_string_keys(value: object) -> bool:
     return isinstance(value, Mapping) and all(issubclass(one, str) for one in {*map(type, value)})
 

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from mpi4py import MPI
 
 Location = str | os.PathLike[str]
+SAVE_ID = "dcp_save_id"  # The attribute of a version that has the `save_id` of its `storage_meta`.
 
 
 def finished(result: object) -> torch.futures.Future:

@@ -1,7 +1,6 @@
 """Has all ranks write the same save at a time, in whatever order their threads have come."""
 
 import contextlib
-import functools
 import os
 import threading
 import time
@@ -20,11 +19,13 @@ class SaveOnThread(threading.local):
 
     is_queued = False
     identity = b""
+    save_id = ""  # For the planner, which hears of it before the ranks have an identity.
     ranks = 0
 
 
 EXIT_STUCK = 70  # As when the core ends a job that makes no progress.
 THIS_SAVE = SaveOnThread()
+COPIES: dict[int, "MPI.Intracomm"] = {}  # A new process group has another communicator.
 WRITING = threading.Condition()  # Held by the one save that may use MPI.
 
 
@@ -46,10 +47,12 @@ class SaveIdentity:
         return note_save, self._facts
 
 
-@functools.cache
 def saving_world() -> "MPI.Intracomm":
     """`async_save` runs on a thread, where a `Dup` could meet the program's own collectives."""
-    return world().Create_group(world().group)
+    job = world()
+    if job.handle not in COPIES:
+        COPIES[job.handle] = job.Create_group(job.group)
+    return COPIES[job.handle]
 
 
 def saves_of_ranks(comm: "MPI.Comm", timeout_seconds: float) -> list[bytes]:

@@ -11,11 +11,11 @@ from torch.distributed import checkpoint as dcp
 from torch.distributed.checkpoint.storage import WriteResult
 
 from .. import Checkpointer, DamagedError, MisuseError
-from .._convert.dcp_names import PICKLE, DcpPath, stored_path, tree_of
+from .._convert.dcp_names import tree_of
 from .._launch.communicator import world
 from .._options import Options
-from .._placement import LooseShard
-from ._common import Location, RaisesOnAllRanks, finished, own_comm, require_same_ranks
+from ._common import SAVE_ID, Location, RaisesOnAllRanks, finished, own_comm, require_same_ranks
+from ._items import entries_to_save
 from ._queue import queue_async_saves, wait_for_queued_saves
 from ._run_checks import (
     note_saved,
@@ -56,6 +56,7 @@ class Writer(dcp.StorageWriter):  # type: ignore[misc]
             "provenance": {"adapter": "dcp"},
         }
         self._comm, self._mpi_ranks = comm, (comm or world()).size
+        self.save_id: str | None = None  # Of the save that has started last.
 
     def __reduce__(self) -> NoReturn:
         raise MisuseError("a Writer cannot go to another process; let async_save use a thread")
@@ -67,9 +68,15 @@ class Writer(dcp.StorageWriter):  # type: ignore[misc]
     def validate_checkpoint_id(cls, checkpoint_id: Location) -> bool:
         return "://" not in os.fspath(checkpoint_id)
 
-    def storage_meta(self) -> None:
+    @property
+    def checkpoint_id(self) -> str:
+        return self._run
+
+    def storage_meta(self) -> dcp.metadata.StorageMeta:
         """DCP calls this first, before it uses the planner or the process group."""
         wait_for_queued_saves()
+        self.save_id = THIS_SAVE.save_id = str(uuid.uuid4())
+        return dcp.metadata.StorageMeta(self._run, THIS_SAVE.save_id)
 
     def set_up_storage_writer(self, is_coordinator: bool, *_: object, **kwargs: object) -> None:
         if not kwargs.get("use_collectives", True):  # DCP looks for this name of the keywords.
@@ -98,22 +105,6 @@ class Writer(dcp.StorageWriter):  # type: ignore[misc]
             dataclasses.replace(plan, storage_data=(identity, replicas_in(plan))) for plan in plans
         ]
 
-    @staticmethod
-    def _state(plan: dcp.SavePlan, planner: dcp.SavePlanner) -> dict[str, object]:
-        leaves: dict[DcpPath, object] = {}
-        for item in (*plan.items, *plan.storage_data[1]):
-            name, data = item.index.fqn, planner.resolve_data(item)
-            path = stored_path((plan.planner_data or {}).get(name, (name,)))
-            if path in leaves:
-                raise MisuseError(f"{name}: a rank can have only one shard of a tensor")
-            if item.tensor_data is None:
-                leaves[(*path, PICKLE)] = torch.frombuffer(data.getbuffer(), dtype=torch.uint8)
-            else:
-                leaves[path] = LooseShard(
-                    data, item.tensor_data.size, item.tensor_data.chunk.offsets
-                )
-        return tree_of(leaves)
-
     def _current(self, ckpt: Checkpointer) -> tuple[int, int]:
         """Collective. The current version and its step, or zeros."""
         try:
@@ -124,15 +115,19 @@ class Writer(dcp.StorageWriter):  # type: ignore[misc]
 
     def write_data(self, plan: dcp.SavePlan, planner: dcp.SavePlanner) -> torch.futures.Future:
         ranks = own_comm() if THIS_SAVE.ranks == 1 else self._comm
+        attributes = {SAVE_ID: THIS_SAVE.save_id}
+        metadata = [*self._options.get("metadata", ()), lambda: attributes]
         with (
             turn_to_write(ranks, self._options.get("timeout_seconds", 1800)) as comm,
-            Checkpointer(self._run, comm=comm, **self._options) as ckpt,
+            Checkpointer(self._run, comm=comm, **self._options | {"metadata": metadata}) as ckpt,
         ):
             current, last_step = self._current(ckpt)
             try:
                 if comm.rank == 0 and not self._may_replace:
                     require_later_step(self._run, self._step, self._options, current, last_step)
-                state = self._state(plan, planner)
+                # A planner that caches may hand out a plan that it has made for other storage.
+                replicas = plan.storage_data[1] if isinstance(plan.storage_data, tuple) else ()
+                state = tree_of(entries_to_save(plan, replicas, planner))
             except Exception as error:
                 state = {"state": RaisesOnAllRanks(error)}
             step = last_step + 1 if self._step is None else self._step
@@ -148,6 +143,7 @@ class Writer(dcp.StorageWriter):  # type: ignore[misc]
 
     def finish(self, metadata: dcp.Metadata, results: list[list[WriteResult]]) -> None:
         """The version is committed already."""
+        metadata.storage_meta = dcp.metadata.StorageMeta(self._run, THIS_SAVE.save_id)
 
 
 queue_async_saves(Writer)
