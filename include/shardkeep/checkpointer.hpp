@@ -20,10 +20,10 @@ struct Save;
 /// A save that runs in the background. It may be dropped, and may outlive its Checkpointer.
 class Pending {
  public:
-  /// Collective. Waits for the save, and returns its version if that is committed. Otherwise it
+  /// Collective. Waits for the save, and returns if its version is committed. Otherwise it
   /// throws the save's error. An error after the commit, as from a hook, comes out of the
   /// Checkpointer's next call.
-  Version wait() const;  // NOLINT(modernize-use-nodiscard)
+  Saved wait() const;  // NOLINT(modernize-use-nodiscard)
 
  private:
   friend class Checkpointer;
@@ -62,8 +62,8 @@ class Checkpointer {
                const Notes& notes = {});
 
   /// Collective. Returns when the version is durable and current.
-  Version save(const State& state, std::int64_t step, const Json& metrics = {},
-               const Notes& notes = {});
+  Saved save(const State& state, std::int64_t step, const Json& metrics = {},
+             const Notes& notes = {});
 
   /// Collective. Returns once the state is captured, and saves it on the I/O thread. One save is in
   /// flight at a time, so it first waits for the one before. An error comes out of the result, or

@@ -127,6 +127,8 @@ struct Hooks {
   std::function<void()> on_restore_start{};  ///< Before anything is read.
   /// With the result of a restore that has succeeded.
   std::function<void(const std::optional<Restored>&)> on_restore_end{};
+  /// With the cost of a version or a local save. For a background save it runs on the I/O thread.
+  std::function<void(const Saved&)> on_saved{};
 };
 
 /// How to reach an S3-compatible server. What is empty comes from the standard AWS variables and

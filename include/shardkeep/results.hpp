@@ -49,6 +49,15 @@ struct Restored {
   bool local = false;
 };
 
+/// A save that is committed, and what it cost by rank 0's clock. It converts to its `version`.
+struct Saved {
+  Version version = 0;  ///< 0 for a local save.
+  std::int64_t step = 0;
+  SaveCost cost{};
+
+  operator Version() const { return version; }  // NOLINT(google-explicit-constructor)
+};
+
 /// How far the mirror has come.
 struct Mirrored {
   Version version = 0;        ///< The bucket's current one, as this job last confirmed it; or 0.

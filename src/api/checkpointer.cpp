@@ -14,12 +14,12 @@ void require_home(const HomeProcess& home) {
 
 }  // namespace
 
-Version Pending::wait() const {
+Saved Pending::wait() const {
   require_home(save_->home);
   const CallScope scope(save_->owner);
   save_->wait();
   const Save::Outcome outcome = save_->outcome();
-  if (outcome.version > 0) return outcome.version;
+  if (outcome.version > 0) return outcome.saved;
   save_->report_error();
   throw Error(outcome.error.value());
 }
@@ -64,11 +64,11 @@ Stepped Checkpointer::step(const State& state, std::int64_t step, const Json& me
   return job().steps.step([&]() -> const State& { return state; }, step, metrics, notes);
 }
 
-Version Checkpointer::save(const State& state, std::int64_t step, const Json& metrics,
-                           const Notes& notes) {
+Saved Checkpointer::save(const State& state, std::int64_t step, const Json& metrics,
+                         const Notes& notes) {
   const CallScope scope(&job().context);
   const Walk walk = walk_of(state, job().context.comm.rank());
-  return job().steps.save(walk, false, step, metrics, notes)->outcome().version;
+  return job().steps.save(walk, false, step, metrics, notes)->outcome().saved;
 }
 
 Pending Checkpointer::save_async(const State& state, std::int64_t step, const Json& metrics,

@@ -4,6 +4,7 @@
 #include <spdlog/sinks/stdout_sinks.h>
 
 #include <array>
+#include <atomic>
 
 #include "base/secrets.hpp"
 #include "base/text.hpp"
@@ -17,7 +18,11 @@ spdlog::level::level_enum level_of(LogLevel level) {
   return levels.at(static_cast<std::size_t>(level));
 }
 
+std::atomic<LogRoute> current_route = nullptr;
+
 }  // namespace
+
+void route_logs(LogRoute route) { current_route = route; }
 
 Log::Log(const Logging& options, int rank)
     : logger_(std::make_shared<spdlog::logger>(
@@ -28,8 +33,10 @@ Log::Log(const Logging& options, int rank)
 }
 
 void Log::write(LogLevel level, std::string_view message) const {
-  if (logger_->should_log(level_of(level)))
-    logger_->log(level_of(level), printable_lines(without_credentials(message)));
+  if (!logger_->should_log(level_of(level))) return;
+  const std::string text = printable_lines(without_credentials(message));
+  const LogRoute route = current_route;
+  if (route == nullptr || !route(level, logger_->name(), text)) logger_->log(level_of(level), text);
 }
 
 }  // namespace shardkeep

@@ -14,6 +14,13 @@ class logger;  // NOLINT(readability-identifier-naming)
 
 namespace shardkeep {
 
+/// Takes a message in place of standard error, or returns false. `name` is `shardkeep`, with the
+/// rank if all ranks log. Any thread may call it.
+using LogRoute = bool (*)(LogLevel level, std::string_view name, std::string_view message);
+
+/// For all logs of this process.
+void route_logs(LogRoute route);
+
 /// A logger of our own on standard error, which leaves the application's spdlog set-up alone.
 /// Copies share it, and any thread may use it.
 class Log {

@@ -10,7 +10,7 @@ void CostSummary::add(Save& save) {
   saves.stall_seconds += cost.stall_seconds;
   if (save.due.now ? save.outcome().version > 0 : save.outcome().is_stored) {
     ++saves.count;
-    written_bytes_ += cost.written_bytes;
+    if (save.due.now) written_bytes_ += cost.written_bytes;
   }
   is_told_ = false;
 }

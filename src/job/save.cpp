@@ -1,6 +1,7 @@
 #include "job/save.hpp"
 
 #include "base/exit_code.hpp"
+#include "base/interrupt.hpp"
 
 namespace shardkeep {
 
@@ -16,14 +17,18 @@ void Save::fence() {
   staging.fence();
 }
 
-void Save::wait() {
+void Save::wait(Interruption interruption) {
   const StallMeter::Held held(stall);
   const Stopwatch stopwatch;
   staging.fence();
   staging.wait_for_devices();
-  {
+  const auto ends_soon = [&] {
     std::unique_lock lock(mutex_);
-    changed_.wait(lock, [&] { return outcome_.is_done; });
+    return changed_.wait_for(lock, std::chrono::milliseconds(50), [&] { return outcome_.is_done; });
+  };
+  while (!ends_soon()) {
+    if (interruption == Interruption::ends_call) fail_if_interrupted();
+    if (interruption == Interruption::ends_process) exit_if_interrupted("a save that is under way");
   }
   staging.clear();
   waited_seconds = waited_seconds.value_or(0) + stopwatch.seconds();
@@ -43,6 +48,13 @@ void Save::report_error() {
 void Save::note_commit(const Committed& committed) {
   const std::scoped_lock lock(mutex_);
   outcome_ = {false, committed.is_whole, committed.version, committed.written_bytes};
+  outcome_.saved.version = committed.version;
+}
+
+Saved Save::share_cost(Comm& comm, std::int64_t step) {
+  const SaveCost roots = comm.broadcast(cost());
+  const std::scoped_lock lock(mutex_);
+  return outcome_.saved = {outcome_.version, step, roots};
 }
 
 void Save::end(std::optional<Error> error, bool is_root) {

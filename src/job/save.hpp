@@ -20,7 +20,11 @@ struct Save {
     std::int64_t written_bytes = 0;
     std::optional<Error> error{};  ///< It may follow a commit.
     bool is_reported = false;      ///< A call has thrown that.
+    Saved saved{};                 ///< What the program is told.
   };
+
+  /// What Ctrl-C does to a wait. The save needs its Checkpointer, whose end so cannot be left.
+  enum class Interruption { ends_call, ends_process };
 
   Save(const Context& context, VersionDue given) : owner(&context), due(std::move(given)) {}
 
@@ -32,7 +36,7 @@ struct Save {
 
   void fence();
   /// Fences, and waits for the outcome.
-  void wait();
+  void wait(Interruption interruption = Interruption::ends_call);
   /// Throws the error, if there is one that no call has thrown yet.
   void report_error();
   /// The error no longer changes the exit code, since the program is being told of another.
@@ -41,6 +45,8 @@ struct Save {
   // These are for the thread that runs the save.
 
   void note_commit(const Committed& committed);
+  /// Collective. After the last commit, it gives all ranks rank 0's cost.
+  Saved share_cost(Comm& comm, std::int64_t step);
   /// A background save's error counts against the exit code until it is reported.
   void end(std::optional<Error> error, bool is_root);
 

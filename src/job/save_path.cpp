@@ -56,15 +56,20 @@ Committed write_to(Destination& to, SaveTask& task, const Feed& feed, Save& save
 }
 
 /// Collective.
+void call_hooks(const Hooks& hooks, Comm& comm, const Saved& saved) {
+  comm.run_phase("save: hook", [&] {
+    if (hooks.on_commit && saved.version > 0) hooks.on_commit(saved.version, saved.step);
+    if (hooks.on_saved) hooks.on_saved(saved);
+  });
+}
+
+/// Collective.
 void follow_commit(const Context& context, OpenRun& run, Comm& comm, SaveTask& task, Save& save) {
-  const Version version = save.outcome().version;
-  const std::int64_t step = task.captured.manifest.step;
-  const auto [stall_seconds, seconds, bytes] = save.cost();
-  context.log.info("saved step {} as version {} in {:.2f} s{}", step, version, seconds,
-                   comm.is_root()
-                       ? fmt::format(": {} at {}, with a stall of {:.3f} s", size_text(bytes),
-                                     rate_text(bytes, seconds), stall_seconds)
-                       : "");
+  const Saved saved = save.share_cost(comm, task.captured.manifest.step);
+  const auto [stall_seconds, seconds, bytes] = saved.cost;
+  context.log.info("saved step {} as version {} in {:.2f} s: {} at {}, with a stall of {:.3f} s",
+                   saved.step, saved.version, seconds, size_text(bytes), rate_text(bytes, seconds),
+                   stall_seconds);
   if (save.due.snapshot.empty())
     run.announce();  // Or the bucket would get it without its snapshot.
   FirstError adoption;
@@ -72,9 +77,7 @@ void follow_commit(const Context& context, OpenRun& run, Comm& comm, SaveTask& t
     adoption.attempt(
         [&] { lazy.adopt(comm, run.folder().current_version(comm), {.just_saved = true}); });
   }
-  comm.run_phase("save: hook", [&] {
-    if (context.options.hooks.on_commit) context.options.hooks.on_commit(version, step);
-  });
+  call_hooks(context.options.hooks, comm, saved);
   comm.on_root("save: snapshot", [&] {
     if (run.writer()->make_due_snapshots()) run.announce();
   });
@@ -105,7 +108,11 @@ void run_save(Context& context, OpenRun& run, SaveTask task, Save& save) {
       committed = write_to(*to, task, feed, save);
       save.note_commit(committed);
     }
-    if (committed.version > 0) follow_commit(context, run, last, task, save);
+    if (committed.version > 0) {
+      follow_commit(context, run, last, task, save);
+    } else if (committed.is_whole) {
+      call_hooks(context.options.hooks, last, save.share_cost(last, task.captured.manifest.step));
+    }
   } catch (const Error& error) {
     if (!save.due.now) throw;
     if (committed.version > 0) run.folder().distrust_files();

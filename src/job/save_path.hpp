@@ -39,8 +39,8 @@ struct SaveTask {
   std::promise<void> laid_out{};
 };
 
-/// Collective. Takes a save along its route. After a version's commit it calls the hook, makes the
-/// snapshots that are due, and prunes.
+/// Collective. Takes a save along its route. After the commit it calls the hooks, and for a version
+/// makes the snapshots that are due, and prunes.
 void run_save(Context& context, OpenRun& run, SaveTask task, Save& save);
 
 }  // namespace shardkeep

@@ -7,13 +7,14 @@ from support.programs import ROOT
 PACKAGE = ROOT / "src/python/shardkeep"
 ORDER = [
     {"_core", "_messages", "_errors", "_results", "_options", "_placement", "_random"},
+    {"_deferred", "_log"},
     {"_torch", "_launch"},
     {"_tree"},
     {"_state", "_notes"},
-    {"_load", "_reader", "_checkpointer", "_sampler", "_process_group"},
+    {"_load", "_open", "_reader", "_checkpointer", "_sampler", "_process_group"},
     {"__init__", "__main__"},
     {"_convert"},
-    {"dcp", "lightning"},
+    {"dcp", "lightning", "huggingface", "torchtitan"},
 ]
 LEVELS = {part: level for level, parts in enumerate(ORDER) for part in parts}
 MODULES = {

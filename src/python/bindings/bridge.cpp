@@ -4,6 +4,7 @@
 #include <nanobind/stl/string_view.h>
 
 #include "catalog/manifest.hpp"
+#include "interrupts.hpp"
 #include "state/limits.hpp"
 
 namespace shardkeep::python {
@@ -108,11 +109,13 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
     try {
       std::rethrow_exception(thrown);
     } catch (const Error& error) {
+      if (PyErr_CheckSignals() != 0) return;  // A Ctrl-C has ended the call.
       const nb::object raised =
           python::errors_module().attr("interrupt_or")(python::to_python(error));
       PyErr_SetObject(raised.type().ptr(), raised.ptr());
     }
   });
+  python::watch_python_interrupts();
   python::bind_devices(module);
   python::bind_tensors(module);
   python::bind_state(module);
@@ -121,4 +124,5 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   python::bind_formats(module);
   python::bind_loading(module);
   python::bind_mpi(module);
+  python::bind_log(module);
 }

@@ -20,6 +20,7 @@ namespace nb = nanobind;
 [[nodiscard]] Error to_error(const nb::python_error& raised);
 
 [[nodiscard]] Json to_json(const Restored& restored);
+[[nodiscard]] nb::object to_python(const Saved& saved);
 [[nodiscard]] Json to_json(const VersionInfo& info);
 [[nodiscard]] Json to_json(const Listing& listing);
 [[nodiscard]] Json to_json(const Verification& verification);
@@ -71,5 +72,6 @@ void bind_readers(nb::module_& module);
 void bind_formats(nb::module_& module);
 void bind_loading(nb::module_& module);
 void bind_mpi(nb::module_& module);
+void bind_log(nb::module_& module);
 
 }  // namespace shardkeep::python

@@ -167,7 +167,9 @@ void bind_checkpointer(nb::module_& module) {
         return std::array{"", "clock", "signal", "request", "command"}.at(
             static_cast<std::size_t>(stepped.cause));
       });
-  nb::class_<Pending>(module, "Pending").def("wait", &Pending::wait, Unlocked());
+  nb::class_<Pending>(module, "Pending").def("wait", [](const Pending& pending) {
+    return to_python(without_gil([&] { return pending.wait(); }));
+  });
   const auto save = [](Self& ckpt, LateState& state, auto step, auto& metrics, auto& notes,
                        auto&&) { return ckpt.save(state.get(), step, metrics, notes); };
   const auto save_async = [](Self& ckpt, LateState& state, auto step, auto& metrics, auto& notes,
@@ -182,7 +184,11 @@ void bind_checkpointer(nb::module_& module) {
             return described(without_gil([&] { return ckpt.restore(ckpt.agreed(state), resume); }));
           })
       .def("step", at_step(std::mem_fn(&Self::step_late)))
-      .def("save", at_step(save))
+      .def("save",
+           [call = at_step(save)](Self& ckpt, nb::callable make_state, std::int64_t step,
+                                  const nb::tuple& converters) {
+             return to_python(call(ckpt, std::move(make_state), step, converters));
+           })
       // A save ends with its Checkpointer.
       .def("save_async", at_step(save_async), nb::keep_alive<0, 1>())
       .def("fence", &Checkpointer::fence, Unlocked())

@@ -138,6 +138,7 @@ void take_functions(Keywords& words, Options& options) {
   Hooks& hooks = options.hooks;
   words.take_hook("on_save_start", hooks.on_save_start, as_is);
   words.take_hook("on_commit", hooks.on_commit, as_is);
+  words.take_hook("on_saved", hooks.on_saved, [](const Saved& saved) { return to_python(saved); });
   words.take_hook("on_failure", hooks.on_failure,
                   [](const Error& error) { return to_python(error); });
   words.take_hook("on_restore_start", hooks.on_restore_start, as_is);

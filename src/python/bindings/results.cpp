@@ -38,6 +38,12 @@ Json to_json(const Restored& restored) {
           {"local", restored.local}};
 }
 
+nb::object to_python(const Saved& saved) {
+  return nb::module_::import_("shardkeep._results")
+      .attr("Saved")(saved.version, saved.step, saved.cost.stall_seconds, saved.cost.seconds,
+                     saved.cost.written_bytes);
+}
+
 Json to_json(const VersionInfo& info) {
   return {{"version", info.version},
           {"step", info.step},

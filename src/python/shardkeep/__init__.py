@@ -2,6 +2,7 @@
 
 # First, since it explains why the core does not load.
 from ._launch import mpi_library as _mpi_library  # noqa: F401  # isort: skip
+from . import _log  # noqa: F401
 from ._checkpointer import Checkpointer, Pending
 from ._core import Stepped
 from ._errors import (
@@ -18,12 +19,13 @@ from ._errors import (
     UnsupportedError,
 )
 from ._load import load
+from ._open import Contents, LazyTensor, open
 from ._options import S3, WarmStart
 from ._placement import PerRank, Shard
 from ._process_group import init_process_group
 from ._random import RNG
 from ._reader import Reader, Run
-from ._results import Damage, Info, Listing, Mirrored, Restored, Verification
+from ._results import Damage, Info, Listing, Mirrored, Restored, Saved, Verification
 from ._sampler import Sampler
 
 __all__ = [
@@ -32,11 +34,13 @@ __all__ = [
     "AbsentError",
     "BusyError",
     "Checkpointer",
+    "Contents",
     "Damage",
     "DamagedError",
     "DeniedError",
     "Error",
     "Info",
+    "LazyTensor",
     "Listing",
     "Mirrored",
     "MismatchError",
@@ -48,6 +52,7 @@ __all__ = [
     "Restored",
     "Run",
     "Sampler",
+    "Saved",
     "Shard",
     "Stepped",
     "StorageError",
@@ -57,4 +62,5 @@ __all__ = [
     "WarmStart",
     "init_process_group",
     "load",
+    "open",
 ]

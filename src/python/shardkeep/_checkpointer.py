@@ -17,7 +17,7 @@ from ._launch.launchers import is_under_torchrun
 from ._launch.swallowed_errors import watch_swallowed_errors
 from ._notes import Metrics, Notes
 from ._options import Load, Options, WarmStart
-from ._results import Info, Mirrored, Restored, restored_from
+from ._results import Info, Mirrored, Restored, Saved, restored_from
 from ._state.index import State
 from ._state.snapshots import Snapshots
 from ._state.step_fences import StepFences
@@ -50,8 +50,8 @@ class Pending:
     def __init__(self, save: _core.Pending) -> None:
         self._save = save
 
-    def wait(self) -> int:
-        """Collective. Returns the version's number if it is committed, or else raises its error.
+    def wait(self) -> Saved:
+        """Collective. Returns the version and its cost if it is committed, or raises its error.
 
         An error after the commit, as from a hook, comes out of the Checkpointer's next call.
         """
@@ -189,8 +189,8 @@ class Checkpointer:
         *,
         epoch: int | None = None,
         extra: Any = None,
-    ) -> int:
-        """Collective. Returns the version's number once it is durable and current."""
+    ) -> Saved:
+        """Collective. Returns the version and its cost once it is durable and current."""
         check_launch()
         notes = Notes(self._unread).of_save(metrics, epoch, extra)
         return self._core.save(self._to_save(state, step), step, notes)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, TypedDict, Unpack
 
 from ._errors import Error
-from ._results import Provenance, Restored
+from ._results import Provenance, Restored, Saved
 
 
 class S3(TypedDict, total=False):
@@ -101,6 +101,9 @@ class Options(Transfer, total=False):
     on_commit: Callable[[int, int], object]
     """Called with the version and the step; on the I/O thread for a background save. Default:
     none."""
+    on_saved: Callable[[Saved], object]
+    """Called with the cost of a version or a local save; on the I/O thread for a background save.
+    Default: none."""
     on_failure: Callable[[Error], object]
     """Called with the error of a restore or a save; on the I/O thread for a background save.
     Default: none."""

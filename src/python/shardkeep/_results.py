@@ -1,5 +1,5 @@
 from dataclasses import dataclass
-from typing import Any, TypedDict
+from typing import Any, Self, TypedDict
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,45 @@ class Restored:
 
 def restored_from(fields: dict[str, Any] | None) -> Restored | None:
     return None if fields is None else Restored(**fields)
+
+
+class Saved(int):
+    """A save that is committed, and what it cost by rank 0's clock. As a number it is the version,
+    which is 0 for a local save.
+    """
+
+    step: int
+    stall_seconds: float
+    """For how long it kept the training waiting."""
+    seconds: float
+    """From the call to the commit."""
+    written_bytes: int
+    """By all ranks, without linked tensors and partners' copies."""
+
+    def __new__(
+        cls,
+        version: int,
+        step: int = 0,
+        stall_seconds: float = 0,
+        seconds: float = 0,
+        written_bytes: int = 0,
+    ) -> Self:
+        self = super().__new__(cls, version)
+        self.step, self.written_bytes = step, written_bytes
+        self.stall_seconds, self.seconds = stall_seconds, seconds
+        return self
+
+    @property
+    def local(self) -> bool:
+        """Whether it is a local save."""
+        return self == 0
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        """The cost for a dashboard, under `checkpoint/` or `local_checkpoint/`."""
+        group = "local_checkpoint" if self.local else "checkpoint"
+        names = ("stall_seconds", "seconds", "written_bytes")
+        return {f"{group}/{name}": getattr(self, name) for name in names}
 
 
 @dataclass(frozen=True)

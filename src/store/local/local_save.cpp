@@ -30,7 +30,9 @@ class LocalTier::NewSave final : public SlotSink {
     } else {
       tier_.log_.info("{}; the next ones are logged at the level debug", news);
     }
-    return {.blocks = blocks()};
+    std::int64_t bytes = 0;
+    for (const TensorLayout& layout : save_.plan->layouts) bytes += layout.facts.bytes();
+    return {.written_bytes = bytes, .blocks = blocks()};
   }
 
  private:

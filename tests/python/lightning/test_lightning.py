@@ -1,5 +1,7 @@
 """A real Trainer, in one process. An epoch has four batches."""
 
+import csv
+
 import lightning
 import pytest
 import torch
@@ -215,3 +217,12 @@ def test_hooks_can_read_the_optimizers_and_schedulers(run):
 def test_a_trial_run_leaves_the_run_alone(run):
     fit(run, fast_dev_run=True)
     assert not run.exists()
+
+
+def test_each_saves_cost_reaches_the_loggers(run):
+    logger, told = lightning.pytorch.loggers.CSVLogger(run.parent / "logs"), []
+    fit(run, {"every_steps": 5, "on_saved": told.append}, logger=logger)
+    with open(logger.experiment.metrics_file_path) as file:
+        rows = [row for row in csv.DictReader(file) if row["checkpoint/seconds"]]
+    assert [one.step for one in told] == [5, 10, 12]
+    assert [float(row["checkpoint/seconds"]) for row in rows] == [one.seconds for one in told]

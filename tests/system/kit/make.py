@@ -34,7 +34,9 @@ def copy_sources(kit):
     (kit / "dist").rename(kit / "wheels")
     shutil.copy(HERE / "run.sh", kit)
     # Without this, pytest would take the settings of a project that the kit lies in.
-    (kit / "pytest.ini").write_text("[pytest]\ntmp_path_retention_policy = failed\n")
+    (kit / "pytest.ini").write_text(
+        "[pytest]\naddopts = -p no:logging\ntmp_path_retention_policy = failed\n"
+    )
 
 
 def download_mpi(folder):

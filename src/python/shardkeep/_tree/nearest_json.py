@@ -47,6 +47,8 @@ def nearest_json(
         return value.name or records.name_of(value)
     if isinstance(value, str):
         return "".join(value)
+    if isinstance(value, int):  # Such as a `Saved`.
+        return int(value)
     if not isinstance(value, dict) and records.is_record(value):
         value = records.fields_of(value)
     if isinstance(value, Mapping):

@@ -93,6 +93,8 @@ def encode(value: Any, key: str, above: Above = ()) -> Any:
         value = value.item()
     elif isinstance(value, str) and not isinstance(value, enum.Enum):
         value = "".join(value) if type(value) is not str else value  # Such as `torch.__version__`.
+    elif isinstance(value, int) and not isinstance(value, (bool, enum.Enum)):
+        value = int(value)  # Such as a `Saved`.
     kind = type(value)
     if kind is int and value not in INTEGERS:
         return {"$int": f"{value:x}"}

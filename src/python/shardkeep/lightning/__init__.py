@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from .. import Checkpointer, Restored
 from .._options import Options
+from ._costs import Costs
 from ._fit import Fit
 from ._loops import Loops
 from ._origin import Origin
@@ -80,11 +81,12 @@ class Checkpoint(_lightning.callbacks.Checkpoint):  # type: ignore[misc]
             type(trainer.fit_loop).run(trainer.fit_loop)
             return
         try:
-            with Checkpointer(self._run, **self._options) as ckpt:
+            costs = Costs(trainer, self._options.get("on_saved"))
+            with Checkpointer(self._run, **(self._options | {"on_saved": costs.add})) as ckpt:
                 self._ckpt, fit = ckpt, Fit(trainer, self._origin, self._skip_batches)
                 self.restored = fit.restore(ckpt)
                 try:
-                    Loops(fit, ckpt, self._options).run(is_resumed=bool(self.restored))
+                    Loops(fit, ckpt, self._options, costs).run(is_resumed=bool(self.restored))
                 except BaseException:
                     # An overlapped save counts only once it is fenced, which detects any write.
                     with contextlib.suppress(Exception):

@@ -2,12 +2,12 @@
 
 import contextlib
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from .. import RNG, Checkpointer, PerRank, Restored
 from .._convert.dcp_names import tree_of
-from .._placement import Broadcast
+from .._deferred import DeferredContents
 from .._torch.imported import is_dtensor
 from .._torch.tensors import memory_of
 from .._tree.kinds import leaves_of
@@ -24,24 +24,6 @@ if TYPE_CHECKING:
     from lightning.pytorch import Trainer
 
 WEIGHTS = ("state_dict", "current_model_state")  # WeightAveraging moves them to the second.
-
-
-class DeferredContents(Broadcast):
-    """Contents that are made for each save, and after a restore wait in `contents`."""
-
-    def __init__(self, make: Callable[[], object]) -> None:
-        self.make, self.is_restoring = make, True
-        self.contents: dict[str, Any] = {}
-
-    def state_dict(self) -> object:
-        return {} if self.is_restoring else self.make()
-
-    def load_state_dict(self, contents: dict[str, Any]) -> None:
-        self.contents = contents
-
-    def take(self) -> dict[str, Any]:
-        contents, self.contents, self.is_restoring = self.contents, {}, False
-        return contents
 
 
 class Hooks:

@@ -10,6 +10,7 @@ from typing import Any
 
 from .. import Checkpointer
 from .._options import Options
+from ._costs import Costs
 from ._fit import Fit
 from ._package import lightning
 from ._recipes import set_epoch
@@ -28,7 +29,8 @@ def replaced(owner: object, **methods: Callable[..., object]) -> Iterator[None]:
 
 
 class Loops:
-    def __init__(self, fit: Fit, ckpt: Checkpointer, options: Options) -> None:
+    def __init__(self, fit: Fit, ckpt: Checkpointer, options: Options, costs: Costs) -> None:
+        self.costs = costs
         self.fit, self.ckpt, self.trainer, self.place = fit, ckpt, fit.trainer, fit.place
         self.epochs, self.batches = fit.trainer.fit_loop, fit.trainer.fit_loop.epoch_loop
         self.saves_each_epoch = not any(map(options.get, RULES))
@@ -77,6 +79,7 @@ class Loops:
             must_save |= may_be_best
             self.last_step, new = step, self.new_metrics()
             stepped = self.ckpt.step(state, step, new, epoch=self.place.epoch)
+            self.costs.log()
             if stepped.stop:
                 sys.exit(stepped.exit_code)
             self.saved_step = step if stepped.saving else self.saved_step
@@ -158,6 +161,7 @@ class Loops:
         self.place.end(is_in_epoch)
         self.offer()
         self.ckpt.finish(self.fit.state)
+        self.costs.log()
         if self.owes_validation:
             connector = self.trainer._logger_connector
             self.trainer.validating, first_loop_iter = True, connector._first_loop_iter
