@@ -46,6 +46,7 @@ nav:
   - How to:
       - docs/installing.md
       - docs/training-loop.md
+      - docs/loss-spikes.md
       - docs/python.md
       - docs/python-objects.md
       - docs/state.md
@@ -60,6 +61,8 @@ nav:
       - docs/partitions.md
       - docs/formats.md
       - docs/dcp.md
+      - docs/huggingface.md
+      - docs/torchtitan.md
       - docs/lightning.md
       - docs/biggraph.md
   - Look up:

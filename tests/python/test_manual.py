@@ -157,3 +157,29 @@ def test_reading_a_partition_with_h5py(tmp_path):
 
     assert rows.shape == (500, 8)
     assert rows.any()
+
+
+def test_skipping_the_data_of_a_spike():
+    def make():
+        sampler = sk.Sampler(1400, seed=0)
+        return sampler, DataLoader(range(1400), sampler=sampler), {"sampler": sampler}
+
+    sampler, loader, state = make()
+    with sk.Checkpointer("runs/lm", every_steps=600) as ckpt:
+        order = []
+        for batch in sampler.follow(loader):
+            order.append(batch.item())
+            ckpt.step(state, len(order))
+        ckpt.finish(state)
+    call(BUILD / "bin/shardkeep", "switch", "runs/lm@step=1200")
+
+    (sampler, loader, state), learned = make(), []
+    train_step = learned.append
+    with sk.Checkpointer("runs/lm") as ckpt:
+        step = ckpt.restore(state).step
+        skipped = range(1201, 1301)
+        for batch in sampler.follow(loader):
+            step += 1
+            metrics = {} if step in skipped else {"loss": train_step(batch)}
+            ckpt.step(state, step, metrics)
+    assert [batch.item() for batch in learned] == order[1300:]
