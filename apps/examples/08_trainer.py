@@ -1,9 +1,10 @@
 """Tunes a language model with LoRA under TRL's trainer. A job that is started again resumes.
 
 torchrun --nproc-per-node 2 08_trainer.py book.txt runs/lora
-shardkeep export runs/lora/shardkeep adapter --format safetensors
+shardkeep export runs/lora/shardkeep adapter/
 """
 
+# mypy: allow-subclassing-any
 import argparse
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from trl import SFTConfig, SFTTrainer
 from shardkeep.huggingface import Checkpointing
 
 
-class Trainer(Checkpointing, SFTTrainer):  # type: ignore[misc]
+class Trainer(Checkpointing, SFTTrainer):
     pass
 
 

@@ -48,10 +48,10 @@ def test_lora_is_killed_resumed_and_exported(tmp_path):
     adapter_bytes = sum(one.nbytes for one in adapter_in(unbroken).values())
     assert manifest_of(unbroken, 4)["cost"]["bytes"] < 4 * adapter_bytes  # Adam has two moments.
 
-    cli("export", resumed, tmp_path / "adapter", "--format", "safetensors", timeout=300)
-    exported = peft.AutoPeftModelForCausalLM.from_pretrained(tmp_path / "adapter").eval()
+    cli("export", resumed, f"{tmp_path}/adapter/", timeout=300)
+    exported = peft.AutoPeftModelForCausalLM.from_pretrained(f"{tmp_path}/adapter").eval()
     base = transformers.AutoModelForCausalLM.from_pretrained(MODEL).eval()
-    tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path / "adapter")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(f"{tmp_path}/adapter")
     tokens = tokenizer("The number after 120 is", return_tensors="pt")
     before = base(**tokens).logits
     trained = peft.get_peft_model(base, peft.LoraConfig(task_type="CAUSAL_LM")).eval()
