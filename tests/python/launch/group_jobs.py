@@ -128,6 +128,11 @@ def spawns(run, starts_mpi=""):
     require_success(*workers)
 
 
+def sweeps(run):
+    """The only task has two workers, each with a run of its own."""
+    require_success(*(in_fork(train, f"{run}.{number}", 0, 1) for number in range(2)))
+
+
 def under_other_launcher(run):
     import torch.distributed  # noqa: F401
 

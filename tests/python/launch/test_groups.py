@@ -40,6 +40,11 @@ def test_the_workers_of_a_task_that_has_started_mpi_are_the_job(run):
     assert ranks_of(run) == [2]
 
 
+def test_the_workers_of_a_task_that_have_no_group_are_each_a_job(run):
+    mpirun(1, *JOBS, "sweeps", run)
+    assert [ranks_of(f"{run}.{number}") for number in range(2)] == [[1], [1]]
+
+
 def test_the_workers_of_several_tasks_are_one_job(run):
     mpirun(2, *JOBS, "spawns", run, env=ENVIRONMENT)
     assert ranks_of(run) == [4]

@@ -164,6 +164,17 @@ def test_a_store_that_is_not_there_is_an_error_within_a_minute(run):
     assert not run.exists()
 
 
+def test_ctrl_c_ends_the_wait_for_a_store_that_is_not_there(run):
+    job = {"RANK": "1", "WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "9"}
+    program = (
+        "import signal, torch.distributed, shardkeep; "
+        "signal.signal(signal.SIGALRM, signal.default_int_handler); signal.alarm(1); "
+        f"shardkeep.Checkpointer('{run}')"
+    )
+    env = ENVIRONMENT | job | {"SHARDKEEP_CONNECT_SECONDS": "999"}
+    call(sys.executable, "-c", program, env=env, code=-signal.SIGINT, timeout=60)
+
+
 def test_an_mpi_that_was_started_alone_is_refused_with_the_remedy(run):
     program = f"from mpi4py import MPI; import shardkeep; shardkeep.Checkpointer('{run}')"
     said = torchrun(2, "--no-python", sys.executable, "-c", program, code=1)

@@ -4,6 +4,7 @@ import atexit
 import contextlib
 import os
 import re
+import socket
 import sys
 import threading
 import time
@@ -105,15 +106,30 @@ def start_alone() -> None:
         _core.start_mpi()
 
 
-def store_of_launcher(seconds: float) -> tuple["Store", int, int]:
+def wait_for_listener(host: str, port: int, deadline: float) -> None:
+    """PyTorch's own wait for a store is deaf to Ctrl-C."""
+    while True:
+        try:
+            socket.create_connection((host, port), max(deadline - time.monotonic(), 0.1)).close()
+            return
+        except OSError as error:
+            if time.monotonic() > deadline:
+                raise TimeoutError(f"no store answers at {host}:{port} ({error})") from None
+        time.sleep(0.2)
+
+
+def store_of_launcher(deadline: float) -> tuple["Store", int, int]:
     import torch.distributed
 
-    rank = count_in("RANK")
+    rank, host, port = count_in("RANK"), os.environ["MASTER_ADDR"], count_in("MASTER_PORT")
+    is_master = rank == 0 and os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True"
+    if not is_master:
+        wait_for_listener(host, port, deadline)
     store = torch.distributed.TCPStore(
-        os.environ["MASTER_ADDR"],
-        count_in("MASTER_PORT"),
-        is_master=rank == 0 and os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True",
-        timeout=timedelta(seconds=seconds),
+        host,
+        port,
+        is_master=is_master,
+        timeout=timedelta(seconds=connect_timeout_seconds() / 2),  # PyTorch tries twice.
         wait_for_workers=False,
         multi_tenant=True,  # A process group shares it, whichever is made first.
     )
@@ -154,7 +170,7 @@ def connect(group: "ProcessGroup | None", mpi_rank: int | None = None) -> list[i
         store, rank, size = (
             (group.get_group_store(), group.rank(), group.size())
             if group
-            else store_of_launcher(seconds / 2)  # PyTorch tries twice.
+            else store_of_launcher(deadline)
         )
         member = None if mpi_rank is None else (name_of_mpi_job(), mpi_rank)
         rendezvous = Rendezvous(store, rank, size, deadline, member)

@@ -22,13 +22,14 @@ def join_job() -> None:
     """Collective. It leaves the tasks of mpirun or srun to MPI itself, if they are the job."""
     sys.meta_path = [finder for finder in sys.meta_path if finder is not FINDER]
     group = process_group()
+    is_below_only_task = launched_tasks() == 1 and is_child_in(TASK)  # It may have siblings.
     if is_unjoined_worker():
         connect(None)
     elif group and has_mpi_launcher() and launched_tasks() in (0, group.size()):
         return
     elif group and group.size() > 1:
         connect(group)
-    elif name_of(TASK) and (group or is_apart() or is_under_torchrun()):
+    elif name_of(TASK) and (group or is_apart() or is_under_torchrun() or is_below_only_task):
         start_alone()
 
 
