@@ -56,7 +56,7 @@ class StoredPlace:
 
     def __init__(self, loader: Stateful) -> None:
         self.live: dict[str, Any] = loader.state_dict()
-        self.stored = self.live
+        self.stored: dict[str, Any] = self.live
 
     def state_dict(self) -> dict[str, Any]:
         return self.stored
