@@ -8,7 +8,8 @@ from urllib.parse import unquote
 import h5py
 import numpy as np
 import pytest
-from support.programs import ROOT, manifest_of, version_folder, write_sample
+from safetensors.numpy import save_file
+from support.programs import ROOT, cli, manifest_of, version_folder, write_sample
 from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
 PAGE = (ROOT / "docs/format.md").read_text()
@@ -69,9 +70,16 @@ def test_the_page_lists_exactly_the_fields_that_are_written(sample_run, tmp_path
     assert set(history) == documented_fields("history.json")
     # Only objects from Python have hints.
     assert {*manifest, "hints"} == documented_fields("manifest.json")
-    assert set().union(*manifest["files"].values()) == documented_fields("An entry of files")
-    write_sample(tmp_path, 1, mebibytes=1)  # It has a tensor that only one rank holds.
-    tensors = manifest["tensors"] + manifest_of(tmp_path, 1)["tensors"]
+    (hub := tmp_path / "hub").mkdir()
+    (hub / "config.json").write_text("{}")
+    save_file({"w": np.ones(1)}, hub / "model.safetensors")
+    cli("import", hub, hub / "run")  # It keeps the config.
+    files = manifest["files"] | manifest_of(hub / "run", 1)["files"]
+    assert set().union(*files.values()) == documented_fields("An entry of files")
+    write_sample(
+        run := tmp_path / "run", 1, mebibytes=1
+    )  # It has a tensor that only one rank holds.
+    tensors = manifest["tensors"] + manifest_of(run, 1)["tensors"]
     assert set().union(*tensors) == documented_fields("An entry of tensors")
     assert f"This is format {manifest['format']}." in PAGE
 

@@ -91,6 +91,13 @@ def test_the_config_that_the_destination_has_is_checked_too(hub, run):
     assert same(weights_in(hub), before)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_config_that_transformers_could_not_read_is_refused(hub, tmp_path, run, encoding):
+    (hub / "config.json").write_text((hub / "config.json").read_text(), encoding)
+    with pytest.raises(sk.MismatchError, match="plain UTF-8"):
+        export(save(run, llama().state_dict()), tmp_path / "out", config_from=hub)
+
+
 def test_the_command_renames_and_casts(hub, tmp_path, run):
     model = llama()
     save(run, {k.replace("model.layers", "blocks"): v for k, v in model.state_dict().items()})

@@ -48,9 +48,9 @@ class Described:
 
     def __init__(self, text: bytes) -> None:
         try:
-            fields = json.loads(text, object_hook=without_code)
+            fields = json.loads(text.decode(), object_hook=without_code)
         except (ValueError, RecursionError) as error:
-            raise UncheckableError(f"the config is not JSON: {error}") from None
+            raise UncheckableError(f"the config is not JSON in plain UTF-8: {error}") from None
         if not isinstance(fields, dict) or not isinstance(kind := fields.get("model_type"), str):
             raise UncheckableError("the config names no model_type")
         self.is_quantised = bool(fields.pop("quantization_config", None))

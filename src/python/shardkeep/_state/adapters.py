@@ -100,7 +100,7 @@ def require_same_scale(model: Module, adapter: str, stored_text: str) -> None:
         matters = any(part in key for part in ("peft_type", "alpha", "scal", "rslora"))
         if matters and (stored[key] or None) != (live[key] or None):
             raise MismatchError(
-                f"the adapter was made with {key} = {stored[key]}, and the model has {live[key]}"
+                f"the adapter has {key} = {stored[key]!r}, and the model has {live[key]!r}"
             )
 
 
