@@ -19,7 +19,7 @@ class Reader {
   /// of `RUN@42`, `RUN@step=900`, `RUN@epoch_3`, and the folder of a version or snapshot. `RUN` may
   /// be `s3://BUCKET/PREFIX`.
   Reader(MPI_Comm comm, const std::string& address, const ReaderOptions& options = {});
-  /// For this process alone. It calls no MPI, which so need not have been started.
+  /// Local, as are then all its calls. It is for this process alone, and needs no MPI.
   explicit Reader(const std::string& address, const ReaderOptions& options = {});
   Reader(Reader&&) noexcept;
   Reader& operator=(Reader&&) noexcept;
