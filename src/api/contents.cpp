@@ -39,6 +39,7 @@ class Contents::Impl {
     const VersionInfo& info = source->info();
     if (const TensorInfo* tensor = info.find(key)) return *tensor;
     std::vector<std::string> keys;
+    keys.reserve(info.tensors.size());
     for (const TensorInfo& stored : info.tensors) keys.push_back(stored.key.text());
     throw Error(ErrorKind::absent, "the version has no such tensor" + suggestion(key.text(), keys),
                 {.tensor = key.text()});
