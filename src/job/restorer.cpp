@@ -192,6 +192,7 @@ void Restorer::report(const Restored& restored) const {
     context.log.info("started for new ranks: {}", some(restored.started));
   if (!restored.dropped.empty())
     context.log.info("dropped with ranks that are gone: {}", some(restored.dropped));
+  if (restored.config.empty()) return;  // As after an import, when every key is new.
   for (const auto& [key, stored, current] : restored.config_changes) {
     context.log.warning("config {}: was {}, and is now {}", printable(key), shown(stored),
                         shown(current));

@@ -10,6 +10,7 @@ from ._errors import MisuseError
 from ._launch.communicator import (
     check_launch,
     end_without_abort,
+    group_size,
     handle_of,
     spans_job,
 )
@@ -92,7 +93,7 @@ class Checkpointer:
         self._snapshots, self._fences, self._last_step = Snapshots(), StepFences(self.fence), 0
         self._core = _core.Checkpointer(handle_of(comm), os.fspath(run), given)
         self._unread = UnreadTensors(self._core.is_root())
-        self._spans_job = spans_job(comm)
+        self._spans_job, self._group_size = spans_job(comm), group_size(comm)
         signals = options.get("stop_signals")
         signals = _core.default_stop_signals() if signals is None else signals
         self._stop_signals = signals if options.get("stop_on_signal") else ()
@@ -149,7 +150,7 @@ class Checkpointer:
         """
         start = init_from if isinstance(init_from, WarmStart) else WarmStart(init_from or "")
         shield_workers()  # PyTorch may have been imported since.
-        check_launch()  # The process group may be newer than this Checkpointer.
+        check_launch(self._group_size)  # The process group may be the newer one.
         result = restored_from(
             self._core.restore(partial(core_state, state), start._keywords, load)
         )
@@ -191,7 +192,7 @@ class Checkpointer:
         extra: Any = None,
     ) -> Saved:
         """Collective. Returns the version and its cost once it is durable and current."""
-        check_launch()
+        check_launch(self._group_size)
         notes = Notes(self._unread).of_save(metrics, epoch, extra)
         return self._core.save(self._to_save(state, step), step, notes)
 
@@ -205,7 +206,7 @@ class Checkpointer:
         extra: Any = None,
     ) -> Pending:
         """Collective. Returns once the state is captured. It first waits for the save before."""
-        check_launch()
+        check_launch(self._group_size)
         notes = Notes(self._unread).of_save(metrics, epoch, extra)
         return Pending(self._core.save_async(self._to_save(state, step), step, notes))
 
@@ -221,7 +222,7 @@ class Checkpointer:
 
     def finish(self, state: State) -> None:
         """Collective. Saves the last step given to `step` if it is unsaved, and waits."""
-        check_launch()
+        check_launch(self._group_size)
         self._core.finish(self._to_save(state, self._last_step))
 
     def snapshot(self, name: str) -> None:

@@ -119,6 +119,7 @@ def alone(second, launch, job, top):
     seed = "--checkpoint.create_seed_checkpoint"
     jobs = {
         "smaller": job("smaller", *FROM_4, NEW_DATA, NO_WEIGHTS, copy_of="unbroken"),
+        "requeued": job("smaller", *FROM_4, NEW_DATA, NO_WEIGHTS),
         "seed": job("seed", seed, "--debug.seed", 2),
         "seeded": job("seed", "--training.steps", 2, NO_WEIGHTS),
     }
@@ -184,6 +185,10 @@ def test_it_resumes_under_another_mix_of_parallelism(first, second):
     assert second["without experts"]["loaded"] == first["experts"]["at 4"]
     assert second["to tensors"]["loaded"] == first["stages"]["at 4"]
     assert later_batches(second["to tensors"], 0) == later_batches(first["stages"], 4)
+
+
+def test_a_requeued_job_does_not_go_back_to_its_load_step_again(alone):
+    assert alone["requeued"]["loaded"] == alone["smaller"]["end"] != alone["smaller"]["loaded"]
 
 
 def test_it_resumes_at_another_size(first, alone, larger):

@@ -27,12 +27,6 @@ if TYPE_CHECKING:
 OF_GROUP: "weakref.WeakKeyDictionary[ProcessGroup, MPI.Intracomm]" = weakref.WeakKeyDictionary()
 
 
-class LastOpened:
-    """Of the last Checkpointer."""
-
-    group_size = 0  # 0 if its ranks were not those of a process group.
-
-
 def all_ranks() -> "MPI.Intracomm":
     """Collective the first time, when it starts MPI. `import shardkeep` does not."""
     imported_before = "mpi4py.MPI" in sys.modules
@@ -97,12 +91,18 @@ def require_connected() -> None:
         )
 
 
-def check_launch() -> None:
+def group_size(comm: "MPI.Comm | None") -> int:
+    """Of the process group whose members a new Checkpointer takes, or else 0."""
+    group = process_group()
+    return group.size() if group and comm is None else 0
+
+
+def check_launch(first_group_size: int) -> None:
     """For a Checkpointer, which may be older than the process group."""
     require_connected()
-    if (group := process_group()) and LastOpened.group_size not in (0, group.size()):
+    if (group := process_group()) and first_group_size not in (0, group.size()):
         raise MisuseError(
-            f"this Checkpointer was made for a process group of {LastOpened.group_size}, and the "
+            f"this Checkpointer was made for a process group of {first_group_size}, and the "
             f"group now has {group.size()} members. Close it before destroy_process_group, and "
             "make a new one in the new group"
         )
@@ -124,8 +124,6 @@ def handle_of(comm: "MPI.Comm | None") -> int:
     """For a new Checkpointer."""
     chosen = given_or_world(comm)
     require_connected()
-    group = process_group()
-    LastOpened.group_size = group.size() if group and comm is None else 0
     return chosen.py2f()
 
 

@@ -123,10 +123,12 @@ class CheckpointManager(titan.BaseCheckpointManager):  # type: ignore[misc]
                 return False
             self._read(self._run if step == -1 else f"{self._run}@step={step}", False)
             return True
-        if not ckpt.info():
+        if not (info := ckpt.info()):
             ckpt.restore({})
             return False
-        if step != -1:
+        # A requeued job has the same `load_step`, and must not go back once more.
+        last_asked = info.extra.get("load_step") if isinstance(info.extra, dict) else None
+        if step not in (-1, last_asked):
             ckpt.switch_to(f"step={step}")
         self._load_all(lambda state, names: ckpt.restore(state, leave_out=names), ckpt)
         return True
@@ -160,7 +162,7 @@ class CheckpointManager(titan.BaseCheckpointManager):  # type: ignore[misc]
             return bool(self._titans_own().save(curr_step, last_step))
         if (ckpt := self._ckpt) is None:
             return False
-        extra = {"degrees": self._state.degrees}
+        extra = {"degrees": self._state.degrees, "load_step": self._config.load_step}
         with torch.no_grad():
             stepped = ckpt.step(self._to_save, curr_step, extra=extra)
             if last_step:
