@@ -113,10 +113,9 @@ def spawns(run, starts_mpi=""):
     """Each task has two workers."""
     if starts_mpi:
         from mpi4py import MPI  # noqa: F401
-    task, tasks = (
-        int(os.environ.get(f"OMPI_COMM_WORLD_{name}") or os.environ[f"PMI_{name}"])
-        for name in ("RANK", "SIZE")
-    )
+    names = ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"), ("PMI_RANK", "PMI_SIZE")
+    pair = next((one for one in names if one[0] in os.environ), ("SLURM_PROCID", "SLURM_NTASKS"))
+    task, tasks = (int(os.environ[name]) for name in pair)
     workers = [
         multiprocessing.get_context("spawn").Process(
             target=train_in_group, args=(run, "group", 2 * task + local, 2 * tasks)
