@@ -6,12 +6,16 @@ from pathlib import Path
 import accelerate
 import torch
 import torch.distributed as dist
-from small_trainer import make_trainer, outcome, train_until
+from small_trainer import make_trainer, outcome, rows, train_until
 
+STEADY = {"is_random": False}
 SETTINGS = {
     "random": {"eval_strategy": "steps", "eval_steps": 4, "load_best_model_at_end": True},
     "lora": {"lora": True},
-    "steady": {"is_random": False, "num_train_epochs": 1},
+    "steady": STEADY,
+    # On two processes the first is filled up to 44 samples, and the second cut to 40.
+    "filled": STEADY | {"given": {"train_dataset": rows(41)}},
+    "dropped": STEADY | {"given": {"train_dataset": rows(43)}, "dataloader_drop_last": True},
 }
 
 

@@ -109,7 +109,7 @@ def outcome(trainer):
         name: (one.full_tensor() if isinstance(one, DTensor) else one).clone()
         for name, one in trainer.model.state_dict().items()
     }
-    is_timed = ("runtime", "per_second", "checkpoint/")
+    is_timed = ("runtime", "per_second", "step_time", "checkpoint/")
     history = [
         {name: value for name, value in line.items() if not any(one in name for one in is_timed)}
         for line in trainer.state.log_history

@@ -4,10 +4,12 @@ from pathlib import Path
 
 import pytest
 import torch
+from sizes_job import SETTINGS
 from small_trainer import make_trainer, outcome, train_until
 from support.models import same
 from support.torchrun import torchrun
 
+SHRUNK = ("steady", "filled", "dropped")
 JOB = Path(__file__).with_name("sizes_job.py")
 
 
@@ -27,10 +29,11 @@ def assert_close(one, other):
     ("wrapper", "kind"), [("ddp", "DistributedDataParallel"), ("fsdp2", "FSDPLlamaForCausalLM")]
 )
 def test_it_resumes_bit_for_bit_and_at_another_size_with_the_same_samples(tmp_path, wrapper, kind):
-    one_process = {"is_random": False, "num_train_epochs": 1}
-    smaller = make_trainer(tmp_path / "grown", gradient_accumulation_steps=4, **one_process)
+    smaller = make_trainer(tmp_path / "grown", gradient_accumulation_steps=4, **SETTINGS["steady"])
     train_until(smaller, 5)
-    tasks = ["end:steady:steady", "kill:steady:shrunk", "end:steady:grown"]
+    tasks = ["end:steady:grown"]
+    for name in SHRUNK:
+        tasks += [f"end:{name}:{name}", f"kill:{name}:{name}_cut"]
     for name in ("random", "lora"):
         tasks += [f"end:{name}:{name}", f"kill:{name}:{name}_cut", f"end:{name}:{name}_cut"]
     torchrun(2, JOB, tmp_path, wrapper, *tasks)
@@ -43,14 +46,16 @@ def test_it_resumes_bit_for_bit_and_at_another_size_with_the_same_samples(tmp_pa
             assert same(resumed["weights"], unbroken["weights"])
             assert resumed["history"] == unbroken["history"]
 
-    unbroken = results(tmp_path, "steady")
-    assert unbroken[0]["wrapper"] == kind
-    expected = samples_by_step([one["seen"] for one in unbroken])
-    expected = {step: samples for step, samples in expected.items() if step > 4}
-    grown = results(tmp_path, "grown")
-    shrunk = make_trainer(tmp_path / "shrunk", **one_process)
-    shrunk.train()
-    assert samples_by_step([one["seen"] for one in grown]) == expected
-    assert samples_by_step([shrunk.seen]) == expected
-    assert_close(grown[0], unbroken[0])
-    assert_close(outcome(shrunk), unbroken[0])
+    for name in SHRUNK:
+        unbroken = results(tmp_path, name)
+        assert unbroken[0]["wrapper"] == kind
+        expected = samples_by_step([one["seen"] for one in unbroken])
+        expected = {step: samples for step, samples in expected.items() if step > 4}
+        shrunk = make_trainer(tmp_path / f"{name}_cut", **SETTINGS[name])
+        shrunk.train()
+        assert samples_by_step([shrunk.seen]) == expected
+        assert_close(outcome(shrunk), unbroken[0])
+        if name == "steady":
+            grown = results(tmp_path, "grown")
+            assert samples_by_step([one["seen"] for one in grown]) == expected
+            assert_close(grown[0], unbroken[0])

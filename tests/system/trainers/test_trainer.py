@@ -6,7 +6,7 @@ import signal
 import pytest
 import torch
 import transformers
-from small_trainer import At, Stream, make_trainer, outcome, rows, train_until
+from small_trainer import At, Stream, collate, make_model, make_trainer, outcome, rows, train_until
 from support.models import same
 from support.programs import cli, damage
 
@@ -32,6 +32,13 @@ SETTINGS = {
     },
     "saves by epoch": BY_EPOCH | BEST,
     "grouped by length": {"train_sampling_strategy": "group_by_length"},
+    "persistent workers": {
+        **EVALUATES,
+        "dataloader_num_workers": 1,
+        "dataloader_persistent_workers": True,
+        "train_sampling_strategy": "group_by_length",
+        "given": {"data_collator": lambda batch: collate(batch, 0)},
+    },
     "no seeded sampler": {"accelerator_config": {"use_seedable_sampler": False}},
     "a stream": {"given": {"train_dataset": Stream()}, "max_steps": 20},
 }
@@ -124,8 +131,7 @@ def test_a_run_that_has_ended_goes_on_only_when_asked(tmp_path):
     longer = trained(tmp_path, True, max_steps=15, **settings)
     unbroken = trained(tmp_path / "unbroken", max_steps=15, **settings)
     assert same(outcome(longer)["weights"], outcome(unbroken)["weights"])
-    with pytest.raises(sk.AbsentError, match="no checkpoint to resume from"):
-        trained(tmp_path / "typo", True)
+    assert min(trained(tmp_path / "first job", True, max_steps=2).seen) == 1
 
 
 @pytest.mark.parametrize("is_named", [False, True])
@@ -148,6 +154,10 @@ def test_an_address_rolls_back_once_or_starts_another_run(tmp_path):
         requeued = trained(folder, address)
         assert requeued.restored.step == 12
         assert same(outcome(requeued), outcome(unbroken))
+    with pytest.raises(sk.MisuseError, match="before, with other values of seed"):
+        trained(tmp_path, address, seed=7)
+    cli("switch", address)
+    assert trained(tmp_path, address, seed=7).restored.step == 8
     with pytest.raises(sk.MisuseError, match="@step=N"):
         trained(tmp_path, f"{tmp_path}/checkpoint-4")
     with pytest.raises(sk.AbsentError):
@@ -167,6 +177,39 @@ def test_a_step_keeps_its_samples_or_the_resume_is_refused(tmp_path):
     with pytest.raises(sk.MismatchError, match="order of this Trainer's samples"):
         trained(tmp_path / "grouped", **grouped)
     assert min(trained(tmp_path / "grouped", ignore_data_skip=True, **grouped).seen) == 9
+
+
+@pytest.mark.parametrize("scheduler", ["linear", "reduce_lr_on_plateau"])
+def test_a_resume_takes_a_new_learning_rate_and_weight_decay(tmp_path, scheduler):
+    def rates(trainer):
+        lines = trainer.state.log_history
+        return [line["learning_rate"] for line in lines if "loss" in line and line["step"] > 8]
+
+    settings = {"lr_scheduler_type": scheduler, **EVALUATES}
+    train_until(make_trainer(tmp_path, **settings), 9)
+    settings |= {"learning_rate": 0.001, "weight_decay": 0.5}
+    train_until(make_trainer(tmp_path, **settings), 13, True)
+    resumed = trained(tmp_path, **settings)
+    assert rates(resumed) == pytest.approx(rates(trained(tmp_path / "new", **settings)))
+    assert [group["weight_decay"] for group in resumed.optimizer.param_groups] == [0.5, 0]
+
+
+def test_a_parameter_that_only_the_optimizer_has_comes_back(tmp_path):
+    def make(folder):
+        model, scale = make_model(), torch.nn.Parameter(torch.ones(()))
+        given = {
+            "model": model,
+            "optimizers": (torch.optim.Adam([*model.parameters(), scale]), None),
+            "compute_loss_func": lambda outputs, *_, **__: (outputs.logits - scale).square().mean(),
+        }
+        return make_trainer(folder, given=given), scale
+
+    train_until(make(tmp_path)[0], 9)
+    resumed, scale = make(tmp_path)
+    resumed.train()
+    unbroken, expected = make(tmp_path / "unbroken")  # Making a Trainer seeds the dropout.
+    unbroken.train()
+    assert scale == expected != 1
 
 
 def test_costs_are_logged_and_frozen_weights_are_written_once(tmp_path):

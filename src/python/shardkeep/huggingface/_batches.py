@@ -40,6 +40,16 @@ def set_global_streams(streams: dict[str, Any]) -> None:
     torch.set_rng_state(as_tensor(streams["torch"]))
 
 
+def has_lasting_workers(loader: Any) -> bool:
+    return bool(getattr(loader, "persistent_workers", False))
+
+
+def start_workers(loader: Any) -> None:
+    """Persistent ones draw their seed only once, which an unbroken run has behind it."""
+    if has_lasting_workers(loader):
+        iter(getattr(loader, "base_dataloader", loader))
+
+
 class Batches:
     def __init__(self) -> None:
         self.epoch = 0
@@ -69,10 +79,13 @@ class Batches:
 
     def resume(self, loader: Any, restored: dict[str, Any], batches_per_step: int) -> None:
         """Makes the next batch the first of the next step. It ends with the `restored` streams."""
+        start_workers(loader)
         self.generators, done = generators_in(loader), self.steps * batches_per_step
         self.set_generators(self.streams["start" if done else "save"])
         if done:
-            loader = skip_first_batches(loader, done - 2) if done > 2 else loader
+            loader = skip_first_batches(loader, max(done - 2, 0))
+            if self.epoch and has_lasting_workers(loader):
+                getattr(loader, "base_dataloader", loader).generator = torch.Generator()
             if hasattr(loader, "set_epoch"):
                 loader.set_epoch(self.epoch)
             set_global_streams(self.streams["start"])

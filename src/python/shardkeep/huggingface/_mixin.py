@@ -29,6 +29,7 @@ class Checkpointing(Base):  # type: ignore[misc]
         self._training: Training | None = None
         self.restored: Restored | None = None
         super().__init__(*arguments, **keywords)
+        self._has_own_optimizer = self.optimizer is not None
 
     def checkpoint_state(self) -> dict[str, object]:
         """Override it to save more components, such as an average of the weights. It is called
@@ -72,6 +73,7 @@ class Checkpointing(Base):  # type: ignore[misc]
 
     def set_initial_training_values(self, args: object, dataloader: object) -> Any:
         self._current.loader = dataloader
+        self._current.steps.keep_epoch(dataloader)
         return super().set_initial_training_values(args, dataloader)
 
     def _init_training_state(
@@ -83,8 +85,8 @@ class Checkpointing(Base):  # type: ignore[misc]
         training = self._current
         place = super()._init_training_state(max_steps, steps_per_epoch, epochs, folder, trial)
         training.prepared = super()._prepare_for_training(max_steps, training.loader, folder)
-        self.restored = training.restore(place, steps_per_epoch)
-        return training.first_place(epochs)
+        self.restored = training.restore(place, self._has_own_optimizer)
+        return training.first_place(epochs, steps_per_epoch)
 
     def _prepare_for_training(self, *_: object) -> Any:
         return self._current.prepared
@@ -98,7 +100,7 @@ class Checkpointing(Base):  # type: ignore[misc]
 
     def get_batch_samples(self, epoch_iterator: Iterator[Any], *more: Any, **keywords: Any) -> Any:
         if self._training:
-            epoch_iterator = self._training.batches.follow(epoch_iterator)
+            epoch_iterator = self._training.progress.batches.follow(epoch_iterator)
         return super().get_batch_samples(epoch_iterator, *more, **keywords)
 
     def _load_rng_state(self, checkpoint: str | None) -> None:
@@ -127,5 +129,5 @@ class Checkpointing(Base):  # type: ignore[misc]
         return super()._finalize_training(*arguments, **keywords)
 
     def _load_best_model(self) -> None:
-        if not self._current.best.load():
+        if not self._current.progress.best.load():
             super()._load_best_model()

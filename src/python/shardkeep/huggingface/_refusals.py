@@ -5,7 +5,7 @@ from typing import Any
 from .. import MisuseError, UnsupportedError
 
 SAVING_METHODS = {"_save_checkpoint", "_save_optimizer_and_scheduler"}
-# Theirs write a model card, and what `_progress.py` and `_training.py` store too.
+# Theirs write a model card, and what `_trl.py` stores too.
 KNOWN_SAVERS = {
     f"trl.{name}Trainer" for name in ("SFT", "DPO", "KTO", "Reward", "GRPO", "RLOO", "Distillation")
 } | {"transformers.Trainer"}

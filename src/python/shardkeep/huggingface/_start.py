@@ -14,6 +14,7 @@ RECIPE = (
     *("learning_rate", "lr_scheduler_type", "lr_scheduler_kwargs", "warmup_steps", "optim"),
     *("weight_decay", "adam_beta1", "adam_beta2", "adam_epsilon", "max_grad_norm"),
     *("num_train_epochs", "max_steps", "seed", "data_seed"),
+    *("optim_args", "label_smoothing_factor", "neftune_noise_alpha", "dataloader_drop_last"),
 )
 
 
@@ -52,18 +53,21 @@ def choose_start(trainer: Any, ckpt: Checkpointer, run: str, request: str | bool
     origins = notes.get("origins", [])
     if request is True and not info:
         request = get_last_checkpoint(trainer.args.output_dir)
-        if request is None:
-            raise AbsentError(
-                f"{trainer.args.output_dir} has no checkpoint to resume from; with no "
-                "resume_from_checkpoint, the first job starts the run and later ones resume it"
-            )
     if not isinstance(request, str):
         if info and not request:
             require_cut_short(trainer, notes, run, request)
         return Start(notes, origins=origins)
 
     address, own = full_address(request), full_address(run)
-    if address in origins or (info and address in (own, os.path.dirname(own))):
+    if info and address in (own, os.path.dirname(own)):
+        return Start(notes, origins=origins)
+    if address in origins:
+        if changed := changes_in(trainer, notes):
+            raise MisuseError(
+                f"{run} has gone on from {request} before, with other values of {changed}. To go "
+                "on from its newest save, pass resume_from_checkpoint=True; to go back once more, "
+                "first call `shardkeep switch`, or take another output_dir"
+            )
         return Start(notes, origins=origins)
     if address.startswith(f"{own}@"):
         ckpt.switch_to(address.removeprefix(f"{own}@"))
@@ -83,12 +87,17 @@ def choose_start(trainer: Any, ckpt: Checkpointer, run: str, request: str | bool
     return Start(notes_in(other, request), init_from=init_from, origins=[address])
 
 
+def changes_in(trainer: Any, notes: dict[str, Any]) -> str:
+    recipe = recipe_of(trainer)
+    return ", ".join(name for name, now in recipe.items() if notes["recipe"][name] != now)
+
+
 def require_cut_short(trainer: Any, notes: dict[str, Any], run: str, request: bool | None) -> None:
-    changed = [name for name, now in recipe_of(trainer).items() if notes["recipe"][name] != now]
+    changed = changes_in(trainer, notes)
     if request is False:
         problem = "has saves, and resume_from_checkpoint is False"
     elif changed:
-        problem = f"was saved with other values of {', '.join(changed)}"
+        problem = f"was saved with other values of {changed}"
     elif notes["has_ended"]:
         problem = "has been trained to its end"
     else:
