@@ -27,6 +27,7 @@ class Reader::Impl {
         },
         fmt::format("{}, {}", address, transfer_fingerprint(options.transfer)));
     place_ = share_address(comm_, address, options.s3);
+    names_version_ = !place_.search.selector.empty();
   }
 
   std::optional<VersionInfo> info() {
@@ -44,29 +45,46 @@ class Reader::Impl {
       warn_if_no_folder();
       return std::nullopt;
     }
+    if (!seen_.contains(found->restored.version)) seen_.add(1, found->restored.version);
     version_ = found->restored.version;
     return std::move(found->restored);
   }
 
   std::optional<Version> wait_for_newer(double timeout_seconds) {
-    return wait_for(timeout_seconds,
-                    [](const Catalog& catalog) { return catalog.history().current; });
+    const auto version = wait_for(timeout_seconds, [&](const Catalog& catalog) {
+      return catalog.history().current > version_ ? catalog.history().current : 0;
+    });
+    if (version) seen_.add(1, *version);
+    return version;
   }
 
   std::optional<Version> wait_for_next(double timeout_seconds, double hold_seconds) {
-    comm_.on_root("hold the versions", [&] {
-      if (hold_ && hold_->is_for(version_ + 1, hold_seconds)) return;
-      require_marks();
+    const auto hold_from = [&](Version first) {
+      if (hold_ && hold_->is_for(first, hold_seconds)) return;
       hold_.reset();  // Its mark stays until the new one replaces it.
-      hold_.emplace(run(), owner(), version_ + 1, hold_seconds);
+      hold_.emplace(run(), owner(), first, hold_seconds);
+    };
+    comm_.on_root("hold the versions", [&] {
+      if (names_version_)
+        fail(ErrorKind::misuse, "wait_for_next needs a Reader of a whole run, with no @");
+      require_marks();
     });
     return wait_for(timeout_seconds, [&](const Catalog& catalog) {
       const History& history = catalog.history();
-      if (history.current <= version_) return history.current;
-      const auto versions = catalog.versions();
-      const auto next = std::ranges::find_if(
-          versions, [&](Version one) { return one > version_ && history.is_live(one); });
-      return next == versions.end() ? history.current : *next;
+      const auto is_next = [&](Version one) {
+        return !seen_.contains(one) && history.is_live(one);
+      };
+      hold_from(version_ + 1);
+      Version next = 0;
+      if (history.sequence != exhausted_sequence_) {
+        const auto versions = catalog.versions();
+        const auto found = std::ranges::find_if(versions, is_next);
+        const bool is_current_new = history.current > 0 && is_next(history.current);
+        next = found != versions.end() ? *found : is_current_new ? history.current : 0;
+        if (next == 0) exhausted_sequence_ = history.sequence;
+      }
+      if (next > 0 && next <= version_) hold_from(next);  // A switch has brought it back.
+      return next;
     });
   }
 
@@ -76,6 +94,8 @@ class Reader::Impl {
     comm_.on_root(phase, [&] {
       if (version_ == 0) fail(ErrorKind::misuse, "wait for a version or restore one first");
       require_marks();
+      if (!run_id_.empty() && Catalog(run()).history().run_id != run_id_)
+        fail_at(run().root(), ErrorKind::absent, "the run that had version {} is gone", version_);
       write(run(), owner(), version_);
     });
   }
@@ -121,7 +141,7 @@ class Reader::Impl {
     Catalog(run()).require_run();
   }
 
-  /// Until `choose(catalog)`, on rank 0, gives a version above the last.
+  /// Until `choose(catalog)`, on rank 0, gives a version and not 0.
   template <class Choose>
   std::optional<Version> wait_for(double timeout_seconds, Choose choose) {
     constexpr double poll_seconds = 0.2;
@@ -136,16 +156,29 @@ class Reader::Impl {
           fail_at(run().root(), ErrorKind::misuse,
                   "it is one version, and will never have a newer one");
         }
+        follow_run(catalog.history().run_id);
         seen = {choose(catalog), timeout_seconds - waited.seconds()};
       });
       const auto [chosen, left] = comm_.broadcast(seen);
-      if (chosen > version_) {
+      if (chosen > 0) {
+        seen_.add(chosen, chosen);
         place_.search.selector = std::to_string(chosen);
         return version_ = chosen;
       }
       if (!(left > 0)) return std::nullopt;
       std::this_thread::sleep_for(std::chrono::duration<double>(std::min(left, poll_seconds)));
     }
+  }
+
+  /// A run that is deleted and started anew numbers its versions from 1 again.
+  void follow_run(const std::string& id) {
+    if (id.empty() || id == run_id_ || std::exchange(run_id_, id).empty()) return;
+    log_.warning("{} has been started anew, and is read from its oldest version",
+                 run().root().string());
+    version_ = 0;
+    seen_ = {};
+    exhausted_sequence_ = -1;
+    hold_.reset();
   }
 
   /// A mistyped path looks like a run that has not started, for which an evaluator may be waiting.
@@ -161,7 +194,12 @@ class Reader::Impl {
   Scratch scratch_;
   Place place_;
   Version version_ = 0;
+  bool names_version_ = false;
   bool warned_ = false;
+  // Only rank 0's of these count.
+  VersionSet seen_;                       // Or passed over on purpose.
+  std::int64_t exhausted_sequence_ = -1;  // At this sequence of the history, all had been seen.
+  std::string run_id_;
   std::string id_ = random_id();
   std::optional<Hold> hold_;  // On rank 0.
 };

@@ -20,12 +20,12 @@ def a_state():
 @pytest.fixture
 def records():
     found, logger = [], logging.getLogger("shardkeep")
-    handler = logging.Handler()
+    handler, level = logging.Handler(), logger.level
     handler.emit = found.append
     logger.addHandler(handler)
     yield found
     logger.removeHandler(handler)
-    logger.setLevel(logging.DEBUG)
+    logger.setLevel(level)
 
 
 def test_each_save_gives_its_cost_to_the_caller_and_the_hook(run):
@@ -81,6 +81,13 @@ def test_the_loggers_level_counts(run, records):
         ckpt.save(a_state(), 1, {"loss": float("nan")})
         ckpt.restore(a_state())
     assert {one.levelno for one in records} == {logging.WARNING}
+
+
+def test_a_program_that_logs_only_errors_gets_no_other_messages(run, records, monkeypatch):
+    monkeypatch.setattr(logging.root, "level", logging.ERROR)
+    with sk.Checkpointer(run) as ckpt:
+        ckpt.save(a_state(), 1)
+    assert records == []
 
 
 @pytest.mark.parametrize(

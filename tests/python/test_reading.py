@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import shutil
 import sys
 import time
 
@@ -123,6 +124,51 @@ def test_an_evaluator_skips_what_a_switch_has_abandoned(run):
     assert [reader.wait_for_next(0) for _ in range(2)] == [2, None]
     save(run, {"w": np.ones(1)})
     assert reader.wait_for_next(0) == 5
+
+
+def test_an_evaluator_gets_what_a_second_switch_brings_back(run):
+    for _ in range(4):
+        save(run, {"w": np.ones(1)})
+    cli("switch", f"{run}@2")
+    save(run, {"w": np.ones(1)})
+    reader = sk.Reader(run)
+    assert [reader.wait_for_next(0) for _ in range(4)] == [1, 2, 5, None]
+    cli("switch", f"{run}@4")
+    assert [reader.wait_for_next(0) for _ in range(3)] == [3, 4, None]
+    with pytest.raises(sk.MisuseError, match="whole run"):
+        sk.Reader(f"{run}@2").wait_for_next(0)
+
+
+def test_an_evaluator_follows_a_run_that_is_started_anew(run):
+    reader = sk.Reader(run)
+    save(run, {"w": np.ones(1)})
+    assert reader.wait_for_next(0) == 1
+    shutil.rmtree(run)
+    save(run, {"w": np.ones(1)})
+    with pytest.raises(sk.AbsentError, match="is gone"):
+        reader.attach_metrics({"score": 1})
+    assert reader.wait_for_next(0) == 1
+    for _ in range(3):
+        save(run, {"w": np.ones(1)}, keep_last=1)
+    assert [reader.wait_for_next(0) for _ in range(4)] == [2, 3, 4, None]
+
+
+def test_readers_keep_their_run_when_the_working_directory_changes(tmp_path, monkeypatch):
+    for saves, name in enumerate("ab", 1):
+        for _ in range(saves):
+            save(tmp_path / name / "run", {"w": np.full(1, saves)})
+    monkeypatch.chdir(tmp_path / "a")
+    reader, listed, state = sk.Reader("run"), sk.Run("run"), {"w": np.full(1, 0)}
+    monkeypatch.chdir(tmp_path / "b")
+    reader.restore(state)
+    assert state["w"] == len(listed.list()) == 1
+
+
+def test_a_lazy_tensor_becomes_an_array_and_a_scalar_has_no_rows(run):
+    save(run, {"w": np.arange(3), "scalar": np.ones(())})
+    assert np.asarray(sk.open(run)["w"]).tolist() == [0, 1, 2]
+    with pytest.raises(TypeError, match="no rows"):
+        list(sk.open(run)["scalar"])
 
 
 def test_a_hold_outlasts_a_slow_evaluation_and_not_a_killed_evaluator(run):

@@ -8,11 +8,15 @@ import sys
 from . import _core
 
 LEVELS = (logging.DEBUG, logging.INFO, logging.WARNING, logging.ERROR)  # As the core numbers them.
+EVERYTHING = 1
 LOGGER = logging.getLogger("shardkeep")
 
 
 def log(level: int, text: str, name: str = LOGGER.name) -> None:
     """`name` has the rank if all ranks log."""
+    chosen = logging.root.level  # Up to WARNING it may be a default, and not the program's choice.
+    if LOGGER.level == EVERYTHING and level < chosen > logging.WARNING:
+        return
     if LOGGER.hasHandlers():
         rank = name.removeprefix(LOGGER.name).strip()
         LOGGER.log(level, "%s", f"{rank}: {text}" if rank else text)
@@ -26,7 +30,7 @@ def deliver(level_number: int, name: str, text: str) -> None:
 
 
 if LOGGER.level == logging.NOTSET:
-    LOGGER.setLevel(logging.DEBUG)  # `log_level` has chosen the messages already.
+    LOGGER.setLevel(EVERYTHING)  # `log_level` has chosen the messages already.
 _core.start_logging(deliver)
 os.register_at_fork(after_in_child=lambda: _core.start_logging(deliver))
 atexit.register(_core.stop_logging)

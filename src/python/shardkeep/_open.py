@@ -5,7 +5,9 @@ import operator
 import os
 from collections.abc import Iterator, Mapping
 from types import EllipsisType
-from typing import SupportsIndex
+from typing import Any, SupportsIndex
+
+import numpy as np
 
 from . import _core
 from ._errors import AbsentError
@@ -69,6 +71,14 @@ class LazyTensor:
 
     def __repr__(self) -> str:
         return f"LazyTensor({self.dtype}, {self.shape})"
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(LazyTensor(self._stored, with_torch=False)[...], dtype)
+
+    def __iter__(self) -> Iterator[Tensor]:
+        if not self.shape:
+            raise TypeError("a scalar has no rows")
+        return (self[row] for row in range(self.shape[0]))
 
     def __getitem__(self, index: Index | tuple[Index, ...]) -> Tensor:
         picks = picked_by(index if isinstance(index, tuple) else (index,), self.shape)

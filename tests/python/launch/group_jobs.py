@@ -205,6 +205,18 @@ def replaces_a_worker(run):
     require_success(*(in_fork(work, worker) for worker in range(3)))
 
 
+def grows_from_one(run):
+    import torch.distributed  # noqa: F401
+
+    def work(worker):
+        if worker == 0:
+            train_in_group(run, "first", 0, 1)
+        make_group(run, "second", worker, 2)
+        assert "rank 1 of this process group" in refusal_of(lambda: sk.Checkpointer(run))
+
+    require_success(*(in_fork(work, worker) for worker in range(2)))
+
+
 def keeps_its_port(run):
     import torch.distributed as dist
 

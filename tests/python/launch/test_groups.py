@@ -65,6 +65,7 @@ def test_a_group_that_is_made_anew_with_fewer_members_goes_on(run, launcher, job
     assert ranks_of(f"{run}.dcp") == [2]
 
 
-def test_a_group_with_a_new_process_is_refused_on_all_members(run):
-    call(*JOBS, "replaces_a_worker", run, env=ENVIRONMENT)
-    assert ranks_of(run) == [2]
+@pytest.mark.parametrize(("job", "size"), [("replaces_a_worker", 2), ("grows_from_one", 1)])
+def test_a_group_with_a_new_process_is_refused_on_all_members(run, job, size):
+    call(*JOBS, job, run, env=ENVIRONMENT)
+    assert ranks_of(run) == [size]

@@ -27,6 +27,10 @@ if TYPE_CHECKING:
 OF_GROUP: "weakref.WeakKeyDictionary[ProcessGroup, MPI.Intracomm]" = weakref.WeakKeyDictionary()
 
 
+class Served:
+    group_of_one = False  # The others of a later group then wait to be told why they cannot join.
+
+
 def all_ranks() -> "MPI.Intracomm":
     """Collective the first time, when it starts MPI. `import shardkeep` does not."""
     imported_before = "mpi4py.MPI" in sys.modules
@@ -66,7 +70,8 @@ def world() -> "MPI.Intracomm":
 
     if MPI.Is_finalized():
         return everyone
-    if everyone.size == 1 or (group and group.size() == 1):
+    Served.group_of_one |= bool(group and group.size() == 1)
+    if (group.size() if group and Served.group_of_one else everyone.size) == 1:
         return MPI.COMM_SELF if processes_outside_mpi() <= 1 else everyone
     if group and group not in OF_GROUP:
         OF_GROUP[group] = ranks_in(group, everyone)

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from .._errors import MismatchError
+from .._errors import MismatchError, MisuseError
 from .._placement import Shard
 from .._torch.imported import is_dtensor, is_of, is_torch
 from .._torch.spans import Spans
@@ -15,7 +15,7 @@ from .._torch.tensors import memory_of
 from .._torch.types import Mesh, Module, Tensor
 from .._torch.wrappers import parts_of, stored_name, unwrap, without_wrappers
 from .._tree.compare import is_same
-from .._tree.flatten import flatten
+from .._tree.flatten import Flat, flatten
 from .._tree.kinds import is_stateful
 from .._tree.names import ITSELF, join
 from .loads import Loads
@@ -35,6 +35,14 @@ class Named(NamedTuple):
 def takes(function: Callable[..., object], keyword: str) -> bool:
     given = inspect.signature(function).parameters
     return keyword in given or any(one.kind is one.VAR_KEYWORD for one in given.values())
+
+
+def flatten_component(name: str, tree: object) -> Flat:
+    """Another component may be the one that is being walked, so an error names this one."""
+    try:
+        return flatten(tree)
+    except MisuseError as error:
+        raise MisuseError(f"in {name}: {error}") from error
 
 
 class StateIndex:
@@ -89,7 +97,7 @@ class StateIndex:
         return [
             Named(component, RECORD_TAGS.sub("", path), leaf)
             for component, tree in self.state.items()
-            if not (flat := flatten(tree)).is_value
+            if not (flat := flatten_component(component, tree)).is_value
             for path, leaf in (flat.leaves | flat.in_parts).items()
             if ".deque/" not in path
         ]

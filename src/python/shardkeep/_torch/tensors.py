@@ -123,6 +123,6 @@ def empty(dtype: str, shape: Sequence[int], with_torch: bool) -> tuple[Tensor, T
         tensor = torch.empty(tuple(shape), dtype=getattr(torch, dtype), device="cpu")
         return tensor, tensor.view(-1).view(torch.uint8)
     if not hasattr(np, dtype):
-        raise MisuseError(f"NumPy has no {dtype}; install PyTorch")
+        raise MisuseError(f"NumPy has no {dtype}; read it with PyTorch, and without numpy=True")
     array = np.empty(shape, dtype)
     return array, array.reshape(-1).view(np.uint8)
