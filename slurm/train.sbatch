@@ -119,16 +119,16 @@ if [[ $* == *USR1* ]] || grep -qsI USR1 -- "$(command -v -- "$1")" "${2:-/dev/nu
   usr1=leave
 fi
 
-# run_task FOLDER ignore|leave PROGRAM...: each task is this function, in a bash of its own. It puts
-# a file in FOLDER if the program exits with 0. Launchers signal a task's every process, so it has
-# nothing to pass on.
+# run_task FOLDER ignore|leave JOB PROGRAM...: each task is this function, in a bash of its own. It puts
+# a file in FOLDER if the program exits with 0. Unless JOB is empty it notes a stop there too, and
+# tells JOB's script of a crash. Launchers signal a task's every process, so it has nothing to pass on.
 # shellcheck disable=SC2329
 run_task() {
   export SHARDKEEP_EXIT_FILE=$1/exit SHARDKEEP_TASK_PID=$$
   if [[ $2 == ignore ]]; then trap '' USR1; else trap : USR1; fi
   trap 'task_got_term=1' TERM
   exec {task_pipe}<> <(:) # The program's processes inherit it.
-  (exec -- "${@:3}")
+  (exec -- "${@:4}")
   local code=$? readable
   if ((code == 0)); then
     trap '' TERM USR1
@@ -139,7 +139,36 @@ run_task() {
     exec {readable}<"/dev/fd/$task_pipe" {task_pipe}>&-
     while read -r -t 5 -u "$readable"; (($? > 128)) && [[ -n ${task_got_term:-} ]]; do :; done
   fi
+  [[ -n $3 && $code != 0 && -z ${task_got_term:-} ]] || exit "$code"
+  trap '' TERM USR1
+  if ((code == 75 || code == 76)); then
+    : >>"$1/stopped"
+  elif (set -o noclobber && echo "$code $SLURM_STEP_ID" >"$1/crashed") 2>/dev/null; then
+    # Only the first task to crash gets here, so thousands of them do not flood the controller.
+    timeout 5 scancel --batch --signal=USR2 "$3"
+  fi
   exit "$code"
+}
+
+# A task has crashed, and the others would wait for it until srun's --wait is over. Ends them, unless
+# the program was ending anyway: then they may be completing a save, and their exit codes count.
+# srun's own --kill-on-bad-exit takes 75 for a crash, and lets ranks that catch TERM live for KillWait.
+# shellcheck disable=SC2329
+on_crash() {
+  local tenths first_code step
+  # Where all ranks fail together, one of them has yet to say why.
+  for ((tenths = 0; tenths < 10; ++tenths)); do
+    kill -0 "$ranks_pid" 2>/dev/null || return 0
+    sleep 0.1
+  done
+  touch -c "$ends" # This host may have an old listing in its cache.
+  [[ -f $ends/crashed ]] && read -r first_code step <"$ends/crashed" || return 0
+  is_count "$first_code" && [[ $step =~ ^[0-9]+$ ]] || return 0
+  [[ -z $(find "$ends" -name 'task.*' -o -name stopped) ]] || return 0
+  ! stop_is_requested && [[ $(fate) == running ]] || return 0
+  say "a task has failed with exit code $first_code; ending the others"
+  crash_code=$first_code
+  scancel --signal=KILL "$job.$step"
 }
 
 # The launcher's 0 proves nothing: mpirun exits with it when it has lost a host, and a script around
@@ -169,16 +198,17 @@ check_end() {
 
 # Runs the program once, and sets `code`.
 launch() {
-  local launcher_words=(mpirun -n "$tasks") tenths owed=$warned ends
+  local launcher_words=(mpirun -n "$tasks") tenths owed=$warned
   # If srun killed the other ranks as soon as one had exited with 75, the exit code would be theirs.
   [[ $launcher == mpirun ]] || launcher_words=(srun --mpi="$srun_mpi" --ntasks="$tasks"
     --kill-on-bad-exit=0 --wait="$rank_wait" ${nodes_left:+"--nodelist=$nodes_left"}
     ${SLURM_CPUS_PER_TASK:+"--cpus-per-task=$SLURM_CPUS_PER_TASK"})
   rm -rf "$record".ends.* # Of a start that was killed.
   ends=$(mktemp -d "$record.ends.XXXXXX") || end_for_good 1 "cannot write in $run"
+  crash_code=''
   say "job $job, restart $restarts: $tasks tasks on $SLURM_JOB_NUM_NODES nodes"
   "${launcher_words[@]}" bash -c "$(declare -f run_task)"$'\nrun_task "$@"\n' shardkeep \
-    "$ends" "$usr1" "$@" &
+    "$ends" "$usr1" "$job_to_tell" "$@" &
   ranks_pid=$!
   # A trap interrupts `wait`. Only the last one has the launcher's own exit code.
   for ((tenths = 1; ; ++tenths)); do
@@ -192,7 +222,7 @@ launch() {
     fi
   done
   wait "$ranks_pid"
-  code=$? ranks_pid=''
+  code=${crash_code:-$?} ranks_pid='' # After on_crash, srun has the code of the ranks that were killed.
   ((code != 0)) || check_end "$ends"
   rm -rf "$ends"
 }
@@ -225,10 +255,16 @@ use_nodes_left() {
   export SLURM_JOB_NUM_NODES=${#nodes[@]} SLURM_NNODES=${#nodes[@]}
   export SLURM_NTASKS=$tasks SLURM_NPROCS=$tasks
 }
-stop_is_asked() { [[ $code == 76 || $run/stop.request -nt $record ]]; }
+stop_is_requested() { [[ $run/stop.request -nt $record ]]; }
+stop_is_asked() { [[ $code == 76 ]] || stop_is_requested; }
 
 first_nodes=$SLURM_JOB_NODELIST first_counts=${SLURM_TASKS_PER_NODE:-} nodes_left=''
 first_task_count=$tasks
+job_to_tell='' # mpirun ends the other ranks by itself.
+if [[ $launcher == srun ]] && ((in_place > 0)); then
+  job_to_tell=$job
+  trap on_crash USR2
+fi
 unset SLURM_NO_KILL # It would keep a step alive that has lost a node.
 for ((in_a_row = 0; ; ++in_a_row)); do
   before=$(current_version)

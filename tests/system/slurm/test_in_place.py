@@ -5,7 +5,8 @@ import re
 import shutil
 import signal
 
-from support.programs import cli, cli_json
+import pytest
+from support.programs import call, cli, cli_json
 from support.slurm import FOR_EVER, node_down, saves, submit, trainer
 
 EVERY = 20
@@ -93,3 +94,79 @@ def test_a_job_with_too_few_nodes_left_is_requeued(run):
     with node_down("n2"):
         job.wait_for_log("requeueing.*restart 1: 2 tasks on 2 nodes")
     assert "in place" not in job.log()
+
+
+AN_HOUR = {"SHARDKEEP_RANK_WAIT": "3600"}
+
+
+def two_ranks(run, script, launcher="srun", **settings):
+    """Without MPI, so that Slurm's PMIx sees no death. A second start finishes the run."""
+    script = f"""
+        [ ! -e started.$PMIX_RANK ] || exit 0
+        trap '' TERM
+        touch started.$PMIX_RANK
+        until [ -e started.0 ] && [ -e started.1 ]; do sleep 0.05; done
+        {script}
+    """
+    options = ["--nodes=2", "--ntasks-per-node=1"] if launcher == "srun" else ["--ntasks=2"]
+    words = ["sh", "-c", script]
+    return submit("no-kill.sbatch", run, *words, launcher=launcher, options=options, **settings)
+
+
+@pytest.mark.parametrize(("rank", "death", "code"), [(0, "exit 3", 3), (1, "kill -9 $$", 137)])
+def test_the_other_ranks_are_not_waited_for_after_a_crash(run, launcher, rank, death, code):
+    job = two_ranks(run, f"[ $PMIX_RANK != {rank} ] || {death}; sleep 3600", launcher, **AN_HOUR)
+    assert job.outcome() == ("COMPLETED", 0, 0), job.log()
+    assert re.findall(r"exit code (\d+); starting again", job.log()) == [str(code)]
+
+
+@pytest.mark.parametrize(
+    ("code", "verdict"), [(0, "finished"), (75, "exit code 75; requeueing"), (76, "stopped by")]
+)
+def test_ranks_that_end_one_after_another_are_not_cut_off(run, code, verdict):
+    job = two_ranks(run, f"[ $PMIX_RANK = 1 ] || (sleep 2; echo last words); exit {code}")
+    job.wait_for_log(f"train.sbatch: {verdict}")
+    assert "last words" in job.log()
+    assert "in place" not in job.log()
+
+
+@pytest.mark.parametrize(
+    ("script", "code"),
+    [
+        ("case $SLURM_PROCID in 0) sleep 2;; 1) exit 76;; 2) exit 9;; esac", 76),
+        ("[ $SLURM_PROCID = 0 ] || { touch run/stop.request; exit 9; }; sleep 2", 9),
+    ],
+    ids=["by the program", "by the operator"],
+)
+def test_a_rank_that_fails_during_a_stop_does_not_cut_the_others_off(run, script, code):
+    words = ["sh", "-c", f"{script}; echo last words"]
+    job = submit("no-kill.sbatch", run, *words, options=["--ntasks=3"])
+    assert job.outcome() == ("FAILED", code, 0), job.log()
+    assert "last words" in job.log()
+    assert "in place" not in job.log()
+
+
+@pytest.mark.parametrize(("target", "saving"), [("job", ":"), ("step", "sleep 0.5")])
+def test_a_rank_that_fails_after_term_does_not_cut_the_others_off(run, target, saving):
+    script = f"""
+        trap '{saving}; [ $SLURM_PROCID = 0 ] || exit 9; sleep 2; echo last words; exit 76' TERM
+        echo listening
+        while true; do sleep 0.1; done
+    """
+    job = submit("no-kill.sbatch", run, "sh", "-c", script, options=["--ntasks=2"])
+    job.wait_for_log("listening.*listening")
+    call("scancel", *([job.id] if target == "job" else ["--signal=TERM", f"{job.id}.0"]))
+    job.wait_for_log("train.sbatch: (stopped|cancelled|exit code)")
+    assert "last words" in job.log()
+    assert "in place" not in job.log()
+
+
+def test_the_next_start_takes_the_run_from_a_killed_rank_0(run, launcher):
+    options = ["--nodes=2", "--ntasks-per-node=1"] if launcher == "srun" else ["--ntasks=2"]
+    patient = AN_HOUR | {"SHARDKEEP_LEASE_SECONDS": "3600", "SHARDKEEP_LOCK_WAIT_SECONDS": "3600"}
+    words = locally(run, FOR_EVER)
+    job = submit("no-kill.sbatch", run, *words, launcher=launcher, options=options, **patient)
+    job.wait_for_log("step 70 loss")
+    os.kill(pid_of(run, 0), signal.SIGKILL)
+    require_little_lost(job, "2 and is 2")
+    assert job.log().count("starting again in place") == 1
