@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Like train.sbatch, which must lie beside it. When a rank or a node dies the job keeps its allocation,
 # and starts the program again at once on the nodes that are left, where its local saves are.
+# Spare nodes take the place of dead ones.
 #
 #   sbatch --nodes=N --ntasks-per-node=M no-kill.sbatch RUN PROGRAM [ARGUMENT...]
 
@@ -14,6 +15,9 @@
 # After so many in a row that commit nothing new, or with fewer nodes than this, the job is requeued.
 export SHARDKEEP_RESTARTS_IN_PLACE=${SHARDKEEP_RESTARTS_IN_PLACE:-6}
 export SHARDKEEP_MIN_NODES=${SHARDKEEP_MIN_NODES:-1}
+# So many of the job's nodes run no tasks until one of the others dies. Count them in --nodes.
+export SHARDKEEP_SPARE_NODES=${SHARDKEEP_SPARE_NODES:-0}
+# Seconds that srun gives the other ranks once one has finished or stopped. A crash ends them sooner.
 export SHARDKEEP_RANK_WAIT=${SHARDKEEP_RANK_WAIT:-10}
 # ---- End of the site settings. ----
 

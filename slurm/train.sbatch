@@ -51,6 +51,14 @@ is_count "$max_attempts" || end_for_good 2 "max_attempts must be 1 or more"
 in_place=${SHARDKEEP_RESTARTS_IN_PLACE:-0} min_nodes=${SHARDKEEP_MIN_NODES:-1} # Set by no-kill.sbatch.
 [[ $in_place == 0 ]] || is_count "$in_place" || end_for_good 2 "restarts_in_place must be 0 or more"
 is_count "$min_nodes" || end_for_good 2 "min_nodes must be 1 or more"
+spares=${SHARDKEEP_SPARE_NODES:-0}
+if [[ $spares != 0 ]]; then
+  is_count "$spares" || end_for_good 2 "SHARDKEEP_SPARE_NODES must be a whole number, 0 or more, and is $spares"
+  ((in_place > 0)) ||
+    end_for_good 2 "SHARDKEEP_SPARE_NODES needs no-kill.sbatch, with SHARDKEEP_RESTARTS_IN_PLACE above 0"
+  ((SLURM_JOB_NUM_NODES - spares >= min_nodes)) || end_for_good 2 \
+    "SHARDKEEP_SPARE_NODES=$spares needs --nodes=$((min_nodes + spares)) or more, and the job has $SLURM_JOB_NUM_NODES"
+fi
 is_count "${SHARDKEEP_TASKS_PER_NODE:-1}" || end_for_good 2 "tasks_per_node must be 1 or more"
 run=$1
 shift
@@ -201,7 +209,7 @@ launch() {
   local launcher_words=(mpirun -n "$tasks") tenths owed=$warned
   # If srun killed the other ranks as soon as one had exited with 75, the exit code would be theirs.
   [[ $launcher == mpirun ]] || launcher_words=(srun --mpi="$srun_mpi" --ntasks="$tasks"
-    --kill-on-bad-exit=0 --wait="$rank_wait" ${nodes_left:+"--nodelist=$nodes_left"}
+    --kill-on-bad-exit=0 --wait="$rank_wait" ${nodelist:+"--nodelist=$nodelist"}
     ${SLURM_CPUS_PER_TASK:+"--cpus-per-task=$SLURM_CPUS_PER_TASK"})
   rm -rf "$record".ends.* # Of a start that was killed.
   ends=$(mktemp -d "$record.ends.XXXXXX") || end_for_good 1 "cannot write in $run"
@@ -227,39 +235,83 @@ launch() {
   rm -rf "$ends"
 }
 
-# Each node's name, and how many tasks it had room for at the start. Slurm writes 2,2,2,1 as 2(x3),1.
-first_tasks() {
-  paste -d ' ' <(scontrol show hostnames "$first_nodes") <(tr , '\n' <<<"$first_counts" |
-    awk -F '[(x)]+' '{ for (i = 0; i < ($2 == "" ? 1 : $2); ++i) print $1 }')
-}
-# Makes the next launch use the nodes that are left, and fails if those are too few. Slurm takes
-# minutes to give a silent node up, so each is asked.
-use_nodes_left() {
-  local answers node count nodes=() counts=() room=0 first_room=0
-  unset SLURM_GPUS # Each srun would ask for all of the job's GPUs, on fewer nodes.
-  answers=$(scontrol show hostnames "$(field NodeList)" | xargs -P 64 -I NODE timeout -k 1 15 \
-    srun --mpi=none --overlap --quiet --nodes=1 --ntasks=1 --nodelist=NODE echo NODE)
+# Notes the job's nodes, and how many tasks each has room for. Slurm writes 2,2,2,1 as 2(x3),1.
+list_nodes() {
+  local node count
   while read -r node count; do
-    count=${SHARDKEEP_TASKS_PER_NODE:-${count:-1}}
-    ((first_room += count))
-    grep -qxF -- "$node" <<<"$answers" || continue
-    nodes+=("$node") counts+=("$count")
-    ((room += count))
-  done < <(first_tasks)
-  ((${#nodes[@]} >= min_nodes)) || return
-  tasks=$((first_task_count * room / first_room))
-  ((tasks >= ${#nodes[@]})) || tasks=${#nodes[@]}
-  nodes_left=$(IFS=, && echo "${nodes[*]}")
+    all_nodes+=("$node")
+    room_of[$node]=${SHARDKEEP_TASKS_PER_NODE:-${count:-1}}
+    ((all_room += ${room_of[$node]}))
+  done < <(paste -d ' ' <(scontrol show hostnames "$SLURM_JOB_NODELIST") \
+    <(tr , '\n' <<<"${SLURM_TASKS_PER_NODE:-}" |
+      awk -F '[(x)]+' '{ for (i = 0; i < ($2 == "" ? 1 : $2); ++i) print $1 }'))
+}
+# tasks_on NODE...: prints their share of the job's tasks, which is at least one for each.
+tasks_on() {
+  local node room=0 share
+  for node; do ((room += ${room_of[$node]})); done
+  share=$((all_tasks * room / all_room))
+  echo $((share > $# ? share : $#))
+}
+# Makes the next launch use these nodes.
+use_nodes() {
+  local node counts=()
+  nodes=("$@")
+  for node; do counts+=("${room_of[$node]}"); done
+  tasks=$(tasks_on "$@")
+  ((tasks <= full_tasks)) || tasks=$full_tasks # A spare may be larger than the node that it replaces.
+  nodelist=$(IFS=, && echo "$*")
   SLURM_TASKS_PER_NODE=$(IFS=, && echo "${counts[*]}")
-  export SLURM_JOB_NODELIST=$nodes_left SLURM_NODELIST=$nodes_left SLURM_TASKS_PER_NODE
-  export SLURM_JOB_NUM_NODES=${#nodes[@]} SLURM_NNODES=${#nodes[@]}
-  export SLURM_NTASKS=$tasks SLURM_NPROCS=$tasks
+  export SLURM_JOB_NODELIST=$nodelist SLURM_NODELIST=$nodelist SLURM_TASKS_PER_NODE
+  export SLURM_JOB_NUM_NODES=$# SLURM_NNODES=$# SLURM_NTASKS=$tasks SLURM_NPROCS=$tasks
+}
+# among|except LINES: filters the lines of standard input.
+among() { grep -xFf <(echo "$1"); }
+except() { grep -vxFf <(echo "$1"); }
+# Prints the nodes on standard input that answer. Slurm takes minutes to give a silent node up.
+answering() {
+  among "$(scontrol show hostnames "$(field NodeList)")" | xargs -P 64 -I NODE timeout -k 1 15 \
+    srun --mpi=none --overlap --quiet --nodes=1 --ntasks=1 --nodelist=NODE echo NODE
+}
+# Makes the next launch use the nodes that are left, which have the local saves, and as many others as
+# it takes to reach the full size. Fails if those are too few.
+use_nodes_left() {
+  local all used answers node chosen
+  unset SLURM_GPUS # Each srun would ask for all of the job's GPUs, on fewer nodes.
+  all=$(printf '%s\n' "${all_nodes[@]}") used=$(printf '%s\n' "${nodes[@]}")
+  if ((tasks < full_tasks)); then
+    answers=$(answering <<<"$all")
+  else # A silent spare must not hold up a start that does not need it.
+    answers=$(answering <<<"$used")
+    [[ -z $(except "$answers" <<<"$used") ]] || answers+=$'\n'$(except "$used" <<<"$all" | answering)
+  fi
+  mapfile -t chosen < <(among "$answers" <<<"$used")
+  for node in $(except "$used" <<<"$all" | among "$answers"); do
+    (($(tasks_on "${chosen[@]}") < full_tasks)) || break
+    say "taking $node into use"
+    chosen+=("$node")
+  done
+  ((${#chosen[@]} >= min_nodes)) || return
+  mapfile -t chosen < <(among "$(printf '%s\n' "${chosen[@]}")" <<<"$all") # In Slurm's order.
+  use_nodes "${chosen[@]}"
 }
 stop_is_requested() { [[ $run/stop.request -nt $record ]]; }
 stop_is_asked() { [[ $code == 76 ]] || stop_is_requested; }
 
-first_nodes=$SLURM_JOB_NODELIST first_counts=${SLURM_TASKS_PER_NODE:-} nodes_left=''
-first_task_count=$tasks
+declare -A room_of
+all_nodes=() all_room=0 all_tasks=$tasks nodelist=''
+if ((in_place > 0)); then
+  list_nodes
+  ((${#all_nodes[@]} > spares)) || end_for_good 1 "scontrol does not list the nodes $SLURM_JOB_NODELIST"
+  # The spares are the last nodes, so that rank 0 stays on the first, beside this script.
+  nodes=("${all_nodes[@]:0:${#all_nodes[@]}-spares}")
+  full_tasks=$(tasks_on "${nodes[@]}")
+fi
+if ((spares > 0)); then
+  say "spare nodes: ${all_nodes[*]:${#nodes[@]}}"
+  unset SLURM_GPUS # srun would ask for the spares' GPUs too.
+  use_nodes "${nodes[@]}"
+fi
 job_to_tell='' # mpirun ends the other ranks by itself.
 if [[ $launcher == srun ]] && ((in_place > 0)); then
   job_to_tell=$job

@@ -170,3 +170,32 @@ def test_the_next_start_takes_the_run_from_a_killed_rank_0(run, launcher):
     os.kill(pid_of(run, 0), signal.SIGKILL)
     require_little_lost(job, "2 and is 2")
     assert job.log().count("starting again in place") == 1
+
+
+def test_a_spare_takes_the_place_of_a_dead_node_and_then_the_job_shrinks(run):
+    options = ["--nodes=3", "--ntasks-per-node=1"]
+    words = locally(run, FOR_EVER)
+    job = submit("no-kill.sbatch", run, *words, options=options, SHARDKEEP_SPARE_NODES="1")
+    job.wait_for_log("step 70 loss")
+    assert not run.with_suffix(".n3").exists()
+    os.kill(pid_of(run, 1), signal.SIGSTOP)
+    lose_memory(run, "n2")
+    with node_down("n2"):
+        require_little_lost(job, "2 and is 2")
+        job.wait_for_log("taking n3 into use.*2 tasks on 2 nodes.*is a local save.*loss")
+        with node_down("n3"):
+            job.wait_for_log("1 tasks on 1 nodes.*resumed from a local save.*loss")
+            cli("stop", run)
+            assert job.outcome() == ("FAILED", 76, 0), job.log()
+
+
+@pytest.mark.parametrize("tasks", ["--ntasks-per-node=2", "--ntasks=6"])
+def test_a_spare_runs_no_tasks_and_its_death_disturbs_none(run, tasks):
+    script = "echo task on $SLURMD_NODENAME; until [ -e go ]; do sleep 0.1; done"
+    words, options = ["sh", "-c", script], ["--nodes=3", tasks]
+    job = submit("no-kill.sbatch", run, *words, options=options, SHARDKEEP_SPARE_NODES="1")
+    job.wait_for_log("(task on.*){4}")
+    with node_down("n3"):
+        run.with_name("go").touch()
+        assert job.outcome() == ("COMPLETED", 0, 0), job.log()
+    assert sorted(re.findall(r"task on (\w+)", job.log())) == ["n1", "n1", "n2", "n2"]

@@ -1,7 +1,9 @@
 """The scripts beside a stand-in for Slurm, for what the private cluster lacks: hosts and GPUs."""
 
 import os
+import re
 import shlex
+import shutil
 import sys
 
 import pytest
@@ -17,7 +19,8 @@ STAND_INS = {
     "scontrol": """
         [[ $2 != hostnames ]] || exec tr , '\\n' <<<"$3"
         echo "JobId=7 JobName=$SLURM_JOB_NAME"
-        echo "   JobState=RUNNING Reason=None Restarts=0 NodeList=n1,n2 NumTasks=$SLURM_NTASKS"
+        echo "   JobState=RUNNING Reason=None Restarts=0"
+        echo "   NodeList=${ALL:-n1,n2} NumTasks=$SLURM_NTASKS"
         echo "   Command=$SUBMITTED"
     """,
     "mpirun": "shift 2; " + TASKS,
@@ -222,3 +225,102 @@ def test_no_folder_is_made_of_what_is_no_path(site, run):
     (site / "run/history.json").touch()
     assert "RUN must be the path of a folder" in start("true", run=run, code=2)[0]
     assert sorted(path.name for path in site.iterdir()) == ["bin", "calls", "run"]
+
+
+# A node is silent while a file has its name. Only the first task of a start runs the program.
+SRUN_ON_NODES = """
+    [[ $1 != --mpi=none ]] || { [[ ! -e ${!#} ]] && echo "${!#}"; exit; }
+    while [[ $1 == -* ]]; do shift; done
+    "$@"
+"""
+
+
+def starts_on_nodes(site, rooms, tasks, spares, events, **variables):
+    """Each start runs the next of `events`, and crashes. Returns what each got, and the calls."""
+    (site / "bin/srun").write_text(f"#!/bin/bash\n{NOTE}{SRUN_ON_NODES}")
+    (site / "bin/mpirun").write_text('#!/bin/bash\nshift 2; "$@"')
+    (site / "events").write_text("\n".join([*events, "exit 76\n"]))
+    script = """
+        echo "got $SLURM_NTASKS on $SLURM_NODELIST gpus=$SLURM_GPUS."
+        event=$(head -1 events); sed -i 1d events; eval "$event"; exit 3
+    """
+    nodes = [f"n{index + 1}" for index in range(len(rooms))]
+    job = dict.fromkeys(("ALL", "SLURM_JOB_NODELIST", "SLURM_NODELIST"), ",".join(nodes)) | {
+        "SLURM_JOB_NUM_NODES": str(len(nodes)),
+        "SLURM_TASKS_PER_NODE": ",".join(map(str, rooms)),
+        "SLURM_NTASKS": str(tasks),
+        "SLURM_STEP_ID": "0",
+        "SLURM_GPUS": "8",
+        "SHARDKEEP_SPARE_NODES": str(spares),
+    }
+    log, calls = start(
+        "sh", "-c", script, script="no-kill.sbatch", **{"code": 76} | job | variables
+    )
+    return re.findall(r"got (.*) gpus=\.", log), calls
+
+
+def test_spares_are_taken_one_by_one_and_a_node_that_returns_displaces_none(site, launcher):
+    events = ["touch n2", "rm n2", "touch n3 n5", "touch n4", "rm n3 n4 n5"]
+    got, _ = starts_on_nodes(site, [2] * 5, 10, 2, events, SHARDKEEP_LAUNCHER=launcher)
+    assert got == [
+        "6 on n1,n2,n3",
+        "6 on n1,n3,n4",
+        "6 on n1,n3,n4",
+        "6 on n1,n2,n4",
+        "4 on n1,n2",
+        "6 on n1,n2,n3",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("rooms", "tasks", "spares", "expected"),
+    [
+        ([2, 2, 1, 1], 6, 2, ["4 on n1,n2", "4 on n1,n3,n4"]),
+        ([2, 2, 1], 5, 1, ["4 on n1,n2", "3 on n1,n3"]),
+        ([1, 1, 4], 6, 1, ["2 on n1,n2", "2 on n1,n3"]),
+        ([64, 64, 64], 3, 1, ["2 on n1,n2", "2 on n1,n3"]),
+    ],
+)
+def test_unlike_spares_keep_the_size_if_they_can(site, rooms, tasks, spares, expected):
+    assert starts_on_nodes(site, rooms, tasks, spares, ["touch n2"])[0] == expected
+
+
+def test_spares_are_not_asked_while_all_other_nodes_answer(site):
+    _, calls = starts_on_nodes(site, [1] * 3, 3, 1, [":"])
+    assert sorted(re.findall(r"--nodelist=(\w+) echo", calls)) == ["n1", "n2"]
+
+
+def test_a_job_is_requeued_only_if_too_few_nodes_are_left_with_the_spares(site):
+    events = ["touch n2", "touch n3"]
+    got, calls = starts_on_nodes(site, [1] * 3, 3, 1, events, code=3, SHARDKEEP_MIN_NODES="2")
+    assert got == ["2 on n1,n2", "2 on n1,n3"]
+    assert "requeue 7" in calls
+
+
+@pytest.mark.parametrize(
+    ("spares", "settings", "why"),
+    [
+        *(
+            (bad, {}, f"must be a whole number, 0 or more, and is {bad}")
+            for bad in ("-1", "1.5", "08", "two", "in_place[$(>evaluated)]")
+        ),
+        ("2", {}, "needs --nodes=3 or more, and the job has 2"),
+        ("1", {"SHARDKEEP_MIN_NODES": "2"}, "needs --nodes=3 or more, and the job has 2"),
+        ("1", {"SHARDKEEP_RESTARTS_IN_PLACE": "0"}, "needs no-kill.sbatch, with"),
+        ("1", {"script": "train.sbatch"}, "needs no-kill.sbatch"),
+    ],
+)
+def test_spares_that_cannot_be_kept_are_refused(site, spares, settings, why):
+    settings = {"script": "no-kill.sbatch", "SHARDKEEP_SPARE_NODES": spares} | settings
+    assert re.search(
+        f"SHARDKEEP_SPARE_NODES.*{re.escape(why)}", start("true", code=2, **settings)[0]
+    )
+    assert sorted(path.name for path in site.iterdir()) == ["bin", "calls"]
+
+
+def test_the_scripts_work_from_another_folder_without_being_executable(site):
+    installed = site / "a prefix/share/shardkeep/slurm"
+    shutil.copytree(SCRIPTS, installed, copy_function=shutil.copyfile)
+    script = installed / "no-kill.sbatch"
+    log, _ = start("true", script=script, SLURM_NTASKS="2", SHARDKEEP_SPARE_NODES="1")
+    assert "1 tasks on 1 nodes" in log
