@@ -80,12 +80,21 @@ def second(first, launch, job, top):
     cli("import", old / "step-4", run_of(top / "imported"), "--trust")
     shutil.copytree(old / "step-4", top / "switched/checkpoint/step-4")
     shutil.copytree(unbroken, run_of(top / "finished"))
+    shutil.copytree(old / "step-4", top / "resized/checkpoint/step-4")
+    shutil.copytree(top / "experts/checkpoint/step-6", top / "weights/checkpoint/step-6")
+    cli("import", old / "step-2", run_of(top / "behind"), "--trust")
+    shutil.copytree(old / "step-4", top / "behind/checkpoint/step-4")
     start = "--checkpoint.initial_load_path"
     overlapped = ("--checkpoint.async_mode", "async_with_pinned_mem")
     jobs = {
         "killed": job("killed", *overlapped, *KEEP_TWO),
         "imported": job("imported", NO_WEIGHTS),
         "switched": job("switched", NO_WEIGHTS),
+        "back to a folder": job("switched", *FROM_4, NO_WEIGHTS),
+        "folder to tensors": job("resized", *TENSORS, *ONLY_LOAD, NEW_DATA),
+        "refused folder data": job("resized", *TENSORS, *ONLY_LOAD),
+        "only weights": job("weights", config="experts"),
+        "behind": job("behind"),
         "forked": job("forked", start, f"{unbroken}@step=4", WHOLE, NO_WEIGHTS),
         "workers": job("workers", *WORKERS, "--checkpoint.load_step", 1, config="with_options"),
         "two intervals": job("new", config="with_two_intervals"),
@@ -120,6 +129,8 @@ def alone(second, launch, job, top):
     jobs = {
         "smaller": job("smaller", *FROM_4, NEW_DATA, NO_WEIGHTS, copy_of="unbroken"),
         "requeued": job("smaller", *FROM_4, NEW_DATA, NO_WEIGHTS),
+        "extended": job("smaller", "--training.steps", 7, NO_WEIGHTS),
+        "asked again": job("smaller", *FROM_4, "--training.steps", 7, NO_WEIGHTS),
         "seed": job("seed", seed, "--debug.seed", 2),
         "seeded": job("seed", "--training.steps", 2, NO_WEIGHTS),
     }
@@ -131,7 +142,7 @@ def larger(alone, launch, job):
     """Jobs on four ranks. In the last, one rank fails."""
     jobs = {
         "both": job("both", *TENSORS, *FROM_4, "--checkpoint.last_save_in_hf", copy_of="unbroken"),
-        "from one": job("smaller", *TENSORS, *STAGES, *ONLY_LOAD),
+        "from one": job("smaller", *TENSORS, *STAGES, *ONLY_LOAD, "--checkpoint.load_step", 6),
         "experts": job("experts", *EXPERTS, *STAGES, *FROM_4, *ONLY_LOAD, config="experts"),
         "failed": job("failed", config="experts", raise_at=4),
     }
@@ -189,6 +200,17 @@ def test_it_resumes_under_another_mix_of_parallelism(first, second):
 
 def test_a_requeued_job_does_not_go_back_to_its_load_step_again(alone):
     assert alone["requeued"]["loaded"] == alone["smaller"]["end"] != alone["smaller"]["loaded"]
+    assert alone["asked again"]["loaded"] == alone["extended"]["end"]
+
+
+def test_a_load_step_may_name_a_folder_of_torchtitan_beside_the_run(first, second, top):
+    assert second["back to a folder"]["loaded"] == first["dcp"]["at 4"]
+    assert second["back to a folder"]["end"] == first["dcp"]["end"]
+    assert sk.Reader(run_of(top / "switched")).info().extra["load_steps"] == [4]
+
+
+def test_a_folder_of_torchtitan_resumes_with_new_data_at_another_degree(first, second):
+    assert second["folder to tensors"]["loaded"] == first["dcp"]["at 4"]
 
 
 def test_it_resumes_at_another_size(first, alone, larger):
@@ -220,6 +242,9 @@ def test_a_job_starts_from_its_seed_checkpoint(first, alone, top):
     ("name", "words"),
     [
         ("refused data", "restart_data_on_resize"),
+        ("refused folder data", "restart_data_on_resize"),
+        ("only weights", "step-6 has only weights"),
+        ("behind", "set checkpoint.load_step to 4"),
         ("no such step", "step 3"),
         ("no such state", "'optimiser'"),
         ("other model", "MismatchError"),

@@ -14,11 +14,13 @@ import tyro  # type: ignore[import-not-found]
 from torchtitan.components import checkpointer as titan
 from torchtitan.tools import filesystem
 
-from .. import AbsentError, Checkpointer, MisuseError, Reader, Run, UnsupportedError
+from .. import AbsentError, Checkpointer, Info, MisuseError, Reader, Run, UnsupportedError
+from .._messages import warn
 from .._options import Options
 from ._costs import LoggerWithCosts
 from ._export import on_first_rank, require_adapter, write_last_step
 from ._state import Restore, TrainerState
+from ._step_folders import Saved, newer_folder_error, only_weights_error, saved_in, steps_in
 
 RUN = "run"  # Within `checkpoint.folder`, beside torchtitan's own `step-N`.
 SET_BY_CONFIG = {
@@ -59,6 +61,8 @@ class CheckpointManager(titan.BaseCheckpointManager):  # type: ignore[misc]
         self._state = TrainerState(parts["model_parts"], objects)
         self._excluded = self._state.components_of(config.exclude_from_loading)
         self._to_save = self._state.to_save()
+        self._folder_steps: list[int] = []  # Those of the `step-N` that were there at the start.
+        self._load_steps: list[int] = []  # Each `load_step` that has had its effect on the run.
         if not (config.load_only or config.create_seed_checkpoint):
             self._ckpt = Checkpointer(self._run, **self._options())
 
@@ -106,6 +110,8 @@ class CheckpointManager(titan.BaseCheckpointManager):  # type: ignore[misc]
         )
 
     def _load(self, step: int = -1) -> bool:
+        self._folder_steps = on_first_rank(lambda: steps_in(self.folder))
+        self._load_steps = [step] if step != -1 else []
         with torch.no_grad():
             if not self._resume(step):
                 return self._start(step)
@@ -118,20 +124,71 @@ class CheckpointManager(titan.BaseCheckpointManager):  # type: ignore[misc]
     def _resume(self, step: int) -> bool:
         """Whether the run has saved anything."""
         ckpt = self._ckpt
+        versions = on_first_rank(
+            lambda: [one.step for one in Run(self._run).list()] if os.path.isdir(self._run) else []
+        )
+        info = ckpt.info() if ckpt else Reader(self._run).info() if versions else None
+        if not info:
+            if ckpt:
+                ckpt.restore({})
+            return False
+        if ckpt:
+            step = self._unless_done(step, info)
+        if step == -1:
+            self._refuse_newer_folder(info, versions)
+        elif step in self._folder_steps and step not in versions:
+            if ckpt:  # The next save follows the run's newest.
+                ckpt.restore({name: {} for name in self._to_save}, leave_out=list(self._to_save))
+            return self._load_folder(step)
         if ckpt is None:
-            if not (os.path.isdir(self._run) and Run(self._run).list()):
-                return False
             self._read(self._run if step == -1 else f"{self._run}@step={step}", False)
             return True
-        if not (info := ckpt.info()):
-            ckpt.restore({})
-            return False
-        # A requeued job has the same `load_step`, and must not go back once more.
-        last_asked = info.extra.get("load_step") if isinstance(info.extra, dict) else None
-        if step not in (-1, last_asked):
+        if step != -1:
             ckpt.switch_to(f"step={step}")
         self._load_all(lambda state, names: ckpt.restore(state, leave_out=names), ckpt)
         return True
+
+    def _unless_done(self, step: int, info: Info) -> int:
+        """A requeued job has the same `load_step`, and must not go back once more."""
+        done = noted(info, "load_steps", [noted(info, "load_step", -1)])
+        self._load_steps = sorted({*done, step} - {-1})
+        if step == -1 or step not in done:
+            return step
+        if torch.distributed.get_rank() == 0:
+            warn(
+                f"the run has gone back to step {step} before, so the job goes on from step "
+                f"{info.step}; `shardkeep switch {self._run}@step={step}` goes back again"
+            )
+        return -1
+
+    def _refuse_newer_folder(self, info: Info, versions: list[int]) -> None:
+        """torchtitan's own manager may have trained on since the run's newest save."""
+        known = max(info.step, noted(info, "newest_folder", 0))
+        for step in reversed(self._folder_steps):
+            is_ours = step > known and step in versions and self._saved_at(step).has_only_weights
+            if step > known and not is_ours:
+                raise newer_folder_error(self.folder, step, info.step)
+
+    def _saved_at(self, step: int) -> Saved:
+        return saved_in(os.path.join(self.folder, f"step-{step}"))
+
+    def _load_folder(self, step: int) -> bool:
+        """One of torchtitan's own `step-N`. Step 0 is a seed, of which it takes the weights."""
+        changes = self._to_resume(os.path.join(self.folder, f"step-{step}")) if step else {}
+        return bool(self._titans_own(initial_load_path=None, **changes).load(step))
+
+    def _to_resume(self, path: str) -> dict[str, object]:
+        """The settings with which torchtitan's manager can take all of one of its folders."""
+        config, saved, loader = self._config, saved_in(path), self._parts["dataloader"]
+        if saved.has_only_weights and "train_state" not in self._excluded:
+            raise only_weights_error(path)
+        if saved.data_ranks is None or loader is None or "dataloader" in self._excluded:
+            return {}
+        if self._state.keeps_place(
+            saved.data_ranks, loader.state_dict(), config.restart_data_on_resize
+        ):
+            return {}
+        return {"exclude_from_loading": [*config.exclude_from_loading, "dataloader"]}
 
     def _load_all(self, restore: Restore, source: Checkpointer | Reader) -> None:
         info = source.info()
@@ -150,8 +207,13 @@ class CheckpointManager(titan.BaseCheckpointManager):  # type: ignore[misc]
     def _start(self, step: int) -> bool:
         """From torchtitan's own `step-N` in the folder, or else from the initial checkpoint."""
         config, path = self._config, self._config.initial_load_path
-        if not path or config.initial_load_in_hf or is_of_titan(path):
+        if step in self._folder_steps or (step == -1 and self._folder_steps):
+            return self._load_folder(self._folder_steps[-1] if step == -1 else step)
+        if not path or config.initial_load_in_hf:
             return bool(self._titans_own().load(step))
+        if is_of_titan(path):
+            changes = {} if config.initial_load_model_only else self._to_resume(path)
+            return bool(self._titans_own(**changes).load(step))
         if not self._titans_own(initial_load_path=None).load(step):
             inner = os.path.join(path, RUN)
             self._read(inner if os.path.isdir(inner) else path, config.initial_load_model_only)
@@ -162,7 +224,11 @@ class CheckpointManager(titan.BaseCheckpointManager):  # type: ignore[misc]
             return bool(self._titans_own().save(curr_step, last_step))
         if (ckpt := self._ckpt) is None:
             return False
-        extra = {"degrees": self._state.degrees, "load_step": self._config.load_step}
+        extra = {
+            "degrees": self._state.degrees,
+            "load_steps": self._load_steps,
+            "newest_folder": max(self._folder_steps, default=0),
+        }
         with torch.no_grad():
             stepped = ckpt.step(self._to_save, curr_step, extra=extra)
             if last_step:
@@ -201,6 +267,11 @@ class CheckpointManager(titan.BaseCheckpointManager):  # type: ignore[misc]
         if ckpt:
             # torchtitan also closes while it handles one rank's error, and the others never come.
             ckpt.__exit__(*sys.exc_info())
+
+
+def noted(info: Info, key: str, default: Any) -> Any:
+    """By `_save`. An import has none of that."""
+    return info.extra.get(key, default) if isinstance(info.extra, dict) else default
 
 
 def is_of_titan(path: str) -> bool:

@@ -125,10 +125,16 @@ class TrainerState:
             self._load_place(place, may_restart_data)
 
     def _load_place(self, place: StoredPlace, may_restart_data: bool) -> None:
-        saved_ranks, ranks = place.stored.get("world_size"), place.live.get("world_size")
-        if saved_ranks == ranks:
+        if self.keeps_place(place.stored.get("world_size"), place.live, may_restart_data):
             self._objects["dataloader"].load_state_dict(place.stored)
-            return
+
+    @staticmethod
+    def keeps_place(
+        saved_ranks: int | None, live: Mapping[str, Any], may_restart_data: bool
+    ) -> bool:
+        """Whether a loader with the `live` state can go on from a place of so many ranks."""
+        if saved_ranks == (ranks := live.get("world_size")):
+            return True
         change = f"the data was split over {saved_ranks} data-parallel ranks, and now over {ranks}"
         if not may_restart_data:
             raise MismatchError(
@@ -137,3 +143,4 @@ class TrainerState:
             )
         if dist.get_rank() == 0:
             warn(f"{change}, so it is read from its start")
+        return False
