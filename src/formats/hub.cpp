@@ -9,11 +9,35 @@
 namespace shardkeep {
 namespace {
 
+constexpr const char* generation_config = "generation_config.json";
+
 /// Whether a config is for the class that the saved model's own config names.
 bool has_class_of(const std::string& config, const std::string& own) {
   const Json parsed = Json::parse(own, nullptr, false);
   const auto name = parsed.is_object() ? parsed.value("architectures", Json()) : Json();
   return !name.is_array() || name.empty() || config.find(name[0].dump()) != std::string::npos;
+}
+
+/// Whether the settings say something else than the config that they were derived from at first.
+bool departs_from(const std::string& settings, const std::string& config) {
+  const Json ours = Json::parse(settings, nullptr, false);
+  const Json first = Json::parse(config, nullptr, false);
+  if (!ours.is_object() || !first.is_object()) return false;
+  for (const auto& [key, value] : ours.items())
+    if (key != "transformers_version" && first.value(key, value) != value) return true;
+  return false;
+}
+
+/// The saved model's settings for generation, or empty. Those that transformers has merely derived
+/// from an unchanged config yield to the file of the folder that the run started from.
+std::string own_generation(const VersionInfo& version, const std::string& component,
+                           const FolderFiles& files) {
+  const std::string derived = noted(version, component, "default_generation");
+  if (derived.empty()) return noted(version, component, "generation");
+  const auto file = files.find(generation_config), config = files.find(model_config);
+  const bool yields =
+      file != files.end() && config != files.end() && !departs_from(derived, config->second);
+  return yields ? file->second : derived;
 }
 
 void warn_of_no_files(const VersionInfo& version, const std::string& component, bool has_config) {
@@ -89,7 +113,7 @@ ExportedFiles files_to_export(const Contents& version, const fs::path& destinati
                               : !own_adapter.empty();
   const std::string config = is_adapter ? adapter_config : model_config;
   files.erase(is_adapter ? model_config : adapter_config);
-  if (is_adapter) files.erase("generation_config.json");
+  if (is_adapter) files.erase(generation_config);
   if (!is_adapter && there.contains(adapter_config)) {
     fail_at(destination, ErrorKind::misuse,
             "it holds an adapter, which from_pretrained would add to these weights");
@@ -100,10 +124,13 @@ ExportedFiles files_to_export(const Contents& version, const fs::path& destinati
   if (takes_own && named && !is_adapter)
     Log().warning(
         "the config is the saved model's own, since the one that is named is for another class");
+  const std::string generation = takes_own || !files.contains(generation_config)
+                                     ? own_generation(info, options.component, files)
+                                     : "";
   bool is_own = !named && !info.provenance.imported_from.empty() && files.contains(config);
   for (const auto& [name, text] : named ? FolderFiles() : there) {
     const bool is_config = name == config;
-    if (is_config && takes_own) continue;
+    if ((is_config && takes_own) || (name == generation_config && !generation.empty())) continue;
     if (files.contains(name) && files[name] != text) {
       Log().warning("{} is not the run's own, and is left; --config-from replaces it",
                     (destination / name).string());
@@ -113,6 +140,7 @@ ExportedFiles files_to_export(const Contents& version, const fs::path& destinati
     if (is_config) files[name] = text;  // It is checked too, and gets the weights' dtype.
   }
   if (takes_own) files[config] = own;
+  if (!generation.empty()) files[generation_config] = generation;
   return {std::move(files), is_own || takes_own};
 }
 

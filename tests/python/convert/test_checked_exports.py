@@ -84,6 +84,16 @@ def test_weights_of_another_model_are_refused_by_name(hub, tmp_path, run, change
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.parametrize("name", ["lm_head.bias", "model.layers.0.mlp.up_proj.scale"])
+def test_a_weight_that_was_added_to_a_layer_is_refused(tmp_path, run, name):
+    owner, _, last = name.rpartition(".")
+    (model := llama()).get_submodule(owner).register_parameter(
+        last, torch.nn.Parameter(torch.ones(16))
+    )
+    with pytest.raises(sk.MismatchError, match=f"not in the model: {name}"):
+        export(save(run, model), tmp_path / "out")
+
+
 def test_the_config_that_the_destination_has_is_checked_too(hub, run):
     before = weights_in(hub)
     save(run, llama(num_hidden_layers=1).state_dict())

@@ -1,6 +1,7 @@
 """Gives weights the names that the model of a config needs, or refuses them."""
 
 import contextlib
+import re
 from collections import Counter
 
 from .._errors import MismatchError, UnsupportedError
@@ -50,8 +51,25 @@ class Reading:
         harmless = PublishedNames(form.model, form.live, form.live).may_be_left(
             {name: self.live_spelling(name) for name in self.spare}
         )
-        self.surplus = sorted(set(self.spare) - set(harmless))
+        self.surplus = sorted(
+            name for name in self.spare if name not in harmless or self.is_added_to_layer(name)
+        )
         self.misfits = len(self.missing) + len(self.misshapen) + len(self.surplus)
+
+    def is_added_to_layer(self, name: str) -> bool:
+        """Such as a bias or a scale in a layer that the model has, which would compute without."""
+        model, name = self.form.model, self.live_spelling(name)
+        ignored = getattr(model, "_keys_to_ignore_on_load_unexpected", None) or ()
+        layer, (*owners, last) = model, name.split(".")
+        for part in owners:
+            if (inner := dict(layer.named_children()).get(part)) is None:
+                break
+            layer = inner
+        if any(re.search(pattern, name) for pattern in ignored):
+            return False
+        if last in dict(layer.named_buffers(recurse=False)):  # An older release has saved it.
+            return False
+        return not list(layer.children()) and bool(list(layer.parameters()))
 
     def spelt(self, live: str) -> str:
         return self.form.names.get(live, live) if self.is_saved else live

@@ -17,6 +17,7 @@ from .adapter_fit import fit_to_adapter
 from .export_tree import loose_weights
 from .hub_fit import fit_to_model
 from .hub_model import UncheckableError
+from .noted_files import exported_part, files_of_part, warn_of_few_tokens
 from .streams import Progress
 from .weights import Weight, Weights, renamed
 
@@ -71,7 +72,8 @@ def naming_dtype(config: bytes, dtype: str) -> bytes:
 
 def write_safetensors(contents: _core.Contents, order: dict[str, Any], progress: Progress) -> None:
     component, model = order["component"], None
-    weights = with_rules(weights_of(contents, component), order["renames"])
+    stored = weights_of(contents, component)
+    weights = with_rules(stored, order["renames"])
     files, is_own_config = _core.files_to_export(contents, order["target"], order)
     start = f"{HINTS}pretrained/"
     notes = {
@@ -80,6 +82,11 @@ def write_safetensors(contents: _core.Contents, order: dict[str, Any], progress:
         if name.startswith(start)
     }
     is_import = bool(contents.info()["provenance"]["imported_from"])
+    is_own_config &= "prefix" not in notes  # A wrapper's names need the check to lose theirs.
+    is_open = "config.json" in files and not order["config_from"] and not order["unchecked"]
+    if is_open and (part := exported_part(notes, stored, weights, files["config.json"])):
+        files |= files_of_part(part, files["config.json"], weights)
+        is_own_config = False
     try:
         if "adapter_config.json" in files and (notes or not order["unchecked"]):
             is_own_config &= is_import
@@ -93,6 +100,8 @@ def write_safetensors(contents: _core.Contents, order: dict[str, Any], progress:
                 "writes them under their stored names"
             ) from None
         say(f"warning: the weights keep their names and their own config, unchecked, since {cause}")
+    if files and "resized" in notes:
+        warn_of_few_tokens(files, order["target"], notes["resized"])
     if order["dtype"]:
         weights = cast(weights, getattr(torch, order["dtype"]), model)
         if model is not None:

@@ -2,19 +2,26 @@
 
 import contextlib
 import json
+import re
 import sys
 import warnings
-from pathlib import Path
+import weakref
+from collections.abc import Iterable
 from typing import Any
 
-from .._errors import MismatchError, UnsupportedError
+from .._errors import UnsupportedError
 from .._torch.imported import is_of
 from .._torch.types import Module
-from .._torch.wrappers import stored_name
-from .pretrained import config_text, folder_of, is_pretrained
+from .._torch.wrappers import stored_name, without_wrappers
+from .adapter_settings import require_same_settings
+from .pretrained import config_text, folder_of, is_pretrained, resized_rows
 from .scope import NORM_STATISTICS, Scope
 
 PREFIX = "base_model.model."  # What a PeftModel puts before the names of its base.
+# For a base model, the plain names of the weights that may no longer be those it was made with.
+CHANGED: "weakref.WeakKeyDictionary[Module, set[str]]" = weakref.WeakKeyDictionary()
+# For a model, its adapters' layers, and the number of weights that it had when they were found.
+LAYERS: "weakref.WeakKeyDictionary[Module, tuple[int, list[Module]]]" = weakref.WeakKeyDictionary()
 
 
 def is_adapted(module: Module) -> bool:
@@ -50,19 +57,29 @@ def adapter_text(model: Module, adapter: str) -> str:
     return json.dumps(fields, indent=2, default=sorted) + "\n"
 
 
+def plain_name(name: str) -> str:
+    """What the base model calls one of its weights, without any adapter."""
+    name = without_wrappers(name).removeprefix(PREFIX)
+    return re.sub(r"\.(base_layer|original_module|token_adapter)(?=\.)", "", name)
+
+
+def recall_changed(model: Module, names: Iterable[str]) -> set[str]:
+    """Adds to the base weights that count as changed from now on, and returns them all."""
+    changed = CHANGED.setdefault(base_of(model), set())
+    changed.update(map(plain_name, names))
+    return changed
+
+
 def changed_base_weights(scope: Scope, model: Module) -> list[str]:
-    """Those that training changes beside the adapters, and embeddings that were resized."""
+    """Those that training changes or has changed, and embeddings that were resized."""
     base, resized = base_of(model), []
-    with contextlib.suppress(OSError, ValueError, AttributeError, KeyError):
-        if folder := folder_of(base):
-            first = json.loads(Path(folder, "config.json").read_bytes())
-            size = first.get("text_config", first)["vocab_size"]
-            if size != base.config.get_text_config().vocab_size:
-                layers = filter(None, (base.get_input_embeddings(), base.get_output_embeddings()))
-                resized = [id(one) for layer in layers for one in layer.parameters()]
-    return [
-        stored_name(name)
-        for name, one in scope.index.contents_of(model).items()
+    if is_pretrained(base) and resized_rows(base):
+        layers = filter(None, (base.get_input_embeddings(), base.get_output_embeddings()))
+        resized = [id(one) for layer in layers for one in layer.parameters()]
+    live = scope.index.contents_of(model)
+    now = [
+        name
+        for name, one in live.items()
         if (
             getattr(one, "requires_grad", False)
             or name.endswith(NORM_STATISTICS)
@@ -70,6 +87,16 @@ def changed_base_weights(scope: Scope, model: Module) -> list[str]:
         )
         and not any(is_of_adapter(name, adapter) for adapter in model.peft_config)
     ]
+    changed = recall_changed(model, now)
+    return [stored_name(name) for name in live if plain_name(name) in changed] if changed else []
+
+
+def is_merged(scope: Scope, model: Module) -> bool:
+    """The layers are kept, since a search at each save would add to its stall."""
+    count = len(scope.index.contents_of(model))
+    if model not in LAYERS or LAYERS[model][0] != count:
+        LAYERS[model] = count, [one for one in model.modules() if "merged_adapters" in vars(one)]
+    return any(layer.merged_adapters for layer in LAYERS[model][1])
 
 
 def note_adapted(scope: Scope, model: Module) -> None:
@@ -81,27 +108,17 @@ def note_adapted(scope: Scope, model: Module) -> None:
             "active": active,
             "others": [name for name in model.peft_config if name not in active],
             "trained": changed_base_weights(scope, model),
+            "merged": is_merged(scope, model),
         }
         if is_pretrained(base):
-            notes |= {"base": config_text(base), "folder": folder_of(base)}
+            notes |= {
+                "base": config_text(base),
+                "folder": folder_of(base),
+                "resized": resized_rows(base),
+            }
         for topic, note in notes.items():
             if note:
                 scope.give_hint("pretrained", topic, note)
-
-
-def require_same_scale(model: Module, adapter: str, stored_text: str) -> None:
-    """The weights' shapes do not show these settings, which decide what the weights mean."""
-    try:
-        stored = dict(json.loads(stored_text))
-    except (ValueError, TypeError, RecursionError) as error:
-        raise MismatchError(f"adapter_config.json cannot be read: {error}") from None
-    live = json.loads(adapter_text(model, adapter))
-    for key in sorted(stored.keys() & live.keys()):
-        matters = any(part in key for part in ("peft_type", "alpha", "scal", "rslora"))
-        if matters and (stored[key] or None) != (live[key] or None):
-            raise MismatchError(
-                f"the adapter has {key} = {stored[key]!r}, and the model has {live[key]!r}"
-            )
 
 
 def adapter_file_names(scope: Scope, path: str, model: Module, stored: set[str]) -> dict[str, str]:
@@ -115,7 +132,7 @@ def adapter_file_names(scope: Scope, path: str, model: Module, stored: set[str])
     if not all(one.startswith("base_model.") and not is_of_adapter(one, adapter) for one in stored):
         return {}
     if (text := scope.hint("pretrained", "adapter")) and not path:
-        require_same_scale(model, adapter, text)
+        require_same_settings(model.peft_config[adapter], adapter_text(model, adapter), text)
     torch, start = sys.modules["torch"], PREFIX if is_pretrained(model) else ""
     stand_ins: dict[str, Any] = {
         key: torch.empty(one.shape, device="meta")
@@ -133,4 +150,5 @@ def adapter_file_names(scope: Scope, path: str, model: Module, stored: set[str])
             "`PeftModel.from_pretrained`, and not from init_from"
         )
     names = {key: name for key in live if (name := start + stored_name(key)) in stored}
+    recall_changed(model, names)
     return names | {keys[id(one)]: start + stored_name(name) for name, one in saved.items()}

@@ -18,12 +18,12 @@ from .._torch.types import Module, Tensor
 from .._torch.wrappers import stored_name
 from .._tree.names import first_key, hint_name, join
 from .._tree.values import decode
-from .adapters import is_adapted, note_adapted
+from .adapters import is_adapted
 from .contents import save_contents
 from .converted import declare_converted
 from .foreign import adopt_adapter, adopt_names
 from .index import takes
-from .pretrained import is_pretrained, note_pretrained
+from .nested import note_models, recall_models
 from .rebuild import Rebuild, Rules
 from .rehearsal import rehearse
 from .scope import Scope
@@ -62,11 +62,8 @@ def save_module(scope: Scope, path: str, module: Module) -> None:
 
 
 def save_part(scope: Scope, path: str, module: Module) -> None:
-    if not path and not scope.holder:
-        if is_adapted(module):
-            note_adapted(scope, module)
-        elif is_pretrained(module):
-            note_pretrained(scope, module)
+    if not scope.holder:
+        note_models(scope, path, module)
     of_buffers = replace(scope, buffer=True)
     parameters = None
     contents = scope.index.contents_of(module)
@@ -262,6 +259,7 @@ def materialize(lazy: Tensor, values: Tensor) -> Tensor:
 
 def restore_module(scope: Scope, path: str, module: Module) -> None:
     parts = distinct_parts(scope, path, module)
+    recall_models(scope, path, parts[-1])
     if scope.entries.is_foreign:
         if is_adapted(parts[-1]) and (live := adopt_adapter(scope, path, parts[-1])):
             ModuleRestore(replace(scope, cast=True), path, parts[-1], live).declare()

@@ -45,12 +45,37 @@ def find_folder(name: str, revision: str | None, model_type: str, working_folder
     return ""
 
 
+def resized_rows(model: Module) -> int:
+    """The size of its vocabulary if its folder has another, or else 0."""
+    with contextlib.suppress(OSError, ValueError, AttributeError, KeyError):
+        if folder := folder_of(model):
+            first = json.loads(Path(folder, "config.json").read_bytes())
+            rows = int(model.config.get_text_config().vocab_size)
+            return rows if rows != first.get("text_config", first)["vocab_size"] else 0
+    return 0
+
+
+def generation_notes(model: Module) -> dict[str, str]:
+    """One that only follows from the model's config yields to a file, as after `init_from`."""
+    if (settings := getattr(model, "generation_config", None)) is None:
+        return {}
+    fields = settings.to_diff_dict()
+    is_default = fields == type(settings).from_model_config(model.config).to_diff_dict()
+    fields.pop("compile_config", None)  # As `save_pretrained` does.
+    text = json.dumps(fields, indent=2, sort_keys=True) + "\n"
+    return {"default_generation" if is_default else "generation": text}
+
+
 def note_pretrained(scope: Scope, model: Module) -> None:
     """For an export. The core keeps the tokenizer from the folder."""
     with contextlib.suppress(Exception):  # A config that cannot be written must not fail a save.
         scope.give_hint("pretrained", "config", config_text(model))
         if folder := folder_of(model):
             scope.give_hint("pretrained", "folder", folder)
+        if rows := resized_rows(model):
+            scope.give_hint("pretrained", "resized", rows)
+        for topic, text in generation_notes(model).items():
+            scope.give_hint("pretrained", topic, text)
 
 
 def renamer_of(model: Module) -> Callable[[str], str]:
