@@ -124,6 +124,20 @@ TEST_CASE_METHOD(Counting, "retention holds across restarts") {
   REQUIRE(saved_steps() == Steps{6, 8, 10, 16});
 }
 
+TEST_CASE_METHOD(Counting, "a save's cost goes to its caller and to the hook") {
+  std::vector<sk::Saved> heard;
+  options.hooks.on_saved = [&](const sk::Saved& saved) { heard.push_back(saved); };
+  auto ckpt = open();
+  const std::array results{ckpt.save(state, 7), ckpt.save_async(state, 8).wait()};
+  REQUIRE(heard.size() == 2);
+  for (int i = 0; i < 2; ++i) {
+    REQUIRE((results[i].version == i + 1 && results[i].step == 7 + i));
+    REQUIRE(results[i].cost.written_bytes > 0);
+    REQUIRE(heard[i].cost.written_bytes == results[i].cost.written_bytes);
+    REQUIRE(heard[i].cost.seconds == results[i].cost.seconds);
+  }
+}
+
 TEST_CASE_METHOD(Counting, "hooks hear of saves, restores and failures") {
   std::vector<std::string> heard;
   options.hooks = {

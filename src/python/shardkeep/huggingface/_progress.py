@@ -105,7 +105,8 @@ class Progress:
 
     def merge_own(self, by_rank: dict[str, Any]) -> dict[str, Any]:
         """Trainer takes the mean of the processes' losses, and the sum of their operations."""
-        return by_rank["0"] | {
+        return {
+            **by_rank["0"],
             "loss": sum(one["loss"] for one in by_rank.values()) / len(by_rank),
             "flos": sum(one["flos"] for one in by_rank.values()) / self.trainer.args.world_size,
             "generations": {},
