@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.24)
 project(shardkeep VERSION 0.1.0 LANGUAGES C CXX)
 # The SOVERSION. It rises with each release that changes a public struct or function, a new option too.
-set(abi_version 1)
+set(abi_version 2)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)

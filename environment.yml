@@ -19,6 +19,7 @@ dependencies:
   - nlohmann_json=3.12.0
   - xxhash=0.8.3
   - cli11=2.7.2
+  - tomlplusplus=3.3.0
   - plplot=5.15.0
   - aws-sdk-cpp=1.11.833
   - libarrow=25.0.0
@@ -28,6 +29,8 @@ dependencies:
   - pip=26.2.1
   # Tests
   - catch2=3.16.0
+  - gfortran=15.3.0
+  - pkg-config=0.29.2
   - python=3.13.16
   - numpy=2.5.4
   - h5py=3.16.0=mpi_openmpi*

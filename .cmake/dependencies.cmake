@@ -1,3 +1,13 @@
+include(CheckCXXSourceCompiles)
+check_cxx_source_compiles([[
+  #include <algorithm>
+  #include <span>
+  int main() { int one[1]{}; return std::ranges::count(std::span(one), 1); }]] SHARDKEEP_HAS_CXX20)
+if(NOT SHARDKEEP_HAS_CXX20)
+  unset(SHARDKEEP_HAS_CXX20 CACHE)
+  message(FATAL_ERROR "shardkeep needs C++20, which ${CMAKE_CXX_COMPILER} lacks. Set CXX to a newer compiler.")
+endif()
+
 set(MPI_CXX_SKIP_MPICXX ON)
 find_package(MPI 3.1 REQUIRED COMPONENTS C CXX)
 include(${CMAKE_CURRENT_LIST_DIR}/parallel_hdf5.cmake)
@@ -7,6 +17,7 @@ find_package(spdlog REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
 find_package(CLI11 2.3 REQUIRED)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
+find_path(TOMLPLUSPLUS_INCLUDE_DIR toml++/toml.h REQUIRED)
 
 if(SHARDKEEP_TORCH STREQUAL "AUTO")
   find_package(Torch QUIET)

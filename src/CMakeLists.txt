@@ -1,6 +1,6 @@
 file(GLOB core_sources CONFIGURE_DEPENDS
   base/*.cpp layout/*.cpp device/*.cpp catalog/*.cpp catalog/lock/*.cpp comm/*.cpp store/*.cpp store/hdf5/*.cpp store/folder/*.cpp store/local/*.cpp
-  store/s3/*.cpp state/*.cpp engine/*.cpp partitions/*.cpp formats/*.cpp policy/*.cpp job/*.cpp api/*.cpp doctor/*.cpp)
+  store/s3/*.cpp state/*.cpp engine/*.cpp partitions/*.cpp formats/*.cpp policy/*.cpp job/*.cpp api/*.cpp c/*.cpp doctor/*.cpp)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set_source_files_properties(base/hash_avx2.cpp PROPERTIES COMPILE_OPTIONS -mavx2)
 else()
@@ -11,13 +11,13 @@ add_library(shardkeep-objects OBJECT ${core_sources})
 # The JSON and fmt headers take most of the time to compile, so each folder reads them once.
 set_target_properties(shardkeep-objects PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 foreach(source IN LISTS core_sources)
-  if(NOT source MATCHES "/hash[^/]*$" AND source MATCHES "([^/]+)/[^/]+$")
+  if(NOT source MATCHES "/(hash|settings)[^/]*$" AND source MATCHES "([^/]+)/[^/]+$")
     set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${CMAKE_MATCH_1})
   endif()
 endforeach()
 target_compile_options(shardkeep-objects PRIVATE -fno-semantic-interposition)
 target_include_directories(shardkeep-objects PRIVATE . ${PROJECT_SOURCE_DIR}/include)
-target_include_directories(shardkeep-objects SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
+target_include_directories(shardkeep-objects SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR} ${TOMLPLUSPLUS_INCLUDE_DIR})
 target_link_libraries(shardkeep-objects
   PRIVATE MPI::MPI_CXX nlohmann_json::nlohmann_json HDF5::HDF5 fmt::fmt spdlog::spdlog Threads::Threads ${CMAKE_DL_LIBS})
 

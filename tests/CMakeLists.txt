@@ -74,7 +74,8 @@ add_python_test(format apps/test_format.py apps/test_docs.py apps/test_fixtures.
 add_python_test(cli apps/test_cli.py apps/test_show.py apps/test_plot.py apps/test_guidance.py)
 add_python_test(setup setup)
 # Their tests build the examples against an installed package. They are listed here for the linter.
-add_library(example-sources OBJECT EXCLUDE_FROM_ALL ../apps/examples/07_simulation/main.cpp)
+add_library(example-sources OBJECT EXCLUDE_FROM_ALL ../apps/examples/07_simulation/main.cpp
+  ../apps/examples/09_particles/main.c setup/calls.c)
 target_link_libraries(example-sources PRIVATE shardkeep::core)
 
 add_library(inject MODULE system/faults/inject.cpp)
@@ -103,7 +104,7 @@ if(SHARDKEEP_PYTHON)
   add_python_test(python-others python/convert python/test_manual.py --ignore python/convert/test_formats.py)
   add_python_test(python-device python/device)
   # These are quick, and share one import of PyTorch.
-  set(quick reading sampler local_saves retention folders secrets stats pytorch_release)
+  set(quick reading sampler local_saves retention folders secrets settings stats pytorch_release)
   list(TRANSFORM quick REPLACE ".+" "python/test_\\0.py")
   add_python_test(python-state python/tree python/torch python/state ${quick})
 endif()

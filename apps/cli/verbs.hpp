@@ -41,7 +41,7 @@ struct Arguments {
   shardkeep::Export exporting;
   std::vector<std::string> renames;
   std::string dtype;
-  shardkeep::Writer writer = shardkeep::Writer::collective;
+  shardkeep::Writer writer = shardkeep::Transfer().writer;
 
   [[nodiscard]] shardkeep::Run open(const std::filesystem::path& run) const {
     return shardkeep::Run(run, {}, s3);

@@ -13,7 +13,7 @@ inline void add_writer_flag(CLI::App& app, shardkeep::Writer& writer) {
            writer = name == "direct" ? shardkeep::Writer::direct : shardkeep::Writer::collective;
          },
          "Write through parallel HDF5, or with each rank's own calls")
-      ->default_str("collective")
+      ->default_str(writer == shardkeep::Writer::direct ? "direct" : "collective")
       ->check(CLI::IsMember({"collective", "direct"}));
 }
 

@@ -1,7 +1,8 @@
 #pragma once
 
+#include <shardkeep/requirements.hpp>
+// The rest may need what that has checked.
 #include <map>
-#include <nlohmann/json.hpp>
 #include <string>
 
 namespace shardkeep {

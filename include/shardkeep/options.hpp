@@ -66,17 +66,35 @@ struct Stop {
 
 enum class LogLevel { debug, info, warning, error, off };
 
-/// Messages go to standard error.
-struct Logging {
-  /// `info` has a line for each version, and a summary at the end.
-  LogLevel level = LogLevel::info;
-  bool all_ranks = false;  ///< Whether every rank logs, and not only rank 0.
-};
-
 /// How a save writes its files, which are the same either way.
 enum class Writer {
   collective,  ///< Collective I/O through parallel HDF5.
   direct,      ///< Each rank calls `pwrite`. It is for a site whose MPI-IO is slow or broken.
+};
+
+namespace detail {
+/// The defaults that a site, a user or the environment may change. Each option starts from its
+/// default, so what a program sets wins.
+struct Defaults {
+  Writer writer = Writer::collective;
+  bool read_back_all = false;
+  std::string local_dir{};
+  double timeout_seconds = 1800;
+  double lock_wait_seconds = 10;
+  double lease_seconds = 30;
+  LogLevel log_level = LogLevel::info;
+  bool log_all_ranks = false;
+};
+/// It never throws. A wrong setting is an error of the next Checkpointer or Reader.
+[[nodiscard]] Defaults defaults();
+}  // namespace detail
+
+/// Messages go to standard error.
+struct Logging {
+  /// `info` has a line for each version, and a summary at the end.
+  LogLevel level = detail::defaults().log_level;
+  /// Whether every rank logs, and not only rank 0.
+  bool all_ranks = detail::defaults().log_all_ranks;
 };
 
 /// How bytes move.
@@ -85,15 +103,15 @@ struct Transfer {
   std::int64_t budget_bytes = std::int64_t{256} << 20;
   /// The unit of checksums and of ownership: a power of two.
   std::int64_t block_bytes = std::int64_t{1} << 20;
-  /// Passed to MPI-IO, and in force when the files are created.
+  /// Passed to MPI-IO, and in force when the files are created. They are added to the site's.
   std::map<std::string, std::string> hints{};
   /// When ranks have waited this long with no progress on any of them, one says so and ends the
   /// job.
-  double timeout_seconds = 1800;
+  double timeout_seconds = detail::defaults().timeout_seconds;
   /// Read every byte of a save back before the commit, for storage that may lose a write and
   /// report success.
-  bool read_back_all = false;
-  Writer writer = Writer::collective;  ///< How a save writes its files.
+  bool read_back_all = detail::defaults().read_back_all;
+  Writer writer = detail::defaults().writer;  ///< How a save writes its files.
 };
 
 /// Saves that run on the I/O thread. They need `MPI_THREAD_MULTIPLE`, and block without it.
@@ -168,7 +186,8 @@ struct LoadFrom {
 /// `step` makes them, and `restore` takes the newest that is whole. They are a cache, and no
 /// versions.
 struct Local {
-  std::string dir{};             ///< Such as `/dev/shm`; it may differ by rank. Empty means none.
+  /// Such as `/dev/shm`; it may differ by rank. Empty means none.
+  std::string dir = detail::defaults().local_dir;
   std::int64_t every_steps = 0;  ///< At each multiple of this. With 0, they are only restored.
   int copies = 1;                ///< On other hosts, beside a rank's own.
 };
@@ -196,14 +215,14 @@ struct Options {
   /// Refuse a save whose replicas have drifted apart, and do not store each rank's.
   bool always_check_replicas = false;
   /// How long to wait for a writer that is alive, and may be on its way out.
-  double lock_wait_seconds = 10;
+  double lock_wait_seconds = detail::defaults().lock_wait_seconds;
   Transfer transfer{};   ///< How bytes move.
   Logging log{};         ///< What is printed.
   SaveTo save_to{};      ///< A bucket to mirror to.
   LoadFrom load_from{};  ///< A bucket to resume from.
   /// How long this job may be silent, its host dead or cut off, before another may take the run.
   /// From 1 to 86,400. Only rank 0's is used.
-  double lease_seconds = 30;
+  double lease_seconds = detail::defaults().lease_seconds;
   Local local{};  ///< Saves into the hosts' memory.
   /// For importers and adapters. Stored with each version; only rank 0's is used.
   Provenance provenance{};

@@ -10,6 +10,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <utility>
 #include <variant>
@@ -53,13 +54,20 @@ struct Placement {
     Shape global_shape{};
     std::vector<LocalBox> boxes{};
   };
+  struct RowsById {
+    std::int64_t count = 0;
+    std::function<std::span<const std::int64_t>()> ids{};
+    std::int64_t first_id = 0;
+  };
+  struct Dealt {};
   struct Window {
     Shape shape{};
     std::int64_t begin = 0;
   };
 
-  std::variant<Replicated, Split, Boxes, PerRank> kind{};
+  std::variant<Replicated, Split, Boxes, PerRank, RowsById, Dealt> kind{};
   std::optional<Window> window{};
+  bool has_gaps = false;
 };
 
 /// The rank holds all of the tensor.
@@ -71,7 +79,22 @@ struct Placement {
 [[nodiscard]] Placement split(int axis, MPI_Comm comm);
 
 /// The rank holds any boxes of a tensor of `global_shape`, as in fused QKV weights or a 2-D mesh.
+/// Those of different ranks may overlap, and what they share is then a replica.
 [[nodiscard]] Placement boxes(Shape global_shape, std::vector<LocalBox> held);
+
+/// Row `i` of the local tensor is row `ids[i] - first_id` of a tensor of `count` rows. It refers to
+/// `ids`, and reads them anew at each save and restore. Ranks that share an id must have equal
+/// rows.
+[[nodiscard]] Placement rows_by_id(std::int64_t count, const std::vector<std::int64_t>& ids,
+                                   std::int64_t first_id = 0);
+Placement rows_by_id(std::int64_t, std::vector<std::int64_t>&&, std::int64_t = 0) = delete;
+
+/// The rank holds any number of rows, which are stored in rank order. A restore sizes a vector: on
+/// as many ranks each gets its own rows back, and otherwise they are dealt evenly.
+[[nodiscard]] Placement dealt();
+
+/// Says of boxes, or of rows by id, that no rank may hold some parts. Those are stored as zeros.
+[[nodiscard]] Placement with_gaps(Placement placement);
 
 /// The local tensor is a run of elements, from number `begin` in row-major order, of a tensor that
 /// has `shape` and would be placed `within`. This is how ZeRO shards.

@@ -20,6 +20,7 @@ class Sampler {
 
   /// How many samples, over all ranks, a call of `next` would now hand out.
   [[nodiscard]] std::int64_t next_size(std::int64_t batch) const;
+  [[nodiscard]] std::int64_t size() const { return size_; }
   /// How many epochs are complete.
   [[nodiscard]] std::int64_t epoch() const { return epoch_; }
 

@@ -14,3 +14,4 @@
 #include <shardkeep/run.hpp>
 #include <shardkeep/sampler.hpp>
 #include <shardkeep/state.hpp>
+#include <shardkeep/values.hpp>

@@ -32,7 +32,12 @@ struct Slot {
   bool may_differ = false;
   /// A save takes each part from the holders that give the highest, so a stale copy can yield.
   int precedence = 0;
+  /// A JSON object, whose members become attributes of the dataset. The lowest rank's counts.
+  Json attributes{};
 };
+
+/// The name of the entry of a component that is one tensor or value, as in Python.
+inline constexpr const char* only_entry = ".value";
 
 /// What a component tells its contents to, anew at each save and restore.
 class Entries {
@@ -65,6 +70,9 @@ class Entries {
   [[nodiscard]] virtual const VersionInfo* stored() const = 0;
   /// Whether this is a restore that has something for the slot, and does not skip it.
   [[nodiscard]] virtual bool will_load(const Slot& slot) const = 0;
+  /// How many rows this restore has for a tensor that is replicated, per rank or dealt, so that a
+  /// component can make room. It is empty for any other, and if nothing will be loaded.
+  [[nodiscard]] virtual std::optional<std::int64_t> stored_rows(const Slot& slot) const = 0;
   [[nodiscard]] virtual const std::string& component() const = 0;
   [[nodiscard]] virtual int rank() const = 0;
   /// Calls `action` at the end of a restore that has succeeded.
@@ -103,7 +111,7 @@ enum class Role {
 };
 
 /// Tells `State::add` how to take a `T`. A specialisation has `component` and maybe `role`, or else
-/// `add_to`.
+/// `add_to` or `referent`.
 template <class T>
 struct Adapter {
   static Component component(T& object)
@@ -112,6 +120,15 @@ struct Adapter {
     return [&object](Entries& entries) { declare_state(entries, object); };
   }
 };
+
+namespace detail {
+/// Such a variable is never taken for a function. Even to ask that of a module's holder is an
+/// error.
+template <class T>
+concept Adapted = std::is_lvalue_reference_v<T> &&
+                  (requires(T object) { Adapter<std::remove_cvref_t<T>>::component(object); } ||
+                   requires(T object) { Adapter<std::remove_cvref_t<T>>::referent(object); });
+}  // namespace detail
 
 class LazyComponent;
 class PartitionStore;
@@ -125,7 +142,12 @@ class State {
 
  public:
   /// Adds a function that declares its entries itself.
-  void add(std::string name, Component component, Placements placements = {}, Names names = {});
+  template <class Function = Component>
+    requires(!detail::Adapted<Function>) && std::convertible_to<Function, Component>
+  void add(std::string name, Function&& component, Placements placements = {}, Names names = {}) {
+    insert({std::move(name), {}, std::move(placements), std::move(names)},
+           std::forward<Function>(component));
+  }
 
   /// Adds a module, a scheduler, or any other object that has an `Adapter`.
   template <class T>
@@ -135,6 +157,23 @@ class State {
     if constexpr (requires { AdapterOf<T>::role; }) role = AdapterOf<T>::role;
     insert({std::move(name), {}, std::move(placements), std::move(names), identity(object), role},
            AdapterOf<T>::component(object));
+  }
+
+  /// Adds what a handle refers to now, such as the module in a holder.
+  template <class T>
+    requires requires(T& handle) { AdapterOf<T>::referent(handle); }
+  void add(std::string name, T& handle, Placements placements = {}, Names names = {}) {
+    add(std::move(name), AdapterOf<T>::referent(handle), std::move(placements), std::move(names));
+  }
+
+  /// Adds memory that `host_tensor` or `host_field` describes.
+  void add(std::string name, LocalTensor local, Placement placement = {});
+
+  /// Adds any of the above with one placement for all its entries.
+  template <class T, std::same_as<Placement> One>
+    requires(!std::same_as<std::remove_cvref_t<T>, LocalTensor>)
+  void add(std::string name, T&& object, One placement) {
+    add(std::move(name), std::forward<T>(object), Placements{{"*", std::move(placement)}});
   }
 
   /// Adds an object that makes several components, as a `PartitionStore` does.
@@ -150,6 +189,10 @@ class State {
   void add(std::string name, T& object, Leader& leader) {
     add(std::move(name), AdapterOf<T>::component(object, leader));
   }
+
+  /// Gives HDF5 attributes, such as `{{"units", "K"}}`, to the tensors of a component that match
+  /// `pattern`. A later value for a name replaces the earlier.
+  void describe(const std::string& component, Json attributes, std::string pattern = "*");
 
   /// The address by which `Entries::slot_of` knows an object.
   template <class T>
@@ -173,6 +216,7 @@ class State {
     const void* object = nullptr;
     Role role = Role::other;
     std::shared_ptr<LazyComponent> lazy{};
+    std::vector<std::pair<std::string, Json>> attributes{};  // By pattern.
   };
 
   /// `component` is how to walk a member that does not say so itself.

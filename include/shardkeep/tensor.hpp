@@ -2,6 +2,8 @@
 /// Tensors as the core sees them: a dtype, a shape and bytes. Nothing here is collective.
 #pragma once
 
+#include <shardkeep/requirements.hpp>
+// The rest may need what that has checked.
 #include <compare>
 #include <cstddef>
 #include <cstdint>
@@ -83,6 +85,12 @@ struct LocalTensor {
 /// `owner`, if given, is kept alive for as long as the memory is in use.
 [[nodiscard]] LocalTensor host_tensor(void* data, DType dtype, Shape shape,
                                       const Shape& strides = {}, std::shared_ptr<void> owner = {});
+
+/// Describes one field of an array of structs: each row is contiguous, and starts so many bytes
+/// after the one before.
+[[nodiscard]] LocalTensor host_field(void* first, DType dtype, Shape shape,
+                                     std::int64_t row_stride_bytes,
+                                     std::shared_ptr<void> owner = {});
 
 /// Describes a tensor that is not in memory, and can only be saved. `read` gives any of its bytes.
 [[nodiscard]] LocalTensor streamed_tensor(

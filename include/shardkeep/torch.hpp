@@ -3,6 +3,7 @@
 #pragma once
 
 #include <shardkeep/shardkeep.hpp>
+#include <shardkeep/torch/loader.hpp>
 #include <shardkeep/torch/loss_scaler.hpp>
 #include <shardkeep/torch/module.hpp>
 #include <shardkeep/torch/optimizer.hpp>

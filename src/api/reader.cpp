@@ -5,6 +5,7 @@
 #include "base/hash.hpp"
 #include "base/interrupt.hpp"
 #include "base/log.hpp"
+#include "base/settings.hpp"
 #include "catalog/hold.hpp"
 #include "catalog/marks.hpp"
 #include "job/loading.hpp"
@@ -23,6 +24,7 @@ class Reader::Impl {
         "open a reader",
         [&] {
           if (comm) require_connected(*comm);
+          require_sound_settings();
           check_transfer(options.transfer);
         },
         fmt::format("{}, {}", address, transfer_fingerprint(options.transfer)));

@@ -333,4 +333,16 @@ std::optional<Manifest> sound_manifest(const fs::path& folder, const StoragePtr&
   }
 }
 
+const Json* hint_of(const VersionInfo& version, const char* prefix, const TensorKey& key) {
+  const auto values = version.values.find(key.component);
+  if (values == version.values.end()) return nullptr;
+  const auto hint = values->second.find(prefix + key.name);
+  return hint == values->second.end() ? nullptr : &hint->second;
+}
+
+Json attributes_of(const VersionInfo& version, const TensorKey& key) {
+  const Json* hint = hint_of(version, attributes_prefix, key);
+  return hint != nullptr && hint->is_object() ? *hint : Json::object();
+}
+
 }  // namespace shardkeep

@@ -24,6 +24,15 @@ inline constexpr std::int64_t max_block_bytes = std::int64_t{64} << 20;
 inline constexpr std::string_view hint_prefix = ".hints/";
 /// Starts the name of the hint with the ranks that had a value, if not all did.
 inline constexpr const char* ranks_prefix = ".hints/ranks/";
+/// These two start the names of a tensor's attributes, and of how many of its rows each rank had.
+inline constexpr const char* attributes_prefix = ".hints/attributes/";
+inline constexpr const char* dealt_prefix = ".hints/dealt/";
+
+/// The hint about a tensor whose name starts with `prefix`, or null.
+[[nodiscard]] const Json* hint_of(const VersionInfo& version, const char* prefix,
+                                  const TensorKey& key);
+/// An object, which may be empty.
+[[nodiscard]] Json attributes_of(const VersionInfo& version, const TensorKey& key);
 
 struct DataFile {
   std::int64_t bytes = 0;

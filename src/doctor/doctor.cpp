@@ -13,6 +13,7 @@
 #include "base/folder.hpp"
 #include "base/hash.hpp"
 #include "base/process_id.hpp"
+#include "base/settings.hpp"
 #include "comm/sharing.hpp"
 #include "doctor/file_system_checks.hpp"
 #include "policy/launcher.hpp"
@@ -47,6 +48,26 @@ Finding hosts_finding(Comm& comm) {
           hosts > 1 ? std::to_string(hosts) : "1; what holds between hosts is not tried"};
 }
 
+/// Collective. Rank 0's, each with where it came from.
+std::vector<Finding> settings_findings(Comm& comm) {
+  const Settings given = settings();
+  try {
+    comm.run_phase("read the settings", require_sound_settings);
+  } catch (const Error& error) {
+    return {{"in force", Level::broken, error.what()}};
+  }
+  std::vector<Finding> findings;
+  for (const auto& [key, origin] : given.origins)
+    findings.push_back({"in force", Level::fine, fmt::format("{} = {}", key, origin)});
+  if (findings.empty()) findings.push_back({"in force", Level::fine, "the built-in defaults"});
+  if (!comm.all_equal(checksum(wire::pack(given.origins)))) {
+    findings.push_back(
+        {"in force", Level::limited,
+         "other ranks have other settings; give all hosts the same files and variables"});
+  }
+  return findings;
+}
+
 class Examination {
  public:
   Examination(Comm& comm, fs::path folder, std::vector<Finding> findings)
@@ -64,7 +85,7 @@ class Examination {
     note("striping", [&] { return checks::striping(comm_, folder_); });
     note("write rate", [&] { return rate(Writer::collective, collective_rate_); });
     note("direct writer", [&] { return rate(Writer::direct, direct_rate_); });
-    note("settings", [&] { return settings(); });
+    note("settings", [&] { return advice(); });
     return std::move(findings_);
   }
 
@@ -126,12 +147,12 @@ class Examination {
     return std::ranges::find(findings_, topic, &Finding::topic)->level == Level::limited;
   }
 
-  [[nodiscard]] Finding settings() const {
+  [[nodiscard]] Finding advice() const {
     constexpr double beyond_noise = 1.5;
-    std::vector<std::string_view> advice;
-    if (direct_rate_ > beyond_noise * collective_rate_) advice.emplace_back("writer = direct");
-    if (is_limited("MPI")) advice.emplace_back("read_back_all = true");
-    return {.detail = advice.empty() ? "the defaults" : fmt::to_string(fmt::join(advice, "; "))};
+    std::vector<std::string_view> lines;
+    if (direct_rate_ > beyond_noise * collective_rate_) lines.emplace_back(R"(writer = "direct")");
+    if (is_limited("MPI")) lines.emplace_back("read_back_all = true");
+    return {.detail = lines.empty() ? "the defaults" : fmt::to_string(fmt::join(lines, "; "))};
   }
 
   Comm& comm_;
@@ -159,7 +180,9 @@ std::vector<Finding> examine(MPI_Comm parent, const fs::path& folder) {
                                 {"HDF5", Level::fine, hdf5::library_version()},
                                 {"MPI threads", threads ? Level::fine : Level::limited,
                                  threads ? "yes" : "no MPI_THREAD_MULTIPLE; all saves block"}};
-  findings = Examination(comm, own, std::move(findings)).carry_out();
+  std::ranges::move(settings_findings(comm), std::back_inserter(findings));
+  if (findings.back().level != Level::broken)
+    findings = Examination(comm, own, std::move(findings)).carry_out();
   comm.agree("end the examination");  // No rank has a file open any more.
   comm.on_root("remove the folder", [&] { fs::remove_all(own); });
   return comm.is_root() ? findings : std::vector<Finding>();

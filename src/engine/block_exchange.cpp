@@ -117,7 +117,7 @@ Checksums BlockExchange::gather(const Round& round, const Blocks& blocks, NonFin
   move(round, blocks, [&](const Part& part) {
     const OwnedBlock& block = *part.block;
     const auto [tile, local] = part.fragment;
-    if (local.size() < block.bytes.size()) return copy_here(part);
+    if (block.by_id || local.size() < block.bytes.size()) return copy_here(part);
     const std::byte* live = tiles_.address(block.tensor, tile, local.begin);
     if (live == nullptr) copy_here(part);
     hash(&block - round.owned.data(), live == part.memory.data() ? nullptr : live);
@@ -149,8 +149,16 @@ void BlockExchange::move(const Round& round, const Blocks& blocks,
       owned.messages.push_back({peer, part.fragment.local.size(), place_in_block(part)});
     }
   };
+  std::map<std::size_t, std::vector<bool>> filled;
   for (std::size_t i = 0; i < blocks.size(); ++i) {
     const OwnedBlock& block = round.owned[i];
+    if (const auto& rows = block.by_id) {
+      if (rows->has_gaps) std::ranges::fill(blocks[i], std::byte{0});
+      auto* flags = rows->has_repeats ? &filled[i] : nullptr;
+      for (const HeldRows& held : rows->holders)
+        route({&block, blocks[i], {{}, held.local}, &held, flags}, held.rank);
+      continue;
+    }
     const TensorLayout& layout = layouts_[block.tensor];
     for (const Fragment& fragment : fragments_of(layout, block.bytes)) {
       const Part part{&block, blocks[i], fragment};
@@ -211,6 +219,11 @@ void BlockExchange::copy_tile(int tensor, TileId tile, Range local, std::span<st
 
 void BlockExchange::copy_block(const Part& part, std::span<std::byte> packed) const {
   const TensorLayout& layout = layouts_[part.block->tensor];
+  if (part.by_id != nullptr) {
+    if (!saving_) return take_rows(layout, *part.by_id, part.memory, packed);
+    return errors_.attempt([&] { put_rows(layout, *part.by_id, packed, part.memory, part.filled); },
+                           [&] { return ErrorSite{.tensor = layout.facts.key.text()}; });
+  }
   const Region region = layout.region(part.fragment.tile);
   const auto size = element_bytes(layout.facts.dtype);
   const auto skip = region.elements.begin * size;
@@ -219,8 +232,7 @@ void BlockExchange::copy_block(const Part& part, std::span<std::byte> packed) co
                     [&](auto place, auto done, auto bytes) {
                       std::byte* in_block = &part.memory[place - part.block->bytes.begin];
                       std::byte* in_tile = &packed[done];
-                      std::memcpy(saving_ ? in_block : in_tile, saving_ ? in_tile : in_block,
-                                  bytes);
+                      copy_run(saving_ ? in_block : in_tile, saving_ ? in_tile : in_block, bytes);
                     });
 }
 
@@ -242,6 +254,7 @@ void BlockExchange::copy_here(const Part& part) {
 }
 
 std::byte* BlockExchange::place_in_block(const Part& part) const {
+  if (part.by_id != nullptr) return nullptr;
   const Range local = part.fragment.local;
   if (local.size() == part.block->bytes.size()) return part.memory.data();
   const TensorLayout& layout = layouts_[part.block->tensor];

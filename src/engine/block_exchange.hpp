@@ -42,6 +42,8 @@ class BlockExchange {
     const OwnedBlock* block;
     std::span<std::byte> memory;
     Fragment fragment;
+    const HeldRows* by_id = nullptr;
+    std::vector<bool>* filled = nullptr;  ///< As for `put_rows`.
   };
 
   /// `move_here` is for the fragments that stay on this rank.

@@ -95,8 +95,7 @@ void Capture::redirect(LocalTiles& tiles, std::span<std::byte> memory) const {
 }
 
 Capture::Which Capture::kind_of(int tensor) const {
-  const TensorFacts& facts = layouts_[tensor].facts;
-  return facts.buffer || facts.unwatched || facts.is_json ? Which::urgent : Which::others;
+  return layouts_[tensor].facts.is_urgent() ? Which::urgent : Which::others;
 }
 
 std::vector<DeviceCapture::Copy> Capture::on_devices(const LocalTiles& tiles,

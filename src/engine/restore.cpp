@@ -6,6 +6,7 @@
 
 #include "state/aliases.hpp"
 #include "state/drift.hpp"
+#include "state/fitting.hpp"
 #include "state/other_ranks.hpp"
 
 namespace shardkeep {
@@ -44,7 +45,8 @@ bool have_same_bytes(BlockSource& source, const TensorInfo& one, const TensorInf
 /// Collective. `match` compares tied tensors by their digests, which another format lacks.
 void compare_ties_without_digests(Comm& comm, BlockSource& source, const Agreement& agreement) {
   std::vector<std::pair<const TensorInfo*, const TensorInfo*>> ties;
-  for (const auto& [facts, tilings] : agreement.layouts) {
+  for (const TensorLayout& layout : agreement.layouts) {
+    const TensorFacts& facts = layout.facts;
     if (facts.tied_to.empty()) continue;
     const TensorInfo* one = source.info().find(facts.key);
     const TensorInfo* other = source.info().find({facts.key.component, facts.tied_to});
@@ -103,6 +105,7 @@ Restored restore_state(Comm& comm, const std::shared_ptr<BlockSource>& version, 
   Matching matching = match(agreement, stored, selection);
   std::vector<int>& sources = matching.sources;
   compare_ties_without_digests(comm, source, agreement);
+  fit_to_tiles(comm, walked.tensors, agreement.layouts);
   load_own_copies(agreement, walked.tensors, sources, stored, selection.load, comm.rank());
   const OverlapGuard overlaps(
       walked.tensors, [&](const TensorKey& key) { return sources[agreement.index_of(key)] >= 0; });

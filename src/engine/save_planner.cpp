@@ -1,6 +1,7 @@
 #include "engine/save_planner.hpp"
 
 #include "state/drift.hpp"
+#include "state/fitting.hpp"
 #include "state/limits.hpp"
 
 namespace shardkeep {
@@ -15,24 +16,27 @@ std::shared_ptr<const SavePlan> SavePlanner::without_runs(Comm& comm, const Scra
 
 SavePlan with_whole_blocks(Comm& comm, SavePlan plan, const WholeBlocks& whole,
                            const Scratch& scratch) {
-  for (std::size_t tensor = 0; auto& [facts, tilings] : plan.layouts) {
-    if (plan.twins[tensor++] >= 0 || facts.bytes() == 0) continue;
-    tilings.assign(1, {.whole = all_of(whole_box(facts.shape)), .holders = {}});
-    tilings[0].holders.push_back(comm.rank());
+  for (std::size_t tensor = 0; TensorLayout& layout : plan.layouts) {
+    if (plan.twins[tensor++] >= 0 || layout.facts.bytes() == 0) continue;
+    layout = {layout.facts, {{.whole = all_of(whole_box(layout.facts.shape)), .holders = {}}}};
+    layout.tilings[0].holders.push_back(comm.rank());
   }
   plan.rounds = plan_rounds(comm, plan.layouts, Direction::save, plan.block_bytes, scratch,
                             &plan.files, &whole);
   return plan;
 }
 
-const Agreement& SavePlanner::agree(Comm& comm, const Walked& walked) {
+const Agreement& SavePlanner::agree(Comm& comm, Walked& walked) {
   std::string claims = wire::pack(walked.annotations);
   for (const Declared& tensor : walked.tensors) wire::append(claims, tensor.claim);
-  if (comm.all(agreement_ && claims == claims_)) return *agreement_;
-  plan_ = nullptr;
-  agreement_.reset();
-  claims_ = std::move(claims);
-  return agreement_.emplace(agree_on_state(comm, walked, Direction::save));
+  if (!comm.all(agreement_ && claims == claims_)) {
+    plan_ = without_runs_ = nullptr;
+    agreement_.reset();
+    claims_ = std::move(claims);
+    agreement_ = agree_on_state(comm, walked, Direction::save);
+  }
+  fit_to_tiles(comm, walked.tensors, agreement_.value().layouts);
+  return agreement_.value();
 }
 
 std::shared_ptr<const SavePlan> SavePlanner::plan(Comm& comm, const std::vector<int>& drifted,

@@ -19,7 +19,7 @@ namespace shardkeep {
 class SavePlanner {
  public:
   /// Collective. With unchanged placements it is one reduction.
-  [[nodiscard]] const Agreement& agree(Comm& comm, const Walked& walked);
+  [[nodiscard]] const Agreement& agree(Comm& comm, Walked& walked);
   /// Collective. For the last agreement, with copies of its `drifted` layouts.
   [[nodiscard]] std::shared_ptr<const SavePlan> plan(Comm& comm, const std::vector<int>& drifted,
                                                      const Transfer& transfer, const Grain& grain,

@@ -92,9 +92,7 @@ void Staging::hold(LocalTiles tiles, std::vector<Revision> revisions) {
 
 void Staging::watch(const std::vector<Declared>& tensors) {
   for (const auto& [claim, pieces, span] : tensors) {
-    const TensorFacts& facts = claim.facts;
-    if (span.space != 0 || span.bytes.empty() || facts.buffer || facts.unwatched || facts.is_json)
-      continue;
+    if (span.space != 0 || span.bytes.empty() || claim.facts.is_urgent()) continue;
     watched_keys_.push_back(claim.facts.key);
     // NOLINTNEXTLINE(performance-no-int-to-ptr)
     watched_memory_.emplace_back(reinterpret_cast<std::byte*>(span.bytes.begin), span.bytes.size());

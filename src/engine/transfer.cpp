@@ -16,6 +16,38 @@ constexpr std::int64_t min_budget_blocks = 16;
 constexpr std::int64_t max_save_round_bytes = 16 << 20;
 constexpr std::int64_t max_restore_round_bytes = 4 << 20;
 
+/// Collective. Tells the owners of blocks which rows this rank has, and returns what it is told.
+std::vector<HeldRows> exchange_rows(Comm& comm, std::span<const TensorLayout> layouts,
+                                    const Planner& planner) {
+  std::vector<std::string> outgoing(comm.size());
+  for (auto [held, owner] : planner.held_rows()) {
+    list_rows(layouts[held.tensor], held);
+    wire::append(outgoing[owner], held);
+  }
+  const std::string told = comm.all_to_all(std::exchange(outgoing, {}));
+  return wire::unpack_all<HeldRows>(told);
+}
+
+void attach_rows(std::span<const TensorLayout> layouts, std::vector<HeldRows> told,
+                 Direction direction, std::vector<Round>& rounds) {
+  std::map<std::pair<int, Range>, std::vector<HeldRows>> by_block;
+  for (HeldRows& held : told) {
+    auto& holders = by_block[{held.tensor, held.block}];
+    holders.push_back(std::move(held));
+  }
+  for (Round& round : rounds) {
+    for (OwnedBlock& block : round.owned) {
+      const TensorLayout& layout = layouts[block.tensor];
+      if (!layout.is_by_id()) continue;
+      block.by_id = std::make_shared<BlockRows>(join_rows(
+          layout, block.bytes, std::move(by_block[{block.tensor, block.bytes}]), direction));
+    }
+    if (direction == Direction::save) continue;
+    std::erase_if(round.owned,
+                  [](const OwnedBlock& one) { return one.by_id && one.by_id->holders.empty(); });
+  }
+}
+
 }  // namespace
 
 void check_transfer(const Transfer& transfer) {
@@ -39,9 +71,10 @@ void check_transfer(const Transfer& transfer) {
 }
 
 std::string transfer_fingerprint(const Transfer& transfer) {
-  return fmt::format("budget {}, block {}, hints {}, timeout {}, writer {}", transfer.budget_bytes,
-                     transfer.block_bytes, transfer.hints, transfer.timeout_seconds,
-                     static_cast<int>(transfer.writer));
+  return fmt::format("budget {}, block {}, hints {}, timeout {}, writer {}, read back {}",
+                     transfer.budget_bytes, transfer.block_bytes, transfer.hints,
+                     transfer.timeout_seconds, static_cast<int>(transfer.writer),
+                     transfer.read_back_all);
 }
 
 Grain grain_of(const FileSystemProfile& profile, const Transfer& transfer) {
@@ -70,13 +103,19 @@ std::vector<Round> plan_rounds(Comm& comm, std::span<const TensorLayout> layouts
                                const Scratch& scratch, const FileMap* files,
                                const WholeBlocks* whole) {
   std::optional<Planner> planner;
-  comm.run_phase(direction == Direction::save ? "save: plan" : "restore: plan", [&] {
+  const std::string_view phase = direction == Direction::save ? "save: plan" : "restore: plan";
+  comm.run_phase(phase, [&] {
     planner.emplace(layouts,
                     PlanRequest{direction, comm.rank(), comm.size(), block_bytes,
                                 scratch.round_bytes(direction, block_bytes), files, whole});
   });
   const auto starts = comm.all_gather(std::vector(1, planner->starts()));
-  return std::move(*planner).rounds(starts);
+  if (std::ranges::none_of(layouts, &TensorLayout::is_by_id))
+    return std::move(*planner).rounds(starts);
+  auto told = exchange_rows(comm, layouts, *planner);
+  auto rounds = std::move(*planner).rounds(starts);
+  comm.run_phase(phase, [&] { attach_rows(layouts, std::move(told), direction, rounds); });
+  return rounds;
 }
 
 }  // namespace shardkeep

@@ -2,6 +2,7 @@
 
 #include "base/json.hpp"
 #include "base/secrets.hpp"
+#include "base/settings.hpp"
 #include "catalog/lock/writer_record.hpp"
 #include "catalog/new_run.hpp"
 #include "catalog/retention.hpp"
@@ -23,7 +24,13 @@ std::string option_fingerprint(const fs::path& run, const Options& options) {
       options.local.every_steps, options.local.copies, transfer_fingerprint(options.transfer));
 }
 
+Options with_outside_hints(Options options) {
+  options.transfer.hints.merge(settings().hints);
+  return options;
+}
+
 void check_options(const Options& options) {
+  require_sound_settings();
   if (options.background.staging_cap_bytes < 0 || options.incremental.full_every < 1) {
     fail(ErrorKind::misuse,
          "staging_cap_bytes must not be negative, and full_every must be at least 1");
@@ -49,7 +56,7 @@ void check_options(const Options& options) {
 }  // namespace
 
 Context::Context(MPI_Comm parent, const fs::path& run, Options given)
-    : options(std::move(given)),
+    : options(with_outside_hints(std::move(given))),
       comm(parent, options.transfer.timeout_seconds, options.log.level),
       log(options.log, comm.rank()),
       scratch(options.transfer.budget_bytes) {

@@ -4,6 +4,7 @@
 
 #include "base/hash.hpp"
 #include "job/call_scope.hpp"
+#include "state/dealt.hpp"
 #include "state/drift.hpp"
 #include "state/limits.hpp"
 
@@ -150,6 +151,7 @@ void SaveQueue::plan(const Walk& walk, SaveTask& task, Save& save, const Turns& 
   task.plan = planner_.plan(comm, drifted, options.transfer,
                             grain_of(run_.folder().profile(), options.transfer), context_.scratch);
   declare_copies(walked.tensors, agreement, drifted, comm.rank());
+  note_dealt_rows(agreement.layouts, walked.values);
   require_within_limits(comm, task.plan->layouts, walked.values, manifest);
   captured.plan = task.plan;
   captured.carries_components = options.carry_components;

@@ -1,5 +1,4 @@
 // The tensors that a program makes of its own memory, or of a function.
-#include <cstring>
 #include <memory>
 #include <utility>
 
@@ -19,12 +18,12 @@ class HostPiece final : public Piece {
 
   void read(std::int64_t offset, std::span<std::byte> out) override {
     places_.for_each_run({offset, offset + std::ssize(out)}, [&](auto place, auto done, auto size) {
-      std::memcpy(&out[done], data_ + place, size);
+      copy_run(&out[done], data_ + place, size);
     });
   }
   void write(std::int64_t offset, std::span<const std::byte> in) override {
     places_.for_each_run({offset, offset + std::ssize(in)}, [&](auto place, auto done, auto size) {
-      std::memcpy(data_ + place, &in[done], size);
+      copy_run(data_ + place, &in[done], size);
     });
   }
   std::byte* address() override { return places_.contiguous() ? data_ : nullptr; }
@@ -55,6 +54,23 @@ LocalTensor host_tensor(void* data, DType dtype, Shape shape, const Shape& strid
           .shape = std::move(shape),
           .bytes = std::make_shared<HostPiece>(data, std::move(places), std::move(owner)),
           .footprint = std::move(footprint)};
+}
+
+LocalTensor host_field(void* first, DType dtype, Shape shape, std::int64_t row_stride_bytes,
+                       std::shared_ptr<void> owner) {
+  LocalTensor local = host_tensor(first, dtype, shape, {}, owner);
+  const auto row_bytes = shape.empty() ? 0 : row_major_strides(shape)[0] * element_bytes(dtype);
+  if (shape.empty() || row_stride_bytes < row_bytes) {
+    fail(ErrorKind::misuse, "rows of the shape {} cannot lie {} bytes apart", shape_text(shape),
+         row_stride_bytes);
+  }
+  if (row_stride_bytes == row_bytes || volume(shape) == 0) return local;
+  const Strided places({shape[0], row_bytes}, {row_stride_bytes, 1}, 0, 1);
+  // A footprint counts elements, and a write to another field would look like one to this.
+  return {.dtype = dtype,
+          .shape = std::move(shape),
+          .bytes = std::make_shared<HostPiece>(first, places, std::move(owner)),
+          .unwatched = true};
 }
 
 LocalTensor streamed_tensor(DType dtype, Shape shape,

@@ -38,7 +38,44 @@ class ViewPiece final : public Piece {
   std::int64_t shift_;
 };
 
+struct JoinedPiece final : Piece {
+  void read(std::int64_t offset, std::span<std::byte> out) override {
+    visit(offset, out, &Piece::read);
+  }
+  void write(std::int64_t offset, std::span<const std::byte> in) override {
+    visit(offset, in, &Piece::write);
+  }
+  void visit(std::int64_t offset, auto bytes, auto call) const {
+    for (auto i = std::ranges::upper_bound(starts, offset) - starts.begin() - 1; !bytes.empty();
+         offset = starts[++i]) {
+      const auto size = std::min(std::ssize(bytes), starts[i + 1] - offset);
+      (*pieces[i].*call)(offset - starts[i], bytes.first(size));
+      bytes = bytes.subspan(size);
+    }
+  }
+
+  std::vector<std::shared_ptr<Piece>> pieces;
+  std::vector<std::int64_t> starts;
+};
+
+struct GapPiece final : Piece {
+  void read(std::int64_t, std::span<std::byte> out) override {
+    std::ranges::fill(out, std::byte{0});
+  }
+  void write(std::int64_t, std::span<const std::byte>) override {}
+};
+
 }  // namespace
+
+std::shared_ptr<Piece> joined_pieces(std::vector<std::shared_ptr<Piece>> pieces,
+                                     std::vector<std::int64_t> starts) {
+  const auto joined = std::make_shared<JoinedPiece>();
+  joined->pieces = std::move(pieces);
+  joined->starts = std::move(starts);
+  return joined;
+}
+
+std::shared_ptr<Piece> piece_of_gap() { return std::make_shared<GapPiece>(); }
 
 std::shared_ptr<Piece> piece_of_region(std::shared_ptr<Piece> piece, const Shape& shape,
                                        std::int64_t first, const Region& region, DType dtype) {

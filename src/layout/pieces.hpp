@@ -12,6 +12,13 @@ namespace shardkeep {
                                                      const Shape& shape, std::int64_t first,
                                                      const Region& region, DType dtype);
 
+/// The pieces end to end. `starts` has the first byte of each, and then the end.
+[[nodiscard]] std::shared_ptr<Piece> joined_pieces(std::vector<std::shared_ptr<Piece>> pieces,
+                                                   std::vector<std::int64_t> starts);
+
+/// Gives zeros, and drops what it is given.
+[[nodiscard]] std::shared_ptr<Piece> piece_of_gap();
+
 [[nodiscard]] bool can_cast(DType from, DType to);
 
 /// Takes and gives elements of `outer`, and keeps them in `piece` as `inner`.

@@ -17,8 +17,17 @@ Planner::Planner(std::span<const TensorLayout> layouts, const PlanRequest& reque
         });
   }
   for (int tensor = 0; tensor < std::ssize(layouts); ++tensor) {
-    if (!layouts[tensor].tilings.empty()) add(tensor, layouts[tensor]);
+    const TensorLayout& layout = layouts[tensor];
+    if (layout.tilings.empty()) continue;
+    layout.is_by_id() ? add_by_id(tensor, layout) : add(tensor, layout);
+    blocks_before_ += block_count(layout.facts.bytes(), request_.block_bytes);
   }
+}
+
+int Planner::owner_of(BlockId block) {
+  if (const auto run = first_run_from(block); run < runs_.size() && runs_[run].first <= block)
+    return run_owners_[run];
+  return request_.whole != nullptr ? request_.rank : holders_.choose(block).rank;
 }
 
 std::size_t Planner::first_run_from(BlockId block) const {
@@ -57,11 +66,7 @@ void Planner::add(int tensor, const TensorLayout& layout) {
   for (const auto& [block, held] : fragments_to_plan(tensor, layout)) {
     if (const BlockId id{tensor, block}; std::exchange(last_block, block) != block) {
       turn = holders_.turn_of(id);
-      if (const auto run = first_run_from(id); run < runs_.size() && runs_[run].first <= id) {
-        owner = run_owners_[run];
-      } else {
-        owner = whole != nullptr ? request_.rank : holders_.choose(id).rank;
-      }
+      owner = owner_of(id);
       if (owner == request_.rank) {
         const bool is_elsewhere = whole != nullptr && held.local.empty();
         own({tensor, holders_.bytes_of(id), turn, held.tile, held.local,
@@ -74,7 +79,21 @@ void Planner::add(int tensor, const TensorLayout& layout) {
       lent_.push_back({blocks_before_ + block, {tensor, held.tile, held.local, owner}});
     }
   }
-  blocks_before_ += block_count(layout.facts.bytes(), request_.block_bytes);
+}
+
+void Planner::add_by_id(int tensor, const TensorLayout& layout) {
+  const auto row_bytes = layout.facts.row_bytes();
+  const auto blocks = block_count(layout.facts.bytes(), request_.block_bytes);
+  for (BlockId id{tensor, 0}; id.block < blocks; ++id.block) {
+    const int owner = owner_of(id);
+    const Range bytes = holders_.bytes_of(id);
+    if (owner == request_.rank) own({tensor, bytes, 0, {}, {}}, id);
+    const Range local = layout.own_rows ? layout.own_rows->local_bytes(bytes, row_bytes) : Range{};
+    if (local.empty()) continue;
+    held_rows_.push_back({{tensor, request_.rank, bytes, local, {}}, owner});
+    if (owner != request_.rank)
+      lent_.push_back({blocks_before_ + id.block, {tensor, {}, local, owner}});
+  }
 }
 
 void Planner::own(const OwnedBlock& block, BlockId id) {
@@ -114,6 +133,12 @@ std::vector<TileRange> ranges_taken(std::span<const TensorLayout> layouts, const
   ranges.reserve(round.lent.size() + round.owned.size());
   for (const LentBytes& lent : round.lent) ranges.push_back({lent.tensor, lent.tile, lent.local});
   for (const OwnedBlock& block : round.owned) {
+    if (block.by_id) {
+      for (const HeldRows& held : block.by_id->holders) {
+        if (held.rank == rank) ranges.push_back({block.tensor, {}, held.local});
+      }
+      continue;
+    }
     const TensorLayout& layout = layouts[block.tensor];
     for (const auto& [tile, local] : fragments_of(layout, block.bytes)) {
       if (supplier_of(layout, tile, rank, block.turn) == rank)

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "layout/block_holders.hpp"
+#include "layout/block_rows.hpp"
 
 namespace shardkeep {
 
@@ -27,6 +28,7 @@ struct OwnedBlock {
   TileId tile;
   Range local;
   int supplier = -1;  ///< With `WholeBlocks`, the other rank that has it, if this one does not.
+  std::shared_ptr<const BlockRows> by_id{};  ///< With this, `local` is empty.
 };
 
 /// Bytes of a local tile that belong to a block which `owner` owns.
@@ -60,7 +62,7 @@ struct PlanRequest {
 };
 
 /// Plans one rank's part. It looks only at the blocks of which that rank holds something,
-/// and at a few of each run.
+/// and at a few of each run. Of rows by id it may hold something of any block.
 class Planner {
  public:
   /// The number of the first block in each round of a rank, counted through all tensors.
@@ -70,6 +72,8 @@ class Planner {
   Planner(std::span<const TensorLayout> layouts, const PlanRequest& request);
 
   [[nodiscard]] const Starts& starts() const { return starts_; }
+  /// What this rank has of the blocks of rows by id, without their `rows`, each with its owner.
+  [[nodiscard]] const auto& held_rows() const { return held_rows_; }
   /// Takes the starts of every rank. All ranks get the same number of rounds.
   [[nodiscard]] std::vector<Round> rounds(const std::vector<Starts>& starts) &&;
 
@@ -77,6 +81,8 @@ class Planner {
   using Fragments = std::vector<std::pair<std::int64_t, Fragment>>;
 
   void add(int tensor, const TensorLayout& layout);
+  void add_by_id(int tensor, const TensorLayout& layout);
+  [[nodiscard]] int owner_of(BlockId block);
   /// What this rank holds of each block, and then an empty fragment if the block is in its runs.
   [[nodiscard]] Fragments fragments_to_plan(int tensor, const TensorLayout& layout) const;
   /// The first run that does not end before a block.
@@ -92,6 +98,7 @@ class Planner {
   std::vector<std::vector<OwnedBlock>> owned_;           // For each start.
   std::int64_t room_bytes_ = 0;                          // In the last of those.
   std::deque<std::pair<std::int64_t, LentBytes>> lent_;  // With the block's number.
+  std::vector<std::pair<HeldRows, int>> held_rows_;
 };
 
 /// The holder that gives a tile's fragment to the block's owner in a save.

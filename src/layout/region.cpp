@@ -116,6 +116,15 @@ Region canonical(const Shape& shape, Region region) {
   return {whole_box(shape), range};
 }
 
+std::optional<Range> whole_rows(const Shape& shape, const Region& region) {
+  if (shape.empty()) return std::nullopt;
+  const auto row = volume(shape) / shape[0];
+  const Range range = bounds(shape, region);
+  if (range.size() != region.size() || range.begin % row != 0 || range.end % row != 0)
+    return std::nullopt;
+  return Range{range.begin / row, range.end / row};
+}
+
 std::vector<Box> boxes_of(const Region& region) {
   const Box& box = region.box;
   if (box.shape.empty()) return {box};

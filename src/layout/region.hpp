@@ -81,6 +81,9 @@ struct Region {
 /// elements compare equal however they were described.
 [[nodiscard]] Region canonical(const Shape& shape, Region region);
 
+/// Its rows, if it is nothing but a range of whole ones.
+[[nodiscard]] std::optional<Range> whole_rows(const Shape& shape, const Region& region);
+
 /// At most two boxes a dimension that make up the region, in order.
 [[nodiscard]] std::vector<Box> boxes_of(const Region& region);
 [[nodiscard]] bool overlap(const Shape& shape, const Region& first, const Region& second);

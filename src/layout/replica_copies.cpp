@@ -26,8 +26,9 @@ std::vector<std::pair<int, Region>> held_by_rank(const TensorLayout& layout) {
 }  // namespace
 
 bool has_replicas(const TensorLayout& layout) {
-  return std::ranges::any_of(layout.tilings,
-                             [](const Tiling& tiling) { return tiling.holders.size() > 1; });
+  return !layout.is_by_id() && std::ranges::any_of(layout.tilings, [](const Tiling& tiling) {
+    return tiling.holders.size() > 1;
+  });
 }
 
 void keep_lowest_holders(TensorLayout& layout) {

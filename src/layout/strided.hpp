@@ -3,10 +3,22 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <cstring>
 
 #include "layout/region.hpp"
 
 namespace shardkeep {
+
+/// Runs are often one element, for which a call of `memcpy` would take most of the time.
+inline void copy_run(std::byte* to, const std::byte* from, std::int64_t bytes) {
+  if (bytes == 8) {
+    std::memcpy(to, from, 8);
+  } else if (bytes == 4) {
+    std::memcpy(to, from, 4);
+  } else {
+    std::memcpy(to, from, bytes);
+  }
+}
 
 /// Maps the row-major bytes of an array to the places where they lie, in runs as long as can be.
 class Strided {

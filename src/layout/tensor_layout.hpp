@@ -7,6 +7,7 @@
 
 #include <shardkeep/version.hpp>
 
+#include "layout/row_order.hpp"
 #include "layout/tiling.hpp"
 
 namespace shardkeep {
@@ -30,15 +31,21 @@ struct TensorFacts {
   bool may_differ = false;  ///< As in its `Slot`.
   bool unwatched = false;   ///< Overlapped capture could not tell if it changed.
   bool on_device = false;   ///< For some holder.
+  bool has_gaps = false;    ///< What no rank holds is stored as zeros.
   // Once the ranks have agreed, these are as in `TensorInfo`.
   std::vector<int> ranks{};
   std::uint64_t holding = 0;
 
   [[nodiscard]] std::int64_t bytes() const { return volume(shape) * element_bytes(dtype); }
+  [[nodiscard]] std::int64_t row_bytes() const {
+    return volume({shape.begin() + 1, shape.end()}) * element_bytes(dtype);
+  }
+  /// Whether an overlapped capture has to copy it at the call.
+  [[nodiscard]] bool is_urgent() const { return buffer || unwatched || is_json; }
   static auto fields(auto& self) {
     return std::tie(self.key, self.dtype, self.shape, self.own_name, self.tied_to,
                     self.tied_everywhere, self.buffer, self.is_json, self.may_differ,
-                    self.unwatched, self.on_device, self.ranks, self.holding);
+                    self.unwatched, self.on_device, self.has_gaps, self.ranks, self.holding);
   }
 };
 
@@ -54,10 +61,14 @@ struct Claim {
   int group = 0;       ///< The ranks of one group hold the whole tensor between them,
   int position = 0;    ///< in this order.
   int precedence = 0;  ///< As in its `Slot`.
+  bool is_dealt = false;
+  /// For rows by id. The one region is then that of the local tensor, and the order is not sent.
+  std::optional<std::uint64_t> ids_digest{};
+  std::shared_ptr<const RowOrder> own_rows{};
 
   static auto fields(auto& self) {
     return std::tie(self.facts, self.regions, self.rank, self.split_axis, self.group, self.position,
-                    self.precedence);
+                    self.precedence, self.is_dealt, self.ids_digest);
   }
 };
 
@@ -69,20 +80,34 @@ struct TileId {
 };
 
 struct TensorLayout {
+  enum class Kind : std::uint8_t {
+    as_claimed,
+    cells,  ///< The claims' boxes have been cut where they overlap, and round their gaps.
+    by_id,  ///< One tile stands for the rows of each holder, which only that holder knows.
+  };
+
   TensorFacts facts;
   std::vector<Tiling> tilings;
+  Kind kind = Kind::as_claimed;
+  std::vector<std::int64_t> dealt_rows{};  ///< By rank, for an array whose length changes.
+  std::uint64_t ids_digest = 0;            ///< Of all holders.
+  std::shared_ptr<const RowOrder> own_rows{};
 
+  [[nodiscard]] bool is_by_id() const { return kind == Kind::by_id; }
   [[nodiscard]] Region region(TileId tile) const { return tilings[tile.tiling].tile(tile.index); }
   /// In rising order.
   [[nodiscard]] std::vector<TileId> tiles_of(int rank) const;
-  static auto fields(auto& self) { return std::tie(self.facts, self.tilings); }
+  static auto fields(auto& self) {
+    return std::tie(self.facts, self.tilings, self.kind, self.dealt_rows, self.ids_digest);
+  }
 };
 
 /// In a word or two, for people. docs/command.md lists the words.
 [[nodiscard]] std::string layout_text(const TensorLayout& layout, int ranks);
 
 /// Merges the claims on one tensor, which are in rank order. Claims that disagree are `misuse`,
-/// and for a save so are gaps and partial overlaps.
+/// and for a save so are gaps that are not declared, and partial overlaps of other things than
+/// boxes.
 [[nodiscard]] TensorLayout merge_claims(std::vector<Claim> claims, Direction direction);
 
 }  // namespace shardkeep

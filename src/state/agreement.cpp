@@ -48,10 +48,11 @@ void note_holding(TensorLayout& layout, int ranks) {
   TensorFacts& facts = layout.facts;
   if (facts.ranks == std::vector{0, ranks, 1}) facts.ranks.clear();
   const auto is_everywhere = [&](const Tiling& tiling) { return tiling.holders.size() == ranks; };
-  const bool is_replicated =
-      facts.ranks.empty() && std::ranges::all_of(layout.tilings, is_everywhere);
+  const bool is_replicated = facts.ranks.empty() && !layout.is_by_id() &&
+                             std::ranges::all_of(layout.tilings, is_everywhere);
   if (!is_replicated && facts.key.holder.empty())
-    facts.holding = checksum(wire::pack(facts.ranks) + wire::pack(layout.tilings));
+    facts.holding =
+        checksum(wire::pack(facts.ranks) + wire::pack(layout.tilings)) + layout.ids_digest;
 }
 
 void refuse(std::vector<std::string> problems, std::string_view what) {
@@ -151,6 +152,7 @@ Agreement agree_on_state(Comm& comm, const Walked& walked, Direction direction) 
   for (auto& [key, claims] : meet_at_home(comm, walked.tensors)) {
     try {
       layouts.push_back(merge_claims(std::move(claims), direction));
+      if (auto& rows = layouts.back().dealt_rows; !rows.empty()) rows.resize(comm.size());
       note_holding(layouts.back(), comm.size());
     } catch (const Error& error) {
       problems.push_back(key.text() + ": " + error.cause());
@@ -166,7 +168,7 @@ Agreement agree_on_state(Comm& comm, const Walked& walked, Direction direction) 
   for (const auto& [kind, key] : agreement.annotations) {
     if (kind == Annotation::Kind::pattern &&
         !agreement.annotations.contains({Annotation::Kind::matched_pattern, key})) {
-      problems.push_back(key.text() + ": this placement pattern matches no name on any rank");
+      problems.push_back(key.text() + ": this pattern matches no name on any rank");
     }
   }
   refuse(std::move(problems), "the ranks' placements do not fit together");

@@ -2,6 +2,8 @@
 
 #include "base/error.hpp"
 #include "device/piece.hpp"
+#include "layout/pieces.hpp"
+#include "state/fitting.hpp"
 
 namespace shardkeep {
 namespace {
@@ -21,6 +23,44 @@ MemorySpan span_of(const LocalTensor& local) {
     (reach < 0 ? span.bytes.begin : span.bytes.end) += reach;
   }
   return span;
+}
+
+void declare_by_id(Declared& declared, const LocalTensor& local, const Placement::RowsById& rows) {
+  Claim& claim = declared.claim;
+  const auto ids = rows.ids ? rows.ids() : std::span<const std::int64_t>();
+  if (local.shape[0] != std::ssize(ids))
+    fail(ErrorKind::misuse, "it has {} rows and {} ids", local.shape[0], ids.size());
+  claim.facts.shape[0] = rows.count;
+  require_shape(claim.facts.shape, local.dtype);
+  if (rows.first_id < -max_tensor_bytes || rows.first_id > max_tensor_bytes)
+    fail(ErrorKind::misuse, "the first id is beyond the limit of 2^56");
+  claim.own_rows = RowOrder::of(ids, {rows.first_id, rows.first_id + rows.count});
+  claim.ids_digest = claim.own_rows->digest();
+  if (claim.facts.bytes() == 0) return;
+  claim.regions = {all_of(whole_box(local.shape))};
+  declared.pieces = {ids.empty()
+                         ? piece_of_gap()
+                         : piece_in_order(local.bytes, claim.own_rows, claim.facts.row_bytes(),
+                                          declared.span.space != 0)};
+  claim.facts.unwatched |= claim.facts.on_device && array_of(*declared.pieces[0]) == nullptr;
+}
+
+/// Every rank gets each box of each rank, at about a kilobyte a box. Rows by id stay where they
+/// are.
+void prefer_rows_by_id(Declared& declared) {
+  constexpr std::size_t many_boxes = 4096;
+  constexpr std::int64_t few_rows = 4;
+  const Claim& claim = declared.claim;
+  if (claim.regions.size() < many_boxes || claim.facts.on_device) return;
+  std::vector<Range> all;
+  for (const Region& region : claim.regions) {
+    const auto rows = whole_rows(claim.facts.shape, region);
+    if (!rows || rows->size() > few_rows) return;
+    all.push_back(*rows);
+  }
+  std::ranges::sort(all);
+  const auto overlap = [](Range one, Range next) { return next.begin < one.end; };
+  if (std::ranges::adjacent_find(all, overlap) == all.end()) make_rows_by_id(declared);
 }
 
 }  // namespace
@@ -52,6 +92,7 @@ Declared declare(TensorKey key, const LocalTensor& local, const Placement& place
   // No watch sees what a device writes to the host.
   claim.facts.unwatched = local.unwatched || has_gaps || local.pinned_for != nullptr;
   claim.facts.on_device = local.bytes && device_of(*local.bytes) != nullptr;
+  claim.facts.has_gaps = placement.has_gaps;
   const auto add = [&](const Box& inside, Shape corner) {
     if (volume(inside.shape) == 0) return;
     const Region part{inside, local_range(shape, all_of(inside), held)};
@@ -65,6 +106,7 @@ Declared declare(TensorKey key, const LocalTensor& local, const Placement& place
   if (const auto* boxes = std::get_if<Placement::Boxes>(&placement.kind)) {
     require_shape(boxes->global_shape, local.dtype);
     claim.facts.shape = boxes->global_shape;
+    claim.regions.reserve(boxes->boxes.size());
     for (const LocalBox& box : boxes->boxes) {
       const Box inside{box.local_offset.empty() ? Shape(shape.size()) : box.local_offset,
                        box.shape.empty() ? shape : box.shape};
@@ -76,7 +118,21 @@ Declared declare(TensorKey key, const LocalTensor& local, const Placement& place
       }
       add(inside, box.offset);
     }
+    prefer_rows_by_id(declared);
     return declared;
+  }
+  const auto* by_id = std::get_if<Placement::RowsById>(&placement.kind);
+  claim.is_dealt = std::holds_alternative<Placement::Dealt>(placement.kind);
+  if ((by_id != nullptr || claim.is_dealt) && (shape.empty() || placement.window))
+    fail(ErrorKind::misuse, "a scalar or a flat range has no rows to place");
+  if (by_id != nullptr) {
+    declare_by_id(declared, local, *by_id);
+    return declared;
+  }
+  if (claim.is_dealt) {
+    claim.split_axis = 0;
+    claim.group = Placement::Split{}.group;
+    claim.position = rank;
   }
   if (const auto* slab = std::get_if<Placement::Split>(&placement.kind)) {
     const auto dimensions = static_cast<int>(shape.size());

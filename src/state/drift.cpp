@@ -78,8 +78,8 @@ void load_own_copies(Agreement& state, std::vector<Declared>& tensors, std::vect
     if (theirs == nullptr) continue;
     ReplicaCopies copies = copies_of(layout, rank);
     const TensorFacts& ours = copies.layout.facts;
-    if (std::tie(ours.key.holder, ours.shape, ours.dtype) !=
-        std::tie(theirs->key.holder, theirs->shape, theirs->dtype)) {
+    if (layout.is_by_id() || std::tie(ours.key.holder, ours.shape, ours.dtype) !=
+                                 std::tie(theirs->key.holder, theirs->shape, theirs->dtype)) {
       if (!are_copies_of_buffer(theirs->key) && !load.lowest_rank)
         refused.push_back(layout.facts.key.text());
       continue;

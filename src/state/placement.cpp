@@ -31,6 +31,22 @@ Placement boxes(Shape global_shape, std::vector<LocalBox> held) {
   return {Placement::Boxes{std::move(global_shape), std::move(held)}};
 }
 
+Placement rows_by_id(std::int64_t count, const std::vector<std::int64_t>& ids,
+                     std::int64_t first_id) {
+  return {Placement::RowsById{count, [&ids] { return std::span(ids); }, first_id}};
+}
+
+Placement dealt() { return {Placement::Dealt{}}; }
+
+Placement with_gaps(Placement placement) {
+  if (placement.window || (!std::holds_alternative<Placement::Boxes>(placement.kind) &&
+                           !std::holds_alternative<Placement::RowsById>(placement.kind))) {
+    fail(ErrorKind::misuse, "only boxes and rows by id can have gaps");
+  }
+  placement.has_gaps = true;
+  return placement;
+}
+
 Placement flat(Shape shape, std::int64_t begin, Placement within) {
   if (within.window) {
     fail(ErrorKind::misuse, "a flat range cannot lie within another; add their starts instead");

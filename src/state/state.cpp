@@ -19,8 +19,24 @@ const Json* Entries::stored_value(const std::string& name) const {
   return value == values->second.end() ? nullptr : &value->second;
 }
 
-void State::add(std::string name, Component component, Placements placements, Names names) {
-  insert({std::move(name), {}, std::move(placements), std::move(names)}, std::move(component));
+void State::add(std::string name, LocalTensor local, Placement placement) {
+  const auto component = [local = std::move(local)](Entries& entries) {
+    entries.tensor(only_entry, local);
+  };
+  add(std::move(name), Component(component), std::move(placement));
+}
+
+void State::describe(const std::string& component, Json attributes, std::string pattern) {
+  const auto position = positions_.find(component);
+  if (position == positions_.end())
+    fail(ErrorKind::misuse, "the state has no component named {:?} yet", component);
+  if (!attributes.is_object()) {
+    fail(ErrorKind::misuse, R"(attributes must be a JSON object, as in {{{{"units", "K"}}}})");
+  }
+  auto& all = members_[position->second].attributes;
+  auto given = std::ranges::find(all, pattern, &std::pair<std::string, Json>::first);
+  if (given == all.end()) given = all.emplace(all.end(), std::move(pattern), Json::object());
+  given->second.update(attributes);
 }
 
 void State::insert(Member member, Component component) {

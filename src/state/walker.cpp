@@ -7,9 +7,11 @@
 #include "base/error.hpp"
 #include "base/json.hpp"
 #include "base/text.hpp"
+#include "catalog/manifest.hpp"
 #include "device/piece.hpp"
 #include "device/queue.hpp"
 #include "layout/pieces.hpp"
+#include "state/dealt.hpp"
 #include "state/limits.hpp"
 
 namespace shardkeep {
@@ -34,6 +36,9 @@ Walked StateWalker::run() && {
     member_ = &member;
     names_.clear();
     for (const auto& [pattern, placement] : member.placements) {
+      annotate(Annotation::Kind::pattern, {member.name, pattern});
+    }
+    for (const auto& [pattern, attributes] : member.attributes) {
       annotate(Annotation::Kind::pattern, {member.name, pattern});
     }
     at_site({.tensor = member.name}, [&] { member.walk(*this); });
@@ -93,8 +98,27 @@ void StateWalker::tensor(Slot slot, LocalTensor local) {
   facts.may_differ = slot.may_differ;
   if (stored_ == nullptr) walked_.tensors.back().claim.precedence = slot.precedence;
   if (slot.own_name != slot.name) facts.own_name = std::move(slot.own_name);
-  if (!key->holder.empty() || volume(local.shape) == 0) return;
+  if (stored_ == nullptr && !slot.attributes.is_null())
+    at_site({.tensor = key->text()}, [&] { save_attributes(*key, std::move(slot.attributes)); });
+  if (!key->holder.empty() || volume(local.shape) == 0 || walked_.tensors.back().claim.own_rows)
+    return;
   facts.tied_to = same_.add(*key, std::move(uncast), slot.placement, theirs);
+}
+
+void StateWalker::save_attributes(const TensorKey& key, Json attributes) {
+  constexpr std::size_t max_name_bytes = 255;
+  if (!attributes.is_object()) fail(ErrorKind::misuse, "its attributes must be a JSON object");
+  for (const auto& [name, value] : attributes.items()) {
+    if (name.empty() || name.size() > max_name_bytes || name.find('\0') != std::string::npos ||
+        name == "dtype" || name == "own_name") {
+      fail(ErrorKind::misuse, "the attribute name {:?} is empty, reserved or longer than {} bytes",
+           name, max_name_bytes);
+    }
+  }
+  if (!names_.emplace(attributes_prefix + key.name, "").second) return;  // Another holder's.
+  save_value({.key = {key.component, attributes_prefix + key.name},
+              .json = decode(encode(attributes)),
+              .buffer = true});
 }
 
 void StateWalker::value(Slot slot, Json current, std::function<void(const Json&)> load) {
@@ -145,6 +169,17 @@ Slot StateWalker::slot_of(const void* object, const std::string& own_name) {
 bool StateWalker::will_load(const Slot& slot) const {
   if (stored_ == nullptr || skips(slot)) return false;
   return stored_->find(key_of(slot)) != nullptr || stored_value(slot.name) != nullptr;
+}
+
+std::optional<std::int64_t> StateWalker::stored_rows(const Slot& slot) const {
+  const TensorInfo* tensor = will_load(slot) ? stored_->find(key_of(slot)) : nullptr;
+  const auto& [kind, window, has_gaps] = slot.placement;
+  if (tensor == nullptr || tensor->shape.empty() || tensor->is_json || window) return std::nullopt;
+  if (std::holds_alternative<Placement::Dealt>(kind))
+    return rows_dealt_to(rank_, ranks_, *stored_, *tensor);
+  if (std::holds_alternative<Placement::Replicated>(kind) || std::holds_alternative<PerRank>(kind))
+    return tensor->shape[0];
+  return std::nullopt;
 }
 
 std::vector<std::string> StateWalker::unclaimed() {
@@ -215,6 +250,11 @@ Slot StateWalker::slot_in(const State::Member& member, const std::string& own_na
     if (!matches(pattern, own_name)) continue;
     annotate(Annotation::Kind::matched_pattern, {member.name, pattern});
     if (!std::exchange(placed, true)) slot.placement = placement;
+  }
+  for (const auto& [pattern, attributes] : member.attributes) {
+    if (!matches(pattern, own_name)) continue;
+    annotate(Annotation::Kind::matched_pattern, {member.name, pattern});
+    slot.attributes.update(attributes);
   }
   return slot;
 }

@@ -31,7 +31,7 @@ struct Annotation {
     takes_unclaimed,  ///< It would take names of this component that no rank declares.
     stream,           ///< The key's holder is a digest of this random stream, and then its own.
     takes_streams,    ///< It would like to know those.
-    pattern,          ///< It was given this placement pattern,
+    pattern,          ///< It was given this pattern for a placement or attributes,
     matched_pattern,  ///< and a name matched it.
   };
 
@@ -119,6 +119,7 @@ class StateWalker final : public Entries {
   Slot slot_of(const void* object, const std::string& own_name) override;
   [[nodiscard]] const VersionInfo* stored() const override { return stored_; }
   [[nodiscard]] bool will_load(const Slot& slot) const override;
+  [[nodiscard]] std::optional<std::int64_t> stored_rows(const Slot& slot) const override;
   [[nodiscard]] const std::string& component() const override { return member_->name; }
   [[nodiscard]] int rank() const override { return rank_; }
   void after_restore(std::function<void()> action) override;
@@ -175,6 +176,7 @@ class StateWalker final : public Entries {
   std::optional<TensorKey> admit(const Slot& slot);
   TensorFacts& add_tensor(const TensorKey& key, const LocalTensor& local,
                           const Placement& placement);
+  void save_attributes(const TensorKey& key, Json attributes);
   void add_text(const TensorKey& key, const std::shared_ptr<std::string>& text);
   [[nodiscard]] Getter shared_value(const TensorKey& key) const;
   Getter fetch(const TensorInfo& stored);

@@ -54,7 +54,7 @@ std::map<std::string, std::string> value_texts(const VersionInfo& version) {
   std::map<std::string, std::string> texts;
   for (const auto& [component, values] : version.values) {
     for (const auto& [name, value] : values) {
-      if (!name.starts_with(ranks_prefix))
+      if (!name.starts_with(ranks_prefix) && !name.starts_with(dealt_prefix))
         texts[TensorKey{component, name}.text()] = to_text(value);
     }
   }

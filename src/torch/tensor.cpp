@@ -76,6 +76,21 @@ void detail::declare_tensor(Entries& entries, Slot slot, const at::Tensor& tenso
   entries.tensor(std::move(slot), std::move(local));
 }
 
+Component Adapter<at::Tensor>::component(const at::Tensor& tensor) {
+  return [&tensor](Entries& entries) {
+    const Slot slot = entries.slot(only_entry);
+    const auto rows = entries.stored_rows(slot);
+    const bool is_sized = !std::holds_alternative<Placement::Replicated>(slot.placement.kind) &&
+                          rows && tensor.defined() && tensor.dim() > 0 && !tensor.requires_grad();
+    if (!is_sized || tensor.size(0) == *rows) return detail::declare_tensor(entries, slot, tensor);
+    auto shape = tensor.sizes().vec();
+    shape[0] = *rows;
+    const at::Tensor room = tensor.new_empty(shape);
+    detail::declare_tensor(entries, slot, room);
+    entries.after_restore([&tensor, room] { tensor.set_(room); });
+  };
+}
+
 Component Adapter<std::map<std::string, at::Tensor>>::component(
     const std::map<std::string, at::Tensor>& tensors) {
   return [&tensors](Entries& entries) {

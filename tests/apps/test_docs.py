@@ -42,6 +42,12 @@ def as_documented(value):
     }.get(value, value)
 
 
+def defaults_of(field):
+    found = re.findall(rf"^  [^/\n]* {field}(?: = )?(.*?);", OPTIONS, re.MULTILINE)
+    settings = {one.removeprefix("detail::defaults().") for one in found if "defaults()" in one}
+    return found + [one for setting in settings - {field} for one in defaults_of(setting)]
+
+
 def test_every_keyword_is_documented_with_the_default_of_the_core():
     source = (PACKAGE / "_options.py").read_text().partition("class WarmStart")[0]
     bindings = "".join(
@@ -54,7 +60,7 @@ def test_every_keyword_is_documented_with_the_default_of_the_core():
         # The field is the first that the bindings name after the keyword.
         owner = r"(?:options|transfer|log|load|s3|hooks)(?:\.\w+)*?"
         field = re.search(rf'"{keyword}"(?s:.*?){owner}\.(\w+)(?:[),;[]| =|\.emplace)', bindings)[1]
-        defaults = re.findall(rf"^  [^/\n]* {field}(?: = )?(.*?);", OPTIONS, re.MULTILINE)
+        defaults = defaults_of(field)
         assert " ".join(text.split()).partition("Default: ")[2][:-1] in [
             *map(as_documented, defaults)
         ], keyword

@@ -51,11 +51,12 @@ namespace test {
 namespace {
 
 TEST_CASE("a repeated save makes a constant number of control calls, and no all-to-all") {
-  const auto counts = [](int tensors) {
+  const auto counts = [](std::size_t tensors) {
     const TempRun run;
     Sample sample(MPI_COMM_WORLD);
-    for (int i = 0; i < tensors; ++i)
-      sample.add(std::to_string(i), {tensors, 9}, all_layouts[i % all_layouts.size()]);
+    for (std::size_t i = 0; i < tensors; ++i)
+      sample.add(std::to_string(i), {static_cast<std::int64_t>(tensors), 9},
+                 all_layouts[i % all_layouts.size()]);
     sk::Options options = small_options();
     options.transfer.budget_bytes = 16 << 20;  // The ranks meet once in each round.
     sk::Checkpointer ckpt(MPI_COMM_WORLD, run, options);
@@ -64,11 +65,11 @@ TEST_CASE("a repeated save makes a constant number of control calls, and no all-
       control_calls = all_to_alls = 0;
       ckpt.save(sample.state(), step);
       made.push_back(control_calls);
-      REQUIRE(all_to_alls == (step == 1 ? 1 : 0));
+      REQUIRE(all_to_alls == (step == 1 ? 2 : 0));  // For the claims, and for the rows by id.
     }
     return made;
   };
-  const auto few = counts(4);
+  const auto few = counts(all_layouts.size());
   REQUIRE(few[1] < few[0]);
   REQUIRE(few[2] == few[1]);
   REQUIRE(counts(60)[1] == few[1]);

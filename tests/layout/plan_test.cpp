@@ -373,7 +373,7 @@ TEST_CASE("a restore plans only the blocks that some rank wants") {
   CHECK(rounds[0].owned[0].bytes == Range{640, 704});
 }
 
-TEST_CASE("gaps and partial overlaps are refused for a save, and fine for a restore") {
+TEST_CASE("gaps are refused for a save, and fine for a restore") {
   const Shape shape{4, 4};
   const std::vector gap{box_claim(0, shape, {{0, 0}, {4, 1}}),
                         box_claim(1, shape, {{0, 2}, {4, 2}})};
@@ -382,10 +382,53 @@ TEST_CASE("gaps and partial overlaps are refused for a save, and fine for a rest
                          box_claim(1, shape, {{0, 0}, {4, 2}})};
   require_error(ErrorKind::misuse, {"gap", "12 of the 16"},
                 [&] { (void)merge_claims(gap, Direction::save); });
-  require_error(ErrorKind::misuse, {"overlaps", "rank 0", "rank 1"},
+  require_error(ErrorKind::misuse, {"gap", "12 of the 16"},
                 [&] { (void)merge_claims(both, Direction::save); });
   CHECK(merge_claims(gap, Direction::restore).tilings.size() == 2);
-  CHECK(merge_claims(both, Direction::restore).tilings.size() == 2);
+  CHECK(merge_claims(both, Direction::restore).tiles_of(1).size() == 2);
+}
+
+TEST_CASE("a flat range may overlap another part only in a restore") {
+  std::vector claims{box_claim(0, {4, 4}, whole_box({4, 4})),
+                     box_claim(1, {4, 4}, {{0, 0}, {4, 2}})};
+  claims[0].regions[0].elements = {1, 16};
+  require_error(ErrorKind::misuse, {"overlaps", "rank 0", "rank 1"},
+                [&] { (void)merge_claims(claims, Direction::save); });
+  CHECK(merge_claims(claims, Direction::restore).tilings.size() == 2);
+}
+
+TEST_CASE("random boxes are cut into cells that have each element once, with all its holders") {
+  std::mt19937 random(7);  // NOLINT(bugprone-random-generator-seed)
+  const Shape shape{6, 5, 7};
+  for (int trial = 0; trial < 200; ++trial) {
+    std::vector<Claim> claims;
+    for (int rank = 0; rank <= trial % 9; ++rank) {
+      Box box;
+      for (const auto size : shape) {
+        box.offset.push_back(static_cast<std::int64_t>(random() % size));
+        box.shape.push_back(1 + static_cast<std::int64_t>(random() % (size - box.offset.back())));
+      }
+      claims.push_back(box_claim(rank, shape, box));
+      claims.back().facts.has_gaps = true;
+    }
+    const TensorLayout layout = merge_claims(claims, Direction::save);
+    int wrong = 0;
+    for (std::int64_t element = 0; element < volume(shape); ++element) {
+      std::vector<int> wanted;
+      std::vector<int> found;
+      for (const Claim& claim : claims) {
+        if (!local_range(shape, claim.regions[0], {element, element + 1}).empty())
+          wanted.push_back(claim.rank);
+      }
+      for (const Tiling& tiling : layout.tilings) {
+        const auto tile = tiling.tile_at(shape, element);
+        for (int turn = 0; tile && turn < tiling.holders.size(); ++turn)
+          found.push_back(tiling.holder(*tile, turn));
+      }
+      wrong += (wanted.empty() ? found.size() == 1 : found == wanted) ? 0 : 1;
+    }
+    REQUIRE(wrong == 0);
+  }
 }
 
 TEST_CASE("the same elements count as one piece however they are described") {

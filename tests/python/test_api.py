@@ -41,6 +41,7 @@ def test_every_option_of_the_core_has_a_keyword(run):
     from shardkeep._options import Options
 
     header = (ROOT / "include/shardkeep/options.hpp").read_text()
+    header = re.sub(r"(?s)namespace detail \{.*// namespace detail", "", header)
     bindings = "".join(
         (ROOT / f"src/python/bindings/{name}.cpp").read_text()
         for name in ("keywords", "checkpointer")

@@ -1,39 +1,16 @@
 """The C++ examples, as projects outside the checkout that use an installed shardkeep."""
 
 import os
-import shutil
 import signal
 
 import pytest
-from support.cmake import PREFIX, TOOLS
+from support.cmake import build_example
 from support.programs import BUILD, ROOT, Job, call, cli, cli_json, mpirun
 from support.tutorial import commands_under
 
 
-@pytest.fixture(scope="module")
-def installed(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("installed")
-    call("cmake", "--install", BUILD, "--prefix", folder / "first")
-    return (folder / "first").rename(folder / "moved")
-
-
-def build(example, installed, folder):
-    source = shutil.copytree(ROOT / "apps/examples" / example, folder / "source")
-    call(
-        "cmake",
-        "-S",
-        source,
-        "-B",
-        folder / "build",
-        *TOOLS,
-        f"-DCMAKE_PREFIX_PATH={installed};{PREFIX}",
-    )
-    call("cmake", "--build", folder / "build", timeout=400)
-    return folder / "build"
-
-
 def test_the_simulation_needs_no_libtorch_and_ends_the_same_at_any_size(installed, tmp_path):
-    heat = build("07_simulation", installed, tmp_path) / "heat"
+    heat = build_example("07_simulation", installed, tmp_path) / "heat"
     assert "torch" not in call("ldd", heat).stdout
     mpirun(1, heat, tmp_path / "unbroken", 300)
     mpirun(3, heat, tmp_path / "resumed", 150)
@@ -46,7 +23,7 @@ def test_the_simulation_needs_no_libtorch_and_ends_the_same_at_any_size(installe
 def trainer(installed, tmp_path_factory):
     if not (BUILD / "lib/libshardkeep-torch.so").exists():
         pytest.skip("it needs LibTorch")
-    return build("06_libtorch", installed, tmp_path_factory.mktemp("trainer")) / "trainer"
+    return build_example("06_libtorch", installed, tmp_path_factory.mktemp("trainer")) / "trainer"
 
 
 def test_the_tutorial_works_as_it_is_written_once_its_program_is_built(trainer, tmp_path):

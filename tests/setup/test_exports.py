@@ -21,7 +21,7 @@ def exported_by(library, kinds="TWBDRVu"):
 
 
 def owner_of(symbol):
-    found = re.match(r"shardkeep::(?:detail::)?(\w+)(?!\w*::Impl)", symbol)
+    found = re.match(r"(?:\w+ for )?shardkeep::(?:detail::)?(\w+)(?!\w*::Impl)", symbol)
     return found and found[1]
 
 
@@ -35,7 +35,9 @@ def test_a_library_has_a_soversion_and_exports_only_its_public_api(name, folder)
     )
     exported = exported_by(library)
     assert len(exported) > 10
-    assert {symbol for symbol in exported if owner_of(symbol) not in public} == set()
+    in_c = set(re.findall(r"(shardkeep_\w+)\(", (HEADERS / "shardkeep.h").read_text()))
+    others = {symbol for symbol in exported if owner_of(symbol) not in public}
+    assert others == (in_c if name == "core" else set())
 
 
 def test_the_core_exports_all_of_its_public_api():

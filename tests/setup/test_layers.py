@@ -15,7 +15,7 @@ ORDER = [
     {"partitions", "formats", "policy", "plot"},
     {"job"},
     {"api"},
-    {"doctor"},
+    {"c", "doctor"},
     {"torch", "python"},
 ]
 LEVELS = {folder: level for level, folders in enumerate(ORDER) for folder in folders}

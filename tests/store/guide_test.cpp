@@ -28,7 +28,8 @@ class MemoryTransaction final : public sk::Transaction {
   }
   void finish(const std::vector<sk::Checksums>& checksums) override {
     next_ = {comm_.broadcast(save_.manifest), {}, comm_.broadcast(checksums)};
-    for (const auto& [facts, tilings] : save_.plan->layouts) {
+    for (const auto& layout : save_.plan->layouts) {
+      const auto& facts = layout.facts;
       next_.manifest.tensors.push_back(
           {.key = facts.key, .dtype = facts.dtype, .shape = facts.shape, .is_json = facts.is_json});
       next_.tensors.emplace_back(facts.bytes(), '\0');

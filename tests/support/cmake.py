@@ -1,6 +1,8 @@
 """How this build was configured, for tests that configure another."""
 
-from support.programs import BUILD
+import shutil
+
+from support.programs import BUILD, ROOT, call
 
 CACHE = {
     line.split(":")[0]: line.partition("=")[2]
@@ -12,3 +14,11 @@ TOOLS = [
     f"-DCMAKE_CXX_COMPILER={CACHE['CMAKE_CXX_COMPILER']}",
 ]
 PREFIX = CACHE.get("CMAKE_PREFIX_PATH", "")
+
+
+def build_example(name, installed, folder):
+    source = shutil.copytree(ROOT / "apps/examples" / name, folder / "source")
+    paths = f"-DCMAKE_PREFIX_PATH={installed};{PREFIX}"
+    call("cmake", "-S", source, "-B", folder / "build", *TOOLS, paths)
+    call("cmake", "--build", folder / "build", timeout=400)
+    return folder / "build"

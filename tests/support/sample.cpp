@@ -69,6 +69,23 @@ void place_fused(Part& part, const sk::Shape& global, int rank, int ranks) {
   part.placement = sk::boxes(global, boxes);
 }
 
+void place_by_id(Part& part, int rank, int ranks, bool shares) {
+  const auto count = part.shape[0];
+  const auto hash = [](std::int64_t id) { return (id + 1) * 2654435761 % 1000003; };
+  std::vector<std::int64_t> ids;
+  for (std::int64_t id = 0; id < count; ++id) {
+    if (hash(id) % ranks == rank || (shares && id % 3 == 0 && (hash(id) + 1) % ranks == rank))
+      ids.push_back(id);
+  }
+  std::ranges::sort(ids, {}, hash);
+  const auto row = volume({part.shape.begin() + 1, part.shape.end()});
+  for (const auto id : ids) {
+    for (std::int64_t i = 0; i < row; ++i) part.indices.push_back(id * row + i);
+  }
+  part.shape[0] = std::ssize(ids);
+  part.placement = {sk::Placement::RowsById{count, [ids] { return std::span(ids); }}};
+}
+
 std::vector<std::byte> expected_bytes(const Part& part, int generation, bool is_finite) {
   const auto size = sk::element_bytes(part.dtype);
   std::uint64_t seed = generation;
@@ -116,12 +133,20 @@ Sample& Sample::add(const std::string& name, const sk::Shape& shape, Layout layo
     cut.keep(0, rank / pair, rank / pair + 1, ranks / pair)
         .keep(1, rank % pair, rank % pair + 1, pair);
     part.placement = sk::boxes(shape, {{.offset = cut.offset}});
+  } else if (layout == Layout::nodes) {
+    cut.keep(0, rank / pair, rank / pair + 1, ranks / pair)
+        .keep(shape.size() - 1, rank % pair, rank % pair + 1, pair);
+    for (std::size_t axis = 0; axis < shape.size(); ++axis)
+      cut.shape[axis] = std::min(cut.shape[axis] + 1, shape[axis] - cut.offset[axis]);
+    part.placement = sk::boxes(shape, {{.offset = cut.offset}});
   } else if (layout == Layout::flat_rows) {  // Tensor parallel pairs, with ZeRO across them.
     cut.keep(shape.size() - 1, rank % pair, rank % pair + 1, pair);
     part.placement = sk::boxes(shape, {{.offset = cut.offset}});
   }
   if (layout == Layout::fused) {
     place_fused(part, shape, rank, ranks);
+  } else if (layout == Layout::by_id || layout == Layout::shared_ids) {
+    place_by_id(part, rank, ranks, layout == Layout::shared_ids);
   } else {
     part.shape = cut.shape;
     part.indices = indices_of(shape, cut.offset, cut.shape);

@@ -15,11 +15,26 @@ namespace test {
 
 namespace sk = shardkeep;
 
-enum class Layout { replicated, rows, columns, uneven, mesh, fused, flat, flat_rows, one_rank };
+enum class Layout {
+  replicated,
+  rows,
+  columns,
+  uneven,
+  mesh,
+  fused,
+  flat,
+  flat_rows,
+  one_rank,
+  nodes,      ///< A mesh whose neighbours share their faces.
+  by_id,      ///< Rows that are dealt by a hash, and held in no order.
+  shared_ids  ///< The same, with some rows on two ranks.
+};
 
+/// The one that some ranks skip is last, so that tests can name tensors by their number.
 inline const std::vector<Layout> all_layouts{
-    Layout::replicated, Layout::rows, Layout::columns,   Layout::uneven,  Layout::mesh,
-    Layout::fused,      Layout::flat, Layout::flat_rows, Layout::one_rank};
+    Layout::replicated, Layout::rows,  Layout::columns,    Layout::uneven,
+    Layout::mesh,       Layout::fused, Layout::flat,       Layout::flat_rows,
+    Layout::nodes,      Layout::by_id, Layout::shared_ids, Layout::one_rank};
 
 /// One rank's part of a tensor.
 struct Part {

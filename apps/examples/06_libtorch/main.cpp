@@ -40,8 +40,8 @@ int train(std::int64_t steps, int rank, int ranks) {
       {.every = {.steps = 100}, .keep = {.last = 3}, .stop = {.on_signal = true}});
 
   sk::State state;
-  state.add("model", *model);
-  state.add("optimizer", optimizer, *model);
+  state.add("model", model);
+  state.add("optimizer", optimizer, model);
   state.add("scheduler", scheduler);
   state.add("rng", sk::rng());
 

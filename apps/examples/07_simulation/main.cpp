@@ -34,11 +34,9 @@ void simulate(const std::string& run, std::int64_t steps, int rank, int ranks) {
   std::vector<double> cells((rows + 2) * size);
   if (rank == 0) std::fill_n(cells.begin(), size, 100);  // The top edge is kept hot.
 
-  const auto declare = [&](sk::Entries& entries) {
-    entries.tensor("heat", sk::host_tensor(&cells[size], sk::DType::float64, {rows, size}));
-  };
   sk::State state;
-  state.add("plate", declare, {{"heat", sk::split(0)}});
+  state.add("heat", sk::host_tensor(&cells[size], sk::DType::float64, {rows, size}), sk::split(0));
+  state.describe("heat", {{"units", "K"}});
 
   sk::Checkpointer ckpt(MPI_COMM_WORLD, run, {.every = {.steps = 100}, .keep = {.last = 2}});
   const auto resumed = ckpt.restore(state);

@@ -17,6 +17,12 @@ namespace detail {
 void declare_tensor(Entries& entries, Slot slot, const at::Tensor& tensor);
 }  // namespace detail
 
+/// `state.add("table", table[, placement])`. It refers to the variable, which may be assigned to.
+template <>
+struct Adapter<at::Tensor> {
+  static Component component(const at::Tensor& tensor);
+};
+
 /// `state.add("tables", tensors, placements)`
 template <>
 struct Adapter<std::map<std::string, at::Tensor>> {

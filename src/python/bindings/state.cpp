@@ -163,6 +163,18 @@ void bind_slot(nb::module_& module) {
                list.push_back({offset, shape, local_offset});
              slot.placement = boxes(global_shape, std::move(list));
            })
+      .def("place_rows",
+           [](Slot& slot, std::int64_t count, std::intptr_t address, std::size_t rows,
+              nb::object owner) {
+             // NOLINTNEXTLINE(performance-no-int-to-ptr)
+             const std::span ids(reinterpret_cast<const std::int64_t*>(address), rows);
+             slot.placement = {Placement::RowsById{
+                 count, [ids, held = Callback(std::move(owner))] { return ids; }}};
+           })
+      .def("place_dealt", [](Slot& slot) { slot.placement = dealt(); })
+      .def("allow_gaps", [](Slot& slot) { slot.placement = with_gaps(slot.placement); })
+      .def("describe",
+           [](Slot& slot, nb::handle attributes) { slot.attributes = to_json(attributes); })
       .def("place_per_rank", [](Slot& slot, const std::string& id, bool keep) {
         slot.placement = per_rank({id, keep ? OnResize::keep : OnResize::refuse});
       });
@@ -241,6 +253,8 @@ void bind_state(nb::module_& module) {
              return walk.entries().slot_in(component, name);
            })
       .def("will_load", [](Walk& walk, const Slot& slot) { return walk.entries().will_load(slot); })
+      .def("stored_rows",
+           [](Walk& walk, const Slot& slot) { return walk.entries().stored_rows(slot); })
       .def("stored", stored_part, nb::arg().none())
       .def("tensor", [](Walk& walk, const Slot& slot,
                         LocalTensor& local) { walk.entries().tensor(slot, std::move(local)); })

@@ -21,7 +21,7 @@ from ._errors import (
 from ._load import load
 from ._open import Contents, LazyTensor, open
 from ._options import S3, WarmStart
-from ._placement import PerRank, Shard
+from ._placement import Dealt, PerRank, Rows, Shard
 from ._process_group import init_process_group
 from ._random import RNG
 from ._reader import Reader, Run
@@ -37,6 +37,7 @@ __all__ = [
     "Contents",
     "Damage",
     "DamagedError",
+    "Dealt",
     "DeniedError",
     "Error",
     "Info",
@@ -50,6 +51,7 @@ __all__ = [
     "PerRank",
     "Reader",
     "Restored",
+    "Rows",
     "Run",
     "Sampler",
     "Saved",

@@ -1,4 +1,7 @@
-"""The keywords. Each stands for an option in options.hpp, and a test compares the defaults."""
+"""The keywords. Each stands for an option in options.hpp, and a test compares the defaults.
+
+A site's or a user's settings can change some of those.
+"""
 
 import os
 from collections.abc import Callable, Mapping, Sequence

@@ -22,6 +22,7 @@ FileSet::FileSet(std::span<const TensorLayout> layouts, std::span<const int> twi
     }
     const auto paths = dataset_paths(keys);
     hdf5::FileSpec spec;
+    std::vector<TensorKey> written;
     std::int64_t end = file_header_bytes;
     std::int64_t blocks = 0;
     for (int tensor = first; const std::string& path : paths) {
@@ -36,6 +37,7 @@ FileSet::FileSet(std::span<const TensorLayout> layouts, std::span<const int> twi
         place.dataset = static_cast<int>(spec.datasets.size());
         spec.datasets.push_back({path, facts.dtype, facts.shape, facts.own_name});
         spec.datasets.back().offset = offsets[tensor];
+        written.push_back(facts.key);
         end = std::max(end, offsets[tensor] + facts.bytes());
         blocks += block_count(facts.bytes(), referenced.block_bytes);
       }
@@ -46,7 +48,10 @@ FileSet::FileSet(std::span<const TensorLayout> layouts, std::span<const int> twi
     if (blocks > 0)
       spec.datasets.back().offset =
           round_up(end, std::max<std::int64_t>(map.grain().page_bytes, 8));
-    files_.push_back({data_file_name(component), {first, std::ssize(places_)}, std::move(spec)});
+    files_.push_back({data_file_name(component),
+                      {first, std::ssize(places_)},
+                      std::move(spec),
+                      std::move(written)});
   }
 }
 
@@ -54,17 +59,29 @@ const hdf5::FileImage& FileSet::lay_out(int file, Manifest& manifest) {
   Member& member = files_[file];
   hdf5::FileImage& image = member.image;
   std::string users_attributes = to_text(manifest.attributes);
-  if (users_attributes == member.attributes) {
-    // The id is all that differs. It lies in HDF5's global heap, which has no checksum to update.
-    image.metadata.replace(image.metadata.find(member.version_id), manifest.id.size(), manifest.id);
-  } else {
+  for (std::size_t i = 0; i < member.keys.size(); ++i) {
+    const Json& own = member.spec.datasets[i].attributes = attributes_of(manifest, member.keys[i]);
+    if (!own.empty()) users_attributes += fmt::format("{} {}", i, to_text(own));
+  }
+  if (users_attributes != member.attributes) {
+    // Both stand-ins have the length of the id, which is more than that of any step.
+    const std::string id = random_id();
+    const std::string step = random_id();
     Json attributes = manifest.attributes;
     attributes["shardkeep/format"] = format_version;
-    attributes["shardkeep/version_id"] = manifest.id;
+    attributes["shardkeep/version_id"] = id;
+    attributes["shardkeep/step"] = step;
     image = hdf5::lay_out(member.spec, attributes);
     member.attributes = std::move(users_attributes);
+    member.id_at = image.metadata.find(id);
+    member.step_at = image.metadata.find(step);
   }
-  member.version_id = manifest.id;
+  // The id and the step are all that differs between saves. As text they lie in HDF5's global heap,
+  // which has no checksum to update.
+  std::string step = std::to_string(manifest.step);
+  step.resize(manifest.id.size(), '\0');
+  image.metadata.replace(member.id_at, manifest.id.size(), manifest.id);
+  image.metadata.replace(member.step_at, step.size(), step);
   manifest.files[member.name] = {image.bytes, manifest.id, image.extents, checksum(image.metadata)};
   return image;
 }

@@ -44,10 +44,12 @@ class FileSet {
   struct Member {
     std::string name;
     Range tensors;
-    hdf5::FileSpec spec;  // Its last dataset is the table of checksums.
-    std::string attributes{};
-    std::string version_id{};
-    hdf5::FileImage image{};  // With those attributes and that id.
+    hdf5::FileSpec spec;          // Its last dataset is the table of checksums.
+    std::vector<TensorKey> keys;  // Of the other datasets.
+    std::string attributes{};     // The program's, as text.
+    hdf5::FileImage image{};      // With those attributes.
+    std::size_t id_at = 0;        // In its metadata.
+    std::size_t step_at = 0;
   };
 
   std::vector<Member> files_;

@@ -22,13 +22,15 @@ void refer_to(const Manifest& parent, const Tensors& tensors,
 }
 
 Tensors find_unchanged(std::span<const TensorLayout> layouts,
-                       std::span<const std::uint64_t> digests, const Manifest& parent) {
+                       std::span<const std::uint64_t> digests, const Manifest& parent,
+                       const Manifest& manifest) {
   Tensors unchanged;
   for (std::size_t i = 0; i < layouts.size(); ++i) {
     const TensorFacts& facts = layouts[i].facts;
     const TensorInfo* old = parent.find(facts.key);
     if (old != nullptr && !layouts[i].tilings.empty() && old->dtype == facts.dtype &&
-        old->shape == facts.shape && old->is_json == facts.is_json && old->digest == digests[i]) {
+        old->shape == facts.shape && old->is_json == facts.is_json && old->digest == digests[i] &&
+        attributes_of(parent, facts.key) == attributes_of(manifest, facts.key)) {
       unchanged.push_back(old);
     }
   }
@@ -79,7 +81,7 @@ void UnchangedTensors::refer(Comm& comm, std::span<const TensorLayout> layouts,
   const Manifest& old = parent.manifest;
   Tensors unchanged;
   const auto names = comm.from_root("save: choose files", [&] {
-    unchanged = find_unchanged(layouts, digests, old);
+    unchanged = find_unchanged(layouts, digests, old, manifest);
     return files_worth_linking(unchanged, old);
   });
   FileNames files(names.begin(), names.end());

@@ -36,7 +36,8 @@ TensorInfo tensor_in(const Json& stored) {
 void Description::list_tensors(std::span<const TensorLayout> layouts,
                                std::span<const int> given_twins) {
   twins.assign(given_twins.begin(), given_twins.end());
-  for (const auto& [facts, tilings] : layouts) {
+  for (const TensorLayout& layout : layouts) {
+    const TensorFacts& facts = layout.facts;
     manifest.tensors.push_back({.key = facts.key,
                                 .dtype = facts.dtype,
                                 .shape = facts.shape,

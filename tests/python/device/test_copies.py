@@ -217,3 +217,22 @@ def test_without_registered_memory_a_save_is_right_and_says_that_it_is_slower(ru
             ckpt.save_async({"model": saved}, 1)
         saved[-1].zero_()
     assert same(sk.load(run)["model"], expected)
+
+
+@pytest.mark.parametrize("options", [{"background_in_step": False}, {}, {"overlap": True}])
+def test_rows_by_id_and_boxes_with_gaps_come_back(run, options):
+    def make(ids, fill):
+        rows = (ids[:, None] * torch.tensor([1, -1]) * fill).to(DEVICE)
+        box = (torch.arange(6).view(2, 3) * fill).to(DEVICE)
+        return {
+            "rows": sk.Rows(rows, ids, 999),
+            "box": sk.Shard(box, (4, 5), (1, 1), has_gaps=True),
+        }
+
+    with sk.Checkpointer(run, every_steps=1, **options) as ckpt:
+        ckpt.step(make(torch.arange(999).flip(0), 1), 1)
+        ckpt.fence()
+    for ids in (torch.arange(999).roll(5), torch.arange(0, 999, 2)):
+        sk.Reader(run).restore(state := make(ids, 0))
+        for name, wanted in make(ids, 1).items():
+            assert state[name].local.cpu().equal(wanted.local.cpu())

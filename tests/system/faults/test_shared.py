@@ -114,7 +114,7 @@ def test_doctor_prints_the_profile_and_asks_for_no_setting(tmp_path, kind, profi
     found = {one["topic"]: one for one in json.loads(mpirun(1, *command).stdout)}
     assert found["profile"]["detail"].startswith(profile)
     assert {one["level"] for one in found.values()} == {"fine"}
-    assert found["settings"]["detail"] in ("the defaults", "writer = direct")
+    assert found["settings"]["detail"] in ("the defaults", 'writer = "direct"')
 
 
 def test_a_job_says_when_the_file_server_keeps_it_waiting(run):

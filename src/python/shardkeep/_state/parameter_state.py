@@ -14,7 +14,7 @@ from typing import Any
 
 from .._core import Slot
 from .._errors import MismatchError
-from .._placement import PerRank, Shard
+from .._placement import PerRank, Rows, Shard
 from .._torch.compound import is_unplaced, take_apart
 from .._torch.dtensor import local_part, new_dtensor
 from .._torch.imported import is_dtensor, is_lazy, is_plain, is_torch
@@ -29,7 +29,7 @@ from .inherited import OWN
 from .optimizer_format import OTHER_STATE, Numbers, join_state, split_state
 from .rebuild import Rebuild, Rules
 from .scope import Scope
-from .tensors import declare_tensor
+from .tensors import declare_tensor, fingerprints, ids_of
 
 
 def is_sharded(parameter: Tensor, held: object) -> bool:
@@ -77,6 +77,8 @@ class ParameterState:
         return whole, list(local.shape)
 
     def boxes(self) -> str:
+        if isinstance(self.held, Rows):
+            return str(fingerprints([ids_of(self.held)]))
         if isinstance(self.held, Shard):
             return str([[int(size) for size in one] for one in (self.held.offset, *self.shapes())])
         return str(local_part(self.parameter)[1]) if is_dtensor(self.parameter) else ""

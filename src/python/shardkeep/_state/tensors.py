@@ -10,7 +10,7 @@ import numpy as np
 from .._core import Entries, LocalTensor, Slot, digests
 from .._errors import MisuseError
 from .._messages import warn
-from .._placement import LooseShard, PackedShards, Shard
+from .._placement import Dealt, LooseShard, PackedShards, Rows, Shard
 from .._torch.device import core_device, current_device
 from .._torch.dtensor import local_part
 from .._torch.imported import is_dtensor, is_plain
@@ -19,6 +19,7 @@ from .._torch.private import MemoryLock, is_sharded_tensor, revision
 from .._torch.subclasses import local_values
 from .._torch.tensors import Streamed, dtype_name, is_dense
 from .._torch.types import Storage, Tensor, TensorOrArray
+from .._tree.nearest_json import nearest_json
 
 
 @dataclass
@@ -49,12 +50,13 @@ def place(entries: Entries, slot: Slot, value: Tensor, watch: bool) -> LocalTens
         return LocalTensor.streamed(value.dtype, value.shape, value)
     if is_sharded_tensor(value) and len(value.local_shards()) > 1:
         value = pack_shards(entries, slot, value)
-    if isinstance(value, Shard):
-        if is_dtensor(value.local) or not hasattr(value.local, "dtype"):
-            raise MisuseError("a Shard holds one plain tensor or array")
-        held = value.boxes if isinstance(value, PackedShards) else [(value.offset, (), ())]
-        slot.place_boxes(value.global_shape, held)
-        slot.may_differ |= isinstance(value, LooseShard)
+    if isinstance(value, Shard | Dealt) and value.attributes is not None:
+        slot.describe(nearest_json(value.attributes, "attributes"))
+    if isinstance(value, Dealt):
+        slot.place_dealt()
+        value = value.value
+    elif isinstance(value, Shard):
+        place_shard(slot, value)
         value = value.local
     elif is_dtensor(value):
         shape = tuple(value.shape)
@@ -67,6 +69,27 @@ def place(entries: Entries, slot: Slot, value: Tensor, watch: bool) -> LocalTens
     if isinstance(value, np.ndarray):
         return of_array(entries, slot, value, watch)
     return of_torch(local_values(value), watch)
+
+
+def ids_of(rows: Rows) -> np.ndarray:
+    ids = np.asarray(rows.ids.cpu() if hasattr(rows.ids, "cpu") else rows.ids)
+    if ids.ndim != 1 or (ids.size and ids.dtype.kind not in "iu"):
+        raise MisuseError("ids must be a sequence of integers")
+    return np.ascontiguousarray(ids, np.int64)
+
+
+def place_shard(slot: Slot, shard: Shard) -> None:
+    if is_dtensor(shard.local) or not hasattr(shard.local, "dtype"):
+        raise MisuseError("a Shard holds one plain tensor or array")
+    if isinstance(shard, Rows):
+        ids = ids_of(shard)
+        slot.place_rows(shard.count, ids.ctypes.data, len(ids), ids)
+    else:
+        held = shard.boxes if isinstance(shard, PackedShards) else [(shard.offset, (), ())]
+        slot.place_boxes(shard.global_shape, held)
+    if shard.has_gaps:
+        slot.allow_gaps()
+    slot.may_differ |= isinstance(shard, LooseShard)
 
 
 def pack_shards(entries: Entries, slot: Slot, sharded: Tensor) -> PackedShards:

@@ -7,15 +7,16 @@ from typing import Any, NamedTuple
 
 from .. import _core
 from .._errors import MisuseError
-from .._placement import PerRank
+from .._placement import Dealt, PerRank
 from .._random import RNG, current_streams, load_streams, reseed
 from .._torch import compound
 from .._torch.imported import is_torch
-from .._torch.tensors import is_tensor
+from .._torch.tensors import is_structs, is_tensor
 from .._tree.flatten import flatten
 from .._tree.kinds import SCALARS, has_string_keys, is_container, is_stateful
 from .._tree.names import is_within
 from .._tree.records import is_record
+from .arrays import declare_fields, restore_array, restore_dealt
 from .containers import restore_as_stored, restore_container, restore_scalar, save_container
 from .contents import save_contents
 from .converted import restore_tensor
@@ -85,10 +86,12 @@ KINDS = (
     Kind(
         lambda value: is_tensor(value) and not has_parts(value),
         Scope.tensor,
-        lambda scope, path, value, _: restore_tensor(
-            scope, path, value, partial(scope.tensor, path, value)
+        lambda scope, path, value, assign: restore_tensor(
+            scope, path, value, partial(restore_array, scope, path, value, assign)
         ),
     ),
+    Kind(is_structs, declare_fields, restore_array),
+    itself(lambda value: isinstance(value, Dealt), declare_fields, restore_dealt),
     itself(lambda value: isinstance(value, RNG), declare_streams, declare_streams),
     itself(lambda value: isinstance(value, PerRank), save_per_rank, restore_per_rank),
     itself(is_module, save_module, restore_module),

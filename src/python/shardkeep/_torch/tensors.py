@@ -27,7 +27,13 @@ class Streamed:
 def is_tensor(value: object) -> bool:
     if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
         return type(value) is torch.Tensor or not is_lazy(value)
-    return isinstance(value, (np.ndarray, Shard, Streamed))
+    return isinstance(value, (np.ndarray, Shard, Streamed)) and not is_structs(value)
+
+
+def is_structs(value: object) -> bool:
+    """Whether it is a structured array, or a Shard of one. Each of its fields is a tensor."""
+    array = value.local if isinstance(value, Shard) else value
+    return isinstance(array, np.ndarray) and array.dtype.names is not None
 
 
 def is_dense(tensor: Tensor) -> bool:

@@ -15,9 +15,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._errors import MismatchError
-from .._placement import PerRank
+from .._placement import Dealt, PerRank
 from .._random import RNG, numpy_state
 from .._torch.imported import class_name, is_torch
+from .._torch.tensors import is_structs
 from .records import NAMESPACES, fields_of, is_record, make_dataclass, make_enum, name_of
 
 SCALARS = frozenset({type(None), bool, int, float, str, bytes})
@@ -42,7 +43,8 @@ def is_stateful(value: object) -> bool:
 
 def is_object(value: object) -> bool:
     """Whether it is more than data, and is restored by rules of its own."""
-    return is_stateful(value) or isinstance(value, (PerRank, RNG, SavedOptimizer))
+    is_marked = isinstance(value, (PerRank, Dealt, RNG, SavedOptimizer))
+    return is_marked or is_stateful(value) or is_structs(value)
 
 
 def is_container(value: object) -> bool:

@@ -1,0 +1,144 @@
+#include "layout/row_order.hpp"
+
+#include <array>
+#include <bit>
+#include <map>
+#include <numeric>
+
+#include "base/error.hpp"
+#include "base/hash.hpp"
+#include "layout/strided.hpp"
+
+namespace shardkeep {
+namespace {
+
+/// Particles change ranks between any two saves, and a comparison sort would take most of the save.
+void sort_by_bits(std::vector<std::uint64_t>& keys, int lowest, int count) {
+  constexpr int digit_bits = 11;
+  std::vector<std::uint64_t> sorted(keys.size());
+  for (int shift = lowest; shift < lowest + count; shift += digit_bits) {
+    const auto digit = [&](std::uint64_t key) { return key >> shift & ((1 << digit_bits) - 1); };
+    std::array<std::size_t, 1 << digit_bits> starts{};
+    for (const auto key : keys) ++starts[digit(key)];
+    std::exclusive_scan(starts.begin(), starts.end(), starts.begin(), std::size_t{0});
+    for (const auto key : keys) sorted[starts[digit(key)]++] = key;
+    keys.swap(sorted);
+  }
+}
+
+class OrderedPiece final : public Piece {
+ public:
+  OrderedPiece(std::shared_ptr<Piece> base, std::shared_ptr<const RowOrder> order,
+               std::int64_t row_bytes, bool at_once)
+      : base_(std::move(base)),
+        order_(std::move(order)),
+        row_bytes_(row_bytes),
+        at_once_(at_once),
+        unwritten_bytes_(order_->size() * row_bytes) {}
+
+  void read(std::int64_t offset, std::span<std::byte> out) override {
+    const std::byte* rows = memory();
+    visit(offset, out, rows, [&](auto place, auto run) {
+      rows != nullptr ? copy_run(run.data(), rows + place, std::ssize(run))
+                      : base_->read(place, run);
+    });
+  }
+  void write(std::int64_t offset, std::span<const std::byte> in) override {
+    if (at_once_) copy_.resize(order_->size() * row_bytes_);
+    std::byte* rows = memory();
+    visit(offset, in, rows, [&](auto place, auto run) {
+      rows != nullptr ? copy_run(rows + place, run.data(), std::ssize(run))
+                      : base_->write(place, run);
+    });
+    unwritten_bytes_ -= std::ssize(in);
+    if (!at_once_ || unwritten_bytes_ > 0) return;
+    base_->write(0, copy_);
+    copy_ = std::vector<std::byte>();
+  }
+
+ private:
+  std::byte* memory() {
+    if (!at_once_) return base_->address();
+    if (copy_.empty()) {
+      copy_.resize(order_->size() * row_bytes_);
+      base_->read(0, copy_);
+    }
+    return copy_.data();
+  }
+
+  void visit(std::int64_t offset, auto bytes, const std::byte* rows, auto action) const {
+    constexpr std::int64_t rows_ahead = 24;  // Each row is a miss of the cache.
+    const RowOrder& order = *order_;
+    const auto row_bytes = row_bytes_;
+    for (auto place = offset / row_bytes, skip = offset % row_bytes; !bytes.empty(); skip = 0) {
+      if (rows != nullptr && place + rows_ahead < order.size())
+        __builtin_prefetch(rows + order.local_row(place + rows_ahead) * row_bytes);
+      const auto size = std::min(row_bytes - skip, std::ssize(bytes));
+      action(order.local_row(place++) * row_bytes + skip, bytes.first(size));
+      bytes = bytes.subspan(size);
+    }
+  }
+
+  std::shared_ptr<Piece> base_;
+  std::shared_ptr<const RowOrder> order_;
+  std::int64_t row_bytes_;
+  bool at_once_;
+  std::int64_t unwritten_bytes_;  // A restore writes each byte once.
+  std::vector<std::byte> copy_;
+};
+
+}  // namespace
+
+std::shared_ptr<const RowOrder> RowOrder::of(std::span<const std::int64_t> ids, Range allowed) {
+  const std::uint64_t digest =
+      digest_of(std::array{checksum(std::as_bytes(ids)), static_cast<std::uint64_t>(allowed.begin),
+                           static_cast<std::uint64_t>(allowed.end)});
+  thread_local std::map<std::uint64_t, std::weak_ptr<const RowOrder>> known;
+  if (auto order = known[digest].lock()) return order;
+  std::erase_if(known, [](const auto& one) { return one.second.expired(); });
+  std::shared_ptr<const RowOrder> order(new RowOrder(ids, allowed, digest));
+  known[digest] = order;
+  return order;
+}
+
+RowOrder::RowOrder(std::span<const std::int64_t> ids, Range allowed, std::uint64_t digest)
+    : local_bits_(static_cast<int>(std::bit_width(ids.size()))),
+      is_as_held_(std::ranges::is_sorted(ids)),
+      digest_(digest) {
+  const auto id_bits = static_cast<int>(std::bit_width(static_cast<std::uint64_t>(allowed.size())));
+  if (id_bits + local_bits_ > 64) {
+    fail(ErrorKind::misuse, "the product of {} rows and this rank's {} is above the limit of 2^62",
+         allowed.size(), ids.size());
+  }
+  keys_.reserve(ids.size());
+  for (const auto id : ids) {
+    if (id < allowed.begin || id >= allowed.end)
+      fail(ErrorKind::misuse, "the id {} is not from {} to {}", id, allowed.begin, allowed.end - 1);
+    keys_.push_back(static_cast<std::uint64_t>(id - allowed.begin) << local_bits_ | keys_.size());
+  }
+  if (!is_as_held_) sort_by_bits(keys_, local_bits_, id_bits);
+  for (std::int64_t place = 1; place < size(); ++place) {
+    if (global_row(place) == global_row(place - 1))
+      fail(ErrorKind::misuse, "this rank has the id {} twice", ids[local_row(place)]);
+  }
+}
+
+Range RowOrder::local_bytes(Range global, std::int64_t row_bytes) const {
+  const auto before = [&](std::int64_t byte) {
+    const auto row = byte / row_bytes;
+    const auto place =
+        std::ranges::lower_bound(keys_, static_cast<std::uint64_t>(row) << local_bits_) -
+        keys_.begin();
+    return place * row_bytes + (place < size() && global_row(place) == row ? byte % row_bytes : 0);
+  };
+  return {before(global.begin), before(global.end)};
+}
+
+std::shared_ptr<Piece> piece_in_order(std::shared_ptr<Piece> piece,
+                                      std::shared_ptr<const RowOrder> order, std::int64_t row_bytes,
+                                      bool at_once) {
+  if (order->is_as_held()) return piece;
+  return std::make_shared<OrderedPiece>(std::move(piece), std::move(order), row_bytes, at_once);
+}
+
+}  // namespace shardkeep

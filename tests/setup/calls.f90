@@ -1,0 +1,46 @@
+! The Fortran module beyond its example, on two ranks.
+program calls
+  use mpi_f08
+  use shardkeep
+  use, intrinsic :: iso_fortran_env, only: int64
+  implicit none (type, external)
+
+  type(sk_checkpointer) :: ckpt
+  real, target :: x(3, 4)
+  complex, target :: nodes(2)
+  integer, target :: own
+  integer(int64), target :: ids(2), used
+  integer(int64) :: step = 0
+  integer :: rank, stat
+  character(4096) :: run
+
+  call MPI_Init()
+  call MPI_Comm_rank(MPI_COMM_WORLD, rank)
+  call get_command_argument(1, run)
+  call ckpt%open(MPI_COMM_WORLD%mpi_val, run)
+  x = rank + 1
+  used = 3 - rank
+  ids = [4 - rank, 1 + rank]
+  nodes = cmplx(real(ids), 1.0)
+  own = rank
+
+  call ckpt%declare("all/x", sk_array(x(1:2, :)), stat=stat)
+  if (stat == 0 .or. index(sk_message(), "not contiguous") == 0) error stop "a section was taken"
+  call ckpt%save(1, stat)
+  if (stat == 0) error stop "a save went ahead without it"
+  call ckpt%declare_dealt("all/x", sk_array(x), used)
+  call ckpt%declare_by_id("all/nodes", sk_array(nodes), ids, 4_int64)
+  call ckpt%declare("own", sk_array(own), own=.true.)
+  call ckpt%save(5)
+
+  x = 0
+  used = 0
+  own = 9
+  ids = [1, 3] + rank
+  call ckpt%restore(step)
+  if (step /= 5 .or. used /= 3 - rank .or. own /= rank) error stop "wrong numbers"
+  if (any(nint(x(:, :used)) /= rank + 1) .or. any(nint(x(:, used + 1:)) /= 0)) error stop "wrong x"
+  if (any(nint(nodes%re) /= ids)) error stop "wrong nodes"
+  call ckpt%close()
+  call MPI_Finalize()
+end program
