@@ -14,7 +14,7 @@ mkdir -p "$work/source"
 cp "$tools/mkdocs.yml" "$work"
 ln -s "$root/src/python" "$work/python"
 cd "$root"
-cp -r --parents README.md CHANGELOG.md CONTRIBUTING.md docs apps/examples slurm include "$work/source"
+cp -r --parents README.md CHANGELOG.md CONTRIBUTING.md docs apps/examples slurm include src/fortran "$work/source"
 cd "$work/source"
 mv docs/tools/python-reference.md .
 rm -r docs/tools

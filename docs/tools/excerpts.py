@@ -18,7 +18,7 @@ ROOT = Path(__file__).resolve().parents[2]
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("apps/examples/*.md")]
 BLOCK = re.compile(
     r"(?:<!-- from (?P<path>\S+?)(?:: `(?P<first>[^`]+)` to `(?P<last>[^`]+)`)? -->\n)?"
-    r"```(?:cpp|python|cmake)\n(?P<code>(?s:.*?))```"
+    r"```(?:cpp|c|fortran|python|cmake)\n(?P<code>(?s:.*?))```"
 )
 
 

@@ -50,6 +50,8 @@ nav:
       - docs/python.md
       - docs/python-objects.md
       - docs/state.md
+      - docs/simulations.md
+      - docs/administrators.md
       - docs/launching.md
       - docs/slurm.md
       - docs/clusters.md
