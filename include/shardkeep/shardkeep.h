@@ -115,7 +115,8 @@ int shardkeep_open_fortran(shardkeep_checkpointer** checkpointer, MPI_Fint comm,
 int shardkeep_declare(shardkeep_checkpointer* checkpointer, const char* name,
                       const shardkeep_array* array);
 
-/** Local. Gives the dataset of a declared array an attribute, such as `units`. */
+/** Local. Gives the dataset of a declared array an attribute, such as `units`. An error counts as
+ * one of its declaration. */
 int shardkeep_describe(shardkeep_checkpointer* checkpointer, const char* name,
                        const char* attribute, const char* text);
 
@@ -132,11 +133,13 @@ int shardkeep_step(shardkeep_checkpointer* checkpointer, int64_t step, int* stop
 /** Collective. Saves now, and returns when the version is durable. */
 int shardkeep_save(shardkeep_checkpointer* checkpointer, int64_t step);
 
-/** Collective. Saves the last step if it is unsaved, and then closes. */
-int shardkeep_finish(shardkeep_checkpointer* checkpointer);
+/** Collective. Saves the last step if it is unsaved, and then closes. If that step was refused, so
+ * is this. */
+int shardkeep_finish(shardkeep_checkpointer** checkpointer);
 
-/** Collective. Waits for the save in flight, and frees the checkpointer, also after an error. */
-int shardkeep_close(shardkeep_checkpointer* checkpointer);
+/** Collective. Waits for the save in flight, frees the checkpointer and makes it null, also after
+ * an error. With one that is null already it does nothing. */
+int shardkeep_close(shardkeep_checkpointer** checkpointer);
 
 /** The message of this thread's last error. */
 const char* shardkeep_message(void);

@@ -143,7 +143,7 @@ void take_variable(const std::string& name, const std::string& text, Settings& s
 }
 
 std::string variable_or(const char* name, std::string otherwise) {
-  const char* value = std::getenv(name);
+  const char* value = secure_getenv(name);
   return value == nullptr || *value == '\0' ? std::move(otherwise) : value;
 }
 

@@ -6,6 +6,7 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "state/declared.hpp"
 
 namespace shardkeep {
 namespace {
@@ -18,6 +19,7 @@ TensorKey key_named(const char* name) {
   if (name == nullptr) fail(ErrorKind::misuse, "the name is null");
   const std::string_view text = name;
   const auto slash = text.find('/');
+  if (text.ends_with('/')) fail(ErrorKind::misuse, "the name ends with a slash");
   if (slash == std::string_view::npos) return {name, only_entry};
   return {std::string(text.substr(0, slash)), std::string(text.substr(slash + 1))};
 }
@@ -49,8 +51,20 @@ void check_array(const shardkeep_array& array) {
           "one number has neither rows nor fields; set dims");
   require(array.reserve == nullptr || (array.rows != nullptr && array.pointer != nullptr),
           "reserve needs rows and a pointer");
-  require(array.field_bytes == 0 || array.field_bytes < array.struct_bytes,
-          "field_bytes must be less than struct_bytes");
+  const Shape row(array.shape + std::min(1, array.dims), array.shape + array.dims);
+  const DType dtype = c_dtypes[array.type - 1];
+  require(!shape_problem(row, dtype), "its shape has a size that is negative or too large");
+  require(is_box ? volume(Shape(array.global_shape, array.global_shape + array.dims)) != 0
+                 : volume(row) > 0,
+          "a size is 0 that cannot be; is dims too large?");
+  require(!is_by_id || !has(array.global_shape, 1) ||
+              std::equal(row.begin(), row.end(), array.global_shape + 1),
+          "its rows have another shape than those of global_shape");
+  const auto row_bytes = static_cast<std::size_t>(volume(row) * element_bytes(dtype));
+  require(array.struct_bytes == 0 ? array.field_bytes == 0
+                                  : array.field_bytes < array.struct_bytes &&
+                                        row_bytes <= array.struct_bytes - array.field_bytes,
+          "a row of it, from field_bytes on, does not fit in struct_bytes");
 }
 
 template <class T>
@@ -100,7 +114,9 @@ void DeclaredArrays::remember_error(const char* name, const std::function<void()
   try {
     call();
   } catch (...) {
-    throw errors_.insert_or_assign(text, current_error({.tensor = printable(text)})).first->second;
+    const Error error = current_error({.tensor = printable(text)});
+    errors_.insert_or_assign(text, error);
+    throw Error(error);
   }
 }
 
@@ -109,6 +125,12 @@ void DeclaredArrays::declare(const char* name, const shardkeep_array* array) {
     const TensorKey key = key_named(name);
     if (array == nullptr) fail(ErrorKind::misuse, "the array is null");
     check_array(*array);
+    // What is fixed can be checked now, and not at the first save, hours into the job.
+    if (array->pointer == nullptr && array->rows == nullptr &&
+        array->placement != SHARDKEEP_ROWS_BY_ID) {
+      const Shape shape = shape_of(*array, 0);
+      (void)shardkeep::declare(key, memory_of(*array, shape), placement_of(*array, shape), 0);
+    }
     if (!components_.contains(key.component))
       state_.add(key.component, [this](Entries& entries) { walk(entries); });
     components_[key.component][key.name].given = *array;
@@ -130,9 +152,10 @@ void DeclaredArrays::describe(const char* name, const char* attribute, const cha
 
 const State& DeclaredArrays::state() {
   reserved_.clear();
+  counts_.clear();
   if (errors_.empty()) return state_;
   failing_ = {};
-  failing_.add("state", [this](Entries&) { throw errors_.begin()->second; });
+  failing_.add("state", [this](Entries&) { throw Error(errors_.begin()->second); });
   return failing_;
 }
 
@@ -145,6 +168,13 @@ std::int64_t DeclaredArrays::make_room(Entries& entries, const Slot& slot,
   if (array.reserve == nullptr && rows > array.shape[0]) {
     fail(stored ? ErrorKind::mismatch : ErrorKind::misuse,
          "this rank has {} rows of it, and room for {}", rows, array.shape[0]);
+  }
+  if (entries.stored() != nullptr) {
+    const auto others = counts_.try_emplace({array.rows, entries.stored()->id}, rows).first->second;
+    if (others != rows) {
+      fail(ErrorKind::mismatch, "it would get {} rows, and another array with the same count {}",
+           rows, others);
+    }
   }
   if (!stored) return rows;
   entries.after_restore([count = array.rows, rows] { *count = rows; });

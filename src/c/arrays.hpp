@@ -39,6 +39,8 @@ class DeclaredArrays {
   std::map<std::string, std::map<std::string, Array>> components_;
   std::map<std::string, Error> errors_;     // By name.
   std::map<void*, std::int64_t> reserved_;  // Rows, by the address of the pointer.
+  /// The rows that each count is to have, for each version that a restore has tried.
+  std::map<std::pair<const std::int64_t*, std::string>, std::int64_t> counts_;
   State state_;
   State failing_;
 };

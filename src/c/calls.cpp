@@ -3,6 +3,7 @@
 
 #include "base/error.hpp"
 #include "c/arrays.hpp"
+#include "comm/mpi_runtime.hpp"
 
 namespace sk = shardkeep;
 
@@ -10,6 +11,7 @@ namespace sk = shardkeep;
 struct shardkeep_checkpointer {
   sk::DeclaredArrays arrays{};  // It outlives the save in flight.
   std::optional<sk::Checkpointer> ckpt{};
+  std::optional<sk::Error> refusal{};  // Of the last step, which `finish` so does not know of.
 };
 
 namespace {
@@ -33,16 +35,25 @@ int code_of(Work work) noexcept {
 /// A null checkpointer is what a failed `shardkeep_open` leaves, so that message is kept.
 template <class Work>
 int code_of(shardkeep_checkpointer* checkpointer, Work work) noexcept {
-  if (checkpointer != nullptr)
-    return code_of([&] { work(checkpointer->ckpt.value(), checkpointer->arrays); });
-  if (last_message.empty()) last_message = "the checkpointer is null";
-  return SHARDKEEP_MISUSE;
+  if (checkpointer == nullptr) {
+    if (last_message.empty()) last_message = "the checkpointer is null";
+    return SHARDKEEP_MISUSE;
+  }
+  return code_of([&] {
+    if (!sk::mpi_is_running()) sk::fail(sk::ErrorKind::misuse, "MPI has been finalised");
+    work(checkpointer->ckpt.value(), checkpointer->arrays);
+  });
 }
 
 template <class T>
 T& pointee(T* pointer, const char* name) {
   if (pointer == nullptr) sk::fail(sk::ErrorKind::misuse, "{} is null", name);
   return *pointer;
+}
+
+std::unique_ptr<shardkeep_checkpointer> taken(shardkeep_checkpointer** checkpointer) {
+  return std::unique_ptr<shardkeep_checkpointer>(
+      checkpointer == nullptr ? nullptr : std::exchange(*checkpointer, nullptr));
 }
 
 sk::Options options_of(const shardkeep_options& given) {
@@ -89,34 +100,46 @@ int shardkeep_describe(shardkeep_checkpointer* checkpointer, const char* name,
 
 int shardkeep_restore(shardkeep_checkpointer* checkpointer, int64_t* step) {
   return code_of(checkpointer, [&](auto& ckpt, auto& arrays) {
-    auto& result = pointee(step, "step");
-    if (const auto restored = ckpt.restore(arrays.state())) result = restored->step;
+    const auto restored = ckpt.restore(arrays.state());
+    if (restored && step != nullptr) *step = restored->step;
   });
 }
 
 int shardkeep_step(shardkeep_checkpointer* checkpointer, int64_t step, int* stop) {
-  return code_of(checkpointer, [&](auto& ckpt, auto& arrays) {
-    pointee(stop, "stop") = 0;
-    const sk::Stepped stepped = ckpt.step(arrays.state(), step);
-    if (stepped.stop) *stop = stepped.exit_code != 0 ? stepped.exit_code : sk::exit_stopped;
+  sk::Stepped stepped;
+  const int code = code_of(checkpointer, [&](auto& ckpt, auto& arrays) {
+    try {
+      stepped = ckpt.step(arrays.state(), step);
+      checkpointer->refusal.reset();
+    } catch (const sk::Error& error) {
+      if (error.kind() == sk::ErrorKind::misuse) checkpointer->refusal = error;
+      throw;
+    }
   });
+  if (stop != nullptr)
+    *stop = stepped.stop && stepped.exit_code == 0 ? sk::exit_stopped : stepped.exit_code;
+  return code;
 }
 
 int shardkeep_save(shardkeep_checkpointer* checkpointer, int64_t step) {
-  return code_of(checkpointer, [&](auto& ckpt, auto& arrays) { ckpt.save(arrays.state(), step); });
-}
-
-int shardkeep_finish(shardkeep_checkpointer* checkpointer) {
-  const std::unique_ptr<shardkeep_checkpointer> owned(checkpointer);
-  return code_of(checkpointer, [](auto& ckpt, auto& arrays) {
-    ckpt.finish(arrays.state());
-    ckpt.close();
+  return code_of(checkpointer, [&](auto& ckpt, auto& arrays) {
+    ckpt.save(arrays.state(), step);
+    checkpointer->refusal.reset();
   });
 }
 
-int shardkeep_close(shardkeep_checkpointer* checkpointer) {
-  const std::unique_ptr<shardkeep_checkpointer> owned(checkpointer);
-  return code_of(checkpointer, [](auto& ckpt, auto&) { ckpt.close(); });
+int shardkeep_finish(shardkeep_checkpointer** checkpointer) {
+  const auto owned = taken(checkpointer);
+  return code_of(owned.get(), [&](auto& ckpt, auto& arrays) {
+    ckpt.finish(arrays.state());
+    ckpt.close();
+    if (owned->refusal) throw sk::Error(*owned->refusal);
+  });
+}
+
+int shardkeep_close(shardkeep_checkpointer** checkpointer) {
+  const auto owned = taken(checkpointer);
+  return owned ? code_of(owned.get(), [](auto& ckpt, auto&) { ckpt.close(); }) : SHARDKEEP_OK;
 }
 
 const char* shardkeep_message() { return last_message.c_str(); }

@@ -57,6 +57,7 @@ std::vector<Finding> settings_findings(Comm& comm) {
     return {{"in force", Level::broken, error.what()}};
   }
   std::vector<Finding> findings;
+  findings.reserve(given.origins.size());
   for (const auto& [key, origin] : given.origins)
     findings.push_back({"in force", Level::fine, fmt::format("{} = {}", key, origin)});
   if (findings.empty()) findings.push_back({"in force", Level::fine, "the built-in defaults"});

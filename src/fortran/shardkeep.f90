@@ -1,28 +1,23 @@
 ! shardkeep for Fortran 2018, over the C API.
 !
+! sk_array(x) refers to a variable of up to seven dimensions that has the target or the pointer
+! attribute. It is contiguous, or has one dimension and any positive stride, as p%x has.
 ! An array is stored as it lies in memory, so its axes are reversed in the files, as by HDF5's own
 ! Fortran calls. Without `stat`, an error prints its message and ends the program.
 module shardkeep
-  use shardkeep_c
+  use shardkeep_variable
+  use shardkeep_float32
+  use shardkeep_float64
+  use shardkeep_int32
+  use shardkeep_int64
+  use shardkeep_complex64
+  use shardkeep_complex128
   use, intrinsic :: iso_fortran_env, only: error_unit
   implicit none (type, external)
   private
   public :: sk_checkpointer, sk_array, sk_message
 
   integer, parameter :: misuse = 4
-
-  !> Refers to a variable that has the target or the pointer attribute, and is contiguous.
-  ! Each dummy of this type is a target. Otherwise gfortran takes it that the address is not kept,
-  ! and that a restore cannot change the variable.
-  type :: sk_array
-    private
-    type(c_array) :: c
-    character(:), allocatable :: problem
-  end type
-
-  interface sk_array
-    module procedure of_float32, of_float64, of_int32, of_int64, of_complex64, of_complex128
-  end interface
 
   type :: sk_checkpointer
     private
@@ -67,52 +62,6 @@ contains
     c_text = trim(text)//c_null_char
   end function
 
-  function array_of(values, type) result(array)
-    type(*), target, intent(in) :: values(..)
-    integer(c_int), intent(in) :: type
-    type(sk_array) :: array
-    array%c%type = type
-    if (rank(values) > max_dims) then
-      array%problem = "it has more than 8 dimensions"
-    else if (size(values, kind=c_int64_t) > 0 .and. .not. is_contiguous(values)) then
-      array%problem = "it is not contiguous; give the whole array, and say what its ghosts are"
-    else
-      array%c%dims = rank(values)
-      array%c%shape(rank(values):1:-1) = shape(values, c_int64_t)
-      if (size(values, kind=c_int64_t) > 0) array%c%data = c_loc(values)
-    end if
-  end function
-
-  type(sk_array) function of_float32(values)
-    real(c_float), pointer, intent(in) :: values(..)
-    of_float32 = array_of(values, float32)
-  end function
-
-  type(sk_array) function of_float64(values)
-    real(c_double), pointer, intent(in) :: values(..)
-    of_float64 = array_of(values, float64)
-  end function
-
-  type(sk_array) function of_int32(values)
-    integer(c_int32_t), pointer, intent(in) :: values(..)
-    of_int32 = array_of(values, integer32)
-  end function
-
-  type(sk_array) function of_int64(values)
-    integer(c_int64_t), pointer, intent(in) :: values(..)
-    of_int64 = array_of(values, integer64)
-  end function
-
-  type(sk_array) function of_complex64(values)
-    complex(c_float_complex), pointer, intent(in) :: values(..)
-    of_complex64 = array_of(values, complex64)
-  end function
-
-  type(sk_array) function of_complex128(values)
-    complex(c_double_complex), pointer, intent(in) :: values(..)
-    of_complex128 = array_of(values, complex128)
-  end function
-
   !> Collective. With mpi_f08, `comm` is a communicator's `mpi_val`.
   subroutine open(self, comm, run, every_steps, every_seconds, keep_last, stop_on_signal, &
                   local_every_steps, local_dir, save_to, stat)
@@ -149,15 +98,15 @@ contains
   subroutine declare(self, name, array, own, stat)
     class(sk_checkpointer), intent(inout) :: self
     character(*), intent(in) :: name
-    type(sk_array), target, intent(in) :: array
+    type(sk_variable), target, intent(in) :: array
     logical, intent(in), optional :: own
     integer, intent(out), optional :: stat
     type(c_array) :: placed
     placed = array%c
     if (present(own)) placed%placement = merge(per_rank, placed%placement, own)
-    if (allocated(array%problem)) then
+    if (array%problem /= "") then
       ! Without an array the call fails, and so do the saves that follow.
-      call report(shardkeep_declare(self%handle, c_text(name)), stat, trim(name)//": "//array%problem)
+      call report(shardkeep_declare(self%handle, c_text(name)), stat, trim(name)//": "//trim(array%problem))
     else
       call report(shardkeep_declare(self%handle, c_text(name), placed), stat)
     end if
@@ -167,18 +116,19 @@ contains
   subroutine declare_box(self, name, array, global_shape, first, ghosts, has_gaps, stat)
     class(sk_checkpointer), intent(inout) :: self
     character(*), intent(in) :: name
-    type(sk_array), target, intent(in) :: array
+    type(sk_variable), target, intent(in) :: array
     integer, intent(in) :: global_shape(:), first(:)
     integer, intent(in), optional :: ghosts(:)
     logical, intent(in), optional :: has_gaps
     integer, intent(out), optional :: stat
-    type(sk_array) :: placed
+    type(sk_variable) :: placed
     placed = array
     placed%c%placement = box
     call reverse(global_shape, placed%c%global_shape)
     call reverse(first - 1, placed%c%offset)
     if (present(ghosts)) call reverse(ghosts, placed%c%ghosts)
     if (present(has_gaps)) placed%c%has_gaps = merge(1, 0, has_gaps)
+    if (any(first < 1)) placed%problem = "first counts from 1"
     call self%declare(name, placed, stat=stat)
   contains
     subroutine reverse(numbers, reversed)
@@ -186,7 +136,7 @@ contains
       integer(c_int64_t), intent(inout) :: reversed(:)
       if (size(numbers) == placed%c%dims) then
         reversed(size(numbers):1:-1) = numbers
-      else if (.not. allocated(placed%problem)) then
+      else if (placed%problem == "") then
         placed%problem = "global_shape, first and ghosts need a number for each dimension"
       end if
     end subroutine
@@ -196,20 +146,20 @@ contains
   subroutine declare_by_id(self, name, array, ids, count, used, has_gaps, stat)
     class(sk_checkpointer), intent(inout) :: self
     character(*), intent(in) :: name
-    type(sk_array), target, intent(in) :: array
+    type(sk_variable), target, intent(in) :: array
     integer(c_int64_t), pointer, intent(in) :: ids(:)
     integer(c_int64_t), intent(in) :: count
     integer(c_int64_t), pointer, intent(in), optional :: used
     logical, intent(in), optional :: has_gaps
     integer, intent(out), optional :: stat
-    type(sk_array) :: placed
+    type(sk_variable) :: placed, of_ids
     placed = array
     placed%c%placement = rows_by_id
     placed%c%global_shape(1) = count
-    if (size(ids, kind=c_int64_t) /= array%c%shape(1) .or. (size(ids) > 1 .and. .not. is_contiguous(ids))) then
-      if (.not. allocated(placed%problem)) placed%problem = "ids must be contiguous, and as long as its last axis"
-    else if (size(ids) > 0) then
-      placed%c%ids = c_loc(ids(lbound(ids, 1)))
+    of_ids = sk_array(ids)
+    placed%c%ids = of_ids%c%data
+    if (of_ids%problem /= "" .or. of_ids%c%struct_bytes > 8 .or. of_ids%c%shape(1) /= array%c%shape(1)) then
+      if (placed%problem == "") placed%problem = "ids must be contiguous, and as long as its last axis"
     end if
     if (present(used)) placed%c%rows = c_loc(used)
     if (present(has_gaps)) placed%c%has_gaps = merge(1, 0, has_gaps)
@@ -220,10 +170,10 @@ contains
   subroutine declare_dealt(self, name, array, used, stat)
     class(sk_checkpointer), intent(inout) :: self
     character(*), intent(in) :: name
-    type(sk_array), target, intent(in) :: array
+    type(sk_variable), target, intent(in) :: array
     integer(c_int64_t), pointer, intent(in) :: used
     integer, intent(out), optional :: stat
-    type(sk_array) :: placed
+    type(sk_variable) :: placed
     placed = array
     placed%c%placement = dealt
     placed%c%rows = c_loc(used)
@@ -298,7 +248,6 @@ contains
     class(sk_checkpointer), intent(inout) :: self
     integer, intent(out), optional :: stat
     call report(shardkeep_finish(self%handle), stat)
-    self%handle = c_null_ptr
   end subroutine
 
   !> Collective. Waits for the save in flight, and releases the run.
@@ -306,6 +255,5 @@ contains
     class(sk_checkpointer), intent(inout) :: self
     integer, intent(out), optional :: stat
     call report(shardkeep_close(self%handle), stat)
-    self%handle = c_null_ptr
   end subroutine
 end module

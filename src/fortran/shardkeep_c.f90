@@ -78,12 +78,12 @@ module shardkeep_c
 
     integer(c_int) function shardkeep_finish(handle) bind(c)
       import
-      type(c_ptr), value :: handle
+      type(c_ptr), intent(inout) :: handle
     end function
 
     integer(c_int) function shardkeep_close(handle) bind(c)
       import
-      type(c_ptr), value :: handle
+      type(c_ptr), intent(inout) :: handle
     end function
 
     type(c_ptr) function c_message() bind(c, name="shardkeep_message")

@@ -102,10 +102,10 @@ std::shared_ptr<const RowOrder> RowOrder::of(std::span<const std::int64_t> ids, 
 }
 
 RowOrder::RowOrder(std::span<const std::int64_t> ids, Range allowed, std::uint64_t digest)
-    : local_bits_(static_cast<int>(std::bit_width(ids.size()))),
+    : local_bits_(std::bit_width(ids.size())),
       is_as_held_(std::ranges::is_sorted(ids)),
       digest_(digest) {
-  const auto id_bits = static_cast<int>(std::bit_width(static_cast<std::uint64_t>(allowed.size())));
+  const int id_bits = std::bit_width(static_cast<std::uint64_t>(allowed.size()));
   if (id_bits + local_bits_ > 64) {
     fail(ErrorKind::misuse, "the product of {} rows and this rank's {} is above the limit of 2^62",
          allowed.size(), ids.size());

@@ -36,7 +36,7 @@ void State::describe(const std::string& component, Json attributes, std::string 
   auto& all = members_[position->second].attributes;
   auto given = std::ranges::find(all, pattern, &std::pair<std::string, Json>::first);
   if (given == all.end()) given = all.emplace(all.end(), std::move(pattern), Json::object());
-  given->second.update(attributes);
+  for (auto& [name, value] : attributes.items()) given->second[name] = std::move(value);
 }
 
 void State::insert(Member member, Component component) {

@@ -80,7 +80,30 @@ int main(int argc, char** argv) {
   REQUIRE(shardkeep_restore(ckpt, &step) == 0 && step == 7 && length == 2 + rank);
   REQUIRE(first[0] == 0 && first[1] == second[1] && first[2] == second[2] && first[3] == 0);
   REQUIRE(cells[0] == 10 * ids[0] && cells[1] == 10 * ids[1] && cells[2] == 0);
-  REQUIRE(shardkeep_close(ckpt) == 0);
+
+  shardkeep_array field = {.type = SHARDKEEP_FLOAT64,
+                           .data = first,
+                           .dims = 2,
+                           .shape = {2, 2},
+                           .struct_bytes = 16,
+                           .field_bytes = 8};
+  REQUIRE(shardkeep_declare(ckpt, "list", &field) != 0 && SAYS("does not fit in struct_bytes"));
+  field.shape[1] = 0;
+  REQUIRE(shardkeep_declare(ckpt, "list", &field) != 0 && SAYS("dims too large"));
+  dealt.rows = &used;
+  REQUIRE(shardkeep_declare(ckpt, "list", &dealt) == 0);
+  REQUIRE(shardkeep_restore(ckpt, &step) == SHARDKEEP_MISMATCH && SAYS("the same count"));
+  REQUIRE(shardkeep_close(&ckpt) == 0 && ckpt == NULL && shardkeep_close(&ckpt) == 0);
+
+  /* A program that looks only at the last code still hears that nothing was saved. */
+  const shardkeep_options often = {.every_steps = 1};
+  REQUIRE(shardkeep_open(&ckpt, MPI_COMM_WORLD, argv[1], &often) == 0);
+  REQUIRE(shardkeep_declare(ckpt, "mesh/u", &box) == 0);
+  REQUIRE(shardkeep_step(ckpt, 1, NULL) == SHARDKEEP_MISUSE);
+  REQUIRE(shardkeep_finish(&ckpt) == SHARDKEEP_MISUSE && SAYS("restore"));
+
+  REQUIRE(shardkeep_open(&ckpt, MPI_COMM_WORLD, argv[1], NULL) == 0);
   MPI_Finalize();
+  if (shardkeep_finish(&ckpt) != SHARDKEEP_MISUSE) return 1;
   return 0;
 }

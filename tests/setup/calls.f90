@@ -5,7 +5,13 @@ program calls
   use, intrinsic :: iso_fortran_env, only: int64
   implicit none (type, external)
 
+  type :: particle
+    real :: x = 0, v(2) = -1
+    integer(int64) :: id = 0
+  end type
+
   type(sk_checkpointer) :: ckpt
+  type(particle), target :: p(0:2), grid(2, 2)
   real, target :: x(3, 4)
   complex, target :: nodes(2)
   integer, target :: own
@@ -26,21 +32,29 @@ program calls
 
   call ckpt%declare("all/x", sk_array(x(1:2, :)), stat=stat)
   if (stat == 0 .or. index(sk_message(), "not contiguous") == 0) error stop "a section was taken"
+  call ckpt%declare("all/x", sk_array(grid%x), stat=stat)
+  if (stat == 0) error stop "a component of a grid was taken for contiguous"
+  call ckpt%declare_by_id("all/x", sk_array(p%x), p%id, 3_int64, stat=stat)
+  if (stat == 0) error stop "a component was taken for contiguous ids"
   call ckpt%save(1, stat)
   if (stat == 0) error stop "a save went ahead without it"
   call ckpt%declare_dealt("all/x", sk_array(x), used)
   call ckpt%declare_by_id("all/nodes", sk_array(nodes), ids, 4_int64)
   call ckpt%declare("own", sk_array(own), own=.true.)
+  p%x = [1, 2, 3]
+  call ckpt%declare("all/p", sk_array(p%x))
   call ckpt%save(5)
 
   x = 0
   used = 0
   own = 9
+  p = particle(0, 7, 8)
   ids = [1, 3] + rank
   call ckpt%restore(step)
   if (step /= 5 .or. used /= 3 - rank .or. own /= rank) error stop "wrong numbers"
   if (any(nint(x(:, :used)) /= rank + 1) .or. any(nint(x(:, used + 1:)) /= 0)) error stop "wrong x"
   if (any(nint(nodes%re) /= ids)) error stop "wrong nodes"
+  if (any(nint(p%x) /= [1, 2, 3]) .or. any(nint(p%v(1)) /= 7) .or. any(p%id /= 8)) error stop "wrong p"
   call ckpt%close()
   call MPI_Finalize()
 end program

@@ -111,7 +111,7 @@ def test_a_compiler_or_a_json_that_does_not_fit_gets_one_message(
 def test_a_project_in_cpp17_without_that_json_can_use_the_c_api(installed, tmp_path):
     (tmp_path / "main.cpp").write_text("""#include <shardkeep/shardkeep.h>
 static_assert(__cplusplus < 202002L);
-int main() { return shardkeep_close(nullptr) == SHARDKEEP_MISUSE ? 0 : 1; }""")
+int main() { return shardkeep_save(nullptr, 1) == SHARDKEEP_MISUSE ? 0 : 1; }""")
     (tmp_path / "CMakeLists.txt").write_text("""cmake_minimum_required(VERSION 3.24)
 project(old CXX)
 set(CMAKE_CXX_STANDARD 17)

@@ -113,7 +113,7 @@ static int simulate(const char* run, int64_t step, int64_t steps) {
     advance();
     check(shardkeep_step(ckpt, ++step, &stop));
   }
-  check(shardkeep_finish(ckpt));
+  check(shardkeep_finish(&ckpt));
   return stop;
 }
 
