@@ -8,7 +8,7 @@ program ghosts
   use, intrinsic :: iso_fortran_env, only: real64
   implicit none (type, external)
 
-  integer, parameter :: n = 256, saves = 10
+  integer, parameter :: n = 256, saves = 30
   real(real64) :: slab, within
   integer :: rank, ranks
   character(4096) :: folder

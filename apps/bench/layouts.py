@@ -53,10 +53,10 @@ def compare_rows(folder: str, width: int, saves: int) -> None:
         if COMM.rank == 0:
             print(
                 f"rows of {8 * width} bytes by id, {title}: {seconds:.3f} s, "
-                f"{seconds / slab_seconds:.2f}x slabs; memory {grown / 2**20:.0f} MiB, which is "
-                f"{(grown - slab_bytes) / ROWS:.0f} bytes a row above theirs"
+                f"{seconds / slab_seconds:.2f}x slabs; {grown / 2**20:.0f} MiB of memory, "
+                f"where slabs take {slab_bytes / 2**20:.0f}"
             )
 
 
 for width in (1, 3, 16):
-    compare_rows(sys.argv[1], width, saves=10)
+    compare_rows(sys.argv[1], width, saves=20)

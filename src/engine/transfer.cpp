@@ -20,6 +20,11 @@ constexpr std::int64_t max_restore_round_bytes = 4 << 20;
 std::vector<HeldRows> exchange_rows(Comm& comm, std::span<const TensorLayout> layouts,
                                     const Planner& planner) {
   std::vector<std::string> outgoing(comm.size());
+  std::vector<std::size_t> sizes(comm.size());  // Strings that double would take twice the room.
+  for (const auto& [held, owner] : planner.held_rows())
+    sizes[owner] +=
+        2 * sizeof held + 4 * held.local.size() / layouts[held.tensor].facts.row_bytes();
+  for (std::size_t owner = 0; owner < sizes.size(); ++owner) outgoing[owner].reserve(sizes[owner]);
   for (auto [held, owner] : planner.held_rows()) {
     list_rows(layouts[held.tensor], held);
     wire::append(outgoing[owner], held);

@@ -14,10 +14,18 @@ class ViewPiece final : public Piece {
       : base_(std::move(base)), places_(std::move(places)), skip_(skip), shift_(shift) {}
 
   void read(std::int64_t offset, std::span<std::byte> out) override {
-    visit(offset, out, [&](auto place, auto run) { base_->read(place, run); });
+    const std::byte* base = base_->address();
+    visit(offset, out, [&](auto place, auto run) {
+      base != nullptr ? copy_run(run.data(), base + place, std::ssize(run))
+                      : base_->read(place, run);
+    });
   }
   void write(std::int64_t offset, std::span<const std::byte> in) override {
-    visit(offset, in, [&](auto place, auto run) { base_->write(place, run); });
+    std::byte* base = base_->address();
+    visit(offset, in, [&](auto place, auto run) {
+      base != nullptr ? copy_run(base + place, run.data(), std::ssize(run))
+                      : base_->write(place, run);
+    });
   }
   std::byte* address() override {
     std::byte* base = places_.contiguous() ? base_->address() : nullptr;

@@ -13,16 +13,30 @@ namespace shardkeep {
 namespace {
 
 /// Particles change ranks between any two saves, and a comparison sort would take most of the save.
-void sort_by_bits(std::vector<std::uint64_t>& keys, int lowest, int count) {
-  constexpr int digit_bits = 11;
-  std::vector<std::uint64_t> sorted(keys.size());
-  for (int shift = lowest; shift < lowest + count; shift += digit_bits) {
-    const auto digit = [&](std::uint64_t key) { return key >> shift & ((1 << digit_bits) - 1); };
-    std::array<std::size_t, 1 << digit_bits> starts{};
-    for (const auto key : keys) ++starts[digit(key)];
-    std::exclusive_scan(starts.begin(), starts.end(), starts.begin(), std::size_t{0});
-    for (const auto key : keys) sorted[starts[digit(key)]++] = key;
-    keys.swap(sorted);
+/// This one deals the keys by their highest digit, and then sorts each pile while it is in the
+/// cache.
+void sort_keys(std::int64_t count, auto key_at, Range bits, std::vector<std::uint64_t>& sorted) {
+  constexpr int digit_bits = 8;
+  using Starts = std::array<std::int64_t, (1 << digit_bits) + 1>;
+  const auto deal = [](std::int64_t size, auto key, std::int64_t shift, std::uint64_t* to) {
+    const auto digit = [&](std::uint64_t one) { return one >> shift & ((1 << digit_bits) - 1); };
+    Starts starts{};
+    for (std::int64_t i = 0; i < size; ++i) ++starts[digit(key(i)) + 1];
+    std::inclusive_scan(starts.begin(), starts.end(), starts.begin());
+    Starts next = starts;
+    for (std::int64_t i = 0; i < size; ++i) to[next[digit(key(i))]++] = key(i);
+    return starts;
+  };
+  const auto highest = std::max(bits.begin, bits.end - digit_bits);
+  const Starts piles = deal(count, key_at, highest, sorted.data());
+  std::vector<std::uint64_t> copy;
+  for (std::size_t pile = 0; pile + 1 < piles.size(); ++pile) {
+    std::uint64_t* keys = sorted.data() + piles[pile];
+    const auto size = piles[pile + 1] - piles[pile];
+    for (auto shift = bits.begin; shift < highest && size > 1; shift += digit_bits) {
+      copy.assign(keys, keys + size);
+      deal(size, [from = copy.data()](std::int64_t i) { return from[i]; }, shift, keys);
+    }
   }
 }
 
@@ -71,8 +85,11 @@ class OrderedPiece final : public Piece {
     const RowOrder& order = *order_;
     const auto row_bytes = row_bytes_;
     for (auto place = offset / row_bytes, skip = offset % row_bytes; !bytes.empty(); skip = 0) {
-      if (rows != nullptr && place + rows_ahead < order.size())
-        __builtin_prefetch(rows + order.local_row(place + rows_ahead) * row_bytes);
+      if (rows != nullptr && place + rows_ahead < order.size()) {
+        const std::byte* ahead = rows + order.local_row(place + rows_ahead) * row_bytes;
+        __builtin_prefetch(ahead);
+        __builtin_prefetch(ahead + row_bytes - 1);
+      }
       const auto size = std::min(row_bytes - skip, std::ssize(bytes));
       action(order.local_row(place++) * row_bytes + skip, bytes.first(size));
       bytes = bytes.subspan(size);
@@ -110,13 +127,15 @@ RowOrder::RowOrder(std::span<const std::int64_t> ids, Range allowed, std::uint64
     fail(ErrorKind::misuse, "the product of {} rows and this rank's {} is above the limit of 2^62",
          allowed.size(), ids.size());
   }
-  keys_.reserve(ids.size());
   for (const auto id : ids) {
     if (id < allowed.begin || id >= allowed.end)
       fail(ErrorKind::misuse, "the id {} is not from {} to {}", id, allowed.begin, allowed.end - 1);
-    keys_.push_back(static_cast<std::uint64_t>(id - allowed.begin) << local_bits_ | keys_.size());
   }
-  if (!is_as_held_) sort_by_bits(keys_, local_bits_, id_bits);
+  keys_.resize(ids.size());
+  const auto key_at = [ids, allowed, bits = local_bits_](std::int64_t row) {
+    return static_cast<std::uint64_t>(ids[row] - allowed.begin) << bits | row;
+  };
+  sort_keys(size(), key_at, {local_bits_, local_bits_ + id_bits}, keys_);
   for (std::int64_t place = 1; place < size(); ++place) {
     if (global_row(place) == global_row(place - 1))
       fail(ErrorKind::misuse, "this rank has the id {} twice", ids[local_row(place)]);

@@ -9,14 +9,20 @@
 
 namespace shardkeep {
 
-/// Runs are often one element, for which a call of `memcpy` would take most of the time.
+/// Runs are often a few elements, for which a call of `memcpy` would take most of the time.
 inline void copy_run(std::byte* to, const std::byte* from, std::int64_t bytes) {
-  if (bytes == 8) {
-    std::memcpy(to, from, 8);
-  } else if (bytes == 4) {
-    std::memcpy(to, from, 4);
-  } else {
+  const auto copy_ends = [&](std::int64_t size) {  // They may overlap.
+    std::memcpy(to, from, size);
+    std::memcpy(to + bytes - size, from + bytes - size, size);
+  };
+  if (bytes < 4 || bytes > 32) {
     std::memcpy(to, from, bytes);
+  } else if (bytes >= 16) {
+    copy_ends(16);
+  } else if (bytes >= 8) {
+    copy_ends(8);
+  } else {
+    copy_ends(4);
   }
 }
 
