@@ -79,7 +79,7 @@ struct Placement {
 [[nodiscard]] Placement split(int axis, MPI_Comm comm);
 
 /// The rank holds any boxes of a tensor of `global_shape`, as in fused QKV weights or a 2-D mesh.
-/// Those of different ranks may overlap, and what they share is then a replica.
+/// They may overlap, and what several ranks have is then a replica.
 [[nodiscard]] Placement boxes(Shape global_shape, std::vector<LocalBox> held);
 
 /// Row `i` of the local tensor is row `ids[i] - first_id` of a tensor of `count` rows. It refers to

@@ -163,7 +163,9 @@ class State {
   template <class T>
     requires requires(T& handle) { AdapterOf<T>::referent(handle); }
   void add(std::string name, T& handle, Placements placements = {}, Names names = {}) {
-    add(std::move(name), AdapterOf<T>::referent(handle), std::move(placements), std::move(names));
+    const auto shared = AdapterOf<T>::referent(handle);
+    add(std::move(name), *shared, std::move(placements), std::move(names));
+    share_last(shared);
   }
 
   /// Adds memory that `host_tensor` or `host_field` describes.
@@ -221,6 +223,9 @@ class State {
 
   /// `component` is how to walk a member that does not say so itself.
   void insert(Member member, Component component = {});
+
+  /// Keeps the last member's object alive, and fails a walk once the program no longer does.
+  void share_last(std::shared_ptr<const void> object);
 
   std::vector<Member> members_;
   std::map<std::string, std::size_t> positions_;  // Among the members, by name.

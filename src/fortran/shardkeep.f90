@@ -1,7 +1,7 @@
 ! shardkeep for Fortran 2018, over the C API.
 !
 ! sk_array(x) refers to a variable of up to seven dimensions that has the target or the pointer
-! attribute. It is contiguous, or has one dimension and any positive stride, as p%x has.
+! attribute. It must be contiguous.
 ! An array is stored as it lies in memory, so its axes are reversed in the files, as by HDF5's own
 ! Fortran calls. Without `stat`, an error prints its message and ends the program.
 module shardkeep
@@ -158,7 +158,7 @@ contains
     placed%c%global_shape(1) = count
     of_ids = sk_array(ids)
     placed%c%ids = of_ids%c%data
-    if (of_ids%problem /= "" .or. of_ids%c%struct_bytes > 8 .or. of_ids%c%shape(1) /= array%c%shape(1)) then
+    if (of_ids%problem /= "" .or. of_ids%c%shape(1) /= array%c%shape(1)) then
       if (placed%problem == "") placed%problem = "ids must be contiguous, and as long as its last axis"
     end if
     if (present(used)) placed%c%rows = c_loc(used)

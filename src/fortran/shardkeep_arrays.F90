@@ -24,7 +24,8 @@ contains
     array%c%shape(size(sizes):1:-1) = sizes
   end function
 
-  !> It goes by the addresses too, since gfortran's is_contiguous is true of a component.
+  !> It goes by the addresses too, since gfortran's is_contiguous is true of a component such as p%y.
+  !> No stride can be taken, since gfortran gives the address of p(1) for that of p(1)%y.
   subroutine locate(array, element_bits, seems_contiguous, first, last)
     type(sk_variable), target, intent(inout) :: array
     integer, intent(in) :: element_bits
@@ -34,10 +35,8 @@ contains
     array%c%data = first
     others = product(array%c%shape(:array%c%dims)) - 1
     reach = transfer(last, 0_c_intptr_t) - transfer(first, 0_c_intptr_t)
-    if (array%c%dims == 1 .and. reach > 0) then
-      array%c%struct_bytes = reach/others
-    else if (others > 0 .and. (reach /= others*element_bits/8 .or. .not. seems_contiguous)) then
-      array%problem = "it is not contiguous; give the whole array, and say what its ghosts are"
+    if (others > 0 .and. (reach /= others*element_bits/8 .or. .not. seems_contiguous)) then
+      array%problem = "it is not contiguous; give a whole array, and no section or component"
     end if
   end subroutine
 end module

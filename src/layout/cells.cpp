@@ -48,6 +48,7 @@ std::optional<Plane> choose_plane(const Box& cell, const std::vector<HeldBox>& b
 struct Cutter {
   std::span<const Claim> claims;
   bool fill_gaps = false;
+  Direction direction = Direction::save;
   std::vector<HeldRegion> cells{};
   std::size_t gaps = 0;
 
@@ -71,9 +72,11 @@ struct Cutter {
   }
 
   bool add(const Box& cell, const std::vector<HeldBox>& boxes) {
-    if (std::ranges::adjacent_find(boxes, {}, &HeldBox::rank) != boxes.end()) return false;
     RankSet holders;
-    for (const HeldBox& held : boxes) holders.push_back(held.rank);
+    for (const HeldBox& held : boxes) {
+      if (!holders.contains(held.rank)) holders.push_back(held.rank);
+    }
+    if (direction == Direction::restore && holders.size() < std::ssize(boxes)) return false;
     if (boxes.empty() && fill_gaps) holders.push_back(claims[gaps++ % claims.size()].rank);
     if (holders.size() > 0)
       cells.push_back({canonical(claims[0].facts.shape, all_of(cell)), std::move(holders)});
@@ -83,8 +86,8 @@ struct Cutter {
 
 }  // namespace
 
-std::optional<std::vector<HeldRegion>> cut_into_cells(std::span<const Claim> claims,
-                                                      bool fill_gaps) {
+std::optional<std::vector<HeldRegion>> cut_into_cells(std::span<const Claim> claims, bool fill_gaps,
+                                                      Direction direction) {
   std::vector<HeldBox> boxes;
   for (const Claim& claim : claims) {
     for (const Region& region : claim.regions) {
@@ -93,7 +96,7 @@ std::optional<std::vector<HeldRegion>> cut_into_cells(std::span<const Claim> cla
       boxes.push_back({&region.box, claim.rank});
     }
   }
-  Cutter cutter{claims, fill_gaps};
+  Cutter cutter{claims, fill_gaps, direction};
   if (!cutter.cut(whole_box(claims[0].facts.shape), boxes)) return std::nullopt;
   std::ranges::sort(cutter.cells, {}, &HeldRegion::region);
   return std::move(cutter.cells);

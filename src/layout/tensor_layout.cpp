@@ -117,8 +117,7 @@ std::optional<TwoTilings> find_overlap(const TensorLayout& layout) {
   while (!overlap(shape, first.tile(one), second.whole)) ++one;
   int other = 0;
   while (!overlap(shape, first.tile(one), second.tile(other))) ++other;
-  fail(ErrorKind::misuse,
-       "{} on rank {} partly overlaps {} on rank {}; only the boxes of different ranks may",
+  fail(ErrorKind::misuse, "{} on rank {} partly overlaps {} on rank {}; only boxes may",
        region_text(first.tile(one)), first.holder(one, 0), region_text(second.tile(other)),
        second.holder(other, 0));
 }
@@ -152,7 +151,7 @@ void place_regions(TensorLayout& layout, const std::vector<Claim>& claims, Direc
   layout.tilings = tile_regions(distinct_regions(claims));
   const auto overlapping = find_overlap(layout);
   if (facts.bytes() > 0 && (overlapping || facts.has_gaps)) {
-    if (const auto cells = cut_into_cells(claims, facts.has_gaps)) {
+    if (const auto cells = cut_into_cells(claims, facts.has_gaps, direction)) {
       layout.tilings = tile_regions(*cells);
       layout.kind = TensorLayout::Kind::cells;
     } else if (overlapping && direction == Direction::save) {

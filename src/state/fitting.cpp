@@ -7,16 +7,38 @@
 namespace shardkeep {
 namespace {
 
+bool have_same_bytes(Piece& one, Piece& other, std::int64_t bytes) {
+  constexpr std::int64_t part_bytes = 1 << 20;
+  for (std::int64_t at = 0; at < bytes; at += part_bytes) {
+    std::vector<std::byte> ones(std::min(part_bytes, bytes - at));
+    std::vector<std::byte> others(ones.size());
+    one.read(at, ones);
+    other.read(at, others);
+    if (ones != others) return false;
+  }
+  return true;
+}
+
 std::shared_ptr<Piece> piece_of_cell(const Declared& tensor, const Box& cell) {
+  const TensorFacts& facts = tensor.claim.facts;
+  std::shared_ptr<Piece> found;
   for (std::size_t i = 0; i < tensor.pieces.size(); ++i) {
     const Box& held = tensor.claim.regions[i].box;
     Box inside = cell;
     std::ranges::transform(cell.offset, held.offset, inside.offset.begin(), std::minus{});
     if (!fits(inside, held.shape)) continue;
-    return region_of({tensor.claim.facts.dtype, held.shape, tensor.pieces[i]}, held.shape, 0,
-                     all_of(std::move(inside)));
+    auto piece = region_of({facts.dtype, held.shape, tensor.pieces[i]}, held.shape, 0,
+                           all_of(std::move(inside)));
+    if (found &&
+        !have_same_bytes(*found, *piece, volume(cell.shape) * element_bytes(facts.dtype))) {
+      throw Error(
+          ErrorKind::misuse,
+          fmt::format("this rank has {} twice, with different bytes", region_text(all_of(cell))),
+          {.tensor = facts.key.text()});
+    }
+    found = std::move(piece);
   }
-  return piece_of_gap();
+  return found ? found : piece_of_gap();
 }
 
 void fit_to_cells(Declared& tensor, const TensorLayout& layout, int rank) {

@@ -39,6 +39,19 @@ void State::describe(const std::string& component, Json attributes, std::string 
   for (auto& [name, value] : attributes.items()) given->second[name] = std::move(value);
 }
 
+void State::share_last(std::shared_ptr<const void> object) {
+  auto& walk = members_.back().walk;
+  // Copies of the state count as one owner.
+  walk = [inner = std::move(walk),
+          held = std::make_shared<decltype(object)>(std::move(object))](StateWalker& walker) {
+    if (held->use_count() == 1) {
+      fail(ErrorKind::misuse,
+           "its holder is gone, or has been given another module; make the state anew");
+    }
+    inner(walker);
+  };
+}
+
 void State::insert(Member member, Component component) {
   // An incremental save adds a version id to the file's name, and 255 bytes is the usual limit.
   constexpr std::size_t max_name_bytes = 180;

@@ -51,6 +51,25 @@ TEST_CASE("shared nodes that disagree are treated as replicas are") {
   REQUIRE(all == numbers_from(0, 4 * size_of() + 1));
 }
 
+TEST_CASE("a periodic grid keeps its wrapped node, also on a rank that has both ends") {
+  const std::int64_t count = 4L * size_of();
+  const std::int64_t first = 4L * rank_in();
+  Longs nodes = numbers_from(first, 5);
+  nodes[4] %= count;
+  const Longs wanted = nodes;
+  const auto state =
+      state_with(nodes, sk::boxes({count}, {{{first}, {4}, {0}}, {{nodes[4]}, {1}, {4}}}));
+  const TempRun run;
+  nodes[4] = -1;
+  require_shared_error(sk::ErrorKind::misuse, {"different bytes"}, [&] { save_once(run, state); });
+  nodes = wanted;
+  save_once(run, state);
+  REQUIRE(all_numbers_in(run) == numbers_from(0, count));
+  nodes.assign(5, -1);
+  read_into(run, state);
+  REQUIRE(nodes == wanted);
+}
+
 TEST_CASE("gaps are refused unless they are declared, and are then stored as zeros") {
   Longs own{rank_in() + 1};
   const Longs ids{100L * rank_in() + 7};

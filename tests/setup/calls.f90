@@ -6,7 +6,7 @@ program calls
   implicit none (type, external)
 
   type :: particle
-    real :: x = 0, v(2) = -1
+    real :: v(2) = -1, x = 0
     integer(int64) :: id = 0
   end type
 
@@ -34,27 +34,31 @@ program calls
   if (stat == 0 .or. index(sk_message(), "not contiguous") == 0) error stop "a section was taken"
   call ckpt%declare("all/x", sk_array(grid%x), stat=stat)
   if (stat == 0) error stop "a component of a grid was taken for contiguous"
-  call ckpt%declare_by_id("all/x", sk_array(p%x), p%id, 3_int64, stat=stat)
+  call ckpt%declare("all/x", sk_array(p%x), stat=stat)
+  if (stat == 0) error stop "a component was taken"
+  call ckpt%declare("all/x", sk_array(nodes%im), stat=stat)
+  if (stat == 0) error stop "imaginary parts were taken"
+  call ckpt%declare_by_id("all/x", sk_array(x(:, 1)), p%id, 3_int64, stat=stat)
   if (stat == 0) error stop "a component was taken for contiguous ids"
   call ckpt%save(1, stat)
   if (stat == 0) error stop "a save went ahead without it"
   call ckpt%declare_dealt("all/x", sk_array(x), used)
   call ckpt%declare_by_id("all/nodes", sk_array(nodes), ids, 4_int64)
   call ckpt%declare("own", sk_array(own), own=.true.)
-  p%x = [1, 2, 3]
-  call ckpt%declare("all/p", sk_array(p%x))
+  p(1)%x = 5
+  call ckpt%declare("all/p", sk_array(p(1)%x))
   call ckpt%save(5)
 
   x = 0
   used = 0
   own = 9
-  p = particle(0, 7, 8)
+  p = particle(7, 0, 8)
   ids = [1, 3] + rank
   call ckpt%restore(step)
   if (step /= 5 .or. used /= 3 - rank .or. own /= rank) error stop "wrong numbers"
   if (any(nint(x(:, :used)) /= rank + 1) .or. any(nint(x(:, used + 1:)) /= 0)) error stop "wrong x"
   if (any(nint(nodes%re) /= ids)) error stop "wrong nodes"
-  if (any(nint(p%x) /= [1, 2, 3]) .or. any(nint(p%v(1)) /= 7) .or. any(p%id /= 8)) error stop "wrong p"
+  if (any(nint(p%x) /= [0, 5, 0]) .or. any(nint(p%v(1)) /= 7) .or. any(p%id /= 8)) error stop "wrong p"
   call ckpt%close()
   call MPI_Finalize()
 end program

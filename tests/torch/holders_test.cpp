@@ -36,6 +36,10 @@ TEST_CASE("a state takes a module's holder and a tensor as the program has them"
   REQUIRE(loaded.optimizer.state().size() == 2);
   REQUIRE(loaded.points.equal(saved.points));
 
+  const sk::State stale = loaded.state();
+  loaded.model = torch::nn::Linear(3, 2);
+  require_shared_error(sk::ErrorKind::misuse, {"another module"}, [&] { read_into(run, stale); });
+
   torch::nn::Linear empty = nullptr;
   require_error(sk::ErrorKind::misuse, {"empty"}, [&] { sk::State().add("model", empty); });
 }
@@ -50,7 +54,7 @@ TEST_CASE("a DataLoader with workers repeats and skips no sample across a resize
   std::vector<int> seen(23);
   // Each rank trains so many steps from `position`, which then has where they all are.
   sk::Json position = sk::Sampler(23, 5).state_dict();
-  const auto train = [&](int ranks, std::size_t batch_size, int steps) {
+  const auto train = [&](int ranks, auto batch_size, int steps) {
     const sk::Json start = position;
     for (int rank = 0; rank < ranks; ++rank) {
       sk::Sampler sampler(23, 0);

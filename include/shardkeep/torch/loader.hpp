@@ -17,34 +17,40 @@ namespace shardkeep {
 /// All ranks get the same number of batches. The last samples of an epoch, if they are fewer than
 /// the ranks, come first in the next pass. Nothing here is collective.
 class LoaderSampler : public torch::data::samplers::Sampler<> {
+  template <class Position>
+  struct Iterator {
+    decltype(auto) operator*() { return *at; }
+    void operator++() { ++at; }
+    /// A loop compares once for each batch, and that is when the batch counts.
+    bool operator!=(const Iterator& end) { return at != end.at && sampler->count_batch(); }
+
+    Position at;
+    LoaderSampler* sampler;
+  };
+
+  template <class Loader>
+  struct Batches {
+    using Position = decltype(std::declval<Loader&>().begin());
+
+    Iterator<Position> begin() {
+      sampler->pass_->is_expected = true;
+      return {loader->begin(), sampler};
+    }
+    Iterator<Position> end() { return {loader->end(), sampler}; }
+
+    Loader* loader;
+    LoaderSampler* sampler;
+  };
+
  public:
   LoaderSampler(shardkeep::Sampler& sampler, int rank, int ranks);
 
   /// The loader's batches for the rest of the epoch.
   template <class Loader>
-  [[nodiscard]] auto follow(Loader& loader) {
-    struct Batches {
-      struct Iterator {
-        decltype(auto) operator*() { return *at; }
-        void operator++() { ++at; }
-        /// A loop compares once for each batch, and that is when the batch counts.
-        bool operator!=(const Iterator& end) { return at != end.at && sampler->count_batch(); }
-
-        decltype(std::declval<Loader&>().begin()) at;
-        LoaderSampler* sampler;
-      };
-      Iterator begin() {
-        sampler->expect_reset();
-        return {loader->begin(), sampler};
-      }
-      Iterator end() { return {loader->end(), sampler}; }
-
-      Loader* loader;
-      LoaderSampler* sampler;
-    };
+  [[nodiscard]] Batches<Loader> follow(Loader& loader) {
     if (loader.options().drop_last || !loader.options().enforce_ordering)
       throw Error(ErrorKind::misuse, "the loader must give all its batches, and in order");
-    return Batches{&loader, this};
+    return {&loader, this};
   }
 
   /// How many passes are complete.
@@ -64,7 +70,6 @@ class LoaderSampler : public torch::data::samplers::Sampler<> {
     std::deque<shardkeep::Sampler> fetched{};  // The position after each batch.
   };
 
-  void expect_reset() { pass_->is_expected = true; }
   bool count_batch();
 
   shardkeep::Sampler* sampler_;

@@ -20,11 +20,11 @@ concept ModuleHandle = std::is_base_of_v<torch::detail::ModuleHolderIndicator, T
                         std::derived_from<typename T::element_type, torch::nn::Module>);
 
 template <ModuleHandle T>
-auto& module_in(T& handle) {
+auto module_in(T& handle) {
   if constexpr (requires { handle.is_empty(); }) {
-    if (!handle.is_empty()) return *handle;
+    if (!handle.is_empty()) return handle.ptr();
   } else if (handle) {
-    return *handle;
+    return handle;
   }
   throw Error(ErrorKind::misuse, "the module's holder is empty");
 }
@@ -44,10 +44,11 @@ struct Adapter<T> {
   }
 };
 
-/// `state.add("model", model)` is `state.add("model", *model)`.
+/// `state.add("model", model)` is `state.add("model", *model)`. If the holder is assigned to later,
+/// the state still has the old module, and refuses to go on once nothing else has that.
 template <detail::ModuleHandle T>
 struct Adapter<T> {
-  static auto& referent(T& handle) { return detail::module_in(handle); }
+  static auto referent(T& handle) { return detail::module_in(handle); }
 };
 
 }  // namespace shardkeep

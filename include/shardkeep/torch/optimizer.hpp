@@ -23,7 +23,7 @@ struct Adapter<T> {
     return detail::optimizer_component(optimizer, module);
   }
   static Component component(T& optimizer, detail::ModuleHandle auto& holder) {
-    return detail::optimizer_component(optimizer, detail::module_in(holder));
+    return detail::optimizer_component(optimizer, *detail::module_in(holder));
   }
   static Component component(T& optimizer, const Weights& weights) {
     return detail::optimizer_component(optimizer, weights);
