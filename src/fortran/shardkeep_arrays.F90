@@ -24,18 +24,24 @@ contains
     array%c%shape(size(sizes):1:-1) = sizes
   end function
 
-  !> It goes by the addresses too, since gfortran's is_contiguous is true of a component such as p%y.
+  !> In gfortran, is_contiguous is true of a component such as p%y, unless C's descriptor has it.
+  logical(c_bool) function has_unit_strides(values) bind(c, name="")
+    type(*), intent(in) :: values(..)
+    has_unit_strides = is_contiguous(values)
+  end function
+
+  !> The addresses show a component that is more than half of its type, which that test misses.
   !> No stride can be taken, since gfortran gives the address of p(1) for that of p(1)%y.
   subroutine locate(array, element_bits, seems_contiguous, first, last)
     type(sk_variable), target, intent(inout) :: array
     integer, intent(in) :: element_bits
-    logical, intent(in) :: seems_contiguous
+    logical(c_bool), intent(in) :: seems_contiguous
     type(c_ptr), value :: first, last
     integer(c_int64_t) :: others, reach
     array%c%data = first
     others = product(array%c%shape(:array%c%dims)) - 1
     reach = transfer(last, 0_c_intptr_t) - transfer(first, 0_c_intptr_t)
-    if (others > 0 .and. (reach /= others*element_bits/8 .or. .not. seems_contiguous)) then
+    if (reach /= others*element_bits/8 .or. .not. seems_contiguous) then
       array%problem = "it is not contiguous; give a whole array, and no section or component"
     end if
   end subroutine

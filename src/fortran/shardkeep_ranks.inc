@@ -14,7 +14,7 @@ contains
 type(sk_variable) function rank0(v) result(array)
   ELEMENT, pointer, intent(in) :: v
   if (associated(v)) array = shaped(CODE, shape(v, c_int64_t))
-  if (array%has_elements) call locate(array, storage_size(v), .true., c_loc(v), c_loc(v))
+  if (array%has_elements) call locate(array, storage_size(v), .true._c_bool, c_loc(v), c_loc(v))
 end function
 
 type(sk_variable) function rank1(v) result(array)
@@ -22,7 +22,7 @@ type(sk_variable) function rank1(v) result(array)
   if (associated(v)) array = shaped(CODE, shape(v, c_int64_t))
   if (.not. array%has_elements) return
   associate (u => ubound(v, kind=c_int64_t))
-    call locate(array, storage_size(v), is_contiguous(v), c_loc(v), c_loc(v(u(1))))
+    call locate(array, storage_size(v), has_unit_strides(v), c_loc(v), c_loc(v(u(1))))
   end associate
 end function
 
@@ -31,7 +31,7 @@ type(sk_variable) function rank2(v) result(array)
   if (associated(v)) array = shaped(CODE, shape(v, c_int64_t))
   if (.not. array%has_elements) return
   associate (u => ubound(v, kind=c_int64_t))
-    call locate(array, storage_size(v), is_contiguous(v), c_loc(v), c_loc(v(u(1), u(2))))
+    call locate(array, storage_size(v), has_unit_strides(v), c_loc(v), c_loc(v(u(1), u(2))))
   end associate
 end function
 
@@ -40,7 +40,7 @@ type(sk_variable) function rank3(v) result(array)
   if (associated(v)) array = shaped(CODE, shape(v, c_int64_t))
   if (.not. array%has_elements) return
   associate (u => ubound(v, kind=c_int64_t))
-    call locate(array, storage_size(v), is_contiguous(v), c_loc(v), c_loc(v(u(1), u(2), u(3))))
+    call locate(array, storage_size(v), has_unit_strides(v), c_loc(v), c_loc(v(u(1), u(2), u(3))))
   end associate
 end function
 
@@ -49,7 +49,7 @@ type(sk_variable) function rank4(v) result(array)
   if (associated(v)) array = shaped(CODE, shape(v, c_int64_t))
   if (.not. array%has_elements) return
   associate (u => ubound(v, kind=c_int64_t))
-    call locate(array, storage_size(v), is_contiguous(v), c_loc(v), c_loc(v(u(1), u(2), u(3), u(4))))
+    call locate(array, storage_size(v), has_unit_strides(v), c_loc(v), c_loc(v(u(1), u(2), u(3), u(4))))
   end associate
 end function
 
@@ -58,7 +58,7 @@ type(sk_variable) function rank5(v) result(array)
   if (associated(v)) array = shaped(CODE, shape(v, c_int64_t))
   if (.not. array%has_elements) return
   associate (u => ubound(v, kind=c_int64_t))
-    call locate(array, storage_size(v), is_contiguous(v), c_loc(v), c_loc(v(u(1), u(2), u(3), u(4), u(5))))
+    call locate(array, storage_size(v), has_unit_strides(v), c_loc(v), c_loc(v(u(1), u(2), u(3), u(4), u(5))))
   end associate
 end function
 
@@ -67,7 +67,7 @@ type(sk_variable) function rank6(v) result(array)
   if (associated(v)) array = shaped(CODE, shape(v, c_int64_t))
   if (.not. array%has_elements) return
   associate (u => ubound(v, kind=c_int64_t))
-    call locate(array, storage_size(v), is_contiguous(v), c_loc(v), c_loc(v(u(1), u(2), u(3), u(4), u(5), u(6))))
+    call locate(array, storage_size(v), has_unit_strides(v), c_loc(v), c_loc(v(u(1), u(2), u(3), u(4), u(5), u(6))))
   end associate
 end function
 
@@ -76,6 +76,6 @@ type(sk_variable) function rank7(v) result(array)
   if (associated(v)) array = shaped(CODE, shape(v, c_int64_t))
   if (.not. array%has_elements) return
   associate (u => ubound(v, kind=c_int64_t))
-    call locate(array, storage_size(v), is_contiguous(v), c_loc(v), c_loc(v(u(1), u(2), u(3), u(4), u(5), u(6), u(7))))
+    call locate(array, storage_size(v), has_unit_strides(v), c_loc(v), c_loc(v(u(1), u(2), u(3), u(4), u(5), u(6), u(7))))
   end associate
 end function

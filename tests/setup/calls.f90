@@ -36,6 +36,8 @@ program calls
   if (stat == 0) error stop "a component of a grid was taken for contiguous"
   call ckpt%declare("all/x", sk_array(p%x), stat=stat)
   if (stat == 0) error stop "a component was taken"
+  call ckpt%declare("all/x", sk_array(p(1:1)%x), stat=stat)
+  if (stat == 0) error stop "a component of one element was taken"
   call ckpt%declare("all/x", sk_array(nodes%im), stat=stat)
   if (stat == 0) error stop "imaginary parts were taken"
   call ckpt%declare_by_id("all/x", sk_array(x(:, 1)), p%id, 3_int64, stat=stat)
