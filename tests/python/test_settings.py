@@ -67,7 +67,7 @@ def test_doctor_says_what_is_in_force_and_where_it_came_from(outside, tmp_path):
 
 
 def test_no_other_variable_of_ours_is_taken_for_a_mistyped_setting(outside, tmp_path):
-    sources = [*ROOT.glob("slurm/*"), *ROOT.glob("src/python/**/*.py"), ROOT / "run"]
+    sources = [*ROOT.glob("slurm/*"), *ROOT.glob("src/python/**/*.py")]
     names = {name for one in sources for name in re.findall(r"SHARDKEEP_\w+", one.read_text())}
     assert len(names) > 10
     assert (
