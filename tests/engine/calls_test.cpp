@@ -65,12 +65,13 @@ TEST_CASE("a repeated save makes a constant number of control calls, and no all-
       control_calls = all_to_alls = 0;
       ckpt.save(sample.state(), step);
       made.push_back(control_calls);
-      REQUIRE(all_to_alls == (step == 1 ? 2 : 0));  // For the claims, and for the rows by id.
+      // One for the claims, and one for the rows by id. A rank that is alone makes none.
+      REQUIRE(all_to_alls == (step == 1 && size_of() > 1 ? 2 : 0));
     }
     return made;
   };
   const auto few = counts(all_layouts.size());
-  REQUIRE(few[1] < few[0]);
+  REQUIRE((size_of() > 1 ? few[1] < few[0] : few[0] == 0));
   REQUIRE(few[2] == few[1]);
   REQUIRE(counts(60)[1] == few[1]);
 }

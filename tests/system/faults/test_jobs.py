@@ -280,6 +280,7 @@ def test_doctor_says_what_the_file_system_lacks(tmp_path):
         "MPI",
         "HDF5",
         "MPI threads",
+        "in force",
         "shared",
         "profile",
         "coherent reads",
