@@ -1,5 +1,7 @@
 #include <sys/resource.h>
 
+#include <cstring>
+
 #include "support/job.hpp"
 #include "support/log.hpp"
 
@@ -26,6 +28,63 @@ TEST_CASE("every placement restores into every other, from N ranks to M") {
         });
       }
     }
+  }
+}
+
+TEST_CASE("every placement goes to dealt structs and to boxes with gaps, and comes from them") {
+  using Row = std::array<std::uint8_t, 53>;
+  struct Padded {
+    double before = 0;
+    Row row{};
+  };
+  const auto sample_of = [](MPI_Comm comm, Layout layout) {
+    Sample sample(comm);
+    sample.add("u", {37, 53}, layout, sk::DType::uint8);
+    return sample;
+  };
+  std::vector<Row> whole(37);
+  std::memcpy(whole.data(),
+              sample_of(MPI_COMM_SELF, Layout::replicated).fill(1).parts[0].bytes.data(), 37 * 53);
+  for (const Layout layout : all_layouts) {
+    CAPTURE(layout);
+    const TempRun first;
+    const TempRun dealt;
+    const TempRun gapped;
+    const int fewer = std::max(1, size_of() - 1);
+    save_once(first, sample_of(MPI_COMM_WORLD, layout).fill(1).state());
+    on_ranks(fewer, [&](MPI_Comm comm) {
+      std::vector<Padded> structs;
+      sk::State state;
+      state.add("model", sk::structs(structs, {{"u", &Padded::row}}), sk::dealt());
+      read_into(first, state, {}, comm);
+      save_once(dealt, state, 1, comm);
+
+      std::vector<Row> one(1);
+      const auto box = sk::boxes({37, 53}, {{.offset = {5L * rank_in(comm), 0}}});
+      state = {};
+      state.add(
+          "model",
+          [&](sk::Entries& entries) {
+            entries.tensor("u", sk::host_tensor(one.data(), sk::DType::uint8, {1, 53}));
+          },
+          sk::with_gaps(box));
+      read_into(first, state, {}, comm);
+      REQUIRE(one[0] == whole[5L * rank_in(comm)]);
+      save_once(gapped, state, 1, comm);
+    });
+    Sample loaded = sample_of(MPI_COMM_WORLD, layout);
+    read_into(dealt, loaded.state());
+    REQUIRE(loaded.holds(1));
+    read_into(gapped, loaded.state());
+    int wrong = 0;
+    for (const Part& part : loaded.parts) {
+      for (std::size_t i = 0; const auto index : part.indices) {
+        const auto row = index / 53;
+        const bool was_held = row % 5 == 0 && row / 5 < fewer;
+        wrong += part.bytes[i++] == std::byte(was_held ? whole[row][index % 53] : 0) ? 0 : 1;
+      }
+    }
+    REQUIRE(wrong == 0);
   }
 }
 
