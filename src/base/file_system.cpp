@@ -166,6 +166,7 @@ FileSystemProfile profile_of(int descriptor) {
       if (!is_moosefs && !mount.starts_with("fuse.glusterfs ")) break;
       profile.name = is_moosefs ? "MooseFS" : "GlusterFS";
       profile.unit_bytes = is_moosefs ? 64 << 20 : 0;
+      profile.keeps_write_locks = is_moosefs;
       profile.direct_writes = profile.direct_reads = true;
       break;
     }

@@ -48,6 +48,8 @@ struct FileSystemProfile {
   bool direct_writes = false;   ///< Whether large files are written past the page cache,
   bool direct_reads = false;    ///< and whether what that lacks of them is read past it.
   bool has_one_stripe = false;  ///< Whether Lustre would put all of a new file on one server.
+  /// Whether data that a host was writing when it died cannot be read for minutes.
+  bool keeps_write_locks = false;
 
   [[nodiscard]] bool is_shared() const { return page_bytes > 0; }
   /// The stripes to ask for, if a new file of this size should not have the usual ones.
@@ -59,7 +61,7 @@ struct FileSystemProfile {
 
   static auto fields(auto& self) {
     return std::tie(self.kind, self.name, self.page_bytes, self.unit_bytes, self.direct_writes,
-                    self.direct_reads, self.has_one_stripe);
+                    self.direct_reads, self.has_one_stripe, self.keeps_write_locks);
   }
 };
 

@@ -216,10 +216,10 @@ class Cluster(Machines):
         self._script(host, FILE_SYSTEMS[self.file_system][1])
 
     @contextlib.contextmanager
-    def file_server_paused(self):
+    def file_server_paused(self, daemons=("/usr/sbin/", "/usr/lib/openssh/")):
         def send(number):
-            for daemons in ("/usr/sbin/", "/usr/lib/openssh/"):
-                self.signal("server", number, daemons)
+            for program in daemons:
+                self.signal("server", number, program)
 
         send(signal.SIGSTOP)
         try:

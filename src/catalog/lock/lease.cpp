@@ -4,13 +4,26 @@
 
 #include "base/client_cache.hpp"
 #include "base/error.hpp"
+#include "base/file_system.hpp"
 #include "base/folder.hpp"
 
 namespace shardkeep {
+namespace {
 
-// It is written in place and has one size, so that no cache of names or sizes hides a change.
-void Lease::beat(File file) const {
-  file.write(0, fmt::format("{:016.3f}\n", clock_.seconds()));
+constexpr std::int64_t max_heartbeat_bytes = 4096;
+
+}  // namespace
+
+// It is written in place and has one size, so that no cache of names or sizes hides a change. Where
+// a write that this host's death cuts short would block the next writer's read, only the size
+// changes, and the file never has data.
+void Lease::beat(File file) {
+  if (!beats_by_size_) beats_by_size_ = profile_of(file.descriptor()).keeps_write_locks;
+  if (*beats_by_size_) {
+    file.resize(1 + (beats_++ % max_heartbeat_bytes));
+  } else {
+    file.write(0, fmt::format("{:016.3f}\n", clock_.seconds()));
+  }
   file.close();
 }
 
@@ -47,6 +60,15 @@ void Lease::keep_beating(double seconds) {
       missed_beat_ = true;  // The next may work.
     }
   }
+}
+
+std::string read_heartbeat(const RunPaths& paths, const std::string& token) try {
+  const fs::path path = paths.heartbeat(token);
+  if (!exists_now(path)) return {};  // It also brings the size up to date.
+  return read_file(path, max_heartbeat_bytes).value_or("");
+} catch (const Error& error) {
+  if (error.kind() != ErrorKind::damaged) throw;
+  return {};  // It has shrunk under the read.
 }
 
 bool revoke_lease(const RunPaths& paths, const std::string& token) {

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <mutex>
+#include <optional>
 #include <string>
 
 #include "base/clock.hpp"
@@ -31,18 +32,23 @@ class Lease {
   HomeProcess home;
 
  private:
-  void beat(File file) const;
+  void beat(File file);
   void keep_beating(double seconds);
 
   fs::path folder_;
   fs::path heartbeat_;
   UnsetClock clock_;
+  std::optional<bool> beats_by_size_;  // These two are the heart's, once it has started.
+  std::int64_t beats_ = 0;
   std::atomic<bool> missed_beat_ = false;
   std::mutex mutex_;  // Guards `ending_`.
   SteadyCondition ended_;
   bool ending_ = false;
   Worker heart_;
 };
+
+/// Something that differs from one heartbeat to the next, and is empty if none can be read.
+[[nodiscard]] std::string read_heartbeat(const RunPaths& paths, const std::string& token);
 
 /// Removes a writer's lease. Returns whether it had one.
 bool revoke_lease(const RunPaths& paths, const std::string& token);

@@ -35,7 +35,7 @@ WriterWatch::Verdict WriterWatch::look(Locking locking) {
   if (writer_.token.empty() || !exists_now(paths_.lease(writer_.token)))
     return refused ? Verdict::alive : Verdict::gone;
 
-  const auto heartbeat = read_file(paths_.heartbeat(writer_.token), 4096).value_or("");
+  const auto heartbeat = read_heartbeat(paths_, writer_.token);
   if (const auto earlier = std::exchange(heartbeat_, heartbeat); earlier != heartbeat) {
     has_beaten_ = earlier && !heartbeat.empty();
     silent_seconds_ = 0;

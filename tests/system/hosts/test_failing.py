@@ -28,6 +28,18 @@ def test_the_writers_host_crashes_in_mid_save_and_the_next_job_gets_the_run(clus
     require_steps(cluster, "h3", run, [1, 3])
 
 
+def test_a_host_that_dies_in_a_heartbeat_holds_the_next_job_up_for_its_lease_alone(cluster, run):
+    """MooseFS keeps data that was being written locked for 120 s, even against readers."""
+    hold, wait = held_at(run, "0 mkdir v00000002.partial 1")
+    with cluster.start("h1", *hold, *job_words(run, "collective", "lease=2 save:1 save:2")):
+        wait()
+        with cluster.file_server_paused(["/usr/sbin/mfschunkserver"]):
+            time.sleep(1)  # A write that starts now does not end.
+            cluster.crash("h1")
+        output = cluster.mpirun("h3 h2", *job_words(run, "collective", "timeout=30 restore save:3"))
+    assert results(output) == [1, 2], output
+
+
 def test_another_host_crashes_in_mid_save_and_the_job_ends_with_a_message(cluster, run, writer):
     hold, wait = held_at(run, "1 fsync v00000002.partial/model.h5 1")
     with cluster.start("h1 h2", *hold, *job_words(run, writer, "timeout=6 save:1 save:2")) as job:

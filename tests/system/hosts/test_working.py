@@ -41,6 +41,13 @@ def test_a_third_host_verifies_saves_and_stops_a_job_and_cannot_write_beside_it(
     assert cli_json("switch", f"{run}@1", before=third)
 
 
+def test_a_job_with_the_shortest_lease_is_heard_on_another_host(cluster, run):
+    with cluster.start("h1", *trainer(run, "collective", "--save-every", 0, "--lease", 1)) as job:
+        job.read_until(" loss ")
+        second = outcomes_in(cluster.mpirun("h2", JOB, run, "lock_wait=4", "restore"))
+        assert "has the run" in second[0]["error"]
+
+
 def test_a_reader_beside_a_pruning_writer_gets_whole_versions(cluster, run, writer):
     with cluster.start("h3 h2", JOB, run, "follow:40") as reader:
         cluster.mpirun("h1 h2", *job_words(run, writer, "keep=1 saves:40"))
