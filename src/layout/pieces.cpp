@@ -2,8 +2,6 @@
 
 #include <utility>
 
-#include "layout/strided.hpp"
-
 namespace shardkeep {
 namespace {
 
@@ -13,30 +11,20 @@ class ViewPiece final : public Piece {
   ViewPiece(std::shared_ptr<Piece> base, Strided places, std::int64_t skip, std::int64_t shift)
       : base_(std::move(base)), places_(std::move(places)), skip_(skip), shift_(shift) {}
 
-  void read(std::int64_t offset, std::span<std::byte> out) override {
-    const std::byte* base = base_->address();
-    visit(offset, out, [&](auto place, auto run) {
-      base != nullptr ? copy_run(run.data(), base + place, std::ssize(run))
-                      : base_->read(place, run);
-    });
-  }
-  void write(std::int64_t offset, std::span<const std::byte> in) override {
-    std::byte* base = base_->address();
-    visit(offset, in, [&](auto place, auto run) {
-      base != nullptr ? copy_run(base + place, run.data(), std::ssize(run))
-                      : base_->write(place, run);
-    });
-  }
+  void read(std::int64_t offset, std::span<std::byte> out) override { transfer(offset, out); }
+  void write(std::int64_t offset, std::span<const std::byte> in) override { transfer(offset, in); }
   std::byte* address() override {
     std::byte* base = places_.contiguous() ? base_->address() : nullptr;
     return base == nullptr ? nullptr : base + (places_.origin_bytes() + skip_ + shift_);
   }
 
  private:
-  void visit(std::int64_t offset, auto bytes, auto action) const {
+  template <class Byte>
+  void transfer(std::int64_t offset, std::span<Byte> bytes) const {
+    std::byte* memory = base_->address();
     places_.for_each_run({skip_ + offset, skip_ + offset + std::ssize(bytes)},
                          [&](auto place, auto done, auto size) {
-                           action(place + shift_, bytes.subspan(done, size));
+                           transfer_run(*base_, memory, place + shift_, bytes.subspan(done, size));
                          });
   }
 
@@ -48,18 +36,10 @@ class ViewPiece final : public Piece {
 
 struct JoinedPiece final : Piece {
   void read(std::int64_t offset, std::span<std::byte> out) override {
-    visit(offset, out, &Piece::read);
+    for_each_part(starts, offset, out, [&](int i, auto at, auto run) { pieces[i]->read(at, run); });
   }
   void write(std::int64_t offset, std::span<const std::byte> in) override {
-    visit(offset, in, &Piece::write);
-  }
-  void visit(std::int64_t offset, auto bytes, auto call) const {
-    for (auto i = std::ranges::upper_bound(starts, offset) - starts.begin() - 1; !bytes.empty();
-         offset = starts[++i]) {
-      const auto size = std::min(std::ssize(bytes), starts[i + 1] - offset);
-      (*pieces[i].*call)(offset - starts[i], bytes.first(size));
-      bytes = bytes.subspan(size);
-    }
+    for_each_part(starts, offset, in, [&](int i, auto at, auto run) { pieces[i]->write(at, run); });
   }
 
   std::vector<std::shared_ptr<Piece>> pieces;

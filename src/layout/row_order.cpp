@@ -7,7 +7,7 @@
 
 #include "base/error.hpp"
 #include "base/hash.hpp"
-#include "layout/strided.hpp"
+#include "layout/pieces.hpp"
 
 namespace shardkeep {
 namespace {
@@ -50,20 +50,10 @@ class OrderedPiece final : public Piece {
         at_once_(at_once),
         unwritten_bytes_(order_->size() * row_bytes) {}
 
-  void read(std::int64_t offset, std::span<std::byte> out) override {
-    const std::byte* rows = memory();
-    visit(offset, out, rows, [&](auto place, auto run) {
-      rows != nullptr ? copy_run(run.data(), rows + place, std::ssize(run))
-                      : base_->read(place, run);
-    });
-  }
+  void read(std::int64_t offset, std::span<std::byte> out) override { transfer(offset, out); }
   void write(std::int64_t offset, std::span<const std::byte> in) override {
     if (at_once_) copy_.resize(order_->size() * row_bytes_);
-    std::byte* rows = memory();
-    visit(offset, in, rows, [&](auto place, auto run) {
-      rows != nullptr ? copy_run(rows + place, run.data(), std::ssize(run))
-                      : base_->write(place, run);
-    });
+    transfer(offset, in);
     unwritten_bytes_ -= std::ssize(in);
     if (!at_once_ || unwritten_bytes_ > 0) return;
     base_->write(0, copy_);
@@ -80,8 +70,10 @@ class OrderedPiece final : public Piece {
     return copy_.data();
   }
 
-  void visit(std::int64_t offset, auto bytes, const std::byte* rows, auto action) const {
+  template <class Byte>
+  void transfer(std::int64_t offset, std::span<Byte> bytes) {
     constexpr std::int64_t rows_ahead = 24;  // Each row is a miss of the cache.
+    std::byte* rows = memory();
     const RowOrder& order = *order_;
     const auto row_bytes = row_bytes_;
     for (auto place = offset / row_bytes, skip = offset % row_bytes; !bytes.empty(); skip = 0) {
@@ -91,7 +83,7 @@ class OrderedPiece final : public Piece {
         __builtin_prefetch(ahead + row_bytes - 1);
       }
       const auto size = std::min(row_bytes - skip, std::ssize(bytes));
-      action(order.local_row(place++) * row_bytes + skip, bytes.first(size));
+      transfer_run(*base_, rows, order.local_row(place++) * row_bytes + skip, bytes.first(size));
       bytes = bytes.subspan(size);
     }
   }
@@ -135,7 +127,11 @@ RowOrder::RowOrder(std::span<const std::int64_t> ids, Range allowed, std::uint64
   const auto key_at = [ids, allowed, bits = local_bits_](std::int64_t row) {
     return static_cast<std::uint64_t>(ids[row] - allowed.begin) << bits | row;
   };
-  sort_keys(size(), key_at, {local_bits_, local_bits_ + id_bits}, keys_);
+  if (is_as_held_) {
+    for (std::int64_t row = 0; row < size(); ++row) keys_[row] = key_at(row);
+  } else {
+    sort_keys(size(), key_at, {local_bits_, local_bits_ + id_bits}, keys_);
+  }
   for (std::int64_t place = 1; place < size(); ++place) {
     if (global_row(place) == global_row(place - 1))
       fail(ErrorKind::misuse, "this rank has the id {} twice", ids[local_row(place)]);

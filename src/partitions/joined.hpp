@@ -1,9 +1,10 @@
 #pragma once
 
-#include <algorithm>
 #include <functional>
 #include <span>
 #include <vector>
+
+#include "layout/pieces.hpp"
 
 namespace shardkeep {
 
@@ -15,13 +16,7 @@ using ReadPart = std::function<void(int part, std::int64_t offset, std::span<std
                                  ReadPart read) {
   return [starts = std::move(starts), first_byte, read = std::move(read)](
              std::int64_t offset, std::span<std::byte> out) {
-    for (auto at = first_byte + offset; !out.empty();) {
-      const auto next = std::ranges::upper_bound(starts, at);
-      const auto size = std::min(std::ssize(out), *next - at);
-      read(static_cast<int>(next - starts.begin() - 1), at - *(next - 1), out.first(size));
-      at += size;
-      out = out.subspan(size);
-    }
+    for_each_part(starts, first_byte + offset, out, read);
   };
 }
 
