@@ -27,7 +27,9 @@ std::shared_ptr<FolderSource> source_of(const fs::path& run, const S3& s3,
 }  // namespace
 
 Run::Run(std::filesystem::path folder, Logging log, S3 s3)
-    : folder_(std::move(folder)), log_(log), s3_(std::move(s3)) {}
+    : folder_(at_site({}, [&] { return anchored(std::move(folder)); })),
+      log_(log),
+      s3_(std::move(s3)) {}
 
 std::vector<Listing> Run::list() const {
   return at_site({}, [&] {

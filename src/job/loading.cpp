@@ -59,7 +59,6 @@ void warn_if_diverged(const Search& search, const Loaded& loaded, const Log& log
 
 Place share_address(Comm& comm, const std::string& text, const S3& s3) {
   const auto parts = comm.from_root("read an address", [&]() -> std::vector<std::string> {
-    // The program may change its working directory before it reads.
     if (const auto weights = find_safetensors(text))
       return {text, "", fs::absolute(*weights).string()};
     if (is_torch_source(text)) {
@@ -68,8 +67,7 @@ Place share_address(Comm& comm, const std::string& text, const S3& s3) {
               "that");
     }
     const Address address = Address::parse(text);
-    const bool stays = address.run.empty() || is_s3_address(address.run);
-    return {(stays ? address.run : fs::absolute(address.run)).string(), address.selector, ""};
+    return {anchored(address.run).string(), address.selector, ""};
   });
   Place place{{.selector = parts[1]}, parts[2]};
   comm.run_phase("connect to the bucket", [&] {

@@ -18,7 +18,7 @@ OpenRun::OpenRun(Context& context, const fs::path& folder)
   });
   had_saved_ = comm.from_root("open", [&] {
     writer_ = std::make_unique<RunWriter>(
-        folder.empty() || is_s3_address(folder) ? folder : fs::absolute(folder),
+        anchored(folder),
         LockRequest{options_.lock_wait_seconds, options_.lease_seconds, context.batch_job.id,
                     context.batch_job.restart_count},
         log_);

@@ -87,11 +87,7 @@ class Run:
     """A run folder, or `s3://BUCKET/PREFIX`. It needs no MPI, and nothing here is collective."""
 
     def __init__(self, folder: str | os.PathLike[str], *, s3: S3 | None = None) -> None:
-        address = os.fspath(folder)  # The program may change its working directory later.
-        is_relative = address and "://" not in address
-        self._core = _core.Run(
-            os.path.join(os.getcwd(), address) if is_relative else address, {"s3": s3}
-        )
+        self._core = _core.Run(os.fspath(folder), {"s3": s3})
 
     def verify(self, version: int | str = "") -> Verification:
         """Checks every byte of the current version, or of a number, `"step=900"` or a snapshot."""

@@ -103,6 +103,11 @@ std::string bucket_in(const std::string& address) {
 
 bool is_s3_address(const fs::path& run) { return run.native().starts_with(s3_scheme); }
 
+fs::path anchored(fs::path run) {
+  if (run.empty() || run.native().find("://") != std::string::npos) return run;
+  return fs::absolute(run);
+}
+
 RemoteRun::RemoteRun(const std::string& address, const S3& options)
     : bucket(std::make_shared<Bucket>(bucket_in(address), options)),
       paths(address.substr(0, address.find_last_not_of('/') + 1),

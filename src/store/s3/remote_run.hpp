@@ -7,6 +7,9 @@ namespace shardkeep {
 
 [[nodiscard]] bool is_s3_address(const fs::path& run);
 
+/// The name of a run that still holds once the program has changed its working directory.
+[[nodiscard]] fs::path anchored(fs::path run);
+
 /// A run under a prefix of a bucket. Opening it makes no request.
 struct RemoteRun {
   /// An address that is not `s3://BUCKET/PREFIX` is `misuse`.
