@@ -7,6 +7,7 @@ import importlib.util
 import json
 import os
 import re
+import weakref
 from collections.abc import Callable, Collection
 from pathlib import Path
 
@@ -14,6 +15,9 @@ from .._errors import UnsupportedError
 from .._torch.imported import is_of
 from .._torch.types import Module
 from .scope import Scope
+
+# Each model's vocabulary in its folder, so that a save reads no file.
+_first_rows: "weakref.WeakKeyDictionary[Module, int]" = weakref.WeakKeyDictionary()
 
 
 def is_pretrained(module: Module) -> bool:
@@ -49,9 +53,11 @@ def resized_rows(model: Module) -> int:
     """The size of its vocabulary if its folder has another, or else 0."""
     with contextlib.suppress(OSError, ValueError, AttributeError, KeyError):
         if folder := folder_of(model):
-            first = json.loads(Path(folder, "config.json").read_bytes())
+            if model not in _first_rows:
+                first = json.loads(Path(folder, "config.json").read_bytes())
+                _first_rows[model] = first.get("text_config", first)["vocab_size"]
             rows = int(model.config.get_text_config().vocab_size)
-            return rows if rows != first.get("text_config", first)["vocab_size"] else 0
+            return rows if rows != _first_rows[model] else 0
     return 0
 
 

@@ -150,7 +150,7 @@ class CheckpointManager(titan.BaseCheckpointManager):  # type: ignore[misc]
 
     def _unless_done(self, step: int, info: Info) -> int:
         """A requeued job has the same `load_step`, and must not go back once more."""
-        done = noted(info, "load_steps", [noted(info, "load_step", -1)])
+        done = noted(info, "load_steps", [])
         self._load_steps = sorted({*done, step} - {-1})
         if step == -1 or step not in done:
             return step
