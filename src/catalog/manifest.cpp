@@ -333,15 +333,16 @@ std::optional<Manifest> sound_manifest(const fs::path& folder, const StoragePtr&
   }
 }
 
-const Json* hint_of(const VersionInfo& version, const char* prefix, const TensorKey& key) {
-  const auto values = version.values.find(key.component);
+const Json* value_in(const VersionInfo& version, const std::string& component,
+                     const std::string& name) {
+  const auto values = version.values.find(component);
   if (values == version.values.end()) return nullptr;
-  const auto hint = values->second.find(prefix + key.name);
-  return hint == values->second.end() ? nullptr : &hint->second;
+  const auto value = values->second.find(name);
+  return value == values->second.end() ? nullptr : &value->second;
 }
 
 Json attributes_of(const VersionInfo& version, const TensorKey& key) {
-  const Json* hint = hint_of(version, attributes_prefix, key);
+  const Json* hint = value_in(version, key.component, attributes_prefix + key.name);
   return hint != nullptr && hint->is_object() ? *hint : Json::object();
 }
 

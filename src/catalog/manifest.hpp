@@ -28,9 +28,9 @@ inline constexpr const char* ranks_prefix = ".hints/ranks/";
 inline constexpr const char* attributes_prefix = ".hints/attributes/";
 inline constexpr const char* dealt_prefix = ".hints/dealt/";
 
-/// The hint about a tensor whose name starts with `prefix`, or null.
-[[nodiscard]] const Json* hint_of(const VersionInfo& version, const char* prefix,
-                                  const TensorKey& key);
+/// Null if the version has no such value or hint.
+[[nodiscard]] const Json* value_in(const VersionInfo& version, const std::string& component,
+                                   const std::string& name);
 /// An object, which may be empty.
 [[nodiscard]] Json attributes_of(const VersionInfo& version, const TensorKey& key);
 

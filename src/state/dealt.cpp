@@ -18,7 +18,7 @@ void note_dealt_rows(std::span<const TensorLayout> layouts, std::vector<Declared
 std::int64_t rows_dealt_to(int rank, int ranks, const VersionInfo& stored,
                            const TensorInfo& tensor) {
   const auto rows = tensor.shape[0];
-  const Json* had = hint_of(stored, dealt_prefix, tensor.key);
+  const Json* had = value_in(stored, tensor.key.component, dealt_prefix + tensor.key.name);
   if (had != nullptr && had->is_array() && std::ssize(*had) == ranks)
     return integer_in((*had)[rank], 0, rows);
   return even_start(rows, ranks, rank + 1) - even_start(rows, ranks, rank);

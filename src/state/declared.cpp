@@ -129,12 +129,9 @@ Declared declare(TensorKey key, const LocalTensor& local, const Placement& place
     declare_by_id(declared, local, *by_id);
     return declared;
   }
-  if (claim.is_dealt) {
-    claim.split_axis = 0;
-    claim.group = Placement::Split{}.group;
-    claim.position = rank;
-  }
-  if (const auto* slab = std::get_if<Placement::Split>(&placement.kind)) {
+  static constexpr Placement::Split by_rows;
+  if (const auto* slab =
+          claim.is_dealt ? &by_rows : std::get_if<Placement::Split>(&placement.kind)) {
     const auto dimensions = static_cast<int>(shape.size());
     if (slab->axis < -dimensions || slab->axis >= dimensions) {
       fail(ErrorKind::misuse, "the shape {} has no axis {} to split", shape_text(shape),

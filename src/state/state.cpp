@@ -2,6 +2,7 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "catalog/manifest.hpp"
 #include "catalog/paths.hpp"
 #include "state/walker.hpp"
 
@@ -12,11 +13,7 @@ const TensorInfo* Entries::stored_tensor(const std::string& name) const {
 }
 
 const Json* Entries::stored_value(const std::string& name) const {
-  if (stored() == nullptr) return nullptr;
-  const auto values = stored()->values.find(component());
-  if (values == stored()->values.end()) return nullptr;
-  const auto value = values->second.find(name);
-  return value == values->second.end() ? nullptr : &value->second;
+  return stored() == nullptr ? nullptr : value_in(*stored(), component(), name);
 }
 
 void State::add(std::string name, LocalTensor local, Placement placement) {
