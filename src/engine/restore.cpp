@@ -73,16 +73,46 @@ Findings unite(Comm& comm, Findings mine) {
   return {comm.unite(std::move(mine.missing)), comm.unite(std::move(mine.unexpected))};
 }
 
-}  // namespace
+using RowOrders = std::map<TensorKey, std::shared_ptr<const RowOrder>>;
 
-std::string load_fingerprint(const Load& load) {
-  return fmt::format("strict {}, leave out {}, skip {}, cast {}, rename {}, lowest rank {}",
-                     load.strict, load.leave_out, load.skip, load.cast,
-                     load.rename | std::views::keys, load.lowest_rank);
+RowOrders row_orders(const Walked& walked) {
+  RowOrders orders;
+  for (const Declared& tensor : walked.tensors) {
+    if (tensor.claim.own_rows) orders[tensor.claim.facts.key] = tensor.claim.own_rows;
+  }
+  return orders;
 }
 
-Restored restore_state(Comm& comm, const std::shared_ptr<BlockSource>& version, const State& state,
-                       const Selection& selection, Scratch& scratch) {
+/// Collective. The tensors whose ids are no longer those that have placed their rows.
+std::vector<TensorKey> with_other_ids(Comm& comm, const BlockSource& source, const State& state,
+                                      const Selection& selection, const RowOrders& placed) {
+  std::vector<TensorKey> keys;
+  comm.run_phase("restore: check ids", [&] {
+    const auto own = with_own_values(source.info(), comm.rank(), comm.size());
+    const Walked now =
+        walk_to_restore(state, comm.rank(), comm.size(), own ? *own : source.info(), selection, {});
+    for (const auto& [key, order] : row_orders(now)) {
+      const auto before = placed.find(key);
+      if (before != placed.end() && before->second->digest() != order->digest())
+        keys.push_back(key);
+    }
+  });
+  return comm.unite(std::move(keys));
+}
+
+Error after_loading(const Error& error) {
+  constexpr std::string_view caution = "; the tensors' contents are now unspecified";
+  if (error.cause().ends_with(caution)) return error;
+  return {error.kind(), fmt::format("{}{}", error.cause(), caution), error.site()};
+}
+
+struct Pass {
+  Restored restored;
+  std::optional<RowOrders> placed;  ///< All ranks have this if any has rows by id.
+};
+
+Pass load_once(Comm& comm, const std::shared_ptr<BlockSource>& version, const State& state,
+               const Selection& selection, Scratch& scratch) {
   BlockSource& source = *version;
   const auto own = with_own_values(source.info(), comm.rank(), comm.size());
   const VersionInfo& stored = own ? *own : source.info();
@@ -101,6 +131,8 @@ Restored restore_state(Comm& comm, const std::shared_ptr<BlockSource>& version, 
   declare({});
   const OtherRanks others = other_ranks(agreement, walked, stored, comm.rank(), comm.size());
   if (others.needs_second_walk) declare(others);
+  std::optional<RowOrders> placed;
+  if (std::ranges::any_of(agreement.layouts, &TensorLayout::is_by_id)) placed = row_orders(walked);
   walked.findings->is_as_saved = others.is_as_saved;
   Matching matching = match(agreement, stored, selection);
   std::vector<int>& sources = matching.sources;
@@ -179,13 +211,45 @@ Restored restore_state(Comm& comm, const std::shared_ptr<BlockSource>& version, 
     });
     add_findings(unite(comm, *walked.findings), selection.load, matching.result);
   } catch (const Error& error) {
-    throw Error(error.kind(), error.cause() + "; the tensors' contents are now unspecified",
-                error.site());
+    throw after_loading(error);
   }
   for (const std::string& note : walked.findings->notes) {
     if (selection.tell) selection.tell(note);
   }
-  return std::move(matching.result);
+  return {std::move(matching.result), std::move(placed)};
+}
+
+}  // namespace
+
+std::string load_fingerprint(const Load& load) {
+  return fmt::format("strict {}, leave out {}, skip {}, cast {}, rename {}, lowest rank {}",
+                     load.strict, load.leave_out, load.skip, load.cast,
+                     load.rename | std::views::keys, load.lowest_rank);
+}
+
+Restored restore_state(Comm& comm, const std::shared_ptr<BlockSource>& version, const State& state,
+                       const Selection& selection, Scratch& scratch) {
+  Pass pass = load_once(comm, version, state, selection, scratch);
+  if (!pass.placed) return std::move(pass.restored);
+  try {
+    const auto moved = [&] {
+      return with_other_ids(comm, *version, state, selection, pass.placed.value_or(RowOrders()));
+    };
+    if (moved().empty()) return std::move(pass.restored);
+    Selection again = selection;
+    again.before_loading = {};
+    again.tell = {};
+    pass = load_once(comm, version, state, again, scratch);
+    if (const auto keys = moved(); !keys.empty()) {
+      throw Error(ErrorKind::mismatch, "its ids change each time that the state is loaded",
+                  {.tensor = keys.front().text()});
+    }
+  } catch (const Error& error) {
+    throw after_loading({error.kind(),
+                         "the restore has also loaded the ids of rows, and then " + error.cause(),
+                         error.site()});
+  }
+  return std::move(pass.restored);
 }
 
 }  // namespace shardkeep

@@ -129,6 +129,26 @@ TEST_CASE("rows follow their ids when those move between saves, by every route")
   REQUIRE(rows == ids);
 }
 
+TEST_CASE("rows follow ids that the same restore loads") {
+  const std::int64_t count = 2L * size_of();
+  const Longs saved{count - 1 - rank_in(), rank_in()};
+  Longs ids = saved;
+  Longs rows = saved;
+  auto state = state_with(rows, sk::rows_by_id(count, ids));
+  state.add("ids", ids, sk::per_rank());
+  const TempRun run;
+  save_once(run, state);
+  ids = numbers_from(2L * rank_in(), 2);
+  rows = {-1, -1};
+  read_into(run, state);
+  REQUIRE(ids == saved);
+  REQUIRE(rows == saved);
+
+  ids = rows = {0};
+  require_shared_error(sk::ErrorKind::misuse, {"loaded the ids", "1 rows and 2 ids", "unspecified"},
+                       [&] { read_into(run, state); });
+}
+
 TEST_CASE("wrong ids are refused by name, on all ranks") {
   const TempRun run;
   const auto refuses = [&](const Longs& last_ranks, const std::string& words) {

@@ -61,6 +61,23 @@ def test_a_refused_restore_leaves_the_length_alone(run):
     assert dealt.value.shape == (1, 3)
 
 
+@pytest.mark.parametrize("make", [np.array, lambda ids: torch.tensor(ids).int(), list])
+def test_rows_follow_ids_that_the_same_restore_loads(run, make):
+    class Table:
+        def __init__(self, ids):
+            self.ids, self.rows = make(ids), np.array(ids) * 10
+
+        def state_dict(self):
+            return {"ids": self.ids, "rows": sk.Rows(self.rows, self.ids, 4)}
+
+        def load_state_dict(self, state):
+            self.ids = state["ids"]
+
+    save(run, {"table": Table([2, 0, 3, 1])})
+    restore(run, {"table": (table := Table([0, 1, 2, 3]))})
+    assert (list(table.ids), list(table.rows)) == ([2, 0, 3, 1], [20, 0, 30, 10])
+
+
 def test_ids_are_read_anew_at_each_save(run):
     rows = sk.Rows(np.array([10, 11, 12]), np.array([0, 1, 2], "i4"), 3)
     with sk.Checkpointer(run) as ckpt:

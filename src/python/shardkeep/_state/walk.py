@@ -2,7 +2,7 @@
 
 import collections
 from collections.abc import Callable, Mapping, MutableMapping
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from .. import _core
@@ -179,14 +179,16 @@ def core_state(state: State, watch: bool = False) -> _core.State:
     """The components are walked only when a save or restore needs them."""
     if not has_string_keys(state):
         raise MisuseError(NO_STATE)
-    index = StateIndex(state)
+    index_now = cache(partial(StateIndex, state))
 
     def start(name: str, entries: _core.Entries) -> None:
+        index = index_now()
         inner = restore if entries.takes("") else restore_in_role
         scope = Scope(entries, index, save, inner, watch, entries.casts, entries.strict)
         walk(state, name, scope)
         if entries.restoring:
             note_replaced_options(scope, state[name])
+            entries.after_restore(index_now.cache_clear)  # A later walk must see what was loaded.
 
     result = _core.State()
     for name, value in state.items():
