@@ -68,6 +68,7 @@ typedef struct shardkeep_options {
   int64_t local_every_steps; /**< Make local saves so often, */
   const char* local_dir;     /**< in this folder of each host. */
   const char* save_to;       /**< Mirror the run to `s3://BUCKET/PREFIX`. */
+  int lowest_rank; /**< On other ranks, restore the lowest rank's copy of what had drifted apart. */
 } shardkeep_options;
 
 /** An array in row-major order. What does not apply stays zero. All that it points to is read anew

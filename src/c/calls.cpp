@@ -11,12 +11,14 @@ namespace sk = shardkeep;
 struct shardkeep_checkpointer {
   sk::DeclaredArrays arrays{};  // It outlives the save in flight.
   std::optional<sk::Checkpointer> ckpt{};
+  sk::Resume resume{};
   std::optional<sk::Error> refusal{};  // Of the last step, which `finish` so does not know of.
 };
 
 namespace {
 
 thread_local std::string last_message;
+thread_local bool has_open_failed = false;
 
 static_assert(1 + static_cast<int>(sk::ErrorKind::unreachable) == SHARDKEEP_UNREACHABLE);
 
@@ -36,7 +38,7 @@ int code_of(Work work) noexcept {
 template <class Work>
 int code_of(shardkeep_checkpointer* checkpointer, Work work) noexcept {
   if (checkpointer == nullptr) {
-    if (last_message.empty()) last_message = "the checkpointer is null";
+    if (!has_open_failed) last_message = "the checkpointer is null";
     return SHARDKEEP_MISUSE;
   }
   return code_of([&] {
@@ -70,13 +72,16 @@ sk::Options options_of(const shardkeep_options& given) {
 
 int shardkeep_open(shardkeep_checkpointer** checkpointer, MPI_Comm comm, const char* run,
                    const shardkeep_options* options) {
-  return code_of([&] {
+  const int code = code_of([&] {
     pointee(checkpointer, "checkpointer") = nullptr;
     auto opened = std::make_unique<shardkeep_checkpointer>();
     opened->ckpt.emplace(comm, &pointee(run, "run"),
                          options_of(options == nullptr ? shardkeep_options{} : *options));
+    opened->resume.load.lowest_rank = options != nullptr && options->lowest_rank != 0;
     *checkpointer = opened.release();
   });
+  has_open_failed = code != SHARDKEEP_OK;
+  return code;
 }
 
 int shardkeep_open_fortran(shardkeep_checkpointer** checkpointer, MPI_Fint comm, const char* run,
@@ -100,7 +105,7 @@ int shardkeep_describe(shardkeep_checkpointer* checkpointer, const char* name,
 
 int shardkeep_restore(shardkeep_checkpointer* checkpointer, int64_t* step) {
   return code_of(checkpointer, [&](auto& ckpt, auto& arrays) {
-    const auto restored = ckpt.restore(arrays.state());
+    const auto restored = ckpt.restore(arrays.state(), checkpointer->resume);
     if (restored && step != nullptr) *step = restored->step;
   });
 }

@@ -8,6 +8,8 @@ module shardkeep
   use shardkeep_variable
   use shardkeep_float32
   use shardkeep_float64
+  use shardkeep_int8
+  use shardkeep_int16
   use shardkeep_int32
   use shardkeep_int64
   use shardkeep_complex64
@@ -64,12 +66,12 @@ contains
 
   !> Collective. With mpi_f08, `comm` is a communicator's `mpi_val`.
   subroutine open(self, comm, run, every_steps, every_seconds, keep_last, stop_on_signal, &
-                  local_every_steps, local_dir, save_to, stat)
+                  local_every_steps, local_dir, save_to, lowest_rank, stat)
     class(sk_checkpointer), intent(inout) :: self
     integer, intent(in) :: comm
     character(*), intent(in) :: run
     integer, intent(in), optional :: every_steps, every_seconds, keep_last, local_every_steps
-    logical, intent(in), optional :: stop_on_signal
+    logical, intent(in), optional :: stop_on_signal, lowest_rank
     character(*), intent(in), optional :: local_dir, save_to
     integer, intent(out), optional :: stat
     character(:, c_char), allocatable, target :: folder, bucket
@@ -83,6 +85,7 @@ contains
     if (present(keep_last)) options%keep_last = keep_last
     if (present(stop_on_signal)) options%stop_on_signal = merge(1, 0, stop_on_signal)
     if (present(local_every_steps)) options%local_every_steps = local_every_steps
+    if (present(lowest_rank)) options%lowest_rank = merge(1, 0, lowest_rank)
     if (present(local_dir)) then
       folder = c_text(local_dir)
       options%local_dir = c_loc(folder)
@@ -122,6 +125,8 @@ contains
     logical, intent(in), optional :: has_gaps
     integer, intent(out), optional :: stat
     type(sk_variable) :: placed
+    integer :: axis
+    integer(c_int64_t) :: last
     placed = array
     placed%c%placement = box
     call reverse(global_shape, placed%c%global_shape)
@@ -129,6 +134,14 @@ contains
     if (present(ghosts)) call reverse(ghosts, placed%c%ghosts)
     if (present(has_gaps)) placed%c%has_gaps = merge(1, 0, has_gaps)
     if (any(first < 1)) placed%problem = "first counts from 1"
+    do axis = 1, merge(placed%c%dims, 0, placed%problem == "")
+      associate (c => placed%c, i => placed%c%dims + 1 - axis)
+        last = c%offset(i) + c%shape(i) - 2*c%ghosts(i)
+        if (last > c%global_shape(i)) then
+          write (placed%problem, "(3(a, i0))") "on axis ", axis, " its cells end at ", last, ", beyond ", c%global_shape(i)
+        end if
+      end associate
+    end do
     call self%declare(name, placed, stat=stat)
   contains
     subroutine reverse(numbers, reversed)

@@ -63,6 +63,22 @@ module shardkeep_float64
 #undef CODE
 end module
 
+module shardkeep_int8
+#define ELEMENT integer(c_int8_t)
+#define CODE integer8
+#include "shardkeep_ranks.inc"
+#undef ELEMENT
+#undef CODE
+end module
+
+module shardkeep_int16
+#define ELEMENT integer(c_int16_t)
+#define CODE integer16
+#include "shardkeep_ranks.inc"
+#undef ELEMENT
+#undef CODE
+end module
+
 module shardkeep_int32
 #define ELEMENT integer(c_int32_t)
 #define CODE integer32

@@ -6,7 +6,7 @@ module shardkeep_c
 
   integer, parameter :: max_dims = 8
   enum, bind(c)
-    enumerator :: float32 = 1, float64, integer32, integer64, complex64, complex128
+    enumerator :: float32 = 1, float64, integer32, integer64, complex64, complex128, integer8, integer16
   end enum
   enum, bind(c)
     enumerator :: replicated, box, rows_by_id, dealt, per_rank
@@ -18,6 +18,7 @@ module shardkeep_c
     integer(c_int) :: keep_last = 0, stop_on_signal = 0
     integer(c_int64_t) :: local_every_steps = 0
     type(c_ptr) :: local_dir = c_null_ptr, save_to = c_null_ptr
+    integer(c_int) :: lowest_rank = 0
   end type
 
   type, bind(c) :: c_array

@@ -101,6 +101,29 @@ int main(int argc, char** argv) {
   REQUIRE(shardkeep_declare(ckpt, "mesh/u", &box) == 0);
   REQUIRE(shardkeep_step(ckpt, 1, NULL) == SHARDKEEP_MISUSE);
   REQUIRE(shardkeep_finish(&ckpt) == SHARDKEEP_MISUSE && SAYS("restore"));
+  REQUIRE(shardkeep_save(ckpt, 1) == SHARDKEEP_MISUSE && SAYS("is null"));
+
+  /* A shared node drifts, and one rank then restores all. */
+  double nodes[3] = {rank, rank + 1, 0};
+  shardkeep_array face = {.type = SHARDKEEP_FLOAT64,
+                          .placement = SHARDKEEP_BOX,
+                          .data = nodes,
+                          .dims = 1,
+                          .shape = {2},
+                          .global_shape = {3},
+                          .offset = {rank}};
+  REQUIRE(shardkeep_open(&ckpt, MPI_COMM_WORLD, argv[2], NULL) == 0);
+  REQUIRE(shardkeep_declare(ckpt, "nodes", &face) == 0 && shardkeep_save(ckpt, 1) == 0);
+  nodes[0] += 0.5 * rank;
+  REQUIRE(shardkeep_save(ckpt, 2) == 0 && shardkeep_close(&ckpt) == 0);
+  face.shape[0] = 3;
+  for (int lowest = 0; lowest < 2 && rank == 0; ++lowest) {
+    const shardkeep_options options = {.lowest_rank = lowest};
+    REQUIRE(shardkeep_open(&ckpt, MPI_COMM_SELF, argv[2], &options) == 0);
+    REQUIRE(shardkeep_declare(ckpt, "nodes", &face) == 0);
+    REQUIRE(shardkeep_restore(ckpt, &step) == (lowest ? SHARDKEEP_OK : SHARDKEEP_MISMATCH));
+    REQUIRE(shardkeep_close(&ckpt) == 0 && nodes[1] == 1 && nodes[2] == 2 * lowest);
+  }
 
   REQUIRE(shardkeep_open(&ckpt, MPI_COMM_WORLD, argv[1], NULL) == 0);
   MPI_Finalize();

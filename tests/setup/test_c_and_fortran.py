@@ -69,7 +69,7 @@ def pkg_config(installed, *words):
 def test_a_program_in_c99_builds_by_pkg_config(installed, tmp_path):
     flags = pkg_config(installed, "--cflags", "--libs", "shardkeep")
     call("mpicc", "-std=c99", *STRICT, HERE / "calls.c", *flags, "-o", tmp_path / "calls")
-    mpirun(2, tmp_path / "calls", tmp_path / "run")
+    mpirun(2, tmp_path / "calls", tmp_path / "run", tmp_path / "drifted")
     with h5py.File(next(tmp_path.glob("run/versions/*/mesh.h5"))) as file:
         assert (file["u"][:].tolist(), file["cells"][:].tolist()) == (
             [1, 2, 3, 4],
