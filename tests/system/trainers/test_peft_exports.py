@@ -125,6 +125,18 @@ def test_a_warm_start_refuses_settings_that_no_shape_shows(hub, tmp_path, key, t
         ckpt.restore({"model": model}, init_from=tmp_path / "adapter")
 
 
+@pytest.mark.parametrize("change", [{"lora_alpha": 64}, {"use_rslora": True}])
+def test_a_resume_refuses_another_scale_and_takes_another_dropout(hub, tmp_path, change):
+    def make(**settings):
+        return peft.get_peft_model(base(hub), peft.LoraConfig(**QUERIES, **settings))
+
+    run = save(tmp_path / "run", first := trained(make()))
+    with pytest.raises(sk.MismatchError, match=min(change)):
+        sk.Reader(run).restore({"model": make(**change)})
+    sk.Reader(run).restore({"model": (model := make(lora_dropout=0.5))})
+    assert torch.equal(logits(model), logits(first))
+
+
 def test_a_warm_start_takes_an_older_adapter_that_was_trained_in_another_way(hub, tmp_path):
     config = peft.LoraConfig(**QUERIES, lora_dropout=0.5, init_lora_weights="gaussian")
     (first := trained(peft.get_peft_model(base(hub), config))).save_pretrained(tmp_path / "adapter")

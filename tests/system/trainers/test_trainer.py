@@ -1,8 +1,10 @@
 """The mixin in one process, where an exception stands for a kill."""
 
 import os
+import shutil
 import signal
 
+import peft
 import pytest
 import torch
 import transformers
@@ -95,6 +97,83 @@ def test_the_limit_keeps_the_last_and_the_best(tmp_path):
     assert same(outcome(again)["weights"], outcome(own)["weights"])
 
 
+def scored(scores):
+    """The settings of a trainer whose metric is `scores[step]`, or else 0."""
+
+    class Scored(Trainer):
+        def evaluation_loop(self, *arguments, **keywords):
+            result = super().evaluation_loop(*arguments, **keywords)
+            result.metrics["eval_score"] = scores.get(self.state.global_step, 0)
+            return result
+
+    return {"kind": Scored, **EVALUATES, **BEST, "metric_for_best_model": "score"}
+
+
+@pytest.mark.parametrize("folder", [".", "branch"])
+def test_an_inherited_best_that_is_gone_gives_way_to_the_runs_own(tmp_path, folder, capfd):
+    trained(tmp_path, **scored({4: 5, 20: 9}) | {"save_total_limit": 4})
+    assert steps_in(tmp_path) == [12, 16, 20, 22]
+    run = tmp_path / folder
+    resumed = trained(run, f"{tmp_path}/shardkeep@step=12", **scored({16: 2, 20: 1}))
+    assert "@step=4, is gone" in capfd.readouterr().err
+    assert (resumed.state.best_metric, resumed.state.best_global_step) == (2, 16)
+    assert same(outcome(resumed)["weights"], sk.load(f"{run}/shardkeep@step=16")["model"])
+
+
+def test_a_best_checkpoint_of_trainers_own_moves_with_its_folder(tmp_path):
+    settings = scored({4: 5})
+    own = type("Own", (transformers.Trainer,), {"evaluate": lambda self, **_: own_score(self)})
+
+    def own_score(trainer):
+        trainer.log(metrics := {"eval_score": 5 * (trainer.state.global_step == 4)})
+        return metrics
+
+    train_until(make_trainer(tmp_path / "old", **settings | {"kind": own}), 9)
+    train_until(make_trainer(tmp_path / "old", **settings), 13, True)
+    shutil.move(tmp_path / "old", tmp_path / "new")
+    resumed = trained(tmp_path / "new", True, **settings)
+    best = transformers.LlamaForCausalLM.from_pretrained(tmp_path / "new/checkpoint-4")
+    assert same(outcome(resumed)["weights"], dict(best.state_dict()))
+
+
+def test_another_metric_for_the_best_needs_another_folder(tmp_path):
+    train_until(make_trainer(tmp_path, **EVALUATES, **BEST), 9)
+    with pytest.raises(sk.MismatchError, match="the lowest loss, and not the highest score"):
+        trained(tmp_path, True, **scored({}))
+    other = trained(tmp_path / "other", tmp_path / "shardkeep", **scored({16: 0.5}))
+    assert other.state.best_model_checkpoint.endswith("other/shardkeep@step=16")
+
+
+def test_an_adapter_that_transformers_has_added_resumes(tmp_path):
+    def make(folder):
+        (model := make_model()).add_adapter(peft.LoraConfig(r=2))
+        return make_trainer(folder, given={"model": model})
+
+    (unbroken := make(tmp_path / "unbroken")).train()
+    train_until(make(tmp_path), 9)
+    (resumed := make(tmp_path)).train()
+    assert same(outcome(resumed), outcome(unbroken))
+
+
+def test_adalora_resumes_while_it_chooses_ranks_and_afterwards(tmp_path):
+    class Allocates(transformers.TrainerCallback):
+        def on_optimizer_step(self, args, state, control, model, **_):
+            model.base_model.update_and_allocate(state.global_step)
+
+    def make(folder):
+        config = peft.AdaLoraConfig(
+            init_r=6, target_r=2, tinit=2, tfinal=6, total_step=22, target_modules="all-linear"
+        )
+        model = peft.get_peft_model(make_model(), config)
+        return make_trainer(folder, given={"model": model, "callbacks": [Allocates()]})
+
+    (unbroken := make(tmp_path / "unbroken")).train()
+    train_until(make(tmp_path), 9)
+    train_until(make(tmp_path), 21)
+    (resumed := make(tmp_path)).train()
+    assert same(outcome(resumed), outcome(unbroken))
+
+
 def test_early_stopping_counts_on_and_stays_stopped(tmp_path):
     def make(folder):
         given = {"callbacks": [transformers.EarlyStoppingCallback(4, 10)]}
@@ -180,7 +259,7 @@ def test_a_step_keeps_its_samples_or_the_resume_is_refused(tmp_path):
 
 
 @pytest.mark.parametrize("scheduler", ["linear", "reduce_lr_on_plateau"])
-def test_a_resume_takes_a_new_learning_rate_and_weight_decay(tmp_path, scheduler):
+def test_a_resume_takes_a_new_learning_rate_and_weight_decay(tmp_path, scheduler, capfd):
     def rates(trainer):
         lines = trainer.state.log_history
         return [line["learning_rate"] for line in lines if "loss" in line and line["step"] > 8]
@@ -189,6 +268,7 @@ def test_a_resume_takes_a_new_learning_rate_and_weight_decay(tmp_path, scheduler
     train_until(make_trainer(tmp_path, **settings), 9)
     settings |= {"learning_rate": 0.001, "weight_decay": 0.5}
     train_until(make_trainer(tmp_path, **settings), 13, True)
+    assert "in force" not in capfd.readouterr().err
     resumed = trained(tmp_path, **settings)
     assert rates(resumed) == pytest.approx(rates(trained(tmp_path / "new", **settings)))
     assert [group["weight_decay"] for group in resumed.optimizer.param_groups] == [0.5, 0]

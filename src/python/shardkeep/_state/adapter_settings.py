@@ -18,6 +18,8 @@ HARMLESS = {
 }
 # Others, such as PiSSA, change the base model's weights too.
 STARTS_OF_ADAPTER_ALONE = (True, False, "gaussian", "eva", "orthogonal")
+# They scale what an adapter's weights add.
+SCALES = ("lora_alpha", "alpha", "alpha_pattern", "use_rslora", "scaling")
 
 
 def meaning_of(config: Any, key: str, value: Any) -> object:
@@ -26,6 +28,17 @@ def meaning_of(config: Any, key: str, value: Any) -> object:
     if isinstance(getattr(config, key, None), set) and isinstance(value, list):
         return sorted(map(str, value))
     return value or None
+
+
+def require_same_scale(live_text: str, stored_text: str) -> None:
+    """For a version, which has the whole model, however that was first made."""
+    live, stored = json.loads(live_text), json.loads(stored_text)
+    for key in SCALES:
+        if key in live and key in stored and (live[key] or None) != (stored[key] or None):
+            raise MismatchError(
+                f"the adapter was trained with {key} = {stored[key]!r}, and the model has "
+                f"{live[key]!r}, which would scale all that it has learnt"
+            )
 
 
 def require_same_settings(config: Any, live_text: str, stored_text: str) -> None:

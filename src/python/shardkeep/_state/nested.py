@@ -7,7 +7,8 @@ import zlib
 from .._torch.types import Module
 from .._torch.wrappers import without_wrappers
 from .._tree.names import join
-from .adapters import is_adapted, note_adapted, recall_changed
+from .adapter_settings import require_same_scale
+from .adapters import adapter_text, is_adapted, note_adapted, recall_changed
 from .pretrained import config_text, generation_notes, is_pretrained, note_pretrained
 from .scope import Scope
 
@@ -51,7 +52,12 @@ def note_models(scope: Scope, path: str, module: Module) -> None:
 
 
 def recall_models(scope: Scope, path: str, module: Module) -> None:
-    """Takes over what the notes of the next saves must still say."""
+    """Takes over what the notes of the next saves must still say, and checks an adapter's scale."""
+    if not path and not scope.entries.is_foreign and (text := scope.hint("pretrained", "adapter")):
+        adapter = scope.hint("pretrained", "active")[0]
+        for model in filter(is_adapted, models_in(module).values()):
+            if adapter in model.peft_config:
+                require_same_scale(adapter_text(model, adapter), text)
     if not path and (names := scope.hint("pretrained", "trained")):
         for model in filter(is_adapted, models_in(module).values()):
             recall_changed(model, names)

@@ -3,12 +3,13 @@
 import copy
 from typing import Any
 
+from .._state.adapters import active_adapters
+
 
 def write_model_files(trainer: Any, folder: str) -> None:
     model = trainer.accelerator.unwrap_model(trainer.model, keep_torch_compile=False)
     if adapters := getattr(model, "peft_config", None):
-        active = model.active_adapter
-        adapters[active if isinstance(active, str) else active()].save_pretrained(folder)
+        adapters[active_adapters(model)[0]].save_pretrained(folder)
         model = getattr(model, "get_base_model", lambda: model)()
     if hasattr(getattr(model, "config", None), "save_pretrained"):
         config = copy.deepcopy(model.config)

@@ -1,5 +1,7 @@
 """A resume that was asked for with another learning rate, or the like, takes the new value."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 OPTIONS = {
@@ -23,6 +25,21 @@ class NewSettings:
         }
         groups = trainer.optimizer.param_groups
         self.options = [{key: group[key] for key in changed & group.keys()} for group in groups]
+
+    @contextlib.contextmanager
+    def set_aside(self) -> Iterator[None]:
+        """For the restore, which would say that the stored values have replaced the new ones."""
+        groups = self.trainer.optimizer.param_groups
+        rates = {"lr", "initial_lr"} if self.ratio != 1 else set()
+        taken = [
+            {key: group.pop(key) for key in group.keys() & {*options, *rates}}
+            for group, options in zip(groups, self.options, strict=True)
+        ]
+        try:
+            yield
+        finally:
+            for group, own in zip(self.trainer.optimizer.param_groups, taken, strict=True):
+                group.update(own | group)
 
     def apply(self) -> None:
         scheduler = self.trainer.lr_scheduler

@@ -8,7 +8,7 @@ from transformers.trainer_callback import ExportableState
 
 from .. import RNG, Checkpointer, MisuseError, PerRank, Restored, WarmStart
 from .._deferred import DeferredContents
-from . import _trl
+from . import _adapters, _trl
 from ._batches import Batches, start_workers
 from ._best import Best
 
@@ -83,7 +83,7 @@ class Progress:
             "trl": _trl.shared_state(trainer),
             "place": [self.batches.epoch, self.batches.steps],
             "evaluation_workers": list(getattr(trainer, "_eval_dataloaders", ())),
-            "best": [self.best.score, self.best.step],
+            "best": self.best.contents(),
             "ended_before": trainer.state.max_steps if self.has_ended else None,
         }
         # One text costs a save far less than a long history of small values.
@@ -96,6 +96,7 @@ class Progress:
             "loss": self.trainer._tr_loss.item(),  # These two since the last line of the log.
             "flos": self.trainer.current_flos,
             "generations": _trl.generations(self.trainer),
+            "adalora": _adapters.allocation(self.trainer),
             "gradients": {  # Trainer clears only the model's.
                 str(at): one.grad.clone()
                 for at, one in enumerate(self.other_parameters)
@@ -126,9 +127,8 @@ class Progress:
             for name, value in shared["callbacks"].get(key, {}).items():
                 setattr(callback, name, value)
         _trl.load_shared_state(trainer, shared["trl"])
-        self.best.score, best_step = shared["best"]
-        self.best.step = None if restored.warm_start else best_step
-        self.best.publish()
+        _adapters.load_allocation(trainer, own["adalora"])
+        self.best.resume(shared["best"], is_of_this_run=not restored.warm_start)
         (batches.epoch, batches.steps), batches.streams = shared["place"], own["streams"]
         if trainer.args.ignore_data_skip:
             batches.steps = 0

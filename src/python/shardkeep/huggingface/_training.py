@@ -80,7 +80,9 @@ class Training:
         settings = (
             NewSettings(trainer, notes["recipe"], self.recipe) if is_set_by_arguments else None
         )
-        if restored := progress.restore(self.ckpt, self.start.init_from):
+        with settings.set_aside() if settings else contextlib.nullcontext():
+            restored = progress.restore(self.ckpt, self.start.init_from)
+        if restored:
             trainer.args.eval_on_start = False
             if settings:
                 settings.apply()
