@@ -175,8 +175,10 @@ class Reader::Impl {
   /// A run that is deleted and started anew numbers its versions from 1 again.
   void follow_run(const std::string& id) {
     if (id.empty() || id == run_id_ || std::exchange(run_id_, id).empty()) return;
-    log_.warning("{} has been started anew, and is read from its oldest version",
-                 run().root().string());
+    if (version_ > 0) {
+      log_.warning("{} has been started anew, and is read from its oldest version",
+                   run().root().string());
+    }
     version_ = 0;
     seen_ = {};
     exhausted_sequence_ = -1;

@@ -31,6 +31,14 @@ Summary try_listing(Load load_one) {
   }
 }
 
+/// The trainers' adapters keep their run inside the trainer's output folder.
+[[noreturn]] void fail_no_checkpoint(const RunPaths& run) {
+  std::error_code unknown;
+  const bool is_inside = fs::exists(RunPaths(run.root() / "shardkeep").history(), unknown);
+  fail_at(run.root(), ErrorKind::absent, "there is no checkpoint here{}",
+          is_inside ? "; the run is its folder shardkeep" : "");
+}
+
 }  // namespace
 
 Catalog::Catalog(RunPaths paths) : paths_(std::move(paths)) {
@@ -202,7 +210,7 @@ Located Catalog::locate(const std::string& selector) const {
                 paths_.storage());
   }
   if (!has_saved() && versions().empty()) {
-    fail_at(paths_.root(), ErrorKind::absent, "there is no checkpoint here");
+    fail_no_checkpoint(paths_);
   }
   if (selector.empty()) {
     if (!has_saved()) fail_at(paths_.root(), ErrorKind::absent, "no save was ever committed here");
@@ -241,7 +249,7 @@ std::optional<Located> locate(const RunPaths& run, const std::string& selector) 
 
 Located require(const RunPaths& run, const std::string& selector) {
   auto located = locate(run, selector);
-  if (!located) fail_at(run.root(), ErrorKind::absent, "there is no checkpoint here");
+  if (!located) fail_no_checkpoint(run);
   return std::move(*located);
 }
 

@@ -26,6 +26,17 @@ std::vector<int> starts_of(const std::vector<int>& sizes) {
   return starts;
 }
 
+/// Where both are lists with commas, words that point to the first item that differs.
+std::string first_difference(std::string_view one, std::string_view other) {
+  const auto same = std::ranges::mismatch(one, other).in1 - one.begin();
+  const auto comma = one.substr(0, same).rfind(", ");
+  if (comma == std::string_view::npos) return {};
+  const auto item = [&](std::string_view text) {
+    return text.substr(0, text.find_first_of(",)", same)).substr(comma + 2);
+  };
+  return fmt::format(", with {:?} against {:?}", item(one), item(other));
+}
+
 }  // namespace
 
 void Backoff::operator()() const {
@@ -100,8 +111,8 @@ void Comm::agree(std::string_view phase, const std::optional<Error>& error,
   if (low != ~high) {
     const auto all = all_gather(std::vector{doing});
     const auto other = std::ranges::find_if(all, [&](const auto& text) { return text != all[0]; });
-    fail(ErrorKind::misuse, "the ranks disagree: rank 0 is at {}, and rank {} at {}", all[0],
-         other - all.begin(), *other);
+    fail(ErrorKind::misuse, "the ranks disagree{}: rank 0 is at {}, and rank {} at {}",
+         first_difference(all[0], *other), all[0], other - all.begin(), *other);
   }
   if (const auto failed = static_cast<int>(first_failed); failed < size_) {
     std::vector<WireError> mine;

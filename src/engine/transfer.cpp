@@ -72,14 +72,21 @@ void check_transfer(const Transfer& transfer) {
         value.size() >= MPI_MAX_INFO_VAL) {
       fail(ErrorKind::misuse, "the hint {:?}={:?} is empty or too long for MPI", key, value);
     }
+    // Open MPI divides by these, and takes -1 for its own choice.
+    if (const auto number = parse_integer(value).value_or(0);
+        (key == "cb_nodes" || key == "cb_buffer_size") && number != -1 &&
+        (number < 1 || number > std::numeric_limits<int>::max())) {
+      fail(ErrorKind::misuse, "the hint {} must be a positive integer below 2^31, and is {:?}", key,
+           value);
+    }
   }
 }
 
 std::string transfer_fingerprint(const Transfer& transfer) {
-  return fmt::format("budget {}, block {}, hints {}, timeout {}, writer {}, read back {}",
-                     transfer.budget_bytes, transfer.block_bytes, transfer.hints,
-                     transfer.timeout_seconds, static_cast<int>(transfer.writer),
-                     transfer.read_back_all);
+  return fmt::format(
+      "budget {}, block {}, hints {}, timeout {}, writer {}, read back {}", transfer.budget_bytes,
+      transfer.block_bytes, transfer.hints, transfer.timeout_seconds,
+      transfer.writer == Writer::direct ? "direct" : "collective", transfer.read_back_all);
 }
 
 Grain grain_of(const FileSystemProfile& profile, const Transfer& transfer) {

@@ -79,7 +79,7 @@ Context::Context(MPI_Comm parent, const fs::path& run, Options given)
   hdf5_has_lock = comm.all(hdf5::is_thread_safe());
   has_local_tier = !comm.all(options.local.dir.empty());
   if (options.local.every_steps > 0 && !has_local_tier)
-    fail(ErrorKind::misuse, "local saves need a folder, and local.dir is empty");
+    fail(ErrorKind::misuse, "local saves need a folder, and none is set in local.dir or local_dir");
 }
 
 void Context::tell_failure(const Error& error) const {

@@ -72,6 +72,9 @@ TEST_CASE_METHOD(WithComm, "ranks in different phases, or with different argumen
                        [&] { comm.agree(rank == last ? "restore" : "save"); });
   require_shared_error(sk::ErrorKind::misuse, {"save (1)", other + " save (2)"},
                        [&] { comm.agree("save", {}, rank == last ? "2" : "1"); });
+  require_shared_error(sk::ErrorKind::misuse, {R"(with "b 1" against "b 2")"}, [&] {
+    comm.agree("save", {}, rank == last ? "a 0, b 2, c 0" : "a 0, b 1, c 0");
+  });
 }
 
 TEST_CASE("a process that is alone gets its own values and errors, and has no handle", "[comm]") {

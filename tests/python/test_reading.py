@@ -139,8 +139,9 @@ def test_an_evaluator_gets_what_a_second_switch_brings_back(run):
         sk.Reader(f"{run}@2").wait_for_next(0)
 
 
-def test_an_evaluator_follows_a_run_that_is_started_anew(run):
+def test_an_evaluator_follows_a_run_that_is_started_anew(run, capfd):
     reader = sk.Reader(run)
+    assert [reader.wait_for_next(0) for _ in range(3)] == [None] * 3
     save(run, {"w": np.ones(1)})
     assert reader.wait_for_next(0) == 1
     shutil.rmtree(run)
@@ -151,6 +152,13 @@ def test_an_evaluator_follows_a_run_that_is_started_anew(run):
     for _ in range(3):
         save(run, {"w": np.ones(1)}, keep_last=1)
     assert [reader.wait_for_next(0) for _ in range(4)] == [2, 3, 4, None]
+    assert capfd.readouterr().err.count("started anew") == 1
+
+
+def test_a_trainers_output_folder_points_to_its_run(tmp_path):
+    save(tmp_path / "shardkeep", {"w": np.ones(1)})
+    with pytest.raises(sk.AbsentError, match="its folder shardkeep"):
+        sk.open(tmp_path)
 
 
 def test_readers_keep_their_run_when_the_working_directory_changes(tmp_path, monkeypatch):

@@ -52,6 +52,11 @@ def test_a_programs_hints_are_added_to_the_sites(outside, run):
     save(run, site, hints={"cb_nodes": "1"})
 
 
+@pytest.mark.parametrize("hint", ["cb_nodes = 0", "cb_nodes = -2", "cb_buffer_size = 0"])
+def test_a_hint_that_would_crash_mpi_is_refused(outside, run, hint):
+    assert "must be a positive integer" in save(run, outside(f"hints.{hint}"), code=1).stderr
+
+
 def test_doctor_says_what_is_in_force_and_where_it_came_from(outside, tmp_path):
     site = (
         '\ufeff# The site\r\nwriter = "direct"\r\nlease_seconds = 5\r\n[hints]\r\ncb_nodes = 2\r\n'

@@ -41,9 +41,8 @@ def fields_in(path: str, value: Any) -> Iterator[tuple[str, Any]]:
 
 def declare_fields(scope: Scope, path: str, value: object) -> None:
     if isinstance(value, Dealt) and (scope.holder or not is_array(value.value)):
-        raise MisuseError(
-            f"{path or 'it'}: Dealt holds one array or tensor that is not trained, outside PerRank"
-        )
+        what = "Dealt holds one plain array or tensor that is not trained, outside PerRank"
+        raise MisuseError(f"{path}: {what}" if path else what)
     for name, field in fields_in(path, value):
         scope.tensor(name, field)
 
