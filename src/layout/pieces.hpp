@@ -10,15 +10,16 @@
 namespace shardkeep {
 
 /// Reads a short run from a piece, or from `memory` if that has the piece's bytes.
-inline void transfer_run(Piece& piece, std::byte* memory, std::int64_t offset,
-                         std::span<std::byte> out) {
+[[gnu::always_inline]] inline void transfer_run(Piece& piece, std::byte* memory,
+                                                std::int64_t offset, std::span<std::byte> out) {
   memory != nullptr ? copy_run(out.data(), memory + offset, std::ssize(out))
                     : piece.read(offset, out);
 }
 
 /// The same for a write.
-inline void transfer_run(Piece& piece, std::byte* memory, std::int64_t offset,
-                         std::span<const std::byte> in) {
+[[gnu::always_inline]] inline void transfer_run(Piece& piece, std::byte* memory,
+                                                std::int64_t offset,
+                                                std::span<const std::byte> in) {
   memory != nullptr ? copy_run(memory + offset, in.data(), std::ssize(in))
                     : piece.write(offset, in);
 }

@@ -72,20 +72,34 @@ class OrderedPiece final : public Piece {
 
   template <class Byte>
   void transfer(std::int64_t offset, std::span<Byte> bytes) {
-    constexpr std::int64_t rows_ahead = 24;  // Each row is a miss of the cache.
-    std::byte* rows = memory();
-    const RowOrder& order = *order_;
-    const auto row_bytes = row_bytes_;
-    for (auto place = offset / row_bytes, skip = offset % row_bytes; !bytes.empty(); skip = 0) {
-      if (rows != nullptr && place + rows_ahead < order.size()) {
-        const std::byte* ahead = rows + order.local_row(place + rows_ahead) * row_bytes;
-        __builtin_prefetch(ahead);
-        __builtin_prefetch(ahead + row_bytes - 1);
-      }
+    // With a size that is known, the copy of a small row is one instruction.
+    if (row_bytes_ == 4) return transfer(offset, bytes, std::integral_constant<std::int64_t, 4>());
+    if (row_bytes_ == 8) return transfer(offset, bytes, std::integral_constant<std::int64_t, 8>());
+    transfer(offset, bytes, row_bytes_);
+  }
+
+  template <class Byte, class Size>
+  void transfer(std::int64_t offset, std::span<Byte> bytes, Size row_bytes) {
+    constexpr std::int64_t rows_ahead = 32;  // Each row is a miss of the cache.
+    std::byte* const rows = memory();
+    Piece& base = *base_;
+    const auto local_row = order_->local_rows();
+    const auto last = order_->size() - 1;
+    auto place = offset / row_bytes;
+    if (const auto skip = offset % row_bytes; skip > 0) {
       const auto size = std::min(row_bytes - skip, std::ssize(bytes));
-      transfer_run(*base_, rows, order.local_row(place++) * row_bytes + skip, bytes.first(size));
+      transfer_run(base, rows, local_row(place++) * row_bytes + skip, bytes.first(size));
       bytes = bytes.subspan(size);
     }
+    for (; std::ssize(bytes) >= row_bytes; bytes = bytes.subspan(row_bytes)) {
+      if (rows != nullptr) {
+        const std::byte* ahead = rows + local_row(std::min(place + rows_ahead, last)) * row_bytes;
+        __builtin_prefetch(ahead);
+        if (row_bytes > 8) __builtin_prefetch(ahead + row_bytes - 1);
+      }
+      transfer_run(base, rows, local_row(place++) * row_bytes, bytes.first(row_bytes));
+    }
+    if (!bytes.empty()) transfer_run(base, rows, local_row(place) * row_bytes, bytes);
   }
 
   std::shared_ptr<Piece> base_;
@@ -134,7 +148,7 @@ RowOrder::RowOrder(std::span<const std::int64_t> ids, Range allowed, std::uint64
   }
   for (std::int64_t place = 1; place < size(); ++place) {
     if (global_row(place) == global_row(place - 1))
-      fail(ErrorKind::misuse, "this rank has the id {} twice", ids[local_row(place)]);
+      fail(ErrorKind::misuse, "this rank has the id {} twice", ids[local_rows()(place)]);
   }
 }
 

@@ -18,12 +18,15 @@ class RowOrder {
                                                           Range allowed);
 
   [[nodiscard]] std::int64_t size() const { return std::ssize(keys_); }
-  /// In the global tensor, and in the local one.
+  /// In the global tensor.
   [[nodiscard]] std::int64_t global_row(std::int64_t place) const {
     return static_cast<std::int64_t>(keys_[place] >> local_bits_);
   }
-  [[nodiscard]] std::int64_t local_row(std::int64_t place) const {
-    return static_cast<std::int64_t>(keys_[place] & ((std::uint64_t{1} << local_bits_) - 1));
+  /// A function of the place. It holds what it needs, so a loop that stores bytes reloads nothing.
+  [[nodiscard]] auto local_rows() const {
+    return [keys = keys_.data(), mask = (std::uint64_t{1} << local_bits_) - 1](std::int64_t place) {
+      return static_cast<std::int64_t>(keys[place] & mask);
+    };
   }
   /// Whether the local tensor has them in this order.
   [[nodiscard]] bool is_as_held() const { return is_as_held_; }

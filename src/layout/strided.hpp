@@ -9,20 +9,25 @@
 
 namespace shardkeep {
 
+/// Copies the first and the last `Size` of `bytes`, which may overlap.
+template <std::size_t Size>
+[[gnu::always_inline]] inline void copy_ends(std::byte* to, const std::byte* from,
+                                             std::int64_t bytes) {
+  std::memcpy(to, from, Size);
+  std::memcpy(to + bytes - Size, from + bytes - Size, Size);
+}
+
 /// Runs are often a few elements, for which a call of `memcpy` would take most of the time.
-inline void copy_run(std::byte* to, const std::byte* from, std::int64_t bytes) {
-  const auto copy_ends = [&](std::int64_t size) {  // They may overlap.
-    std::memcpy(to, from, size);
-    std::memcpy(to + bytes - size, from + bytes - size, size);
-  };
+[[gnu::always_inline]] inline void copy_run(std::byte* to, const std::byte* from,
+                                            std::int64_t bytes) {
   if (bytes < 4 || bytes > 32) {
     std::memcpy(to, from, bytes);
   } else if (bytes >= 16) {
-    copy_ends(16);
+    copy_ends<16>(to, from, bytes);
   } else if (bytes >= 8) {
-    copy_ends(8);
+    copy_ends<8>(to, from, bytes);
   } else {
-    copy_ends(4);
+    copy_ends<4>(to, from, bytes);
   }
 }
 
