@@ -5,7 +5,7 @@ import os
 import re
 import time
 
-from support.programs import ROOT, TRAINER, call, cli_json
+from support.programs import ROOT, TRAINER, call, cli_json, wait_for
 
 SCRIPTS = ROOT / "slurm"
 ENDED = {"COMPLETED", "FAILED", "CANCELLED", "TIMEOUT"}
@@ -82,3 +82,5 @@ def node_down(node):
         yield
     finally:
         call("scontrol", "update", f"NodeName={node}", "State=RESUME")
+        # Until it answers, Slurm would place the next test's job on the other nodes.
+        wait_for(lambda: "*" not in call("sinfo", "-h", f"-n{node}", "-pmany", "-o%t").stdout)
